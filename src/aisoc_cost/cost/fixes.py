@@ -1,0 +1,55 @@
+"""What an operator can do about each reason, with the lines to copy."""
+
+import json
+import shlex
+
+from msgspec import Struct
+
+from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
+from aisoc_cost.cost.states import Reason
+
+
+class Fix(Struct, frozen=True):
+    advice: str
+    options: list[tuple[str, str]] = []
+    """Each with what it does, and the command or config that does it."""
+
+
+_ADVICE = {
+    Reason.NO_USAGE: "Ask for usage on streams, and let the gateway's callback reach /api/v1/ingest/litellm.",
+    Reason.MODEL_UNKNOWN: "Send the call through the proxy, or report it with `resolved_model` or a `provider`.",
+    Reason.FAILED: "Mend what makes it fail. Providers seldom bill a failure; `aisoc-cost reconcile` shows if one did.",
+    Reason.IN_FLIGHT: "Nothing to do: it settles when the reply ends.",
+    Reason.OUTCOME_UNKNOWN: "The gateway's callback settles it, or `aisoc-cost import litellm` from the gateway's log.",
+    Reason.RECORDED_BEFORE_PROVENANCE: "Nothing can recover it. `aisoc-cost bills import` shows what those days cost.",
+}
+
+
+def fix(reason: Reason, model: str, resolved_model: str | None, tenant: str) -> Fix:
+    """Names come from callers, so each is quoted for the shell or the YAML that it lands in."""
+    if reason is Reason.NO_PUBLISHED_PRICE and resolved_model:
+        name = shlex.quote(resolved_model)
+        command = f"aisoc-cost prices set --tenant {shlex.quote(tenant)} --input USD --output USD -- {name}"
+        rates = "    input_cost_per_token: USD\n    output_cost_per_token: USD"
+        return Fix(
+            "Give the model a price, or declare it self-hosted.",
+            [
+                ("Estimate past and future calls, in dollars per million tokens", command),
+                (
+                    "Measure future calls, in gateway.yaml, in dollars per token",
+                    f"{_entry(model, resolved_model)}\n{rates}",
+                ),
+                ("If it runs on your own hardware", f"AISOC_SELF_HOSTED_MODELS={name}"),
+            ],
+        )
+    if reason is Reason.BYPASSED_GATEWAY and resolved_model:
+        options = [("Add it to gateway.yaml", _entry(model, resolved_model))]
+        if (role := model.removeprefix(ALIAS_PREFIX)) in ROLES:
+            options.append(("Then remove the pin", f"unset AISOC_MODEL_PIN_{role.upper()}"))
+        return Fix("Send it through the gateway, where a self-hosted model is measured as free.", options)
+    return Fix(_ADVICE.get(reason, _ADVICE[Reason.MODEL_UNKNOWN]))
+
+
+def _entry(model: str, resolved_model: str) -> str:
+    alias, name = (json.dumps(text, ensure_ascii=False) for text in (model, resolved_model))
+    return f"- model_name: {alias}\n  litellm_params:\n    model: {name}"

@@ -1,0 +1,89 @@
+"""A cost is one of three types. They share no field and have no `+`, so a careless sum raises."""
+
+from decimal import Decimal
+from enum import StrEnum
+from typing import ClassVar
+
+from msgspec import Struct
+
+from aisoc_cost.cost.money import NanoUsd
+
+OPERATOR = "operator"
+
+
+class State(StrEnum):
+    MEASURED = "measured"
+    ESTIMATED = "estimated"
+    NOT_MEASURED = "not_measured"
+
+
+class Rule(StrEnum):
+    """Why a call has an amount."""
+
+    CACHE_HIT = "cache_hit"
+    DECLARED_SELF_HOSTED = "declared_self_hosted"
+    REPORTED = "reported"
+    CANCELLED_STREAM = "cancelled_stream"
+    SELF_HOSTED = "self_hosted"
+    LIST_PRICE = "list_price"
+    OWN_PRICE = "own_price"
+
+
+class Reason(StrEnum):
+    """Why a call has none."""
+
+    NO_PUBLISHED_PRICE = "no_published_price"
+    MODEL_UNKNOWN = "model_unknown"
+    NO_USAGE = "no_usage"
+    BYPASSED_GATEWAY = "bypassed_gateway"
+    FAILED = "failed"
+    IN_FLIGHT = "in_flight"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+    RECORDED_BEFORE_PROVENANCE = "recorded_before_provenance"
+
+
+BASES: dict[State, tuple[Rule | Reason, ...]] = {
+    State.MEASURED: (Rule.CACHE_HIT, Rule.DECLARED_SELF_HOSTED, Rule.REPORTED, Rule.SELF_HOSTED),
+    State.ESTIMATED: (Rule.CANCELLED_STREAM, Rule.LIST_PRICE, Rule.OWN_PRICE),
+    State.NOT_MEASURED: tuple(Reason),
+}
+
+
+class Price(Struct, frozen=True, cache_hash=True):
+    """The rates behind an estimate. `source` is a price list's version, or OPERATOR."""
+
+    source: str
+    model: str
+    rates: tuple[tuple[str, Decimal], ...]
+
+
+class Measured(Struct, frozen=True, gc=False):
+    state: ClassVar[State] = State.MEASURED
+    reported: NanoUsd
+    rule: Rule
+
+
+class Estimated(Struct, frozen=True, gc=False):
+    state: ClassVar[State] = State.ESTIMATED
+    priced: NanoUsd
+    price: Price | None
+    """None when the gateway priced its own guess at a cancelled stream's tokens."""
+
+
+class NotMeasured(Struct, frozen=True, gc=False):
+    state: ClassVar[State] = State.NOT_MEASURED
+    reason: Reason
+
+
+Cost = Measured | Estimated | NotMeasured
+
+
+def basis(cost: Cost) -> Rule | Reason:
+    """The rule or reason that gave a cost its state."""
+    if isinstance(cost, Measured):
+        return cost.rule
+    if isinstance(cost, NotMeasured):
+        return cost.reason
+    if cost.price is None:
+        return Rule.CANCELLED_STREAM
+    return Rule.OWN_PRICE if cost.price.source == OPERATOR else Rule.LIST_PRICE

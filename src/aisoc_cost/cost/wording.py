@@ -1,0 +1,126 @@
+"""The one formatter. Every surface gets its currency amounts, and the words beside them, from here."""
+
+from decimal import ROUND_HALF_UP, Decimal
+
+from msgspec import Struct
+
+from aisoc_cost.cost.money import NanoUsd, to_decimal
+from aisoc_cost.cost.states import Reason, Rule
+from aisoc_cost.cost.totals import Average, Totals
+
+DASH = "—"
+
+
+class Display(Struct, frozen=True):
+    amount: str
+    note: str
+
+    def __str__(self) -> str:
+        return f"{self.amount} ({self.note})"
+
+
+def dollars(nano: NanoUsd) -> str:
+    """An amount that needs no count, such as a cap or a bill: two decimals, or what two significant digits need."""
+    amount = to_decimal(abs(nano))
+    places = min(9, max(2, 1 - amount.adjusted())) if nano else 2
+    rounded = amount.quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP)
+    if places > 2 and rounded.adjusted() > amount.adjusted():
+        places -= 1
+    return f"{'-' if nano < 0 else ''}${rounded:,.{places}f}"
+
+
+def exact(nano: NanoUsd, count: int) -> str:
+    """A cell for a spreadsheet: every digit, or empty when no call stands behind the amount."""
+    return f"{to_decimal(nano).normalize():f}" if count else ""
+
+
+def counted(count: int, noun: str = "call") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def measured(totals: Totals) -> Display:
+    if not totals.measured_count:
+        return Display(DASH, "no call was measured")
+    return Display(dollars(totals.measured_nano), f"measured over {counted(totals.measured_count)}")
+
+
+def estimated(totals: Totals) -> Display:
+    if not totals.estimated_count:
+        return Display(DASH, "no call was estimated")
+    if not totals.own_priced_count:
+        kind = "list-price estimate"
+    elif totals.own_priced_count == totals.estimated_count:
+        kind = "estimate at the operator's price"
+    else:
+        kind = "estimate at list and operator's prices"
+    return Display(f"~{dollars(totals.estimated_nano)}", f"{kind} over {counted(totals.estimated_count)}, not billed")
+
+
+def unpriced(totals: Totals) -> Display:
+    if not totals.unpriced_count:
+        return Display(DASH, "every call has a price" if totals.calls else "no calls in this window")
+    return Display(DASH, f"not measured · {counted(totals.unpriced_count)} the gateway did not price")
+
+
+def display(totals: Totals) -> Display:
+    """The best-founded part of a sum as its amount, with the other parts in the note."""
+    if not totals.measured_count and not totals.estimated_count:
+        return unpriced(totals)
+    lead = measured(totals) if totals.measured_count else estimated(totals)
+    notes = [lead.note]
+    if totals.measured_count and totals.estimated_count:
+        estimate = estimated(totals)
+        notes.append(f"{estimate.amount} {estimate.note}")
+    if totals.unpriced_count:
+        notes.append(f"{counted(totals.unpriced_count)} not priced")
+    return Display(lead.amount, " · ".join(notes))
+
+
+def per_run(average: Average) -> Display:
+    if average.nano is None:
+        return Display(DASH, "no run has a measured call")
+    return Display(dollars(average.nano), f"measured, mean of {counted(average.runs, 'run')}")
+
+
+def imputed(nano: NanoUsd, count: int) -> Display:
+    """A what-if at list price, such as a saving."""
+    if not count:
+        return Display(DASH, "not estimable")
+    return Display(f"~{dollars(nano)}", f"list-price estimate over {counted(count)}, not billed")
+
+
+def duration(seconds: float) -> str:
+    for size, unit in ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
+def time_to_resolve(mean_seconds: float | None, runs: int) -> Display:
+    if mean_seconds is None:
+        return Display(DASH, "no run from this period has been completed")
+    return Display(duration(mean_seconds), f"mean of {counted(runs, 'run')}")
+
+
+def rate(kind: str, usd: Decimal) -> str:
+    unit = "1,000" if kind.endswith(("searches", "requests")) else "million tokens"
+    return f"{kind.replace('_', ' ')}: ${usd.normalize():f} per {unit}"
+
+
+WHY: dict[Rule | Reason, str] = {
+    Rule.CACHE_HIT: "The gateway answered from its own cache, so no provider was called.",
+    Rule.DECLARED_SELF_HOSTED: "The gateway used a model that the operator has declared self-hosted.",
+    Rule.REPORTED: "The gateway or the provider reported what the call cost.",
+    Rule.CANCELLED_STREAM: "The stream was cut short, so the gateway priced its own guess at the tokens.",
+    Rule.SELF_HOSTED: "The gateway resolved the call to a self-hosted provider.",
+    Rule.LIST_PRICE: "No cost was reported, so the tokens are priced at the model's published rates.",
+    Rule.OWN_PRICE: "No cost was reported, so the tokens are priced at the operator's own rates.",
+    Reason.NO_PUBLISHED_PRICE: "No cost was reported, and no price covers this model and all that the call used.",
+    Reason.MODEL_UNKNOWN: "Nothing says which model answered, and an alias has no price.",
+    Reason.NO_USAGE: "The reply had no token counts, or the stream ended before they came.",
+    Reason.BYPASSED_GATEWAY: "The call went straight to a self-hosted model, so no gateway saw it.",
+    Reason.FAILED: "The call failed, and nothing says whether the provider charged for it.",
+    Reason.IN_FLIGHT: "The call has not finished.",
+    Reason.OUTCOME_UNKNOWN: "The call was sent, but its reply never reached the ledger.",
+    Reason.RECORDED_BEFORE_PROVENANCE: "The call was imported from a time when costs were guessed.",
+}

@@ -1,0 +1,93 @@
+"""The published price list: genai-prices' data, reduced to exact names and plain cards that can be stored."""
+
+from collections.abc import Iterator
+from datetime import time
+from decimal import Decimal
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, Micros, to_day
+from aisoc_cost.prices.card import Card
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+# Every call to such a model is billed for something that its reply does not let us count.
+_UNCOUNTABLE = frozenset({"output_reasoning_mtok", "output_citation_mtok", "input_text_messages_kcount"})
+
+
+class PriceList(Struct, frozen=True):
+    version: str
+    cards: dict[str, list[Card]]
+    """By `vendor/model id`, in order of precedence."""
+    names: dict[str, str]
+    """Each exact name of a model, to its key in `cards`."""
+
+    def newest_price(self, now: Micros) -> Micros:
+        """When the most recent dated price came into force. A list carries no other sign of its age."""
+        return max((card.since for cards in self.cards.values() for card in cards if card.since <= now), default=0)
+
+
+@cache
+def bundled() -> PriceList:
+    import genai_prices  # It takes most of a second, so it waits until a price is needed.
+
+    return reduce(genai_prices.data_snapshot.get_snapshot().providers, f"genai-prices {genai_prices.__version__}")
+
+
+def reduce(providers: "list[Provider]", version: str) -> PriceList:
+    cards: dict[str, list[Card]] = {}
+    names: dict[str, str] = {}
+    for provider in providers:
+        for model in provider.models:
+            key = f"{provider.id}/{model.id}".lower()
+            cards[key] = list(_cards(model, key, version))
+            for name in _exact_names(model.match):
+                names.setdefault(f"{provider.id}/{name}".lower(), key)
+    for key in cards:
+        names.setdefault(key, key)
+    for key in cards:
+        names.setdefault(key.removesuffix("-latest"), key)
+    return PriceList(version, cards, names)
+
+
+def _exact_names(clause: Any) -> Iterator[str]:
+    if hasattr(clause, "equals"):
+        yield clause.equals
+    for inner in getattr(clause, "or_", ()):
+        yield from _exact_names(inner)
+
+
+def _cards(model: "ModelInfo", key: str, version: str) -> Iterator[Card]:
+    dated: list[Any] = model.prices[::-1] if isinstance(model.prices, list) else [model]
+    for entry in (*dated, *(model.price_variants or ())):
+        tier = "+".join(getattr(entry, "when", {}).values()) or None
+        constraint = getattr(entry, "constraint", None)
+        since = to_day(constraint.start_date) * DAY if constraint and hasattr(constraint, "start_date") else 0
+        hours = None
+        if constraint and hasattr(constraint, "start_time"):
+            hours = (_into_day(constraint.start_time), _into_day(constraint.end_time))
+        prices = {name: price for name, price in vars(entry.prices).items() if price is not None}
+        if _UNCOUNTABLE & prices.keys():
+            prices = {}
+        steps = {step.start for price in prices.values() for step in getattr(price, "tiers", ())}
+        for above in sorted({0, *steps}, reverse=True):
+            rates = {
+                name.rpartition("_")[0]: _rate(price, above)
+                for name, price in prices.items()
+                if name.endswith(("_mtok", "_kcount"))
+            }
+            yield Card(version, key, rates, since, hours, above, tier)
+
+
+def _rate(price: Any, above: int) -> Decimal:
+    if isinstance(price, Decimal):
+        return price
+    return Decimal([price.base, *(step.price for step in price.tiers if step.start <= above)][-1])
+
+
+def _into_day(moment: time) -> Micros:
+    offset = moment.utcoffset()
+    return moment.hour * HOUR + moment.minute * MINUTE - (int(offset.total_seconds()) // 60 * MINUTE if offset else 0)
