@@ -1,0 +1,121 @@
+"""Opening the ledger, and its two kinds of transaction."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+
+from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.folders import private_folder, unwritable
+from aisoc_cost.ledger.migrations import migrate
+from aisoc_cost.settings import Settings
+
+FILE_NAME = "ledger.db"
+
+_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "temp_store=MEMORY", "journal_size_limit=67108864")
+# A replica that freezes inside a transaction must not keep a tenant locked.
+_POSTGRES_WRITE = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30s';"
+    " SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off"
+)
+_POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+_POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
+_ENGINE: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_use_lifo": True}
+
+
+class Database:
+    def __init__(self, location: Path | str) -> None:
+        """`location` is a SQLite file or a PostgreSQL URL. Nothing is read or migrated yet."""
+        self.path = location if isinstance(location, Path) else None
+        self.engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+
+    @classmethod
+    def open(cls, settings: Settings) -> "Database":
+        database = cls(settings.database_url.get_secret_value() if settings.database_url else _file(settings.data_dir))
+        migrate(database.read, database.write)
+        return database
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """One consistent view of the ledger."""
+        return self._transaction("BEGIN" if self.path else _POSTGRES_READ, "read")
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """On leaving the block, the changes are on disk."""
+        return self._write_file(self.path) if self.path else self._transaction(_POSTGRES_WRITE, "written")
+
+    def ping(self) -> None:
+        with self.read() as db:
+            db.exec_driver_sql("SELECT 1 FROM tenants LIMIT 1").all()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def _write_file(self, path: Path) -> Iterator[Connection]:
+        # SQLite's own lock is polled with ever longer sleeps, so a long job in another process would starve the proxy.
+        turn = os.open(path.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            with self._transaction("BEGIN IMMEDIATE", "written") as db:
+                yield db
+        finally:
+            os.close(turn)
+
+    @contextmanager
+    def _transaction(self, begin: str, verb: str) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as db:
+                db.exec_driver_sql(begin)
+                try:
+                    yield db
+                    db.exec_driver_sql("COMMIT")
+                except BaseException:
+                    with suppress(exc.SQLAlchemyError):
+                        db.exec_driver_sql("ROLLBACK")
+                    raise
+        except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
+            raise
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise Unavailable(f"The ledger cannot be {verb}: {cause}") from error
+
+
+def _file(folder: Path) -> Path:
+    path = private_folder(folder) / FILE_NAME
+    try:
+        # Closing any handle on the file would drop the locks that SQLite holds on it, so it is opened only if new.
+        if not path.exists():
+            path.touch(0o600)
+        if not os.access(path, os.W_OK) or not os.access(folder, os.W_OK):
+            raise PermissionError(0, "Permission denied")
+    except OSError as error:
+        raise unwritable(folder, error) from None
+    return path
+
+
+def _sqlite(path: Path) -> Engine:
+    arguments = {"timeout": 5, "cached_statements": 512}
+    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args=arguments, max_overflow=40, **_ENGINE)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: Any) -> None:
+        for pragma in _SQLITE_PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgres(location: str) -> Engine:
+    try:
+        url = make_url(location).set(drivername="postgresql+psycopg")
+    except (exc.ArgumentError, ValueError):
+        raise UserError(
+            "The database URL is malformed: write it as postgresql://user:password@host:5432/name."
+        ) from None
+    url = url.set(query={**_POSTGRES_DEFAULTS, **url.query})
+    # No prepared statements, since PgBouncer hands each transaction a different connection.
+    return create_engine(url, connect_args={"prepare_threshold": None}, pool_pre_ping=True, max_overflow=40, **_ENGINE)

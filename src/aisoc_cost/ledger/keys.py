@@ -1,0 +1,98 @@
+"""Keys and browser sessions. Both are random, and only their hashes are stored."""
+
+import hashlib
+import secrets
+from collections.abc import Collection
+from enum import StrEnum
+
+from msgspec import Struct
+from sqlalchemy import Connection, delete, insert, select, update
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import HOUR, Micros
+from aisoc_cost.errors import NotFound
+from aisoc_cost.ledger.schema import keys, sessions, tenants
+from aisoc_cost.ledger.sql import Condition
+
+KEY_PREFIX = "sk-aisoc-"
+SESSION_LIFE = 12 * HOUR
+LINK_LIFE = HOUR
+
+
+class Scope(StrEnum):
+    CALL = "call"
+    INGEST = "ingest"
+    READ = "read"
+    ADMIN = "admin"
+    GATEWAY = "gateway"
+
+
+DEFAULT_SCOPES = (Scope.CALL, Scope.INGEST, Scope.READ)
+
+
+class Key(Struct, frozen=True):
+    id: str
+    tenant_id: int
+    tenant_name: str
+    scopes: frozenset[Scope]
+    created_at: Micros = 0
+    revoked_at: Micros | None = None
+
+
+def digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def create(db: Connection, tenant_id: int, scopes: Collection[Scope]) -> str:
+    key_id = secrets.token_hex(5)
+    secret = f"{KEY_PREFIX}{key_id}-{secrets.token_hex(24)}"
+    row = {"id": key_id, "digest": digest(secret), "tenant_id": tenant_id, "created_at": clock.now()}
+    db.execute(insert(keys).values(**row, scopes=" ".join(sorted(set(scopes)))))
+    return secret
+
+
+def id_of(key_or_id: str) -> str:
+    return key_or_id.removeprefix(KEY_PREFIX).partition("-")[0]
+
+
+def revoke(db: Connection, key_or_id: str) -> Key:
+    matches = keys.c.id == id_of(key_or_id)
+    db.execute(update(keys).where(matches, keys.c.revoked_at.is_(None)).values(revoked_at=clock.now()))
+    for key in _find(db, matches):
+        return key
+    raise NotFound("No key has that id. `aisoc-cost keys list` shows them.")
+
+
+def listed(db: Connection, tenant_id: int | None = None) -> list[Key]:
+    return _find(db) if tenant_id is None else _find(db, keys.c.tenant_id == tenant_id)
+
+
+def live(db: Connection, key_digest: str) -> Key | None:
+    return next(iter(_find(db, keys.c.digest == key_digest, keys.c.revoked_at.is_(None))), None)
+
+
+def start_session(db: Connection, key_id: str, *, is_link: bool = False) -> str:
+    """A token that stands for the key in a browser. A link's token can only be exchanged, once, for a session's."""
+    token, now = secrets.token_urlsafe(32), clock.now()
+    db.execute(delete(sessions).where(sessions.c.expires_at < now))
+    expires_at = now + (LINK_LIFE if is_link else SESSION_LIFE)
+    db.execute(insert(sessions).values(digest=digest(token), key_id=key_id, is_link=is_link, expires_at=expires_at))
+    return token
+
+
+def of_session(db: Connection, token: str, *, is_link: bool = False) -> Key | None:
+    s = sessions.c
+    key_id = select(s.key_id).where(s.digest == digest(token), s.is_link == is_link, s.expires_at > clock.now())
+    return next(iter(_find(db, keys.c.id == key_id.scalar_subquery(), keys.c.revoked_at.is_(None))), None)
+
+
+def end_session(db: Connection, token: str) -> bool:
+    return db.execute(delete(sessions).where(sessions.c.digest == digest(token))).rowcount == 1
+
+
+def _find(db: Connection, *conditions: Condition) -> list[Key]:
+    query = select(keys, tenants.c.name).join(tenants, tenants.c.id == keys.c.tenant_id).where(*conditions)
+    return [
+        Key(row.id, row.tenant_id, row.name, frozenset(map(Scope, row.scopes.split())), row.created_at, row.revoked_at)
+        for row in db.execute(query.order_by(keys.c.created_at))
+    ]

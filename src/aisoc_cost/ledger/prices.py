@@ -1,0 +1,108 @@
+"""Stored prices: each tenant's own, the newest published list, and the rates that estimates have used."""
+
+import hashlib
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+
+import msgspec
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, Day, Micros
+from aisoc_cost.cost.states import OPERATOR, Price
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.schema import own_prices, price_lists, prices_used
+from aisoc_cost.ledger.schema import tenants as tenant_table
+from aisoc_cost.ledger.sql import BulkInsert, Condition
+from aisoc_cost.prices.book import PriceBook
+from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.published import PriceList, bundled
+
+_keep_used = BulkInsert(prices_used, ("id", "price"), ("id",), "keep")
+_keep_own = BulkInsert(own_prices, own_prices.c.keys(), own_prices.primary_key.columns.keys(), "replace")
+
+
+class PriceBooks:
+    """Each tenant's prices, cached until its `price_revision` moves."""
+
+    def __init__(self) -> None:
+        self._books: dict[int, tuple[int, PriceBook]] = {}
+        self._published: tuple[Micros | None, PriceList] | None = None
+
+    def of(self, db: Connection, tenant: tenants.Tenant) -> PriceBook:
+        cached = self._books.get(tenant.id)
+        if cached is None or cached[0] != tenant.price_revision:
+            book = PriceBook(self.published(db), own(db, tenant.id))
+            cached = self._books[tenant.id] = (tenant.price_revision, book)
+        return cached[1]
+
+    def published(self, db: Connection) -> PriceList:
+        """The fetched list, unless the one that came with the program has newer prices."""
+        fetched_at = last_fetch(db)
+        if self._published is None or self._published[0] != fetched_at:
+            stored = db.scalars(select(price_lists.c.content))
+            lists = [*(msgspec.json.decode(content, type=PriceList) for content in stored), bundled()]
+            self._published = (fetched_at, max(lists, key=lambda one: one.newest_price(clock.now())))
+        return self._published[1]
+
+
+def last_fetch(db: Connection) -> Micros | None:
+    fetched_at: Micros | None = db.scalar(select(func.max(price_lists.c.fetched_at)))
+    return fetched_at
+
+
+def publish(db: Connection, published: PriceList) -> None:
+    _revise(db, [tenant.id for tenant in tenants.every(db)])
+    db.execute(delete(price_lists))
+    db.execute(insert(price_lists).values(fetched_at=clock.now(), content=msgspec.json.encode(published).decode()))
+
+
+def own(db: Connection, tenant_id: int) -> list[Card]:
+    query = select(own_prices).where(own_prices.c.tenant_id == tenant_id).order_by(*own_prices.primary_key)
+    return [
+        Card(
+            OPERATOR,
+            row.model,
+            msgspec.json.decode(row.rates, type=dict[str, Decimal]),
+            since=row.since_day * DAY,
+            service_tier=row.service_tier or None,
+        )
+        for row in db.execute(query)
+    ]
+
+
+def set_own(db: Connection, tenant_id: int, card: Card) -> None:
+    _revise(db, [tenant_id])
+    rates = msgspec.json.encode(card.rates).decode()
+    _keep_own(db, [(tenant_id, card.model, card.service_tier or "", card.since // DAY, rates)])
+
+
+def remove_own(db: Connection, tenant_id: int, model: str, since_day: Day | None) -> int:
+    """Remove a model's price from one day, or all of its prices. Returns how many there were."""
+    _revise(db, [tenant_id])
+    conditions: list[Condition] = [own_prices.c.tenant_id == tenant_id, own_prices.c.model == model]
+    if since_day is not None:
+        conditions.append(own_prices.c.since_day == since_day)
+    return db.execute(delete(own_prices).where(*conditions)).rowcount
+
+
+def _revise(db: Connection, tenant_ids: list[int]) -> None:
+    tenants.lock(db, tenant_ids)
+    revision = tenant_table.c.price_revision + 1
+    db.execute(update(tenant_table).where(tenant_table.c.id.in_(tenant_ids)).values(price_revision=revision))
+
+
+@lru_cache(maxsize=4096)
+def price_id(price: Price) -> int:
+    """A hash of the rates, so that every replica gives them the same id without asking."""
+    return int.from_bytes(hashlib.sha256(msgspec.json.encode(price)).digest()[:8], signed=True)
+
+
+def keep_used(db: Connection, prices: Iterable[Price]) -> None:
+    _keep_used(db, sorted((price_id(price), msgspec.json.encode(price).decode()) for price in prices))
+
+
+@lru_cache(maxsize=4096)
+def read_used(stored: str) -> Price:
+    return msgspec.json.decode(stored, type=Price)

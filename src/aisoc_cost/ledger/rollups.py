@@ -1,0 +1,223 @@
+"""Sums kept beside the calls, in the same transaction. Each is one query, used to keep it, check it and rebuild it."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Dialect,
+    Select,
+    Table,
+    and_,
+    bindparam,
+    case,
+    delete,
+    func,
+    select,
+    true,
+    union_all,
+)
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND
+from aisoc_cost.cost.evidence import Source
+from aisoc_cost.cost.states import Rule, State
+from aisoc_cost.ledger import schema
+from aisoc_cost.ledger.schema import calls, run_totals, runs
+from aisoc_cost.ledger.sql import Condition, Expression, among, as_list, call_count, const, total, totals, upsert
+
+# Picks the rows to sum, given the table that they are in.
+Scope = Callable[[Table], Condition]
+RunKey = tuple[int, str]
+
+# A budget's buckets: each width, and the longest window whose start it marks. Older ones are swept away.
+SPEND_LEVELS = ((SECOND, HOUR), (MINUTE, 32 * DAY), (HOUR, 367 * DAY))
+SPEND_SLACK = 10 * MINUTE
+
+
+class Rollup:
+    def __init__(self, table: Table, query: Callable[[Scope], Any]) -> None:
+        """`query` gives the table's rows, column for column, as they should be for a scope."""
+        self.table, self.query = table, query
+        self.sums = [column for column in table.c if not column.primary_key]
+
+    def shift(self, dialect: Dialect, scope: Scope) -> Any:
+        """A statement that adds the scope's share to the table, or takes it out if `sign` is -1."""
+        rows, sign = self.query(scope).subquery(), bindparam("sign", type_=BigInteger)
+        values = [
+            value if column.primary_key else value * sign for column, value in zip(self.table.c, rows.c, strict=True)
+        ]
+        insert = upsert(dialect, self.table).from_select(self.table.c.keys(), select(*values).where(true()))
+        changes = {column.name: column + insert.excluded[column.name] for column in self.sums}
+        return insert.on_conflict_do_update(index_elements=list(self.table.primary_key), set_=changes)
+
+
+def _grouped(keys: list[Expression], sums: Sequence[Expression], *conditions: Condition) -> Select[Any]:
+    columns = [value.label(f"c{index}") for index, value in enumerate([*keys, *sums])]
+    positions = [const(index + 1) for index in range(len(keys))]
+    return select(*columns).where(*conditions).group_by(*positions)
+
+
+def _or_empty(name: Expression) -> Expression:
+    return func.coalesce(name, const(""))
+
+
+_c = calls.c
+_day = _c.started_at // const(DAY)
+_measured, _estimated, _unpriced = (_c.state == const(state) for state in State)
+_listed = _c.list_nano.is_not(None)
+_tokens = _c.input_tokens + _c.output_tokens
+_TOTALS = [
+    total(_c.cost_nano, _measured),
+    total(_c.call_count, _measured),
+    total(_c.cost_nano, _estimated),
+    total(_c.call_count, _estimated),
+    total(_c.call_count, _unpriced),
+    total(_c.call_count, _c.basis == const(Rule.OWN_PRICE)),
+    total(_c.input_tokens),
+    total(_c.output_tokens),
+    total(_c.latency_ms),
+    total(_c.call_count, _c.latency_ms.is_not(None)),
+]
+_budgeted = _c.source != const(Source.IMPORT)
+_cut_off = _unpriced & _c.cut_off_nano.is_not(None)
+
+
+def _of_calls(table: Table, keys: list[Expression], sums: list[Expression], *conditions: Condition) -> Rollup:
+    return Rollup(table, lambda scope: _grouped([_c.tenant_id, *keys], sums, scope(calls), *conditions))
+
+
+BY_DAY = _of_calls(
+    schema.day_totals,
+    [_day, _c.model, _or_empty(_c.resolved_model), _c.basis],
+    [
+        *_TOTALS,
+        total(_c.cost_nano, _measured & _c.run_id.is_not(None)),
+        total(_c.call_count, _c.input_tokens.is_not(None)),
+        total(_c.list_nano),
+        total(_c.call_count, _listed),
+        total(_c.cost_nano, _listed),
+        total(_tokens, _listed),
+    ],
+)
+BY_STEP = _of_calls(schema.step_totals, [_day, _c.step], [total(_c.call_count)], _c.step.is_not(None))
+BY_CASE = _of_calls(schema.case_totals, [_c.case_id, _day], _TOTALS, _c.case_id.is_not(None))
+# A case's lifetime cost bounds its cost in any window, so the dearest can be found without summing them all.
+CASE_BOUNDS = _of_calls(schema.case_bounds, [_c.case_id], _TOTALS[0:5:2], _c.case_id.is_not(None))
+BY_RUN = _of_calls(
+    run_totals,
+    [_c.run_id, _c.model, _or_empty(_c.resolved_model), _or_empty(_c.case_id), _day],
+    [*_TOTALS, total(func.coalesce(_c.cost_nano, _c.cut_off_nano), _budgeted & _c.hosted)],
+    _c.run_id.is_not(None),
+)
+
+
+def _spend(scope: Scope) -> Any:
+    sums = [*_TOTALS[:6], total(_tokens, _c.hosted), total(_c.cut_off_nano, _cut_off), total(_c.call_count, _cut_off)]
+    levels = (
+        _grouped(
+            [_c.tenant_id, const(width) + const(0), _c.started_at - _c.started_at % const(width)],
+            sums,
+            scope(calls),
+            _budgeted,
+            # A self-hosted call is never money, even if the gateway was told a price for it.
+            _c.hosted | (_c.cost_nano == const(0)),
+            _c.started_at + const(reach + SPEND_SLACK) >= bindparam("now", type_=BigInteger),
+        )
+        for width, reach in SPEND_LEVELS
+    )
+    return union_all(*levels)
+
+
+SPEND = Rollup(schema.spend, _spend)
+
+
+def _run_counts(scope: Scope) -> Select[Any]:
+    # Every window ends today, so a run is inside one exactly when its last day is: distinct runs become a sum.
+    r = run_totals.c
+    last_days = [func.max(r.day), func.max(case((r.measured_count > const(0), r.day), else_=const(0)))]
+    each_run = union_all(
+        *(
+            _grouped([r.tenant_id, const(kind), name, r.run_id], last_days, scope(run_totals), *only)
+            for kind, name, only in (
+                ("all", const(""), ()),
+                ("model", r.model, ()),
+                ("case", r.case_id, (r.case_id != const(""),)),
+            )
+        )
+    ).subquery()
+    tenant, kind, name, _, last_day, last_measured_day = each_run.c
+    return _grouped([tenant, kind, name, last_day, last_measured_day], [func.count()])
+
+
+def _funnel(scope: Scope) -> Select[Any]:
+    r = runs.c
+    each_run = (
+        select(
+            r.tenant_id, r.started_at, r.completed_at, r.status, r.verdict, r.deterministic_only, *totals(run_totals)
+        )
+        .outerjoin_from(runs, run_totals, and_(run_totals.c.tenant_id == r.tenant_id, run_totals.c.run_id == r.run_id))
+        .where(scope(runs))
+        .group_by(r.tenant_id, r.run_id)
+        .subquery()
+    )
+    run = each_run.c
+    resolved = run.status.in_([const("completed"), const("closed")]) & (run.completed_at >= run.started_at)
+    return _grouped(
+        [run.tenant_id, run.started_at // const(HOUR), run.status, _or_empty(run.verdict), run.deterministic_only],
+        [
+            *totals(each_run),
+            func.count(),
+            total(const(1), run.measured_count > const(0)),
+            total(const(1), resolved),
+            total((run.completed_at - run.started_at) // const(1000), resolved),
+        ],
+    )
+
+
+RUN_COUNTS = Rollup(schema.run_counts, _run_counts)
+FUNNEL = Rollup(schema.funnel_totals, _funnel)
+
+OF_CALLS = (BY_DAY, BY_STEP, BY_CASE, CASE_BOUNDS, BY_RUN, SPEND)
+OF_RUNS = (RUN_COUNTS, FUNNEL)
+
+
+@cache
+def _shift_calls(dialect: Dialect, rollup: Rollup) -> Any:
+    return rollup.shift(dialect, lambda table: among(dialect, "ids", table.c.id))
+
+
+def shift_calls(db: Connection, rollups: Collection[Rollup], ids: Collection[int], sign: int) -> None:
+    """Add these calls to the rollups, or with a sign of -1 take them out."""
+    parameters = {"ids": as_list(ids), "sign": sign, "now": clock.now()}
+    for rollup in rollups if ids else ():
+        db.execute(_shift_calls(db.dialect, rollup), parameters)
+
+
+@cache
+def _run_statements(dialect: Dialect) -> tuple[list[Any], Any]:
+    def scope(table: Table) -> Condition:
+        return among(dialect, "runs", table.c.tenant_id, table.c.run_id)
+
+    drop_empty = delete(run_totals).where(scope(run_totals), call_count(run_totals) == const(0))
+    return [rollup.shift(dialect, scope) for rollup in OF_RUNS], drop_empty
+
+
+@contextmanager
+def changing_runs(db: Connection, keys: Collection[RunKey], *, calls_leave: bool = False) -> Iterator[None]:
+    """Keep the rollups over runs right while these runs, or their calls, change. Their tenants must be locked."""
+    if not keys:
+        yield
+        return
+    shifts, drop_empty = _run_statements(db.dialect)
+    touched = as_list(keys)
+    for shift in shifts:
+        db.execute(shift, {"runs": touched, "sign": -1})
+    yield
+    if calls_leave:
+        db.execute(drop_empty, {"runs": touched})
+    for shift in shifts:
+        db.execute(shift, {"runs": touched, "sign": 1})

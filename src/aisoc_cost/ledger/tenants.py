@@ -1,0 +1,58 @@
+"""Tenants. Locking a tenant's row is what orders changes to its ledger across replicas."""
+
+import uuid
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, Dialect, select
+
+from aisoc_cost.cost.clock import Day
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.ledger.schema import tenants
+from aisoc_cost.ledger.sql import among, as_list, upsert
+
+
+class Tenant(Struct, frozen=True):
+    id: int
+    name: str
+    uuid: str
+    price_revision: int
+    frozen_before: Day
+    budget: str | None
+    budget_state: str
+
+
+def ensure(db: Connection, name: str) -> Tenant:
+    if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
+        raise UserError(f"A tenant's name must be 1 to {MAX_ID_LENGTH} printable characters.")
+    db.execute(upsert(db.dialect, tenants).values(name=name, uuid=str(uuid.uuid4())).on_conflict_do_nothing())
+    return named(db, name)
+
+
+def named(db: Connection, name: str) -> Tenant:
+    if row := db.execute(select(tenants).where(tenants.c.name == name)).first():
+        return Tenant(*row)
+    known = ", ".join(tenant.name for tenant in every(db)[:10]) or "none"
+    raise NotFound(f"There is no tenant {name!r} (there are: {known}). `aisoc-cost keys create --tenant` makes one.")
+
+
+def get(db: Connection, tenant_id: int) -> Tenant:
+    return Tenant(*db.execute(select(tenants).where(tenants.c.id == tenant_id)).one())
+
+
+def every(db: Connection) -> list[Tenant]:
+    return [Tenant(*row) for row in db.execute(select(tenants).order_by(tenants.c.name))]
+
+
+@cache
+def _locking(dialect: Dialect, with_own_budget: bool) -> Any:
+    query = select(tenants).where(among(dialect, "ids", tenants.c.id)).order_by(tenants.c.id).with_for_update()
+    return query.where(tenants.c.budget.is_not(None)) if with_own_budget else query
+
+
+def lock(db: Connection, ids: Collection[int], *, with_own_budget: bool = False) -> dict[int, Tenant]:
+    """Hold these tenants until the transaction ends. Call it once, first, so that locks are taken in one order."""
+    return {row[0]: Tenant(*row) for row in db.execute(_locking(db.dialect, with_own_budget), {"ids": as_list(ids)})}

@@ -1,0 +1,109 @@
+"""Settings, read from the environment. A malformed one stops the start with its name; none falls back."""
+
+import os
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from aisoc_cost.errors import UserError
+
+MAX_WINDOW_SECONDS = 366 * 86_400
+
+
+def plain_dollars(value: Any) -> Any:
+    if isinstance(value, str) and not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", value):
+        raise ValueError(f"{value!r} is not an amount: write dollars as a plain number with a point, such as 25.00")
+    return value
+
+
+def _url(value: str) -> str:
+    try:
+        HttpUrl(value)
+    except ValidationError:
+        raise ValueError("it must be a URL that starts with http:// or https://") from None
+    return value.rstrip("/")
+
+
+def _postgres_url(value: SecretStr) -> SecretStr:
+    if not re.match(r"postgres(ql)?(\+\w+)?://", value.get_secret_value()):
+        raise ValueError("it must start with postgresql://; leave it unset for SQLite")
+    return value
+
+
+Dollars = Annotated[Decimal, BeforeValidator(plain_dollars), Field(ge=0, le=10**9)]
+WindowSeconds = Annotated[int, Field(ge=1, le=MAX_WINDOW_SECONDS)]
+TokenCap = Annotated[int, Field(ge=0, le=10**15)]
+Url = Annotated[str, AfterValidator(_url)]
+Words = Annotated[
+    tuple[str, ...],
+    NoDecode,
+    BeforeValidator(lambda text: tuple(re.findall(r"[^,\s]+", text)) if isinstance(text, str) else text),
+]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="AISOC_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("aisoc-cost"))
+    cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("aisoc-cost"))
+    database_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
+    log_format: Literal["text", "json"] = "text"
+
+    gateway_url: Url | None = Field(None, validation_alias="LLM_GATEWAY_URL")
+    gateway_key: SecretStr | None = Field(None, validation_alias="LITELLM_MASTER_KEY")
+    gateway_workers: int = Field(1, ge=1, le=64)
+
+    self_hosted_models: Words = ()
+    extra_body_keys: Words = ()
+    max_open_calls: int = Field(4096, ge=1)
+    byok_reference_model: str | None = None
+
+    budget_hard_usd: Dollars | None = None
+    budget_soft_usd: Dollars | None = None
+    budget_run_usd: Dollars | None = None
+    budget_hard_tokens: TokenCap | None = None
+    budget_window_seconds: WindowSeconds = 86_400
+    budget_unpriced: Literal["allow", "refuse"] = "allow"
+    budget_wait_seconds: float = Field(30, gt=0, le=600)
+    webhook_url: Url | None = None
+
+    @classmethod
+    def load(cls, **overrides: Any) -> "Settings":
+        try:
+            return cls(**{name: value for name, value in overrides.items() if value is not None})
+        except ValidationError as error:
+            field, problem = first_problem(error)
+            raise UserError(f"{cls.variable(field)} is malformed: {problem}.") from None
+
+    @classmethod
+    def variable(cls, field: str) -> str:
+        if field not in cls.model_fields:
+            return field
+        return str(cls.model_fields[field].validation_alias or f"AISOC_{field.upper()}")
+
+
+def first_problem(error: ValidationError) -> tuple[str, str]:
+    """The field at fault, and what is wrong with it."""
+    first = error.errors()[0]
+    return str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+
+
+def variables_under(prefix: str) -> dict[str, str]:
+    """A family of variables, such as the pins, by the lower-cased rest of each name."""
+    return {
+        name.removeprefix(prefix).lower(): value.strip()
+        for name, value in os.environ.items()
+        if name.startswith(prefix) and value.strip()
+    }
+
+
+def url_from(variable: str, value: str) -> str:
+    try:
+        return _url(value)
+    except ValueError as error:
+        raise UserError(f"{variable} is malformed: {error}.") from None
