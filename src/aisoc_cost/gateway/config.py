@@ -1,0 +1,105 @@
+"""`gateway.yaml`: a plain LiteLLM config that is the operator's to edit, and the settings that are laid over it."""
+
+import os
+import urllib.request
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, runs_on_own_hardware
+from aisoc_cost.errors import UserError
+from aisoc_cost.folders import private_folder
+
+FILE_NAME = "gateway.yaml"
+CALLBACK_KEY_VARIABLE = "AISOC_CALLBACK_AUTHORIZATION"
+NO_MODEL = (
+    "No model is set up. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or pull a model into a running Ollama, or add one"
+    f" to {FILE_NAME} in the data folder; then start aisoc-cost again."
+)
+
+_HEADER = "# A plain LiteLLM config, and yours to edit. Restart aisoc-cost to apply a change.\n"
+_UNFILLED = f"{_HEADER}# While it is left like this, each start looks for a provider and fills it in.\nmodel_list: []\n"
+_HOSTED = {"OPENAI_API_KEY": "openai/gpt-4o-mini", "ANTHROPIC_API_KEY": "anthropic/claude-haiku-4-5"}
+_CALLBACK = "aisoc_cost_ledger"
+
+
+class _Entry(msgspec.Struct):
+    model_name: str
+    litellm_params: dict[str, Any]
+
+
+class _Shape(msgspec.Struct):
+    model_list: list[_Entry] | None = None
+    litellm_settings: dict[str, Any] | None = None
+    general_settings: dict[str, Any] | None = None
+    callback_settings: dict[str, Any] | None = None
+
+
+def load(data_dir: Path) -> dict[str, Any] | None:
+    """The operator's config, written first if there is none. None if no provider could be found for it."""
+    path = private_folder(data_dir) / FILE_NAME
+    try:
+        if not path.exists() or path.read_bytes() == _UNFILLED.encode():
+            parameters = _first_model()
+            write(path, _HEADER + for_every_role(parameters) if parameters else _UNFILLED)
+            if not parameters:
+                return None
+        config: dict[str, Any] = yaml.safe_load(path.read_bytes())
+        for entry in msgspec.convert(config, _Shape).model_list or ():
+            if not isinstance(entry.litellm_params.get("model"), str):
+                raise msgspec.ValidationError(f"{entry.model_name} has no `model` in its `litellm_params`")
+    except OSError as error:
+        raise UserError(f"Cannot use {path}: {error.strerror}. Check its permissions.") from None
+    except (yaml.YAMLError, msgspec.ValidationError) as error:
+        # Not the parser's full message, which quotes the line and so perhaps a key.
+        mark = getattr(error, "problem_mark", None)
+        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error).partition("\n")[0]
+        raise UserError(f"{path} is broken ({problem}). Mend it, or delete it to get a new one.") from None
+    return config
+
+
+def write(path: Path, text: str) -> None:
+    path.touch(0o600)
+    path.write_text(text, encoding="utf-8")
+
+
+def for_every_role(parameters: dict[str, str]) -> str:
+    models = [{"model_name": f"{ALIAS_PREFIX}{role}", "litellm_params": dict(parameters)} for role in ROLES]
+    return yaml.safe_dump({"model_list": models}, sort_keys=False)
+
+
+def overlaid(config: dict[str, Any], callback_url: str | None) -> str:
+    """The config as the gateway runs it. Secrets stay in the environment."""
+    own = {**(config.get("litellm_settings") or {}), "telemetry": False, "turn_off_message_logging": True}
+    general = {**(config.get("general_settings") or {}), "master_key": "os.environ/LITELLM_MASTER_KEY"}
+    callbacks = dict(config.get("callback_settings") or {})
+    if callback_url:
+        others = own.get("callbacks") or []
+        own["callbacks"] = [*(others if isinstance(others, list) else [others]), _CALLBACK]
+        callbacks[_CALLBACK] = {
+            "callback_type": "generic_api",
+            "endpoint": callback_url,
+            "headers": {"Authorization": f"os.environ/{CALLBACK_KEY_VARIABLE}"},
+            "max_retries": 6,
+            "retry_delay": 1,
+        }
+    return yaml.safe_dump(
+        config | {"litellm_settings": own, "general_settings": general, "callback_settings": callbacks}
+    )
+
+
+def _first_model() -> dict[str, str] | None:
+    for variable, model in _HOSTED.items():
+        if os.environ.get(variable):
+            return {"model": model, "api_key": f"os.environ/{variable}"}
+    host = (os.environ.get("OLLAMA_API_BASE") or os.environ.get("OLLAMA_HOST") or "127.0.0.1").rstrip("/")
+    base = host if "://" in host else f"http://{host}{'' if ':' in host else ':11434'}"
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{base}/api/tags", timeout=1) as reply:
+            models = [f"ollama_chat/{model['name']}" for model in msgspec.json.decode(reply.read())["models"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    usable = (model for model in models if runs_on_own_hardware(model) and "embed" not in model)
+    return next(({"model": model, "api_base": base} for model in usable), None)

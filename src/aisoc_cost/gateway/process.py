@@ -1,0 +1,90 @@
+"""One run of the LiteLLM program, on loopback, tied to the life of this process."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import aiohttp
+
+from aisoc_cost.errors import Unavailable
+
+FLUSH_SECONDS = 1
+START_SECONDS = 180
+STOP_SECONDS = 5
+
+# Standard input is a pipe from us. If it closes, we were killed, and the gateway's whole group goes too.
+_TETHER = 'exec 3<&0; (read _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
+_DEFAULTS = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port: int = probe.getsockname()[1]
+        return port
+
+
+@asynccontextmanager
+async def running(
+    program: Path, config: Path, variables: dict[str, str], workers: int, session: aiohttp.ClientSession
+) -> AsyncIterator[tuple[str, asyncio.subprocess.Process]]:
+    """The gateway's URL and process, from when it answers until the block ends."""
+    port = free_port()
+    # LiteLLM would migrate any database that it finds in DATABASE_URL, so that is passed only to a config that asks.
+    dropped = ("PYTHON", "AISOC_", *(() if "DATABASE_URL" in config.read_text("utf-8") else ("DATABASE_URL",)))  # noqa: ASYNC240
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    process = await asyncio.create_subprocess_exec(
+        *("sh", "-c", _TETHER, "sh", str(program), "--config", str(config)),
+        *("--host", "127.0.0.1", "--port", str(port), "--num_workers", str(workers)),
+        env=_DEFAULTS | inherited | variables | {"DEFAULT_FLUSH_INTERVAL_SECONDS": str(FLUSH_SECONDS)},
+        cwd=config.parent,
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.DEVNULL,
+        stderr=asyncio.subprocess.PIPE,
+        start_new_session=True,
+    )
+    # Its errors can quote prompts, so they are never logged. Only one from before any call is shown.
+    errors: deque[bytes] = deque(maxlen=4)
+    reading = asyncio.create_task(_keep_last(process, errors))
+    try:
+        url = f"http://127.0.0.1:{port}"
+        if not await _comes_up(process, url, session):
+            lines = b"".join(errors).decode(errors="replace").splitlines()
+            cause = next((line.strip() for line in reversed(lines) if "Error" in line), "it gave no reason")
+            raise Unavailable(f"The gateway did not start ({cause[:300]}). Check gateway.yaml in the data folder.")
+        yield url, process
+    finally:
+        _signal(process, signal.SIGTERM)
+        try:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), STOP_SECONDS)
+        finally:
+            _signal(process, signal.SIGKILL)
+            reading.cancel()
+
+
+async def _comes_up(process: asyncio.subprocess.Process, url: str, session: aiohttp.ClientSession) -> bool:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(START_SECONDS):
+            while process.returncode is None:
+                with suppress(aiohttp.ClientError):
+                    async with session.get(f"{url}/health/liveliness") as response:
+                        if response.ok:
+                            return True
+                await asyncio.sleep(0.2)
+    return False
+
+
+async def _keep_last(process: asyncio.subprocess.Process, errors: deque[bytes]) -> None:
+    assert process.stderr
+    while chunk := await process.stderr.read(65_536):
+        errors.append(chunk)
+
+
+def _signal(process: asyncio.subprocess.Process, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)
