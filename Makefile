@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run demo test test-postgres lint bench constraints
+
+run: .venv/.product
+	$(BIN)/aisoc-cost up $(ARGS)
+
+demo: .venv/.product
+	$(BIN)/aisoc-cost up --demo $(ARGS)
+
+test: .venv/.tools
+	$(BIN)/aisoc-cost gateway install
+	$(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
+
+test-postgres:
+	$(MAKE) test ARGS="--postgres $(ARGS)"
+
+lint: .venv/.tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/.tools
+	$(BIN)/python -m benchmarks $(ARGS)
+
+constraints: .venv/.tools
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev $(PINNING) > constraints.txt
+
+PINNING := --universal --python-version 3.11 --no-header --no-annotate
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aisoc-cost needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.tools: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.product

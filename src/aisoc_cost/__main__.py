@@ -1,0 +1,3 @@
+from aisoc_cost.cli import main
+
+main()

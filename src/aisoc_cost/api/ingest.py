@@ -1,0 +1,104 @@
+"""The two ways to report calls: the batch API, and a gateway's callback."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Request
+from pydantic import BaseModel, Field
+
+from aisoc_cost.api.access import Running, key_with
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
+from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
+from aisoc_cost.ledger import open_calls
+from aisoc_cost.ledger.filing import Entry
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.replies.batch import Batch, read_batch
+from aisoc_cost.replies.records import read_callback
+from aisoc_cost.web.bodies import MIB, read_body
+from aisoc_cost.web.parts import Parts
+
+MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
+BATCHES_AT_ONCE, BATCHES_WAITING = 4, 256
+
+router = APIRouter(tags=["calls"])
+Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
+(_BATCH,), BATCH_SCHEMAS = msgspec.json.schema_components([Batch], ref_template="#/components/schemas/{name}")
+
+
+class Stored(BaseModel):
+    stored: int = Field(description="Calls that are now on disk, whether new or merged with what was known.")
+    rejected: int = Field(description="Callback records that were malformed, or about a call not the key's to settle.")
+
+
+class Turns:
+    """A tenant has only a few batches before the writer at once, so that its flood waits in a queue of its own."""
+
+    def __init__(self) -> None:
+        self._slots: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
+        self._waiting: Counter[int] = Counter()
+
+    @asynccontextmanager
+    async def take(self, tenant_id: int, refusal: type[UserError]) -> AsyncIterator[None]:
+        if self._waiting[tenant_id] >= BATCHES_WAITING:
+            raise refusal(f"This tenant has {BATCHES_WAITING} batches waiting. Send this one again shortly.")
+        self._waiting[tenant_id] += 1
+        try:
+            async with self._slots[tenant_id]:
+                yield
+        finally:
+            self._waiting[tenant_id] -= 1
+
+
+def _takes(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+@router.post("/calls", openapi_extra=_takes(_BATCH))
+async def report_calls(request: Request, key: Sender, parts: Running) -> Stored:
+    """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
+    async with request.app.state.turns.take(key.tenant_id, Busy):
+        calls = read_batch(await read_body(request.scope, request.receive, MAX_BATCH_BODY), clock.now())
+        entries, refused = await _attribute(parts, key, calls)
+        if refused:
+            raise Forbidden(
+                f"calls[{refused[0]}].call_id starts with {MINTED_PREFIX}, as do the ids of calls that the proxy has"
+                " already recorded. Leave those calls out. Nothing was stored."
+            )
+        await parts.writer.file(entries)
+    return Stored(stored=len(entries), rejected=0)
+
+
+@router.post("/ingest/litellm", openapi_extra=_takes({"type": "array", "items": {}}))
+async def take_callback(request: Request, key: Sender, parts: Running) -> Stored:
+    """LiteLLM's `generic_api` callback. The good records are kept, and the rest counted."""
+    # A 503, since LiteLLM never retries a 4xx.
+    async with request.app.state.turns.take(key.tenant_id, Unavailable):
+        calls, malformed = read_callback(
+            await read_body(request.scope, request.receive, MAX_CALLBACK_BODY), clock.now()
+        )
+        entries, refused = await _attribute(parts, key, calls)
+        await parts.writer.file(entries)
+    return Stored(stored=len(entries), rejected=malformed + len(refused))
+
+
+async def _attribute(parts: Parts, key: Key, calls: list[Evidence]) -> tuple[list[Entry], list[int]]:
+    """Each call with its tenant, and the places of those that the key may not speak for.
+
+    Only a gateway may add to a proxied call. Otherwise an agent could report its own call as free.
+    """
+    minted = {call.call_id: None for call in calls if call.call_id.startswith(MINTED_PREFIX)}
+    if minted and Scope.GATEWAY not in key.scopes:
+        refused = [index for index, call in enumerate(calls) if call.call_id in minted]
+        return [(key.tenant_id, call) for call in calls if call.call_id not in minted], refused
+
+    def look_up() -> dict[str, int]:
+        with parts.database.read() as db:
+            return open_calls.owners(db, minted)
+
+    owners = await asyncio.to_thread(look_up) if minted else {}
+    return [(owners.get(call.call_id, key.tenant_id), call) for call in calls], []

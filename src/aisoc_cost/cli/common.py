@@ -1,0 +1,67 @@
+"""What the commands share: their options, opening the ledger, and printing tables."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+import typer
+
+if TYPE_CHECKING:
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.ledger.filing import Filer
+    from aisoc_cost.ledger.tenants import Tenant
+    from aisoc_cost.settings import Settings
+
+DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
+TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
+WindowDays = Annotated[int, typer.Option("--days", min=1, max=365, help="Whole UTC days, ending today.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
+
+
+class Opened(NamedTuple):
+    settings: "Settings"
+    database: "Database"
+    tenant: "Tenant"
+    filer: "Filer"
+
+
+def group(name: str, description: str) -> typer.Typer:
+    return typer.Typer(name=name, help=description, no_args_is_help=True)
+
+
+def open_ledger(data_dir: Path | None) -> "tuple[Settings, Database]":
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.settings import Settings
+
+    settings = Settings.load(data_dir=data_dir)
+    return settings, Database.open(settings)
+
+
+def open_tenant(data_dir: Path | None, name: str) -> Opened:
+    from aisoc_cost.cost.models import SelfHosted
+    from aisoc_cost.ledger import tenants
+    from aisoc_cost.ledger.filing import Filer
+
+    settings, database = open_ledger(data_dir)
+    with database.read() as db:
+        return Opened(settings, database, tenants.named(db, name), Filer(SelfHosted(settings.self_hosted_models)))
+
+
+def printable(text: object) -> str:
+    """Callers choose ids and model names, and those must not be able to drive the terminal."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(text))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    columns = (Column(name, overflow="fold") for name in header)
+    table = Table(*columns, title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = 1_000  # One line a row, for grep.
+    console.print(table)

@@ -1,0 +1,38 @@
+"""`up` and `gateway install`."""
+
+from typing import Annotated
+
+import typer
+
+from aisoc_cost.cli.common import DataDir, group
+
+app = typer.Typer()
+gateway = group("gateway", "The bundled LiteLLM gateway.")
+app.add_typer(gateway)
+
+
+@app.command()
+def up(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="The port to listen on.")] = 8400,
+    no_gateway: Annotated[bool, typer.Option("--no-gateway", help="Do not start the bundled gateway.")] = False,
+    demo: Annotated[bool, typer.Option("--demo", help="Use sample data and a built-in provider.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Start the proxy, the API, the console and the gateway."""
+    from aisoc_cost.server.run import serve
+    from aisoc_cost.settings import Settings
+
+    serve(Settings.load(data_dir=data_dir), host, port, bundled_gateway=not no_gateway)
+
+
+@gateway.command()
+def install() -> None:
+    """Install the gateway ahead of time. `up` does it when needed."""
+    import asyncio
+
+    from aisoc_cost.gateway.install import install
+    from aisoc_cost.settings import Settings
+
+    program = asyncio.run(install(Settings.load().cache_dir, lambda line: typer.echo(line, err=True)))
+    typer.echo(program)

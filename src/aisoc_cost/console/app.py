@@ -1,0 +1,7 @@
+from fastapi import FastAPI
+
+from aisoc_cost.web.parts import Parts
+
+
+def create(parts: Parts) -> FastAPI:
+    return FastAPI()

@@ -1,0 +1,1 @@
+"""The ledger as files: run summaries, CSV, and the formats that other tools read."""

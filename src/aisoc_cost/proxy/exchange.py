@@ -1,0 +1,123 @@
+"""One recorded call, from sending it to settling it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import aiohttp
+from msgspec.structs import replace
+from starlette.types import Receive, Send
+
+from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
+from aisoc_cost.prices.book import PriceBook
+from aisoc_cost.proxy import upstream
+from aisoc_cost.proxy.dialects import BadGateway, error_event
+from aisoc_cost.proxy.request import Request
+from aisoc_cost.replies.reader import ReplyReader, text_length
+from aisoc_cost.web.bodies import respond
+
+STALL_SECONDS = 60
+CHARACTERS_PER_TOKEN = 4
+
+_BROKEN = (aiohttp.ClientError, TimeoutError)
+_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class Exchange:
+    def __init__(
+        self,
+        request: Request,
+        call: Evidence,
+        provider: str | None,
+        book: PriceBook,
+        settle: Callable[[Evidence], None],
+    ) -> None:
+        """`provider` is a pin's, or None for the gateway. `settle` is called exactly once."""
+        self._request, self._call, self._provider, self._book, self._on_settled = request, call, provider, book, settle
+        self._began = time.monotonic()
+        self._settled = self._hung_up = False
+
+    async def run(
+        self,
+        session: aiohttp.ClientSession,
+        url: str,
+        headers: dict[str, str],
+        body: bytes,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        """Raises BadGateway, having sent nothing to the caller, if no reply came."""
+        outcome = Outcome.UNKNOWN
+        try:
+            async with session.post(
+                upstream.parsed_url(url), data=body, headers=headers, allow_redirects=False
+            ) as response:
+                reader = ReplyReader(response.status, response.headers, hide_usage=self._request.hides_usage)
+                returned = [*upstream.returned_headers(response), (b"x-aisoc-call-id", self._call.call_id.encode())]
+                if reader.streamed:
+                    returned += [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+                    await send({"type": "http.response.start", "status": response.status, "headers": returned})
+                    return await self._stream(response, reader, receive, send)
+                # Read to the end even if the caller has gone: the provider bills it all the same.
+                reply = reader.feed(await response.read())
+            reader.finish()
+            self._settle(reader)
+            await respond(send, response.status, returned, reply)
+        except _BROKEN as error:
+            outcome = Outcome.FAILED if isinstance(error, _NEVER_SENT) else Outcome.UNKNOWN
+            raise self._broken("could not be reached" if outcome == Outcome.FAILED else "broke off its reply") from None
+        finally:
+            if not self._settled:
+                self._on_settled(replace(self._call, outcome=outcome))
+
+    async def _stream(
+        self, response: aiohttp.ClientResponse, reader: ReplyReader, receive: Receive, send: Send
+    ) -> None:
+        def hang_up(_: object = None) -> None:
+            # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
+            if not self._settled and reader.usage is None:
+                self._hung_up = True
+                response.close()
+
+        gone = asyncio.ensure_future(receive())
+        gone.add_done_callback(hang_up)
+        cut: Outcome | None = Outcome.UNKNOWN
+        try:
+            async for chunk in response.content.iter_any():
+                if passed := reader.feed(chunk):
+                    async with asyncio.timeout(STALL_SECONDS) as stall:
+                        await send({"type": "http.response.body", "body": passed, "more_body": True})
+            cut = None
+        except _BROKEN as error:
+            if type(error) is TimeoutError and stall.expired():
+                self._hung_up = True
+                response.close()
+        finally:
+            rest = reader.finish()
+            self._settle(reader, Outcome.CANCELLED if self._hung_up else cut)
+            gone.cancel()
+        if cut and reader.usage is None:
+            rest = error_event(self._request.route, self._broken("broke off its stream"))
+        if not self._hung_up or gone.done():
+            await send({"type": "http.response.body", "body": rest})
+
+    def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> None:
+        latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
+        call = reader.evidence(self._call, latency_ms, provider=self._provider, cut=cut)
+        if reader.streamed and call.input_tokens is None and call.outcome != Outcome.SUCCESS:
+            call = replace(call, cut_off_nano=self._price_of_text(call, reader.characters))
+        self._settled = True
+        self._on_settled(call)
+
+    def _price_of_text(self, call: Evidence, characters: int) -> int | None:
+        """What a budget counts for a stream that ended before its usage came, so that hanging up is no way round."""
+        if call.outcome == Outcome.FAILED and not characters:
+            return None
+        asked, answered = (
+            -(-length // CHARACTERS_PER_TOKEN) for length in (text_length(self._request.prompt()), characters)
+        )
+        estimate = self._book.estimate(replace(call, input_tokens=asked, output_tokens=answered))
+        return estimate.priced if estimate else None
+
+    def _broken(self, how: str) -> BadGateway:
+        return BadGateway(f"The {f'provider {self._provider}' if self._provider else 'gateway'} {how}.")

@@ -1,0 +1,71 @@
+"""One ASGI application: the proxy on its own fast path, and everything else through FastAPI."""
+
+import asyncio
+
+from fastapi import Response
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
+
+from aisoc_cost.api import app as api
+from aisoc_cost.console import app as console
+from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.proxy import app as proxy
+from aisoc_cost.web.bodies import MIB, read_body
+from aisoc_cost.web.parts import Parts
+
+MAX_BODY = 4 * MIB
+_API_PATHS = (f"{api.PREFIX}/", "/openapi.json", "/healthz", "/readyz", "/metrics")
+
+
+class App:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self.proxy = proxy.Proxy(parts)
+        self._api = api.Api(parts)
+        self._api.add_api_route("/healthz", self._healthy, include_in_schema=False)
+        self._api.add_api_route("/readyz", self._ready, include_in_schema=False)
+        self._console = console.create(parts)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path = scope["path"]
+        if path.startswith(f"{proxy.PREFIX}/"):
+            return await self.proxy(scope, receive, send)
+        # Routes match the path as it was sent, so that an id in it may hold an encoded slash.
+        scope["path"] = scope["raw_path"].decode("latin-1")
+        if scope["method"] not in ("GET", "HEAD") and path not in api.LARGE_BODY_PATHS:
+            try:
+                receive = _replaying(await read_body(scope, receive, MAX_BODY), receive)
+            except (UserError, ClientDisconnect) as error:
+                return await (await api.problem(None, error))(scope, receive, send)
+        await (self._api if path.startswith(_API_PATHS) else self._console)(scope, receive, send)
+
+    async def _healthy(self) -> Response:
+        """It has begun to take calls. This stays true through an outage that a restart would not mend."""
+        if not self._parts.gateway.loaded.is_set() and self._parts.gateway.is_bundled:
+            raise Unavailable(self._parts.gateway.problem)
+        return JSONResponse({"status": "ok"})
+
+    async def _ready(self) -> Response:
+        """A call sent now would be recorded and forwarded."""
+        parts = self._parts
+        if parts.draining:
+            raise Unavailable("This server is shutting down.")
+        if parts.gateway.is_bundled and parts.gateway.url is None:
+            raise Unavailable(parts.gateway.problem)
+        try:
+            await asyncio.to_thread(parts.database.ping)
+        except Unavailable:
+            raise Unavailable("The ledger cannot be read.") from None
+        if parts.writer.failure:
+            raise Unavailable("The ledger cannot be written.")
+        return JSONResponse({"status": "ok"})
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    pending: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return pending.pop() if pending else await receive()
+
+    return replay

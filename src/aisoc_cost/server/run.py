@@ -1,0 +1,188 @@
+"""Starting the server, and stopping it without losing a call."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import socket
+import sys
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
+
+import uvicorn
+import uvloop
+
+from aisoc_cost.budget import webhook
+from aisoc_cost.budget.watch import Watch
+from aisoc_cost.cost.models import concrete
+from aisoc_cost.errors import UserError
+from aisoc_cost.folders import private_folder, try_lock
+from aisoc_cost.gateway import pins
+from aisoc_cost.gateway.link import Gateway
+from aisoc_cost.gateway.process import FLUSH_SECONDS
+from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.server import logs
+from aisoc_cost.server.app import App
+from aisoc_cost.settings import Settings
+from aisoc_cost.web.parts import Parts
+
+DEFAULT_TENANT = "default"
+DRAIN_SECONDS = 30
+
+# Given the server's URL and its first key, once it is listening.
+Demo = Callable[[Parts, str, str], Awaitable[None]]
+
+log = logging.getLogger(__name__)
+
+
+class _Http(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would close the port at once, and the gateway's last callback has yet to come through it."""
+        yield
+
+
+def serve(settings: Settings, host: str, port: int, *, bundled_gateway: bool = True, demo: Demo | None = None) -> None:
+    logs.configure(settings.log_format)
+    pinned = pins.from_environment()
+    with ExitStack() as stack:
+        if settings.database_url is None:
+            stack.enter_context(_alone(settings))
+        listener = stack.enter_context(_listen(host, port))
+        gateway = Gateway(settings, bundled=bundled_gateway)
+        database = Database.open(settings)
+        stack.callback(database.close)
+        parts = Parts(settings, database, gateway, pinned, demo=demo is not None)
+        _tune()
+        uvloop.run(_serve(parts, listener, demo))
+
+
+def _alone(settings: Settings) -> IO[str]:
+    lock = try_lock(private_folder(settings.data_dir) / "server.lock")
+    if lock is None:
+        raise UserError(f"Another server is using {settings.data_dir}. Stop it, or give this one its own --data-dir.")
+    return lock
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
+        )
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
+
+
+def _tune() -> None:
+    # Each open stream needs two descriptors, and the usual soft limit is 1,024.
+    with suppress(ValueError, OSError):
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    # So that a thread busy with a batch or a page holds up a proxied call for a millisecond at most.
+    sys.setswitchinterval(0.001)
+    gc.set_threshold(50_000, 20, 100)
+
+
+def _prepare(parts: Parts) -> tuple[tenants.Tenant, str | None, str | None]:
+    """The default tenant, with a key and a sign-in token if this is the ledger's first start."""
+    with parts.database.write() as db:
+        tenant = tenants.ensure(db, DEFAULT_TENANT)
+        tenants.lock(db, [tenant.id])
+        key = None if keys.listed(db) else keys.create(db, tenant.id, (*keys.DEFAULT_SCOPES, keys.Scope.ADMIN))
+        return tenant, key, key and keys.start_session(db, keys.id_of(key), is_link=True)
+
+
+def _check_reference(parts: Parts) -> None:
+    with parts.database.read() as db:
+        model = parts.settings.byok_reference_model
+        books = [
+            PriceBook(parts.filer.books.published(db)),
+            *(parts.filer.books.of(db, one) for one in tenants.every(db)),
+        ]
+        if model and not any(book.card(sample_call(concrete(model))) for book in books):
+            raise UserError(f"AISOC_BYOK_REFERENCE_MODEL is {model!r}, which has no price. Name one as provider/model.")
+
+
+async def _serve(parts: Parts, listener: socket.socket, demo: Demo | None) -> None:
+    loop, settings, stop = asyncio.get_running_loop(), parts.settings, asyncio.Event()
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+    _check_reference(parts)
+    app = App(parts)
+    tenant, key, token = _prepare(parts)
+    await parts.writer.start(alone=settings.database_url is None)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, stop.set)
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="none",
+        interface="asgi3",
+        access_log=False,
+        log_config=None,
+        server_header=False,
+        backlog=4096,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=2,
+    )
+    http = _Http(config)
+    serving = loop.create_task(http.serve([listener]))
+    _welcome(url, key, token)
+    gc.freeze()
+
+    async def announce() -> None:
+        await parts.gateway.loaded.wait()
+        if parts.gateway.url is None:
+            log.warning("%s", parts.gateway.problem)
+        log.info("Ready on %s", url)
+
+    callback = (f"{url}/api/v1/ingest/litellm", parts.keyring.for_own_gateway(tenant))
+    jobs = [parts.gateway.run(callback, log.info), announce()]
+    jobs.append(Watch(parts.database, parts.caps, notify=settings.webhook_url is not None).run(parts.writer.touched))
+    if settings.webhook_url:
+        jobs.append(webhook.deliver(parts.database, settings.webhook_url))
+    tasks = [asyncio.ensure_future(job) for job in (*jobs, *([demo(parts, url, key or "")] if demo else ()))]
+    for task in (*tasks, serving):
+        task.add_done_callback(lambda done: stop.set() if not done.cancelled() and done.exception() else None)
+    await stop.wait()
+
+    stop.clear()
+    await _drain(app, parts, impatient=stop)
+    for task in tasks:
+        task.cancel()
+    results = await asyncio.gather(*tasks, return_exceptions=True)
+    http.should_exit = True
+    await serving
+    await app.proxy.close()
+    await asyncio.sleep(0.05)
+    await parts.writer.stop()
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+
+
+async def _drain(app: App, parts: Parts, impatient: asyncio.Event) -> None:
+    """Let calls in progress finish, and a bundled gateway report them: it drops its queue when it is stopped."""
+    parts.draining = True
+    deadline = time.monotonic() + DRAIN_SECONDS
+    flush = 2 * FLUSH_SECONDS if parts.gateway.is_bundled else 0
+    if calls := app.proxy.busy.total():
+        log.info("Waiting for %d calls to finish; interrupt again to stop now", calls)
+    while not impatient.is_set() and time.monotonic() < deadline:
+        if not app.proxy.busy.total() and time.monotonic() - app.proxy.last_call > flush:
+            return
+        await asyncio.sleep(0.05)
+
+
+def _welcome(url: str, key: str | None, token: str | None) -> None:
+    lines = {"Console": f"{url}/costs/dashboard", "OpenAI base URL": f"{url}/v1", "Anthropic base URL": url}
+    if key:
+        lines |= {"Key (shown once)": key, "Sign in (works once)": f"{url}/sign-in?token={token}"}
+    print("", *(f"  {name:<22}{value}" for name, value in lines.items()), "", sep="\n", flush=True)

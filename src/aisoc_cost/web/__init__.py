@@ -1,0 +1,1 @@
+"""What the proxy, the API and the console share: the running parts, keys, and request bodies."""

@@ -1,0 +1,185 @@
+"""The product as its users meet it: a real server process, its command line, and HTTP."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
+
+import httpx2
+import pytest
+
+from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.settings import Settings
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "aisoc_cost"]
+# Nothing in a developer's shell may steer a test, or send its calls anywhere.
+_STEERING = re.compile(r"AISOC_(?!CACHE_DIR)|LLM_GATEWAY|LITELLM_|OLLAMA_|.*_(API_KEY|ADMIN_KEY|API_BASE|BASE_URL)$")
+
+
+def missing(program):
+    """Skip on a machine that lacks a program, but never in CI."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def eventually(check, seconds=20):
+    """What `check` returns, once that is true."""
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
+        time.sleep(0.03)
+    return result
+
+
+def ago(**length):
+    return (datetime.now(UTC) - timedelta(**length)).isoformat()
+
+
+def chat(model, **more):
+    return {"model": model, "messages": [{"role": "user", "content": "Is this alert benign?"}], **more}
+
+
+def reported(model="aisoc-triage", **fields):
+    """A call for the batch API."""
+    return {"call_id": uuid.uuid4().hex, "started_at": ago(), "model": model, **fields}
+
+
+TOKENS = {"input_tokens": 1200, "output_tokens": 300}
+
+
+def measured(usd=0.42, **fields):
+    return reported(
+        **{"model": "aisoc-summary", "resolved_model": "openai/gpt-4o-mini", "reported_cost_usd": usd} | TOKENS | fields
+    )
+
+
+def estimated(**fields):
+    """It comes to $0.00036."""
+    return reported(**{"model": "gpt-4o-mini", "provider": "openai"} | TOKENS | fields)
+
+
+def unpriced(**fields):
+    return reported(**{"model": "aisoc-hunt", "resolved_model": "openai/acme-1"} | TOKENS | fields)
+
+
+def local(**fields):
+    return reported(**{"resolved_model": "ollama/qwen2:1.5b", "input_tokens": 807, "output_tokens": 96} | fields)
+
+
+class Tenant(httpx2.Client):
+    """An HTTP client with one tenant's key."""
+
+    def __init__(self, server, name, key):
+        headers = {"authorization": f"Bearer {key}"}
+        super().__init__(base_url=server.url, headers=headers, timeout=60, trust_env=False, verify=False)
+        self.server, self.name, self.key = server, name, key
+
+    def read(self, path, **parameters):
+        response = self.get(f"/api/v1{path}", params=parameters)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def write(self, path, body, method="POST"):
+        response = self.request(method, f"/api/v1{path}", json=body)
+        assert response.status_code == 200, response.text
+        return response.json()
+
+    def report(self, *calls):
+        self.write("/calls", {"calls": calls})
+
+    def chat(self, model, headers=None, **more):
+        return self.post("/v1/chat/completions", json=chat(model, **more), headers=headers)
+
+    def call(self, of):
+        """The ledger's record of a call, by its id, its reply, or what was reported."""
+        call_id = (
+            of if isinstance(of, str) else of["call_id"] if isinstance(of, dict) else of.headers["x-aisoc-call-id"]
+        )
+        return self.read(f"/calls/{quote(call_id, safe='')}")
+
+    def calls(self, **filters):
+        page = self.read("/calls", limit=1000, **filters)
+        return page["items"] + (self.calls(**filters | {"cursor": page["next_cursor"]}) if page["next_cursor"] else [])
+
+    def headline(self, days=30):
+        return self.read("/costs/dashboard", window_days=days)["headline"]
+
+    def cli(self, *arguments, **options):
+        return self.server.cli(*arguments, "--tenant", self.name, **options)
+
+
+class Server:
+    def __init__(self, folder, *arguments, **variables):
+        self.folder, self.arguments, self.port = folder, arguments, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.data_dir = folder / "data"
+        self.log = folder / f"server-{self.port}.log"
+        inherited = {name: value for name, value in os.environ.items() if not _STEERING.match(name)}
+        # The server's own port stands in for Ollama's, so that no test reaches a real one.
+        own = {"AISOC_DATA_DIR": str(self.data_dir), "OLLAMA_HOST": self.url}
+        self.env = inherited | own | {name: str(value) for name, value in variables.items() if value is not None}
+        self.process = None
+
+    def launch(self):
+        with self.log.open("ab") as log:
+            command = [*COMMAND, "up", "--port", str(self.port), *self.arguments]
+            self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
+        return self
+
+    def start(self):
+        starts = self.output.count("Ready on")
+        self.launch()
+        eventually(lambda: self.output.count("Ready on") > starts or self.process.poll() is not None, seconds=600)
+        assert self.process.poll() is None, self.output
+        return self
+
+    def stop(self, sent=signal.SIGINT):
+        if self.process and self.process.poll() is None:
+            self.process.send_signal(sent)
+        return self.process and self.process.wait(60)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def close(self):
+        self.stop()
+        if "database" in vars(self):
+            self.database.close()
+
+    @property
+    def output(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    @cached_property
+    def database(self):
+        return Database.open(Settings(data_dir=self.data_dir, database_url=self.env.get("AISOC_DATABASE_URL")))
+
+    def tenant(self, name=None, scopes=("call", "ingest", "read", "admin")):
+        """A client with a new key, for a new tenant unless one is named."""
+        name = name or f"tenant-{uuid.uuid4().hex[:8]}"
+        with self.database.write() as db:
+            return Tenant(self, name, keys.create(db, tenants.ensure(db, name).id, scopes))
+
+    def cli(self, *arguments, ok=True, env=None, **options):
+        """Run a command on this server's ledger. Returns its output, or with `ok=False` its one line of error."""
+        command = [*COMMAND, *map(str, arguments)]
+        done = subprocess.run(
+            command, env=self.env | (env or {}), capture_output=True, text=True, timeout=300, **options
+        )
+        assert (done.returncode == 0) == ok, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done.stdout if ok else done.stderr
