@@ -1,0 +1,5 @@
+"""`bills` and `reconcile`."""
+
+import typer
+
+app = typer.Typer()

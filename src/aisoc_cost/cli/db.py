@@ -1,0 +1,5 @@
+"""`db`."""
+
+import typer
+
+app = typer.Typer()
