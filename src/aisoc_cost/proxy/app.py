@@ -23,6 +23,7 @@ from aisoc_cost.proxy import upstream
 from aisoc_cost.proxy.dialects import BODY_KEYS, BadGateway, BadRequest, error_body
 from aisoc_cost.proxy.exchange import Exchange
 from aisoc_cost.proxy.request import Request, labels
+from aisoc_cost.replies import receipts
 from aisoc_cost.replies.usage import objects
 from aisoc_cost.web.bodies import MIB, Header, read_body, respond
 from aisoc_cost.web.keyring import Caller, presented
@@ -33,6 +34,7 @@ MAX_BODY = 64 * MIB
 # A call that only the gateway's callback can price keeps its hold for this long.
 CALLBACK_SECONDS = 10
 
+_RECEIPT = receipts.HEADER.encode()
 _JSON = (b"content-type", b"application/json")
 _ADVICE = {402: [(b"x-should-retry", b"false")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"2")]}
 
@@ -67,7 +69,8 @@ class Proxy:
                 raise Busy("This tenant has too many calls in progress (AISOC_MAX_OPEN_CALLS). Try again shortly.")
             self.busy[tenant_id] += 1
             try:
-                request = Request(route, await read_body(scope, receive, MAX_BODY), self._allowed[route])
+                body = await read_body(scope, receive, MAX_BODY)
+                request = Request(route, body, self._allowed[route], wants_receipt=_RECEIPT in headers)
                 await self._call(caller, request, headers, receive, send, extra)
             finally:
                 self.busy[tenant_id] -= 1
@@ -111,7 +114,7 @@ class Proxy:
         if clock.now() - now > clock.SECOND and await _has_left(receive):
             return writer.release(call.call_id)
 
-        def settle(settled: Evidence) -> None:
+        def settle(settled: Evidence) -> Evidence:
             if pin and pin.model in self._parts.filer.self_hosted:
                 settled = msgspec.structs.replace(settled, resolved_model=pin.model)
             self._holds.learn(reach, settled)
@@ -120,6 +123,7 @@ class Proxy:
                 asyncio.get_running_loop().call_later(CALLBACK_SECONDS, writer.release, call.call_id)
             else:
                 writer.release(call.call_id)
+            return settled
 
         headers = upstream.sent_headers(asked, own_headers)
         if pin is None:

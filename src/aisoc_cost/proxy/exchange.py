@@ -1,6 +1,7 @@
 """One recorded call, from sending it to settling it."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable
 
@@ -13,6 +14,7 @@ from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.proxy import upstream
 from aisoc_cost.proxy.dialects import BadGateway, error_event
 from aisoc_cost.proxy.request import Request
+from aisoc_cost.replies import receipts
 from aisoc_cost.replies.reader import ReplyReader, text_length
 from aisoc_cost.web.bodies import respond
 
@@ -21,6 +23,8 @@ CHARACTERS_PER_TOKEN = 4
 
 _BROKEN = (aiohttp.ClientError, TimeoutError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+# Clients stop reading here.
+_LAST_EVENT = re.compile(rb"^(data: ?\[DONE\]|event: ?message_stop)", re.MULTILINE)
 
 
 class Exchange:
@@ -30,7 +34,7 @@ class Exchange:
         call: Evidence,
         provider: str | None,
         book: PriceBook,
-        settle: Callable[[Evidence], None],
+        settle: Callable[[Evidence], Evidence],
     ) -> None:
         """`provider` is a pin's, or None for the gateway. `settle` is called exactly once."""
         self._request, self._call, self._provider, self._book, self._on_settled = request, call, provider, book, settle
@@ -47,12 +51,14 @@ class Exchange:
         send: Send,
     ) -> None:
         """Raises BadGateway, having sent nothing to the caller, if no reply came."""
-        outcome = Outcome.UNKNOWN
+        outcome, request = Outcome.UNKNOWN, self._request
         try:
             async with session.post(
                 upstream.parsed_url(url), data=body, headers=headers, allow_redirects=False
             ) as response:
-                reader = ReplyReader(response.status, response.headers, hide_usage=self._request.hides_usage)
+                reader = ReplyReader(
+                    response.status, response.headers, hide_usage=request.hides_usage, whole_lines=request.wants_receipt
+                )
                 returned = [*upstream.returned_headers(response), (b"x-aisoc-call-id", self._call.call_id.encode())]
                 if reader.streamed:
                     returned += [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
@@ -61,7 +67,7 @@ class Exchange:
                 # Read to the end even if the caller has gone: the provider bills it all the same.
                 reply = reader.feed(await response.read())
             reader.finish()
-            self._settle(reader)
+            returned.append((receipts.HEADER.encode(), receipts.write(self._settle(reader))))
             await respond(send, response.status, returned, reply)
         except _BROKEN as error:
             outcome = Outcome.FAILED if isinstance(error, _NEVER_SENT) else Outcome.UNKNOWN
@@ -73,7 +79,7 @@ class Exchange:
     async def _stream(
         self, response: aiohttp.ClientResponse, reader: ReplyReader, receive: Receive, send: Send
     ) -> None:
-        def hang_up(_: object = None) -> None:
+        def hang_up(_: object) -> None:
             # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
             if not self._settled and reader.usage is None:
                 self._hung_up = True
@@ -82,42 +88,61 @@ class Exchange:
         gone = asyncio.ensure_future(receive())
         gone.add_done_callback(hang_up)
         cut: Outcome | None = Outcome.UNKNOWN
+        stalled = False
         try:
             async for chunk in response.content.iter_any():
-                if passed := reader.feed(chunk):
-                    async with asyncio.timeout(STALL_SECONDS) as stall:
-                        await send({"type": "http.response.body", "body": passed, "more_body": True})
+                passed = reader.feed(chunk)
+                if reader.counted and not self._settled and (last := _LAST_EVENT.search(passed)):
+                    passed = passed[: last.start()] + self._end(reader) + passed[last.start() :]
+                if passed and (stalled := not await _taken(send, passed)):
+                    self._hung_up = True
+                    break
             cut = None
-        except _BROKEN as error:
-            if type(error) is TimeoutError and stall.expired():
-                self._hung_up = True
-                response.close()
+        except _BROKEN:
+            pass
         finally:
-            rest = reader.finish()
-            self._settle(reader, Outcome.CANCELLED if self._hung_up else cut)
             gone.cancel()
-        if cut and reader.usage is None:
-            rest = error_event(self._request.route, self._broken("broke off its stream"))
-        if not self._hung_up or gone.done():
+            rest = reader.finish()
+            if not self._settled:
+                receipt = self._end(reader, Outcome.CANCELLED if self._hung_up else cut)
+                lost = cut and reader.usage is None
+                rest = receipt + (
+                    error_event(self._request.route, self._broken("broke off its stream")) if lost else rest
+                )
+        if not stalled:
             await send({"type": "http.response.body", "body": rest})
 
-    def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> None:
+    def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
+        """Settle a stream. Returns its receipt, if the caller asked for one."""
+        call = self._settle(reader, cut)
+        return b"%s%s\n\n" % (receipts.COMMENT, receipts.write(call)) if self._request.wants_receipt else b""
+
+    def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
         call = reader.evidence(self._call, latency_ms, provider=self._provider, cut=cut)
         if reader.streamed and call.input_tokens is None and call.outcome != Outcome.SUCCESS:
             call = replace(call, cut_off_nano=self._price_of_text(call, reader.characters))
         self._settled = True
-        self._on_settled(call)
+        return self._on_settled(call)
 
     def _price_of_text(self, call: Evidence, characters: int) -> int | None:
         """What a budget counts for a stream that ended before its usage came, so that hanging up is no way round."""
         if call.outcome == Outcome.FAILED and not characters:
             return None
-        asked, answered = (
-            -(-length // CHARACTERS_PER_TOKEN) for length in (text_length(self._request.prompt()), characters)
-        )
+        lengths = (text_length(self._request.prompt()), characters)
+        asked, answered = (-(-length // CHARACTERS_PER_TOKEN) for length in lengths)
         estimate = self._book.estimate(replace(call, input_tokens=asked, output_tokens=answered))
         return estimate.priced if estimate else None
 
     def _broken(self, how: str) -> BadGateway:
         return BadGateway(f"The {f'provider {self._provider}' if self._provider else 'gateway'} {how}.")
+
+
+async def _taken(send: Send, chunk: bytes) -> bool:
+    """False if the caller has stopped reading."""
+    try:
+        async with asyncio.timeout(STALL_SECONDS):
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+    except TimeoutError:
+        return False
+    return True

@@ -39,7 +39,7 @@ _decode_fields = msgspec.json.Decoder(_Fields).decode
 
 
 class Request:
-    def __init__(self, route: str, body: bytes, allowed_keys: frozenset[str]) -> None:
+    def __init__(self, route: str, body: bytes, allowed_keys: frozenset[str], *, wants_receipt: bool) -> None:
         try:
             self._keys, fields = _decode_keys(body), _decode_fields(body)
         except ValueError as error:
@@ -53,7 +53,7 @@ class Request:
         # LiteLLM takes a list with commas for several calls at once, and reports the cost of one.
         if name(fields.model) is None or "," in fields.model:
             raise BadRequest(f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters.")
-        self.route, self.model, self._body = route, fields.model, body
+        self.route, self.model, self.wants_receipt, self._body = route, fields.model, wants_receipt, body
         self._options = fields.stream_options or {}
         self.hides_usage = bool(route == CHAT and fields.stream and not self._options.get("include_usage"))
         outside = not _OUTSIDE_KEYS.isdisjoint(self._keys) or any(map(body.__contains__, _OUTSIDE_MARKS))

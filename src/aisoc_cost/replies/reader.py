@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.money import NanoUsd, reported_nano
+from aisoc_cost.replies import receipts
 from aisoc_cost.replies.usage import Json, Usage, name, objects, part, read_cost, read_usage
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
@@ -50,13 +51,17 @@ _decode = msgspec.json.Decoder(_Event).decode
 
 
 class ReplyReader:
-    def __init__(self, status: int, headers: Mapping[str, str], *, hide_usage: bool = False) -> None:
-        """`hide_usage` keeps a chat stream's usage chunk out of what `feed` returns."""
+    def __init__(
+        self, status: int, headers: Mapping[str, str], *, hide_usage: bool = False, whole_lines: bool = False
+    ) -> None:
+        """`hide_usage` keeps a chat stream's usage chunk out of what `feed` returns; `whole_lines`, any part of a line."""
         self.streamed = headers.get("content-type", "").startswith("text/event-stream")
         self.model: str | None = None
         self.characters = 0
         """How much text the stream has carried."""
+        self.receipt: Evidence | None = None
         self._headers = headers
+        self._by_line = self.streamed and (hide_usage or whole_lines)
         self._failed = status >= 300
         self._hide_usage = hide_usage
         self._hid_last_line = False
@@ -65,7 +70,8 @@ class ReplyReader:
         self._tier: object = None
         self._tools: Mapping[str, int] = {}
         self._answered = False
-        self._counted = not self.streamed
+        self.counted = not self.streamed
+        """The token counts, if any have come, are final."""
 
     def feed(self, chunk: bytes) -> bytes:
         """Read the next bytes, and return those that the caller should get."""
@@ -73,13 +79,13 @@ class ReplyReader:
         if not end:
             self._buffer += chunk
             if self.streamed and len(self._buffer) > MAX_LINE_BYTES:
-                chunk, self._buffer = bytes(self._buffer) if self._hide_usage else chunk, bytearray()
+                chunk, self._buffer = bytes(self._buffer) if self._by_line else chunk, bytearray()
                 return chunk
-            return b"" if self._hide_usage and self.streamed else chunk
+            return b"" if self._by_line else chunk
         lines = (bytes(self._buffer) + chunk[:end]).splitlines(keepends=True)
         self._buffer = bytearray(chunk[end:])
         shown = [line for line in lines if self._read_line(line)]
-        return b"".join(shown) if self._hide_usage else chunk
+        return b"".join(shown) if self._by_line else chunk
 
     def finish(self) -> bytes:
         """Mark the end of the input, and return any bytes that were held back."""
@@ -87,12 +93,12 @@ class ReplyReader:
         if not self.streamed:
             self._read_event(rest)
             return b""
-        return rest if self._read_line(rest) and self._hide_usage else b""
+        return rest if self._read_line(rest) and self._by_line else b""
 
     @property
     def usage(self) -> Usage | None:
         """None until the counts are final: a stream's running counts would price only part of the call."""
-        usage = read_usage(self._block, self._tier) if self._counted and self._block else None
+        usage = read_usage(self._block, self._tier) if self.counted and self._block else None
         if usage and self._tools:
             usage.other |= self._tools
         return usage
@@ -103,7 +109,7 @@ class ReplyReader:
         for header in () if self.streamed else COST_HEADERS:
             if nano := reported_nano(self._headers.get(header)):
                 return nano
-        return read_cost(self._block) if self._counted else None
+        return read_cost(self._block) if self.counted else None
 
     def evidence(
         self, call: Evidence, latency_ms: int, *, provider: str | None = None, cut: Outcome | None = None
@@ -139,12 +145,14 @@ class ReplyReader:
     def _read_line(self, line: bytes) -> bool:
         """False for the lines of a chunk that holds usage and nothing else."""
         if not line.startswith(b"data:"):
+            if line.startswith(receipts.COMMENT):
+                self.receipt = receipts.read_header(line[len(receipts.COMMENT) :])
             hidden, self._hid_last_line = self._hid_last_line and line.isspace(), False
             return not hidden
         if line[5:12].lstrip().startswith(b"[DONE]"):
-            self._answered = self._counted = True
+            self._answered = self.counted = True
             return True
-        self._hid_last_line = self._read_event(line[5:])
+        self._hid_last_line = self._read_event(line[5:]) and self._hide_usage
         return not self._hid_last_line
 
     def _read_event(self, data: bytes) -> bool:
@@ -154,7 +162,7 @@ class ReplyReader:
         except (ValueError, RecursionError):
             return False
         if event.type in _LAST_EVENTS:
-            self._answered = self._counted = True
+            self._answered = self.counted = True
         if isinstance(inner := event.response or event.message, dict):
             event = msgspec.convert(inner, _Event)
         self._failed = self._failed or bool(event.error) or event.type == "error"
@@ -172,7 +180,7 @@ class ReplyReader:
         if event.type == "message_delta":
             block = self._block | {key: value for key, value in block.items() if value is not None}
         self._block = block
-        self._counted = self._counted or self._answered or event.choices == []
+        self.counted = self.counted or self._answered or event.choices == []
         return event.choices is not None and not spoke and not event.error
 
     def _read_text(self, event: _Event) -> bool:
