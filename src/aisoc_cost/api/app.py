@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from aisoc_cost.api import budget, calls, costs, funnel, ingest, investigations, reconciliation, run_log
+from aisoc_cost.api import budget, calls, costs, funnel, ingest, investigations, prices, reconciliation, run_log
 from aisoc_cost.api.figures import Problem
 from aisoc_cost.errors import UserError
 from aisoc_cost.web.parts import Parts
@@ -34,7 +34,7 @@ class Api(FastAPI):
         )
         self.state.parts, self.state.turns = parts, ingest.Turns()
         api = APIRouter(prefix=PREFIX, responses={status: {"model": Problem} for status in ("4XX", "5XX")})
-        for module in (ingest, calls, costs, investigations, run_log, funnel, budget, reconciliation):
+        for module in (ingest, calls, costs, investigations, run_log, funnel, budget, prices, reconciliation):
             api.include_router(module.router)
         self.include_router(api)
 

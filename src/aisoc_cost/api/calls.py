@@ -13,7 +13,7 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.models import split
-from aisoc_cost.cost.states import Estimated, Reason, Rule, State, basis
+from aisoc_cost.cost.states import Estimated, Reason, Rule, State
 from aisoc_cost.ledger import calls
 from aisoc_cost.ledger.calls import CallFilter
 from aisoc_cost.ledger.dashboard import Window
@@ -66,7 +66,7 @@ class Call(Figures):
 
     @classmethod
     def of(cls, call: calls.Call) -> "Call":
-        known, why = call.evidence, basis(call.cost)
+        known, why = call.evidence, call.basis
         price = call.cost.price if isinstance(call.cost, Estimated) else None
         evidence = {
             "source": Source(known.source).name.lower(),

@@ -177,7 +177,7 @@ def _imputed(imputed: dashboard.Imputed) -> dict[str, Any]:
 
 
 def _gap(gap: dashboard.Slice, tenant: str) -> CoverageGap:
-    reason = Reason(gap.basis)
+    reason = gap.reason
     cure = fix(reason, gap.model, gap.resolved_model, tenant)
     return CoverageGap(
         reason=reason,

@@ -29,6 +29,15 @@ def dollars(nano: NanoUsd) -> str:
     return f"{'-' if nano < 0 else ''}${rounded:,.{places}f}"
 
 
+def roughly(nano: NanoUsd) -> str:
+    return f"~{dollars(nano)}"
+
+
+def stated(nano: NanoUsd | None) -> str | None:
+    """Every digit of an amount that another program stated, shown as evidence and not as a cost."""
+    return None if nano is None else f"{exact(nano, 1)} USD"
+
+
 def exact(nano: NanoUsd, count: int) -> str:
     """A cell for a spreadsheet: every digit, or empty when no call stands behind the amount."""
     return f"{to_decimal(nano).normalize():f}" if count else ""
@@ -53,7 +62,7 @@ def estimated(totals: Totals) -> Display:
         kind = "estimate at the operator's price"
     else:
         kind = "estimate at list and operator's prices"
-    return Display(f"~{dollars(totals.estimated_nano)}", f"{kind} over {counted(totals.estimated_count)}, not billed")
+    return Display(roughly(totals.estimated_nano), f"{kind} over {counted(totals.estimated_count)}, not billed")
 
 
 def unpriced(totals: Totals) -> Display:
@@ -76,6 +85,18 @@ def display(totals: Totals) -> Display:
     return Display(lead.amount, " · ".join(notes))
 
 
+def inline(totals: Totals) -> str:
+    shown = display(totals)
+    return shown.note if shown.amount == DASH else f"{shown.amount} {shown.note}"
+
+
+def repriced(before: Totals, after: Totals, dry_run: bool) -> str:
+    if not after.calls:
+        return "No call would change." if dry_run else "No call changed."
+    verb = "would change" if dry_run else "changed"
+    return f"{counted(after.calls)} {verb}, from {display(before)} to {display(after)}."
+
+
 def per_run(average: Average) -> Display:
     if average.nano is None:
         return Display(DASH, "no run has a measured call")
@@ -86,7 +107,7 @@ def imputed(nano: NanoUsd, count: int) -> Display:
     """A what-if at list price, such as a saving."""
     if not count:
         return Display(DASH, "not estimable")
-    return Display(f"~{dollars(nano)}", f"list-price estimate over {counted(count)}, not billed")
+    return Display(roughly(nano), f"list-price estimate over {counted(count)}, not billed")
 
 
 def duration(seconds: float) -> str:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Select, select, tuple_, union_all
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.cost.states import BASES, Cost, Estimated, Measured, NotMeasured, Reason, Rule, State
+from aisoc_cost.cost.states import BASES, Cost, Estimated, Measured, NotMeasured, Reason, Rule, State, basis
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import prices
@@ -22,7 +22,7 @@ Position = tuple[Micros, int]
 
 _c = calls.c
 _price = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery()
-_CALLS = select(_c.id, _c.state, _c.basis, _c.cost_nano, _price.label("price"), _c.list_nano, *EVIDENCE)
+CALLS = select(_c.id, _c.state, _c.basis, _c.cost_nano, _price.label("price"), _c.list_nano, *EVIDENCE)
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -35,6 +35,10 @@ class Call(Struct, frozen=True, gc=False):
     @property
     def totals(self) -> Totals:
         return Totals.of(self.cost, self.evidence)
+
+    @property
+    def basis(self) -> Rule | Reason:
+        return basis(self.cost)
 
     @property
     def position(self) -> Position:
@@ -53,8 +57,8 @@ class CallFilter(Struct, frozen=True):
 
 
 def get(db: Connection, tenant_id: int, call_id: str) -> Call:
-    if row := db.execute(_CALLS.where(_c.tenant_id == tenant_id, _c.call_id == call_id)).first():
-        return _call(row)
+    if row := db.execute(CALLS.where(_c.tenant_id == tenant_id, _c.call_id == call_id)).first():
+        return to_call(row)
     raise NotFound("There is no such call.")
 
 
@@ -90,7 +94,7 @@ def page(
         return []
     found = union_all(*map(select, walks)).subquery()
     ids = first(select(found.c.id), found.c)
-    return [_call(row) for row in db.execute(first(_CALLS.where(_c.id.in_(ids)), _c))]
+    return [to_call(row) for row in db.execute(first(CALLS.where(_c.id.in_(ids)), _c))]
 
 
 def every(database: Database, tenant_id: int, only: CallFilter, size: int = 2_000) -> Iterator[list[Call]]:
@@ -127,13 +131,13 @@ def _walks(only: CallFilter) -> list[list[Condition]]:
     return [[*lead, *rest, *([_c.basis.concat(const("")).in_(bases)] if by_basis else [])]]
 
 
-def _call(row: Any) -> Call:
-    row_id, state, basis, nano, price, list_nano, *evidence = row
+def to_call(row: Any) -> Call:
+    row_id, state, why, nano, price, list_nano, *evidence = row
     cost: Cost
     if state == State.MEASURED:
-        cost = Measured(nano, Rule(basis))
+        cost = Measured(nano, Rule(why))
     elif state == State.ESTIMATED:
         cost = Estimated(nano, price and prices.read_used(price))
     else:
-        cost = NotMeasured(Reason(basis))
+        cost = NotMeasured(Reason(why))
     return Call(row_id, Evidence(*evidence), cost, list_nano)

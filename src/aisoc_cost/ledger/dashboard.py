@@ -11,7 +11,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import NanoUsd
-from aisoc_cost.cost.states import BASES, Rule, State
+from aisoc_cost.cost.states import BASES, Reason, Rule, State
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.prices import PriceBooks
@@ -81,6 +81,10 @@ class Slice(Struct, frozen=True):
     totals: Totals
     run_measured_nano: NanoUsd
     imputed: Imputed
+
+    @property
+    def reason(self) -> Reason:
+        return Reason(self.basis)
 
 
 class Group(Struct, frozen=True):

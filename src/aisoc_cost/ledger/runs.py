@@ -59,11 +59,15 @@ class Event(Struct, frozen=True):
     kind: str
     agent: str
     summary: str
-    payload: str | None
+    payload: str | None = None
     """A JSON object."""
-    input_hash: str | None
-    output_hash: str | None
-    duration_ms: int
+    input_hash: str | None = None
+    output_hash: str | None = None
+    duration_ms: int = 0
+
+    @property
+    def position(self) -> tuple[Micros, int]:
+        return self.at, self.seq
 
 
 _EVENTS = select(*(_e[name] for name in Event.__struct_fields__))

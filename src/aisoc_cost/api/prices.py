@@ -1,0 +1,93 @@
+"""A tenant's own prices."""
+
+from datetime import date
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, ConfigDict, Field
+
+from aisoc_cost.api.access import NO_NUL, Admin, Id, Running, key_with
+from aisoc_cost.api.figures import Figures, figures
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY
+from aisoc_cost.ledger import prices, repricing
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.own import own_card, price_name
+from aisoc_cost.settings import Dollars
+
+router = APIRouter(prefix="/prices", tags=["prices"])
+ModelName = Annotated[str, Field(min_length=1, max_length=400, pattern=NO_NUL, examples=["openai/acme-1"])]
+
+
+class NewPrice(BaseModel):
+    """Rates are dollars per million tokens. A call that uses a kind with no rate stays unpriced."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: ModelName
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+    input_audio: Dollars | None = None
+    output_audio: Dollars | None = None
+    since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
+    service_tier: Id | None = Field(None, description="Null for the standard tier.")
+
+    def card(self) -> Card:
+        rates = self.model_dump(exclude={"model", "since", "service_tier"})
+        return own_card(self.model, rates, self.since, self.service_tier)
+
+
+class OwnPrice(BaseModel):
+    model: str
+    since: date | None
+    service_tier: str | None
+    rates: dict[str, str] = Field(description="Dollars per million tokens.")
+
+
+class Repriced(BaseModel):
+    """The calls whose cost changed, or in a dry run would."""
+
+    dry_run: bool
+    changed_call_count: int
+    before: Figures
+    after: Figures
+
+    @classmethod
+    def of(cls, change: repricing.Change, dry_run: bool) -> "Repriced":
+        before, after = (Figures(**figures(totals)) for totals in (change.before, change.after))
+        return cls(dry_run=dry_run, changed_call_count=change.after.calls, before=before, after=after)
+
+
+@router.get("")
+def list_prices(key: Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))], parts: Running) -> list[OwnPrice]:
+    with parts.database.read() as db:
+        cards = prices.own(db, key.tenant_id)
+    return [
+        OwnPrice(
+            model=card.model,
+            since=clock.to_date(card.since // DAY) if card.since else None,
+            service_tier=card.service_tier,
+            rates={kind: f"{usd:f}" for kind, usd in card.rates.items()},
+        )
+        for card in cards
+    ]
+
+
+@router.put("")
+def set_price(key: Admin, parts: Running, price: NewPrice, dry_run: bool = False) -> Repriced:
+    """Answers once the calls that the price covers have been estimated again."""
+    return Repriced.of(repricing.set_price(parts.database, key.tenant_id, price.card(), dry_run=dry_run), dry_run)
+
+
+@router.delete("")
+def remove_price(
+    key: Admin, parts: Running, model: ModelName, since: date | None = None, dry_run: bool = False
+) -> Repriced:
+    """Without `since`, all of the model's prices go."""
+    day = clock.to_day(since) if since else None
+    change = repricing.remove_price(parts.database, key.tenant_id, price_name(model), day, dry_run=dry_run)
+    return Repriced.of(change, dry_run)
