@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("aisoc-cost"))
     cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("aisoc-cost"))
     database_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
+    trusted_proxies: Words = ("127.0.0.1", "::1")
     log_format: Literal["text", "json"] = "text"
 
     gateway_url: Url | None = Field(None, validation_alias="LLM_GATEWAY_URL")

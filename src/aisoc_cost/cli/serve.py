@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from aisoc_cost.cli.common import DataDir, group
+from aisoc_cost.errors import UserError
 
 app = typer.Typer()
 gateway = group("gateway", "The bundled LiteLLM gateway.")
@@ -23,7 +24,13 @@ def up(
     from aisoc_cost.server.run import serve
     from aisoc_cost.settings import Settings
 
-    serve(Settings.load(data_dir=data_dir), host, port, bundled_gateway=not no_gateway)
+    if not demo:
+        return serve(Settings.load(data_dir=data_dir), host, port, bundled_gateway=not no_gateway)
+    if no_gateway or data_dir:
+        raise UserError("The demo uses its own gateway and a throwaway data folder. Leave out the other option.")
+    from aisoc_cost.demo import run
+
+    return run(host, port)
 
 
 @gateway.command()

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.evidence import Outcome
-from aisoc_cost.cost.states import basis
 from aisoc_cost.exports.sheets import lines, text_cell
 from aisoc_cost.ledger import calls
 from aisoc_cost.ledger.calls import Call, CallFilter
@@ -30,7 +29,7 @@ def _row(call: Call) -> list[object]:
         Outcome(known.outcome).name.lower(),
         *[getattr(known, name) for name in _COUNTS],
         call.cost.state,
-        basis(call.cost),
+        call.basis,
         wording.exact(totals.measured_nano, totals.measured_count),
         wording.exact(totals.estimated_nano, totals.estimated_count),
         wording.display(totals).amount,

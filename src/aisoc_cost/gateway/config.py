@@ -43,7 +43,7 @@ def load(data_dir: Path) -> dict[str, Any] | None:
     try:
         if not path.exists() or path.read_bytes() == _UNFILLED.encode():
             parameters = _first_model()
-            write(path, _HEADER + for_every_role(parameters) if parameters else _UNFILLED)
+            write(path, _HEADER + model_list(dict.fromkeys(ROLES, parameters)) if parameters else _UNFILLED)
             if not parameters:
                 return None
         config: dict[str, Any] = yaml.safe_load(path.read_bytes())
@@ -65,8 +65,8 @@ def write(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
 
 
-def for_every_role(parameters: dict[str, str]) -> str:
-    models = [{"model_name": f"{ALIAS_PREFIX}{role}", "litellm_params": dict(parameters)} for role in ROLES]
+def model_list(by_role: dict[str, dict[str, str]]) -> str:
+    models = [{"model_name": ALIAS_PREFIX + role, "litellm_params": dict(one)} for role, one in by_role.items()]
     return yaml.safe_dump({"model_list": models}, sort_keys=False)
 
 

@@ -54,7 +54,7 @@ class ReplyReader:
     def __init__(
         self, status: int, headers: Mapping[str, str], *, hide_usage: bool = False, whole_lines: bool = False
     ) -> None:
-        """`hide_usage` keeps a chat stream's usage chunk out of what `feed` returns; `whole_lines`, any part of a line."""
+        """`hide_usage` keeps a chat stream's usage chunk out of what `feed` returns, and `whole_lines` a part line."""
         self.streamed = headers.get("content-type", "").startswith("text/event-stream")
         self.model: str | None = None
         self.characters = 0

@@ -126,6 +126,7 @@ async def _serve(parts: Parts, listener: socket.socket, demo: Demo | None) -> No
         ws="none",
         interface="asgi3",
         access_log=False,
+        proxy_headers=False,
         log_config=None,
         server_header=False,
         backlog=4096,

@@ -49,8 +49,7 @@ class Keyring:
             raise Unauthorized(
                 f"{problem}. Send one from `aisoc-cost keys create` as `Authorization: Bearer` or `x-api-key`."
             )
-        if caller.key.scopes.isdisjoint(any_of):
-            raise Forbidden(f"This needs a key with the scope {' or '.join(any_of)}.")
+        require(caller.key, *any_of)
         return caller
 
     async def _look_up(self, secret: str) -> Caller | None:
@@ -71,6 +70,11 @@ class Keyring:
             if key is None:
                 return None
             return Caller(key, self._books.of(db, tenants.get(db, key.tenant_id)), time.monotonic() + TRUST_SECONDS)
+
+
+def require(key: Key, *any_of: Scope) -> None:
+    if key.scopes.isdisjoint(any_of):
+        raise Forbidden(f"This needs a key with the scope {' or '.join(any_of)}.")
 
 
 def presented(headers: Mapping[bytes, bytes]) -> str:
