@@ -2,7 +2,6 @@
 
 import os
 import re
-from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,15 +9,10 @@ import platformdirs
 from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from aisoc_cost.cost.amounts import Dollars
 from aisoc_cost.errors import UserError
 
 MAX_WINDOW_SECONDS = 366 * 86_400
-
-
-def plain_dollars(value: Any) -> Any:
-    if isinstance(value, str) and not re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*", value):
-        raise ValueError(f"{value!r} is not an amount: write dollars as a plain number with a point, such as 25.00")
-    return value
 
 
 def _url(value: str) -> str:
@@ -35,7 +29,6 @@ def _postgres_url(value: SecretStr) -> SecretStr:
     return value
 
 
-Dollars = Annotated[Decimal, BeforeValidator(plain_dollars), Field(ge=0, le=10**9)]
 WindowSeconds = Annotated[int, Field(ge=1, le=MAX_WINDOW_SECONDS)]
 TokenCap = Annotated[int, Field(ge=0, le=10**15)]
 Url = Annotated[str, AfterValidator(_url)]

@@ -8,7 +8,18 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 
-from aisoc_cost.api import budget, calls, costs, funnel, ingest, investigations, prices, reconciliation, run_log
+from aisoc_cost.api import (
+    budget,
+    calls,
+    costs,
+    funnel,
+    ingest,
+    investigations,
+    metrics,
+    prices,
+    reconciliation,
+    run_log,
+)
 from aisoc_cost.api.figures import Problem
 from aisoc_cost.errors import UserError
 from aisoc_cost.web.parts import Parts
@@ -33,10 +44,11 @@ class Api(FastAPI):
             exception_handlers={UserError: problem, RequestValidationError: problem, ClientDisconnect: problem},
         )
         self.state.parts, self.state.turns = parts, ingest.Turns()
-        api = APIRouter(prefix=PREFIX, responses={status: {"model": Problem} for status in ("4XX", "5XX")})
+        api = APIRouter(prefix=PREFIX)
         for module in (ingest, calls, costs, investigations, run_log, funnel, budget, prices, reconciliation):
             api.include_router(module.router)
-        self.include_router(api)
+        for router in (api, metrics.router):
+            self.include_router(router, responses={status: {"model": Problem} for status in ("4XX", "5XX")})
 
     def openapi(self) -> dict[str, Any]:
         description = super().openapi()

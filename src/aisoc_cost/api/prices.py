@@ -4,41 +4,17 @@ from datetime import date
 from typing import Annotated
 
 from fastapi import APIRouter, Depends
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
-from aisoc_cost.api.access import NO_NUL, Admin, Id, Running, key_with
+from aisoc_cost.api.access import Admin, Running, key_with
 from aisoc_cost.api.figures import Figures, figures
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.ledger import prices, repricing
 from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.prices.card import Card
-from aisoc_cost.prices.own import own_card, price_name
-from aisoc_cost.settings import Dollars
+from aisoc_cost.prices.own import ModelName, NewPrice, price_name
 
 router = APIRouter(prefix="/prices", tags=["prices"])
-ModelName = Annotated[str, Field(min_length=1, max_length=400, pattern=NO_NUL, examples=["openai/acme-1"])]
-
-
-class NewPrice(BaseModel):
-    """Rates are dollars per million tokens. A call that uses a kind with no rate stays unpriced."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    model: ModelName
-    input: Dollars
-    output: Dollars
-    cache_read: Dollars | None = None
-    cache_write: Dollars | None = None
-    cache_write_1h: Dollars | None = None
-    input_audio: Dollars | None = None
-    output_audio: Dollars | None = None
-    since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
-    service_tier: Id | None = Field(None, description="Null for the standard tier.")
-
-    def card(self) -> Card:
-        rates = self.model_dump(exclude={"model", "since", "service_tier"})
-        return own_card(self.model, rates, self.since, self.service_tier)
 
 
 class OwnPrice(BaseModel):

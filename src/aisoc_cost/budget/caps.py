@@ -9,11 +9,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.amounts import Dollars
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.money import NanoUsd, to_nano
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import budgets, tenants
-from aisoc_cost.settings import Dollars, Settings, TokenCap, WindowSeconds
+from aisoc_cost.settings import Settings, TokenCap, WindowSeconds
 
 _zones = lru_cache(available_timezones)
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome
-from aisoc_cost.cost.models import SelfHosted, split
+from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd, to_nano
 from aisoc_cost.gateway.catalog import Deployment
 from aisoc_cost.ledger.open_calls import Hold
@@ -18,8 +18,6 @@ from aisoc_cost.prices.card import PER_THOUSAND
 HIDDEN_TOKENS = 2_048
 LARGEST_INPUT, LARGEST_OUTPUT = 2_000_000, 128_000
 UNBOUNDED = to_nano(MAX_CALL_USD)
-# These state their charge in the reply, so a model of theirs with no known price may still cost measured money.
-_STATE_THEIR_CHARGE = ("openrouter", "perplexity", "x-ai")
 _FREE = Hold()
 
 
@@ -69,11 +67,11 @@ class Holds:
     def _find_ceiling(self, reach: tuple[Deployment, ...], book: PriceBook, _day: int) -> _Ceiling:
         hosted = [one for one in reach if one.model not in self._self_hosted]
         rates = [_dearest_rates(one, book) for one in hosted]
-        unpriced = [one.model for one, rate in zip(hosted, rates, strict=True) if rate is None]
+        unpriced = [one for one, rate in zip(hosted, rates, strict=True) if rate is None]
         return _Ceiling(
             hosted=bool(hosted),
             priced=not unpriced,
-            bounded=all(model and split(model)[0] not in _STATE_THEIR_CHARGE for model in unpriced),
+            bounded=all(one.model and not one.states_its_charge for one in unpriced),
             input_nano=max((rate[0] for rate in rates if rate), default=0),
             output_nano=max((rate[1] for rate in rates if rate), default=0),
             max_input=max((one.max_input_tokens or LARGEST_INPUT for one in hosted), default=0),

@@ -1,6 +1,5 @@
 """The daily chart's geometry: a row for each state, so that no bar adds measured money to estimated."""
 
-import math
 from collections.abc import Callable
 from datetime import date
 
@@ -60,7 +59,7 @@ def daily(board: Dashboard) -> Chart:
             )
             for day, value, totals in days
         ]
-        steps = (top, top // 2) if state is State.MEASURED and top % 2 == 0 else (top,)
+        steps = (top, top // 2) if state is State.MEASURED else (top,)
         return Row(state, bars, [(100 - 100 * step / top, tick(step)) for step in steps] if top else [(100, tick(0))])
 
     rows = [
@@ -73,5 +72,7 @@ def daily(board: Dashboard) -> Chart:
 
 
 def _round_up(value: int) -> int:
-    unit: int = 10 ** int(math.log10(value)) if value else 0
-    return next(unit * step for step in (1, 2, 3, 4, 5, 6, 8, 10) if unit * step >= value)
+    """The top of an axis: a round number whose half is one too."""
+    unit: int = 10 ** max(0, len(str(value)) - 2)
+    steps = (0, 2, 4, 6, 8, 10, 12, 16, 20, 24, 30, 40, 50, 60, 80, 100)
+    return next(unit * step for step in steps if unit * step >= value)

@@ -8,12 +8,12 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from aisoc_cost.api.access import Running
-from aisoc_cost.api.prices import ModelName, NewPrice
 from aisoc_cost.console.pages import Editor, Viewer, render
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import prices, repricing
 from aisoc_cost.ledger.keys import Key
+from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.settings import first_problem
 from aisoc_cost.web.parts import Parts
 

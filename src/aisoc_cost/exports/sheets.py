@@ -2,20 +2,19 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 
-_STARTS_A_FORMULA = tuple("=+-@\t\r\n＝＋－＠")  # noqa: RUF001 - some spreadsheets take the wide forms too
+# Where a cell can begin, for a spreadsheet that splits at semicolons or tabs too, and what makes it a formula.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 
-def text_cell(text: str | None) -> str:
-    """A caller's text, marked with an apostrophe if a spreadsheet would run it."""
-    if text is None:
-        return ""
-    return f"'{text}" if text.startswith(_STARTS_A_FORMULA) or text.lstrip().startswith(_STARTS_A_FORMULA) else text
+def text_cell(text: str | None) -> str | None:
+    """A caller's text, with an apostrophe wherever a spreadsheet would take what follows for a formula."""
+    return _FORMULA.sub(r"\1'", text) if text and _FORMULA.search(text) else text
 
 
 def lines(rows: Iterable[Sequence[object]]) -> str:
     out = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons or tabs cannot find a formula inside a cell.
-    csv.writer(out, quoting=csv.QUOTE_ALL).writerows(rows)
+    csv.writer(out).writerows(rows)
     return out.getvalue()

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import aiohttp
 from msgspec import Struct
 
-from aisoc_cost.cost.models import concrete
+from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.replies.usage import name, objects, part
 
 _FALLBACK_TYPES = ("general", "context_window", "content_policy")
@@ -26,6 +26,11 @@ class Deployment(Struct, frozen=True, cache_hash=True):
     @property
     def is_priced(self) -> bool:
         return self.input_usd > 0 or self.output_usd > 0
+
+    @property
+    def states_its_charge(self) -> bool:
+        """Its provider puts the cost in the reply, so a call is measured even with no known price."""
+        return split(self.model or "")[0] in ("openrouter", "perplexity", "x-ai")
 
 
 UNKNOWN = (Deployment(None),)

@@ -36,12 +36,26 @@ class Gateway:
         if not self.url and bundled:
             self._config, key = config.load(settings.data_dir), f"sk-{secrets.token_hex(24)}"
             self.problem = config.NO_MODEL if self._config is None else "The gateway is starting. Try again shortly."
-        self._key = key
+        self._key, self._answers = key, True
         self.headers = {"authorization": f"Bearer {key}"} if key else {}
 
     @property
     def is_bundled(self) -> bool:
         return self._config is not None
+
+    @property
+    def is_up(self) -> bool:
+        return self.url is not None and self._answers
+
+    async def survey(self, progress: Callable[[str], None]) -> None:
+        """Fill in the catalog once, starting the bundled gateway for a moment if that is the one in use."""
+        async with aiohttp.ClientSession() as session:
+            if self.is_bundled:
+                progress("Starting the gateway to ask it about its models")
+                async with self.started(session, progress):
+                    return
+            if self.url:
+                await self.refresh(session)
 
     async def run(self, callback: tuple[str, str], progress: Callable[[str], None]) -> None:
         """Keep the link up until cancelled. `callback` is the URL and key to which a bundled gateway reports.
@@ -73,8 +87,9 @@ class Gateway:
 
     async def refresh(self, session: aiohttp.ClientSession, url: str | None = None) -> None:
         try:
-            self.catalog = await catalog.fetch(session, url or self.url or "", self.headers)
+            self.catalog, self._answers = await catalog.fetch(session, url or self.url or "", self.headers), True
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            self._answers = isinstance(error, aiohttp.ClientResponseError) and error.status < 500
             cause = f"status {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
             raise Unavailable(
                 f"The gateway did not list its models ({cause}), so a budget takes every alias for hosted."

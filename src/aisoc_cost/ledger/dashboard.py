@@ -1,7 +1,9 @@
 """The figures for a window of days, read from rollups alone."""
 
+import calendar
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from datetime import date
 from typing import Any
 
 from msgspec import Struct
@@ -13,10 +15,12 @@ from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import BASES, Reason, Rule, State
 from aisoc_cost.cost.totals import Average, Totals
+from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.rollups import RUN_COUNTS
 from aisoc_cost.ledger.schema import TOTALS, case_bounds, case_totals, day_totals, run_counts, step_totals
-from aisoc_cost.ledger.sql import Condition, among, as_list, call_count, const, total, totals
+from aisoc_cost.ledger.sql import Condition, Expression, among, as_list, call_count, const, total, totals
 from aisoc_cost.prices.book import sample_call
 from aisoc_cost.prices.card import Card
 
@@ -28,7 +32,7 @@ _SELF_HOSTED = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED)
 
 
 class Window(Struct, frozen=True):
-    """Whole UTC days, ending today."""
+    """Whole UTC days."""
 
     first_day: Day
     days: int
@@ -36,6 +40,22 @@ class Window(Struct, frozen=True):
     @classmethod
     def last(cls, days: int) -> "Window":
         return cls(clock.today() - days + 1, days)
+
+    @classmethod
+    def ever(cls) -> "Window":
+        return cls(0, clock.today() + 1)
+
+    @classmethod
+    def month(cls, name: str) -> "Window":
+        try:
+            first = date.fromisoformat(f"{name}-01")
+        except ValueError:
+            raise UserError(f"{name!r} is not a month. Write it as 2026-12.") from None
+        return cls(clock.to_day(first), calendar.monthrange(first.year, first.month)[1])
+
+    @property
+    def is_past(self) -> bool:
+        return self.first_day + self.days <= clock.today()
 
     @property
     def start(self) -> clock.Micros:
@@ -195,16 +215,25 @@ def _group(name: str, parts: list[Slice], runs: int, measured_runs: int) -> Grou
 
 
 def _within(table: Any, tenant_id: int, window: Window) -> Condition:
-    # No upper bound: a client's clock may run a little ahead at midnight, and its call must not go missing.
-    condition: Condition = (table.c.tenant_id == tenant_id) & (table.c.day >= window.first_day)
+    condition: Condition = (table.c.tenant_id == tenant_id) & _on_days(table.c.day, window)
     return condition
+
+
+def _on_days(day: Expression, window: Window) -> Condition:
+    # Otherwise no upper bound: a client's clock may run a little ahead at midnight, and its call must not go missing.
+    return (
+        day.between(window.first_day, window.first_day + window.days - 1) if window.is_past else day >= window.first_day
+    )
 
 
 def _runs(
     db: Connection, tenant_id: int, window: Window, scope: str, names: Collection[str]
 ) -> dict[str, tuple[int, int]]:
     """For each name, the runs with a call in the window, and those with a measured one."""
-    r = run_counts.c
+    counts: Any = run_counts
+    if window.is_past:
+        counts = RUN_COUNTS.rows(lambda table: _within(table, tenant_id, window))
+    r = counts.c
     query = select(r.name, total(r.runs), total(r.runs, r.last_measured_day >= window.first_day)).where(
         r.tenant_id == tenant_id, r.scope == scope, among(db.dialect, "names", r.name), r.last_day >= window.first_day
     )
@@ -253,7 +282,7 @@ def _by_lifetime_cost(db: Connection, tenant_id: int, window: Window) -> list[tu
 def _dearest(db: Connection, tenant_id: int, window: Window, names: Collection[str]) -> list[tuple[str, Totals]]:
     c = case_totals.c
     query = select(c.case_id, *totals(case_totals)).where(
-        c.tenant_id == tenant_id, among(db.dialect, "names", c.case_id), c.day + const(0) >= window.first_day
+        c.tenant_id == tenant_id, among(db.dialect, "names", c.case_id), _on_days(c.day + const(0), window)
     )
     cases = [(row[0], Totals(*row[1:])) for row in db.execute(query.group_by(c.case_id), {"names": as_list(names)})]
     return sorted((case for case in cases if case[1].calls), key=_rank)[:TOP_CASES]

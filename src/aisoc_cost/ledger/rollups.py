@@ -10,6 +10,7 @@ from sqlalchemy import (
     Connection,
     Dialect,
     Select,
+    Subquery,
     Table,
     and_,
     bindparam,
@@ -43,6 +44,13 @@ class Rollup:
         """`query` gives the table's rows, column for column, as they should be for a scope."""
         self.table, self.query = table, query
         self.sums = [column for column in table.c if not column.primary_key]
+
+    def rows(self, scope: Scope) -> Subquery:
+        """The query, under the table's own column names."""
+        rows = self.query(scope).subquery()
+        return select(
+            *(value.label(column.name) for column, value in zip(self.table.c, rows.c, strict=True))
+        ).subquery()
 
     def shift(self, dialect: Dialect, scope: Scope) -> Any:
         """A statement that adds the scope's share to the table, or takes it out if `sign` is -1."""

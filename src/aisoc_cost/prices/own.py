@@ -1,10 +1,13 @@
 """A price that the operator sets, checked before it can give anyone an estimate."""
 
-from collections.abc import Mapping
 from datetime import date
 from decimal import Decimal
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.amounts import Dollars
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.models import concrete, runs_on_own_hardware
@@ -22,26 +25,44 @@ def price_name(model: str) -> str:
     name = concrete(model.strip())
     if name is None or not price_keys(name):
         raise UserError(f"{model!r} is an alias, not a model. Price what it resolves to, as provider/model.")
-    if len(name) > 2 * MAX_ID_LENGTH or not name.isprintable() or name.endswith("/"):
+    if not name.isprintable() or name.endswith("/"):
         raise UserError("That is not a model's name. Write it as provider/model.")
     return price_keys(name)[0]
 
 
-def own_card(model: str, rates: Mapping[str, Decimal | None], since: date | None, tier: str | None) -> Card:
-    """`rates` are dollars per million tokens, by kind. With no `since`, the price covers all of the past."""
-    name = price_name(model)
-    if runs_on_own_hardware(name):
-        raise UserError(
-            f"{name} is self-hosted. Through the gateway it is measured as free, and it is never estimated."
+ModelName = Annotated[
+    str, Field(min_length=1, max_length=2 * MAX_ID_LENGTH, pattern=r"^[^\x00]*$", examples=["openai/acme-1"])
+]
+
+
+class NewPrice(BaseModel):
+    """Rates are dollars per million tokens. A call that uses a kind with no rate stays unpriced."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: ModelName
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+    input_audio: Dollars | None = None
+    output_audio: Dollars | None = None
+    since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
+    service_tier: str | None = Field(None, max_length=MAX_ID_LENGTH, description="Null for the standard tier.")
+
+    def card(self) -> Card:
+        name = price_name(self.model)
+        if runs_on_own_hardware(name):
+            raise UserError(f"{name} is self-hosted. Through the gateway it is measured as free, and never estimated.")
+        rates = self.model_dump(exclude={"model", "since", "service_tier"}, exclude_none=True)
+        for kind, usd in rates.items():
+            if usd and not LOWEST_RATE <= usd <= HIGHEST_RATE:
+                raise UserError(f"The {kind} rate looks a million times off. The unit is dollars per million tokens.")
+        return Card(
+            OPERATOR,
+            name,
+            {kind: round(usd, 9).normalize() + 0 for kind, usd in rates.items()},
+            since=max(0, clock.to_day(self.since)) * DAY if self.since else 0,
+            service_tier=service_tier(self.service_tier),
         )
-    given = {kind: usd for kind, usd in rates.items() if usd is not None}
-    for kind, usd in given.items():
-        if usd and not LOWEST_RATE <= usd <= HIGHEST_RATE:
-            raise UserError(f"The {kind} rate looks a million times off. The unit is dollars per million tokens.")
-    return Card(
-        OPERATOR,
-        name,
-        {kind: round(usd, 9).normalize() + 0 for kind, usd in given.items()},
-        since=max(0, clock.to_day(since)) * DAY if since else 0,
-        service_tier=service_tier(tier),
-    )

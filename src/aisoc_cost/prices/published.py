@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, Micros, to_day
+from aisoc_cost.errors import UserError
 from aisoc_cost.prices.card import Card
 
 if TYPE_CHECKING:
@@ -35,6 +37,24 @@ def bundled() -> PriceList:
     import genai_prices  # It takes most of a second, so it waits until a price is needed.
 
     return reduce(genai_prices.data_snapshot.get_snapshot().providers, f"genai-prices {genai_prices.__version__}")
+
+
+def fetch(url: str | None) -> PriceList:
+    """The newest list, downloaded by genai-prices."""
+    import httpx2
+    from genai_prices.update_prices import DEFAULT_UPDATE_URL, UpdatePrices
+
+    try:
+        snapshot = UpdatePrices(url=url or DEFAULT_UPDATE_URL).fetch()
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise UserError(
+            f"The price list could not be fetched ({cause}). Try again, or name a mirror with --url."
+        ) from None
+    fetched = reduce(snapshot.providers if snapshot else [], f"genai-prices of {clock.to_date(clock.today())}")
+    if not fetched.cards:
+        raise UserError("The price list that was fetched has no models, so the current one is kept.")
+    return fetched
 
 
 def reduce(providers: "list[Provider]", version: str) -> PriceList:

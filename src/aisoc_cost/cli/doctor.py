@@ -1,0 +1,52 @@
+"""`doctor`."""
+
+from typing import Annotated
+
+import typer
+
+from aisoc_cost.cli.common import DataDir, open_ledger, print_table, printable
+
+app = typer.Typer()
+
+
+@app.command()
+def doctor(
+    tenant: Annotated[str | None, typer.Option(help="Count this tenant's own prices.")] = None, data_dir: DataDir = None
+) -> None:
+    """Before any traffic: what each alias resolves to, and which state its calls will get."""
+    import asyncio
+
+    from aisoc_cost.cost import clock, wording
+    from aisoc_cost.cost.fixes import fix
+    from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
+    from aisoc_cost.cost.states import NotMeasured, basis
+    from aisoc_cost.gateway import forecast, pins
+    from aisoc_cost.gateway.link import Gateway
+    from aisoc_cost.ledger import prices, tenants
+    from aisoc_cost.prices.book import PriceBook
+
+    settings, database = open_ledger(data_dir)
+    pinned, gateway = pins.from_environment(), Gateway(settings)
+    with database.read() as db:
+        own = prices.own(db, tenants.named(db, tenant).id) if tenant else []
+        book = PriceBook(prices.PriceBooks().published(db), own)
+    asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
+    found = forecast.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
+    rows: list[tuple[str, ...]] = [
+        (one.alias, one.model or "unknown", one.route, one.cost.state, basis(one.cost)) for one in found
+    ]
+    absent = [ALIAS_PREFIX + role for role in ROLES if all(one.alias != ALIAS_PREFIX + role for one in found)]
+    rows += [(alias, "nothing", "", "calls will fail", "it is not in the gateway's config") for alias in absent]
+    print_table(("Alias", "Resolves to", "Through", "State", "Why"), rows)
+    if not gateway.url and not gateway.is_bundled:
+        typer.echo(f"{gateway.problem}\n")
+    for one in found:
+        if isinstance(one.cost, NotMeasured):
+            cure = fix(one.cost.reason, one.alias, one.model, tenant or "default")
+            typer.echo(printable(f"{one.alias}: {wording.WHY[one.cost.reason]} {cure.advice}"))
+            for what, lines in cure.options:
+                typer.echo("\n".join([f"  {what}:", *(f"    {printable(line)}" for line in lines.splitlines())]))
+            typer.echo()
+    newest = book.published.newest_price(clock.now())
+    age = wording.counted((clock.now() - newest) // clock.DAY, "day")
+    typer.echo(f"Price list: {book.published.version}. Its newest price is {age} old; `prices update` fetches newer.")

@@ -1,0 +1,112 @@
+"""`prices`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from aisoc_cost.cli.common import DataDir, TenantName, group, open_ledger, open_tenant, print_table, printable
+from aisoc_cost.errors import UserError
+
+if TYPE_CHECKING:
+    from aisoc_cost.ledger.repricing import Change
+
+app = group("prices", "Set your own prices, and update the published list.")
+
+Model = Annotated[str, typer.Argument(help="The concrete model, as provider/model.")]
+Rate = Annotated[str | None, typer.Option(metavar="USD", help="Dollars per million tokens.")]
+Since = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The price's first UTC day.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
+
+
+@app.command("set")
+def set_price(
+    model: Model,
+    tenant: TenantName,
+    input: Rate = None,
+    output: Rate = None,
+    cache_read: Rate = None,
+    cache_write: Rate = None,
+    cache_write_1h: Rate = None,
+    input_audio: Rate = None,
+    output_audio: Rate = None,
+    since: Since = None,
+    service_tier: Annotated[str | None, typer.Option(help="For a tier other than the standard one.")] = None,
+    dry_run: DryRun = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Give a model a price, and estimate the calls that it covers. --input and --output are required."""
+    options = locals()
+    from pydantic import ValidationError
+
+    from aisoc_cost.ledger import repricing
+    from aisoc_cost.prices.own import NewPrice
+    from aisoc_cost.settings import first_problem
+
+    try:
+        price = NewPrice.model_validate({name: options[name] for name in NewPrice.model_fields if options[name]})
+    except ValidationError as error:
+        field, problem = first_problem(error)
+        raise UserError(f"--{field.replace('_', '-')}: {problem}.") from None
+    card, opened = price.card(), open_tenant(data_dir, tenant)
+    _tell(repricing.set_price(opened.database, opened.tenant.id, card, dry_run=dry_run), dry_run)
+
+
+@app.command("list")
+def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
+    """Show a tenant's own prices."""
+    from aisoc_cost.cost import clock, wording
+    from aisoc_cost.ledger import prices
+
+    opened = open_tenant(data_dir, tenant)
+    with opened.database.read() as db:
+        cards = prices.own(db, opened.tenant.id)
+    rows = [
+        (
+            card.model,
+            clock.to_datetime(card.since).date() if card.since else "always",
+            card.service_tier or "standard",
+            "; ".join(wording.rate(kind, usd) for kind, usd in card.rates.items()),
+        )
+        for card in cards
+    ]
+    print_table(("Model", "From", "Tier", "Rates"), rows)
+
+
+@app.command()
+def remove(
+    model: Model, tenant: TenantName, since: Since = None, dry_run: DryRun = False, data_dir: DataDir = None
+) -> None:
+    """Remove a model's prices, or with --from only one, and estimate its calls again."""
+    from aisoc_cost.cost import clock
+    from aisoc_cost.ledger import repricing
+    from aisoc_cost.prices.own import price_name
+
+    opened, day = open_tenant(data_dir, tenant), clock.to_day(since.date()) if since else None
+    _tell(repricing.remove_price(opened.database, opened.tenant.id, price_name(model), day, dry_run=dry_run), dry_run)
+
+
+@app.command()
+def update(
+    url: Annotated[str | None, typer.Option(help="A mirror of genai-prices' list.")] = None, data_dir: DataDir = None
+) -> None:
+    """Fetch the newest published list, and price every tenant's unpriced calls by it."""
+    from aisoc_cost.cost.states import Reason
+    from aisoc_cost.ledger import prices, repricing, tenants
+    from aisoc_cost.prices import published
+
+    _, database = open_ledger(data_dir)
+    fetched = published.fetch(url)
+    with database.write() as db:
+        prices.publish(db, fetched)
+        everyone = tenants.every(db)
+    typer.echo(f"The list is now {fetched.version}, with {len(fetched.cards):,} models.")
+    for tenant in everyone:
+        typer.echo(f"{printable(tenant.name)}: ", nl=False)
+        _tell(repricing.reprice(database, tenant.id, bases=[Reason.NO_PUBLISHED_PRICE]), dry_run=False)
+
+
+def _tell(change: "Change", dry_run: bool) -> None:
+    from aisoc_cost.cost import wording
+
+    typer.echo(wording.repriced(change.before, change.after, dry_run))
