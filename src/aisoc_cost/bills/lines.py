@@ -1,0 +1,66 @@
+"""The rules for a bill's days, amounts and names, whichever format they came in."""
+
+import re
+from collections.abc import Iterable
+from datetime import date, datetime
+from decimal import Decimal
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.clock import DAY, Day
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.cost.money import NANO_PER_USD, to_nano
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.bills import Bill
+
+OPENAI, ANTHROPIC = "openai", "anthropic"
+USAGE_EXPORT = "it is a usage export, which counts tokens and holds no money. Export the costs instead."
+
+_FIRST_DATE = date(2020, 1, 1)
+# Far above any real charge. It catches the numbers that a spreadsheet makes when it drops a decimal point.
+_MAX_LINE_USD = 10_000_000
+_LINE_ITEM = re.compile(r"(?:[^|]*\| ?)?(?:([^\s,|]+),.*|([^\s,|]*\d[^\s,|]*))")
+
+
+def billing_day(start: datetime) -> Day:
+    day, past_midnight = divmod(clock.to_micros(start), DAY)
+    if not clock.to_day(_FIRST_DATE) <= day <= clock.today() + 1:
+        raise UserError(f"{start.date()} is not between {_FIRST_DATE.year} and today. Export the bill again.")
+    if past_midnight:
+        raise UserError(f"{start} is not midnight UTC, when a billed day starts. Export the bill by UTC day.")
+    return day
+
+
+def charge(bill: Bill, amount: Decimal, currency: str | None, model: str | None, item: str, per_usd: int = 1) -> None:
+    """Add one row to a bill. A credit is negative."""
+    if currency and currency.strip().lower() != "usd":
+        raise UserError(f"the currency is {currency!r:.40}, and the ledger is in US dollars. Export the bill in USD.")
+    model, item = _tidy(model or ""), _tidy(item)
+    if not model and bill.provider == OPENAI and (named := _LINE_ITEM.fullmatch(item)):
+        model = named[1] or named[2]
+    name = (model if model.strip("-") else None, item)
+    if amount.is_finite() and amount.copy_abs() <= _MAX_LINE_USD * per_usd:
+        bill.lines[name] = bill.lines.get(name, 0) + to_nano(amount / per_usd)
+        if abs(bill.lines[name]) <= _MAX_LINE_USD * NANO_PER_USD:
+            return
+    raise UserError(f"{amount!s:.40} cannot be a day's charge. Use the file as the provider gave it.")
+
+
+def _tidy(text: str) -> str:
+    return " ".join("".join(char if char.isprintable() else " " for char in text[:MAX_ID_LENGTH]).split())
+
+
+def each_day_once(sourced: Iterable[tuple[str, Bill]]) -> tuple[list[Bill], list[str]]:
+    """One bill for each provider and day, from sources that may overlap, and a note for each repeat left out."""
+    kept: dict[tuple[str, Day], tuple[str, Bill]] = {}
+    notes = []
+    for source, bill in sourced:
+        other_source, other = kept.get((bill.provider, bill.day), (source, None))
+        if other is None or other.nano is None:
+            kept[bill.provider, bill.day] = (source, bill)
+        elif bill.nano is not None:
+            both = f"{other_source} and {source} both bill {bill.provider} for {clock.to_date(bill.day)}"
+            if bill.nano != other.nano:
+                amounts = " and ".join(wording.exact(nano, 1) for nano in (other.nano, bill.nano))
+                raise UserError(f"{both}, at {amounts} dollars. Import only the one that is right.")
+            notes.append(f"{both}, at the same amount. It is counted once.")
+    return [kept[key][1] for key in sorted(kept)], notes
