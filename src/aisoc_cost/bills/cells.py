@@ -42,7 +42,7 @@ def dates(cell: str) -> dict[str, datetime]:
             with suppress(ValueError):
                 found[order] = datetime.strptime(words, spelling).replace(tzinfo=UTC)
     # No locale puts the month first and writes points.
-    return dict.fromkeys(_ORDERED, found[DAY_FIRST]) if "." in text and DAY_FIRST in found else found
+    return {DAY_FIRST: found[DAY_FIRST]} if "." in text and DAY_FIRST in found else found
 
 
 def _machine_date(cell: str) -> datetime | None:

@@ -65,7 +65,7 @@ def _find_header(text: str) -> tuple[str, str, int, list[str]]:
     """The provider, the separator, the header's line and its names."""
     for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN_LINES), 1):
         separator = max(",;\t|", key=line.count)
-        names = ["_".join(re.findall(r"[a-z0-9]+", _plain(cell).lower())) for cell in line.split(separator)]
+        names = [_column_name(cell) for cell in line.split(separator)]
         dated = [provider for provider, columns in _COLUMNS.items() if set(columns[:2]) & set(names)]
         if not dated:
             continue
@@ -96,6 +96,8 @@ def _rows(
         for record in reader:
             picked = (record[place] if place is not None and place < len(record) else "" for place in places)
             row = _Row(header_line + reader.line_num, *map(_plain, picked))
+            if _column_name(row.amount) in columns:
+                raise csv.Error("a second header, as when files are joined, which could double a day")
             if _is_decoration(row, record):
                 continue
             # Some programs end each row with a separator, but a row wider than the first has a cell that split.
@@ -163,6 +165,10 @@ def _column(
             raise UserError(f"line {lines[cell]}: {cell!r:.40} is ambiguous, since {doubt}.")
         settled[cell] = left[choice]
     return settled
+
+
+def _column_name(cell: str) -> str:
+    return "_".join(re.findall(r"[a-z0-9]+", _plain(cell).lower()))
 
 
 def _plain(cell: str) -> str:
