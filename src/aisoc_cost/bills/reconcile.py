@@ -151,7 +151,7 @@ def _days_to_show(billed_days: list[Day]) -> int:
 def _family(name: str) -> str:
     """One name for a model as it is asked for, as it answers, and as a console writes it: `Claude Sonnet 3.7`."""
     name = name.lower().replace(" ", "-")
-    name = (price_keys(f"any/{name}") or [name])[-1].removeprefix("any/")
+    name = (price_keys(name) or [name])[-1]
     if not name.startswith("claude-"):
         return name
     return re.sub(r"^claude-([a-z]+)-(3(-\d)?)$", r"claude-\2-\1", name.replace(".", "-").removesuffix("-0"))

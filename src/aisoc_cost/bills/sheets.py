@@ -80,8 +80,8 @@ def _find_header(text: str) -> tuple[str, str, int, list[str]]:
         if any(name.endswith(("tokens", "requests", "model_version")) for name in names):
             raise UserError(USAGE_EXPORT)
     raise UserError(
-        "it has neither OpenAI's columns (start_time, amount_value) nor Anthropic's (usage_date_utc, cost_usd)."
-        " Give a cost export, as JSON or as CSV in UTF-8."
+        "it does not start as JSON does, and has neither OpenAI's columns (start_time, amount_value) nor Anthropic's"
+        " (usage_date_utc, cost_usd). Give a cost export, as plain JSON or as CSV in UTF-8."
     )
 
 
