@@ -138,3 +138,25 @@ def test_the_command_leads_with_the_gap_and_gives_the_api_s_json(planted):
     assert lines[2].startswith("openai billed $77.00")
     assert [day(1), "openai", "no", "bill", "$1.00", "—", "0", "—", "no", "bill"] in map(str.split, lines)
     assert json.loads(planted.cli("reconcile", "--json", "--days", 3)) == planted.read(PATH, window_days=3)
+
+
+def test_a_planted_gap_is_the_first_thing_on_the_page(planted, browser):
+    phone = {"width": 375, "height": 667}
+    with browser.new_page(viewport=phone, extra_http_headers={"x-api-key": planted.key}) as page:
+        page.goto(planted.server.url + PATH)
+        first = page.locator("main > .heading + *")
+        assert first.inner_text().startswith(f"openai billed $77.00 for {day(6)}, 10.0 times the $7.70 measured.")
+        assert first.bounding_box()["y"] + first.bounding_box()["height"] < phone["height"]
+        assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
+        assert "<b>o3</b>" in page.get_by_role("region", name="That day by model").inner_text()
+        assert "no bill" in page.get_by_role("row", name=day(1)).inner_text()
+        page.get_by_role("link", name=day(4)).click()
+        assert "matches with estimates" in first.inner_text()
+
+
+def test_with_no_bill_the_page_says_how_to_get_one_and_shows_no_amount(tenant):
+    tenant.report(unpriced())
+    page = tenant.get(PATH).text
+    assert f"aisoc-cost bills import --tenant {tenant.name}" in page
+    assert "$" not in page
+    assert tenant.get(PATH, params={"provider": "openai", "day": day(0)}).status_code == 404

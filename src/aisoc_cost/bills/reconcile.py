@@ -112,10 +112,14 @@ class Reconciliation(Struct, frozen=True):
         return sorted(gaps, key=lambda row: (row.verdict is Verdict.BEFORE_LEDGER, -abs(row.surprise)))
 
     @property
+    def billed_count(self) -> int:
+        return sum(row.billed is not None for row in self.days)
+
+    @property
     def summary(self) -> str:
-        billed = sum(row.billed is not None for row in self.days)
+        billed = self.billed_count
         if not billed:
-            return "No bill covers this window. Add one with `aisoc-cost bills import` or `aisoc-cost bills fetch`."
+            return "No bill covers this window. Widen it, or add one with `aisoc-cost bills import` or `bills fetch`."
         gaps = len(self.gaps)
         return f"{wording.counted(gaps, 'gap') if gaps else 'No gap'} in {wording.counted(billed, 'daily bill')}."
 
@@ -193,11 +197,16 @@ def _causes(row: DayRow) -> Iterator[str]:
     elif row.verdict is Verdict.BILL_HIGHER:
         if row.totals.unpriced_count:
             yield f"{wording.counted(row.totals.unpriced_count)} to {row.provider} that the ledger could not price."
-        if row.unattributed.calls:
-            yield f"Calls whose provider is unknown: {wording.display(row.unattributed)}."
+        if (unknown := row.unattributed).calls:
+            cost = f": {wording.display(unknown)}" if unknown.unpriced_count < unknown.calls else ""
+            yield f"{wording.counted(unknown.calls)} whose provider is unknown{cost}."
         for part in row.models:
             if not part.totals.calls and (part.billed or 0) > 0:
-                what = f"{part.model}, which the ledger has no call to" if part.model else "charges that name no model"
+                what = (
+                    f"{part.model}, which the ledger has no call to"
+                    if part.model
+                    else "charges with no model, such as tools"
+                )
                 yield f"{part.shown_billed} billed for {what}."
         yield "Traffic that never came through aisoc-cost, or is another tenant's: a bill is for the whole account."
     elif row.verdict is Verdict.BILL_LOWER:
