@@ -2,10 +2,12 @@
 
 import csv
 import io
+import itertools
 import json
 import random
 import re
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -227,6 +229,14 @@ def test_any_spelling_gives_the_true_totals_or_is_called_ambiguous(read, rows, s
     assert outcome == truth or "is ambiguous" in outcome
 
 
+def test_an_odd_amount_is_refused_or_read_as_the_number_that_it_is(read):
+    for letters in itertools.product("5.e-$", repeat=4):
+        cell = "".join(letters).rstrip("$")
+        with suppress(UserError):
+            assert read(f"{HEADER}2026-09-14,m,{cell}\n") == {"2026-09-14": round(Decimal(cell.replace("$", "")), 9)}
+
+
+ROUNDS = 400
 JUNK = [*(bytes([byte]) for byte in b'\0\xff\n\r",;.-e0{['), b"null", b"NaN", b"9" * 5000, b"e999999999", b"[" * 5000]
 
 
@@ -237,11 +247,11 @@ def damaged(content, chance):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_a_damaged_file_is_refused_in_one_line_or_read_with_its_undamaged_days_right(read, name, rounds=400):
+def test_a_damaged_file_is_refused_in_one_line_or_read_with_its_undamaged_days_right(read, name):
     chance, whole, outcomes = random.Random(name), (SAMPLES / name).read_bytes(), Counter()
     # What lies before the first mention of the 15th as a start is the 14th's, and what follows is not.
     border = re.search(rb'(\n|"start\w+": "?)(1789430400|2026-09-15)|\Z', whole).start()
-    for _ in range(rounds):
+    for _ in range(ROUNDS):
         content, start, end = damaged(whole, chance)
         try:
             totals = read(content)

@@ -11,7 +11,7 @@ DAY_FIRST, MONTH_FIRST = "dmy", "mdy"
 _NUMBERS = {
     convention: (
         mark,
-        re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+|(?=.\d))([{mark}]\d+)?(e[-+]?\d{{1,4}})?"),
+        re.compile(rf"[-+]?(\d+|[1-9]\d{{0,2}}([{group} '’]\d{{3}})+|(?=[{mark}]\d))([{mark}]\d+)?(e[-+]?\d{{1,4}})?"),
     )
     for convention, mark, group in ((POINT, ".", ","), (COMMA, ",", "."))
 }
