@@ -1,0 +1,227 @@
+"""One request of an instrumented client, from labelling it to settling it. It does no I/O."""
+
+import atexit
+import logging
+import os
+import re
+import sys
+import time
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+import msgspec
+from msgspec.structs import replace
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import MAX_LATENCY_MS, MINTED_PREFIX, Evidence, Outcome, Source
+from aisoc_cost.cost.money import to_wire
+from aisoc_cost.replies import receipts
+from aisoc_cost.replies.batch import ReportedCall
+from aisoc_cost.replies.reader import ReplyReader
+from aisoc_cost.replies.usage import name
+from aisoc_cost.sdk import providers
+from aisoc_cost.sdk.outbox import Outbox
+from aisoc_cost.sdk.reports import checked, label, new_id
+from aisoc_cost.sdk.tracker import current_scope
+
+if TYPE_CHECKING:
+    from httpx2 import Request, Response
+
+KEY_PREFIX = "sk-aisoc-"
+
+_BY_TOKEN = r"/completions|/responses(/compact)?|/embeddings|/v1/messages|:(generate|streamGenerate)Content"
+_BY_TOKEN += r"|:(rawPredict|streamRawPredict)|/invoke"
+# These cost money too, but by units that the reader does not know. They are counted, and never estimated.
+_OTHERWISE = r"/images/\w+|/audio/(speech|transcriptions|translations)|/videos|/interactions"
+_OTHERWISE += r"|:(embedContent|batchEmbedContents|predict|predictLongRunning)|/invoke-with-response-stream"
+_BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<by_token>{_BY_TOKEN})|{_OTHERWISE})$")
+_MODEL_IN_PATH = re.compile(r"/(?:models|model|deployments)/([^/:]+)")
+_NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
+
+log = logging.getLogger("aisoc_cost")
+_open: set["Call"] = set()
+
+
+class _Asked(msgspec.Struct):
+    model: Any = None
+    stream: Any = None
+    stream_options: dict[str, Any] | None = None
+
+
+_decode_asked = msgspec.json.Decoder(_Asked).decode
+_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def begin(request: "Request", provider: str | None, outbox: Outbox | None) -> "Call | None":
+    """None for a request that costs nothing, such as listing models. `outbox` serves calls outside any run."""
+    try:
+        route = request.method == "POST" and _BILLED.search(request.url.path)
+        return Call(request, bool(route["by_token"]), provider, outbox) if route else None
+    except Exception:
+        log.exception("A call is not being metered.")
+        return None
+
+
+class Call:
+    def __init__(self, request: "Request", by_token: bool, provider: str | None, outbox: Outbox | None) -> None:
+        url, headers, scope, now = request.url, request.headers, current_scope.get(), clock.now()
+        try:
+            asked = _decode_asked(request.content)
+        except (ValueError, RuntimeError):  # An upload is a form, and is not in memory.
+            asked = _Asked()
+        in_path = None if asked.model else _MODEL_IN_PATH.search(url.path)
+        self.model = label(unquote(in_path[1]) if in_path else asked.model) or "unknown"
+        self._tally, self._outbox = (scope.tracker.tally, scope.tracker.outbox) if scope else (None, outbox)
+        labels = (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
+        known = providers.known(url.host)
+        self._provider = known or provider or providers.unknown(url.scheme, url.host, url.port)
+        self._proxied = not known and _is_for_proxy(request, self._outbox)
+        self._by_token, self._began = by_token, time.monotonic()
+        self._reader: ReplyReader | None = None
+        self._receipt: Evidence | None = None
+        self._via_gateway = False
+        self.asking_for_usage: Request | None = None
+        """To send in place of the request, whose stream would otherwise end without its token counts."""
+        call_id = new_id(now)
+        if self._proxied:
+            if scope:
+                headers["x-aisoc-evidence"] = "1"
+            for header, text in zip(("x-aisoc-run-id", "x-aisoc-case-id", "x-aisoc-step"), labels, strict=True):
+                if text and header not in headers:
+                    headers[header] = f"UTF-8''{quote(text)}"
+        else:
+            if not known:
+                # If this is a gateway, its callback then merges with the call even when the reply is lost.
+                call_id = _usable(headers.setdefault("x-litellm-call-id", call_id)) or call_id
+            options = asked.stream_options or {}
+            # Bedrock's signature covers the body.
+            if asked.stream and url.path.endswith("/completions") and known != "bedrock":
+                self.asking_for_usage = None if options.get("include_usage") else _with_usage(request, options)
+        self._call = Evidence(call_id, Source.BATCH, Outcome.PENDING, now, self.model, *labels)
+        _open.add(self)
+
+    def answered(self, response: "Response") -> bool:
+        """Take the head of the reply. True if its body must pass through `feed`."""
+        try:
+            headers = dict(response.headers.items())
+            if "x-aisoc-call-id" in headers:
+                self._proxied = True
+                self._receipt = receipts.read_header(headers.get("x-aisoc-evidence", ""))
+            elif self._proxied and response.is_error:
+                _open.discard(self)  # Turned away at the door, so never made.
+                return False
+            else:
+                self._proxied = False
+                self._via_gateway = any(header.startswith("x-litellm-") for header in headers)
+                if call_id := _usable(headers.get("x-litellm-call-id")):
+                    self._call = replace(self._call, call_id=call_id)
+            self._reader = ReplyReader(response.status_code, headers, hide_usage=self.asking_for_usage is not None)
+            self.asking_for_usage = None
+            if self._by_token and self._receipt is None:
+                return True
+        except Exception:
+            log.exception("A reply is not being read.")
+        self.settle()
+        return False
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Returns the bytes that the client should get."""
+        try:
+            return self._reader.feed(chunk) if self._reader else chunk
+        except Exception:
+            log.exception("A reply is not being read.")
+            self._reader = None
+            return chunk
+
+    def broke(self, error: BaseException) -> None:
+        if type(error).__name__ not in _NEVER_SENT:
+            self.settle(Outcome.UNKNOWN if isinstance(error, Exception) else Outcome.CANCELLED)
+        elif self._proxied:
+            _open.discard(self)
+        else:
+            self.settle(Outcome.FAILED)
+
+    def settle(self, cut: Outcome = Outcome.UNKNOWN) -> bytes:
+        """Record the call, once. `cut` is its outcome if the reply has not ended. Returns any bytes held back."""
+        try:
+            _open.remove(self)
+        except KeyError:
+            return b""
+        rest = b""
+        try:
+            rest = self._reader.finish() if self._reader else b""
+            seen = self._seen(cut)
+            if self._proxied:
+                receipt = self._receipt or (self._reader and self._reader.receipt)
+                # Only the proxy knows which model answered, and so whether a stated cost is a real one.
+                evidence = receipt or replace(seen, reported_nano=None)
+            else:
+                line, evidence = checked(self._reported(seen))
+                if self._outbox:
+                    self._outbox.put(line)
+            if self._tally:
+                self._tally.add(evidence)
+        except Exception:
+            log.exception("A call could not be recorded.")
+        return rest
+
+    def _seen(self, cut: Outcome) -> Evidence:
+        latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
+        if self._reader is None:
+            return replace(self._call, outcome=cut, latency_ms=latency_ms)
+        direct = not (self._via_gateway or self._proxied)
+        seen = self._reader.evidence(self._call, latency_ms, provider=self._provider if direct else None)
+        # Clients close a stream at its last event, which is not cutting it short.
+        return replace(seen, outcome=cut) if seen.outcome == Outcome.UNKNOWN else seen
+
+    def _reported(self, seen: Evidence) -> ReportedCall:
+        gateway = self._via_gateway
+        return ReportedCall(
+            seen.call_id,
+            clock.to_datetime(seen.started_at),
+            seen.model,
+            provider=None if gateway else self._provider,
+            resolved_model=seen.resolved_model if gateway else None,
+            reply_model=self._reader.model if self._reader and not gateway else None,
+            status=seen.outcome.name.lower(),  # type: ignore[arg-type]
+            run_id=seen.run_id,
+            case_id=seen.case_id,
+            step=seen.step,
+            latency_ms=seen.latency_ms,
+            input_tokens=seen.input_tokens,
+            output_tokens=seen.output_tokens,
+            cache_read_tokens=seen.cache_read_tokens,
+            cache_write_tokens=seen.cache_write_tokens,
+            other_usage=msgspec.json.decode(seen.other_usage) if seen.other_usage else None,
+            service_tier=seen.service_tier,
+            cache_hit=seen.cache_hit,
+            # A zero says only that a gateway answered.
+            reported_cost_usd=to_wire(seen.reported_nano) if seen.reported_nano else 0 if gateway else None,
+        )
+
+
+def _is_for_proxy(request: "Request", outbox: Outbox | None) -> bool:
+    """Labels go only where one of our keys is going, or to the server that the SDK reports to."""
+    key = request.headers.get("authorization") or request.headers.get("x-api-key", "")
+    return KEY_PREFIX in key or (outbox is not None and str(request.url).startswith(f"{outbox.remote.url}/v1/"))
+
+
+def _usable(call_id: str | None) -> str | None:
+    return None if call_id is None or call_id.startswith(MINTED_PREFIX) else name(call_id)
+
+
+def _with_usage(request: "Request", options: dict[str, Any]) -> "Request":
+    body = msgspec.json.encode(_decode_keys(request.content) | {"stream_options": options | {"include_usage": True}})
+    headers = [header for header in request.headers.raw if header[0].lower() != b"content-length"]
+    return type(request)("POST", request.url, headers=headers, content=body, extensions=request.extensions)
+
+
+@atexit.register
+def _settle_open() -> None:
+    """Registered after the outboxes' last flush, so it runs before it."""
+    for call in list(_open):
+        call.settle(Outcome.CANCELLED)
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_open.clear)

@@ -1,0 +1,57 @@
+"""A call in the batch API's form, checked here as the server will check it."""
+
+import logging
+import operator
+import os
+from hashlib import sha256
+
+import msgspec
+from msgspec.structs import replace
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
+from aisoc_cost.replies.batch import ReportedCall
+
+log = logging.getLogger("aisoc_cost")
+
+# The hook takes whole numbers of other libraries, such as NumPy's.
+_encode = msgspec.json.Encoder(enc_hook=operator.index).encode
+_decode = msgspec.json.Decoder(ReportedCall).decode
+
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "other_usage", "service_tier")
+# What to give up, in turn, until a call can be stored. The rest of a faulty set of counts would give a false price.
+_EXPENDABLE = ((), ("latency_ms",), _COUNTS, (*_COUNTS, "latency_ms"))
+
+
+def new_id(started_at: clock.Micros) -> str:
+    """Time-ordered, so that the ledger's index grows at one end."""
+    return f"sdk_{started_at:014x}{os.urandom(8).hex()}"
+
+
+def label(value: object) -> str | None:
+    """A caller's name for something, as text that the ledger can hold. Names that differed still differ."""
+    if value is None:
+        return None
+    text = str(value)
+    if len(text) <= MAX_ID_LENGTH and text.isprintable():
+        return text or None
+    held = text.encode(errors="replace").decode().replace("\0", "?")
+    if held == text and len(text) <= MAX_ID_LENGTH:
+        return text
+    return f"{held[: MAX_ID_LENGTH - 17]}~{sha256(text.encode(errors='surrogatepass')).hexdigest()[:16]}"
+
+
+def checked(call: ReportedCall) -> tuple[bytes, Evidence]:
+    """The call as it is sent, and the evidence that the server will take from that."""
+    fault = None
+    for fields in _EXPENDABLE:
+        try:
+            line = _encode(replace(call, **dict.fromkeys(fields)) if fields else call)
+            evidence = _decode(line).evidence(clock.now())
+        except (TypeError, ValueError, OverflowError) as error:
+            fault = fault or str(error).replace("`$.", "`")
+            continue
+        if fault:
+            log.warning("A call to %s is recorded without its faulty figures: %s.", call.model, fault)
+        return line, evidence
+    raise ValueError(fault)
