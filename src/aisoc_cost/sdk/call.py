@@ -71,7 +71,8 @@ class Call:
             asked = _Asked()
         in_path = None if asked.model else _MODEL_IN_PATH.search(url.path)
         self.model = label(unquote(in_path[1]) if in_path else asked.model) or "unknown"
-        self._tally, self._outbox = (scope.tracker.tally, scope.tracker.outbox) if scope else (None, outbox)
+        self._tally = scope.tracker.tally if scope else None
+        self._outbox = scope.tracker.outbox if scope else outbox
         labels = (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
         known = providers.known(url.host)
         self._provider = known or provider or providers.unknown(url.scheme, url.host, url.port)

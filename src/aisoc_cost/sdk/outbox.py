@@ -40,7 +40,7 @@ class Outbox:
         self._waiting: deque[threading.Event] = deque()
         self._unstarted = threading.Lock()
         self._failures, self._retry_at = 0, 0.0
-        self._backlog = self._overflowed = self._unwritable = False
+        self._backlog = self._stalled = self._overflowed = self._unwritable = False
 
     def start(self) -> None:
         if not self._unstarted.acquire(blocking=False):
@@ -69,7 +69,7 @@ class Outbox:
 
     def hand_over(self) -> None:
         """Leave nothing only in memory, and do not wait for a server that is known to be away."""
-        if self.pending and (self._failures or not self._round(WAIT_SECONDS)):
+        if self.pending and (self._failures or self._stalled or not self._round(WAIT_SECONDS)):
             self._stash()
 
     def flush(self, seconds: float = WAIT_SECONDS) -> bool:
@@ -86,7 +86,8 @@ class Outbox:
         self.start()
         self._waiting.append(done := threading.Event())
         self._wake.set()
-        return done.wait(max(seconds, 0))
+        self._stalled = not done.wait(max(seconds, 0))
+        return done.is_set()
 
     def _run(self) -> None:
         while True:
@@ -95,6 +96,7 @@ class Outbox:
             waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
             if waiting or time.monotonic() >= self._retry_at:
                 self._attempt()
+                self._stalled = False
             if self._failures:
                 self._stash()
             for done in waiting:

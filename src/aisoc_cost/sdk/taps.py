@@ -74,18 +74,18 @@ class AsyncTap(_Tap):
         await (self._decoder or self._stream).aclose()
 
 
-def watch(response: "Response", call: Call, tap: type[SyncTap | AsyncTap]) -> None:
+def watch(response: "Response", call: Call, tap: type) -> None:
     if not call.answered(response):
         return
     if response.is_closed:
         call.feed(response.content)
         call.settle()
     else:
-        response.stream = _as_stream(tap, type(response))(response, call)
+        response.stream = _as_stream(tap, type(response).__mro__[-2].__module__)(response, call)
 
 
 @cache
-def _as_stream(tap: Any, response: type) -> Any:
+def _as_stream(tap: Any, module: str) -> Any:
     """httpx and httpx2 each insist on a stream of their own type."""
-    library = sys.modules[response.__mro__[-2].__module__.partition(".")[0]]
+    library = sys.modules[module.partition(".")[0]]
     return type(tap.__name__, (tap, getattr(library, tap.BASE)), {})
