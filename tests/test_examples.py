@@ -40,7 +40,7 @@ def test_the_triage_agent_degrades_to_rules_at_the_cap(tenant, tmp_path):
 
 def test_the_manuals_examples_print_what_it_says(tenant, upstream, tmp_path):
     code = "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "sdk.md").read_text("utf-8"), re.DOTALL))
-    upstream.scripts["/v1beta/models/gemini-2.5-flash:streamGenerateContent"] = Reply(sse(GEMINI))
+    upstream.scripts["/v1/models/gemini-2.5-flash:streamGenerateContent"] = Reply(sse(GEMINI))
     providers = {"ANTHROPIC_BASE_URL": upstream.url, "GOOGLE_GEMINI_BASE_URL": upstream.url, "GEMINI_API_KEY": "key"}
     output = printed(tenant, tmp_path, "-c", code, GOOGLE_GENAI_USE_VERTEXAI="false", **providers)
     assert output == re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)

@@ -6,7 +6,6 @@ import gzip
 import json
 import pickle
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -22,6 +21,7 @@ from langchain_openai import ChatOpenAI
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from standin import Reply, chunk, sse
+from test_recorded_gateway import assert_right, each_case
 
 from aisoc_cost import BudgetExceeded, CostTracker, instrument
 from aisoc_cost.errors import UserError
@@ -133,8 +133,8 @@ def both_ways(test):
 def test_a_call_straight_to_a_provider_is_estimated_and_reported(
     tenant, upstream, tracker, api, provider, model, usd, is_async, stream
 ):
-    upstream.scripts["/v1beta/models/gemini-2.5-flash:generateContent"] = Reply(GEMINI)
-    upstream.scripts["/v1beta/models/gemini-2.5-flash:streamGenerateContent"] = Reply(sse(GEMINI))
+    upstream.scripts["/v1/models/gemini-2.5-flash:generateContent"] = Reply(GEMINI)
+    upstream.scripts["/v1/models/gemini-2.5-flash:streamGenerateContent"] = Reply(sse(GEMINI))
     assert answer(tracker, api, upstream.url, "sk-provider", model, provider, is_async, stream) == "benign"
     assert not [header for header in upstream.seen[-1].headers if "aisoc" in header]
     (call,) = tenant.calls()
@@ -184,15 +184,29 @@ def test_a_call_straight_to_a_gateway_is_read_as_the_proxy_would(tenant, upstrea
     assert call["resolved_model"] == standin.GATEWAY[model][0]
 
 
-def test_a_gateways_callback_merges_with_the_call(tenant, upstream, tracker):
-    model = upstream.answers(Reply(standin.chat(chat("gpt-4o")), {"x-litellm-call-id": "gateway-id"}))
-    answer(tracker, chat_api, upstream.url, "sk-master", model)
-    assert tenant.call("gateway-id")["reason"] == "model_unknown"
-    record = {"litellm_call_id": "gateway-id", "status": "success", "model": "gpt-4o", "model_group": model}
-    started = time.time()
-    tenant.write("/ingest/litellm", [record | {"startTime": started, "endTime": started, "response_cost": 0.006}])
+@each_case
+def test_a_recorded_gateways_reply_is_right_and_its_callback_merges(tenant, upstream, tracker, case):
+    recorded, request = case["response"], case["request"]
+    model = upstream.answers(Reply(recorded["body"], recorded["headers"], recorded["status"]))
+    with tracker, instrument(httpx2.Client(base_url=upstream.url, trust_env=False, verify=False)) as client:
+        client.post(request["path"], json=request["body"] | {"model": model})
     (call,) = tenant.calls()
-    assert (call["total_cost_usd"], call["run_id"]) == (0.006, "run 調査")
+    assert_right(call, case, "from_response")
+    assert tracker.summary()["display"] == call["display"]
+    tenant.write("/ingest/litellm", case["callback"])
+    (call,) = tenant.calls()
+    assert_right(call, case, "with_callback")
+    assert call["run_id"] == tracker.run_id
+
+
+def test_a_call_whose_reply_is_lost_has_the_id_that_a_gateway_would_use(tenant, upstream, tracker):
+    model = upstream.answers(Reply(delay=(late := threading.Event())))
+    client = _openai(upstream.url, "sk-master", None, False).with_options(timeout=0.2, max_retries=0)
+    with tracker, pytest.raises(openai.APITimeoutError):
+        client.chat.completions.create(**chat(model))
+    late.set()
+    (seen,) = eventually(lambda: [seen for seen in upstream.seen if model.encode() in seen.raw])
+    assert tenant.call(seen.headers["x-litellm-call-id"])["reason"] == "outcome_unknown"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import eventually, free_port
+from harness import eventually
 from standin import Reply, Standin
 
 from aisoc_cost import CostTracker, current_cost_tracker
@@ -25,6 +26,9 @@ def _own_settings(monkeypatch, tmp_path):
     for name in ("AISOC_URL", "AISOC_API_KEY", "AISOC_SELF_HOSTED_MODELS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("AISOC_SPOOL_DIR", str(tmp_path / "spool"))
+    yield
+    # The sending thread outlives the test, and would go on trying a port that is no longer the test's.
+    shutil.rmtree(tmp_path / "spool", ignore_errors=True)
 
 
 def tracker_of(tenant, *arguments, **options):
@@ -208,6 +212,13 @@ def test_calls_are_sent_in_the_background_and_at_exit(tenant):
     assert tenant.headline()["total_calls"] == 4501
 
 
+def test_a_stream_that_is_still_open_at_exit_is_counted(tenant, upstream):
+    client = f"aisoc_cost.instrument(openai.OpenAI(base_url='{upstream.url}', api_key='sk'))"
+    code = f"import openai\nstream = {client}.chat.completions.create(model='gpt-4o', messages=[], stream=True)"
+    ended(agent(code, tenant.server.url, tenant.key))
+    assert [(call["model"], call["status"]) for call in tenant.calls()] == [("gpt-4o", "cancelled")]
+
+
 def test_forked_workers_send_their_own_calls(tenant):
     code = """
 import multiprocessing
@@ -246,10 +257,12 @@ def test_calls_wait_on_disk_for_an_absent_server_and_arrive_once(own_server, tmp
 
 def test_a_full_spool_drops_its_oldest_calls_and_says_so(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(spool, "MAX_BYTES", 1_000_000)
-    tracker = CostTracker(url=f"http://127.0.0.1:{free_port()}", api_key="sk-aisoc-1")
-    for number in range(12_000):
-        tracker.record("gpt-4o-mini", 1200, 300, call_id=f"call-{number}")
-    assert not tracker.flush()
+    with Standin() as server:
+        server.scripts["/api/v1/calls"] = Reply({"detail": "busy"}, status=503)
+        tracker = CostTracker(url=server.url, api_key="sk-aisoc-1")
+        for number in range(12_000):
+            tracker.record("gpt-4o-mini", 1200, 300, call_id=f"call-{number}")
+        assert not tracker.flush()
     kept = b"".join(file.read_bytes() for file in (tmp_path / "spool").glob("*/*"))
     assert len(kept) <= 1_000_000
     assert (b'"call-0"' in kept, b'"call-11999"' in kept) == (False, True)

@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -35,7 +35,7 @@ _BY_TOKEN += r"|:(rawPredict|streamRawPredict)|/invoke"
 _OTHERWISE = r"/images/\w+|/audio/(speech|transcriptions|translations)|/videos|/interactions"
 _OTHERWISE += r"|:(embedContent|batchEmbedContents|predict|predictLongRunning)|/invoke-with-response-stream"
 _BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<by_token>{_BY_TOKEN})|{_OTHERWISE})$")
-_MODEL_IN_PATH = re.compile(r"/(?:models|model|deployments)/([^/:]+)")
+_MODEL_IN_PATH = re.compile(r"/(?:models|model|deployments)/([^/]+?)(/|:[a-zA-Z]+$)")
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 log = logging.getLogger("aisoc_cost")
@@ -70,7 +70,7 @@ class Call:
         except (ValueError, RuntimeError):  # An upload is a form, and is not in memory.
             asked = _Asked()
         in_path = None if asked.model else _MODEL_IN_PATH.search(url.path)
-        self.model = label(unquote(in_path[1]) if in_path else asked.model) or "unknown"
+        self.model = label(in_path[1] if in_path else asked.model) or "unknown"
         self._tally = scope.tracker.tally if scope else None
         self._outbox = scope.tracker.outbox if scope else outbox
         labels = (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
@@ -86,7 +86,7 @@ class Call:
         call_id = new_id(now)
         if self._proxied:
             if scope:
-                headers["x-aisoc-evidence"] = "1"
+                headers[receipts.HEADER] = "1"
             for header, text in zip(("x-aisoc-run-id", "x-aisoc-case-id", "x-aisoc-step"), labels, strict=True):
                 if text and header not in headers:
                     headers[header] = f"UTF-8''{quote(text)}"
@@ -107,7 +107,7 @@ class Call:
             headers = dict(response.headers.items())
             if "x-aisoc-call-id" in headers:
                 self._proxied = True
-                self._receipt = receipts.read_header(headers.get("x-aisoc-evidence", ""))
+                self._receipt = receipts.read_header(headers.get(receipts.HEADER, ""))
             elif self._proxied and response.is_error:
                 _open.discard(self)  # Turned away at the door, so never made.
                 return False
