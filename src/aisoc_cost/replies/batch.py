@@ -100,10 +100,21 @@ class Batch(msgspec.Struct, forbid_unknown_fields=True):
 _decode = msgspec.json.Decoder(Batch).decode
 
 
+def _decode_naming_non_finite(body: bytes) -> Batch:
+    try:
+        return _decode(body)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        # NaN is not JSON, but Python clients write it, and a byte offset would not tell them which field has it.
+        _decode(body.replace(b"NaN", b"1e999").replace(b"Infinity", b"1e999"))
+        raise
+
+
 def read_batch(body: bytes, now: Micros) -> list[Evidence]:
     """Every call of a batch, or an error that names the item and field at fault."""
     try:
-        batch = _decode(body)
+        batch = _decode_naming_non_finite(body)
     except (ValueError, RecursionError) as error:
         if str(error).endswith(f"<= {MAX_BATCH_CALLS} - at `$.calls`"):
             raise TooLarge(f"A batch holds at most {MAX_BATCH_CALLS:,} calls. Send it in parts.") from None

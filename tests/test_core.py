@@ -1,0 +1,209 @@
+"""The rule, the merge, totals and wording."""
+
+from decimal import Decimal
+from functools import reduce
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.classify import classify
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source, merge
+from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.money import reported_nano, to_nano
+from aisoc_cost.cost.states import OPERATOR, Estimated, Measured, NotMeasured, Price, Reason, Rule
+from aisoc_cost.cost.totals import Average, Totals
+
+HOSTED, LOCAL, DECLARED = "openai/gpt-4o", "ollama/qwen2:1.5b", "openai/Own-1"
+PRICED = Estimated(7, Price("a list", HOSTED, ()))
+CALL = Evidence("c", Source.REPLY, Outcome.SUCCESS, 0, "aisoc-triage", resolved_model=HOSTED, via_gateway=True)
+CALL = replace(CALL, input_tokens=807, output_tokens=96)
+
+
+@pytest.mark.parametrize(
+    ("differences", "cost"),
+    [
+        ({"cache_hit": True, "reported_nano": 5}, Measured(0, Rule.CACHE_HIT)),
+        ({"resolved_model": DECLARED, "reported_nano": 5}, Measured(0, Rule.DECLARED_SELF_HOSTED)),
+        ({"resolved_model": "azure/bare-name"}, Measured(0, Rule.DECLARED_SELF_HOSTED)),
+        ({"resolved_model": DECLARED, "outcome": Outcome.FAILED}, NotMeasured(Reason.FAILED)),
+        ({"reported_nano": 5}, Measured(5, Rule.REPORTED)),
+        ({"reported_nano": 5, "outcome": Outcome.FAILED}, Measured(5, Rule.REPORTED)),
+        ({"reported_nano": 5, "resolved_model": LOCAL}, Measured(5, Rule.REPORTED)),
+        ({"reported_nano": 5, "via_gateway": False}, Measured(5, Rule.REPORTED)),
+        ({"reported_nano": 5, "outcome": Outcome.CANCELLED}, Estimated(5, None)),
+        ({"outcome": Outcome.FAILED, "resolved_model": LOCAL}, NotMeasured(Reason.FAILED)),
+        ({"outcome": Outcome.PENDING}, NotMeasured(Reason.IN_FLIGHT)),
+        ({"outcome": Outcome.UNKNOWN}, NotMeasured(Reason.OUTCOME_UNKNOWN)),
+        ({"resolved_model": LOCAL, "input_tokens": None}, Measured(0, Rule.SELF_HOSTED)),
+        ({"resolved_model": "Ollama_Chat/llama3"}, Measured(0, Rule.SELF_HOSTED)),
+        ({"resolved_model": "ollama/gpt-oss:120b-cloud"}, NotMeasured(Reason.NO_PUBLISHED_PRICE)),
+        ({"resolved_model": LOCAL, "via_gateway": False}, NotMeasured(Reason.BYPASSED_GATEWAY)),
+        ({"resolved_model": DECLARED, "via_gateway": False}, NotMeasured(Reason.BYPASSED_GATEWAY)),
+        ({}, PRICED),
+        ({"resolved_model": None}, NotMeasured(Reason.MODEL_UNKNOWN)),
+        ({"input_tokens": None}, NotMeasured(Reason.NO_USAGE)),
+        ({"historical_nano": 0, "resolved_model": LOCAL}, NotMeasured(Reason.RECORDED_BEFORE_PROVENANCE)),
+    ],
+)
+def test_the_first_rule_that_matches_decides(differences, cost):
+    def estimate(call):
+        return PRICED if call.resolved_model == HOSTED else None
+
+    assert classify(replace(CALL, **differences), estimate, SelfHosted(["OpenAI/own-*", "bare-name"])) == cost
+
+
+def maybe(*values):
+    return st.sampled_from([None, *values])
+
+
+@st.composite
+def accounts(draw):
+    tokens = draw(maybe(1, 2))
+    return Evidence(
+        "c",
+        draw(st.sampled_from(Source)),
+        draw(st.sampled_from(Outcome)),
+        draw(st.integers(0, 1)),
+        draw(st.sampled_from("ab")),
+        run_id=draw(maybe("r", "s")),
+        step=draw(maybe("x")),
+        latency_ms=draw(maybe(0, 9)),
+        resolved_model=draw(maybe(HOSTED, LOCAL)),
+        via_gateway=draw(st.booleans()),
+        cache_hit=draw(maybe(True)),
+        input_tokens=tokens,
+        output_tokens=tokens and draw(st.integers(0, 1)),
+        service_tier=tokens and draw(maybe("flex")),
+        reported_nano=draw(maybe(1, 2)),
+        cut_off_nano=draw(maybe(3)),
+    )
+
+
+@given(st.lists(accounts(), min_size=1, max_size=5), st.randoms())
+def test_accounts_of_a_call_merge_alike_in_any_order_and_any_number_of_times(pieces, chance):
+    again = pieces + chance.choices(pieces, k=3)
+    chance.shuffle(again)
+    assert reduce(merge, again) == reduce(merge, pieces)
+
+
+def test_what_outranks_what_in_a_merge():
+    reply = replace(CALL, reported_nano=5, started_at=9, run_id="r")
+    callback = replace(CALL, source=Source.CALLBACK, model="fallback", input_tokens=1, output_tokens=1)
+    batch = replace(CALL, source=Source.BATCH, reported_nano=99, run_id="z", case_id="k")
+    failure = replace(callback, outcome=Outcome.FAILED, resolved_model=LOCAL, latency_ms=4)
+    merged = reduce(merge, [failure, batch, callback, reply])
+    assert (merged.outcome, merged.resolved_model, merged.latency_ms) == (Outcome.SUCCESS, HOSTED, None)
+    assert (merged.input_tokens, merged.reported_nano, merged.run_id, merged.case_id) == (1, 5, "r", "k")
+    assert (merged.model, merged.started_at, merged.source) == ("aisoc-triage", 9, Source.CALLBACK)
+
+
+@pytest.mark.parametrize(
+    "value", [-0.1, float("nan"), float("inf"), "NaN", "sNaN", "1e999", "free", None, True, [1], 10_001]
+)
+def test_what_is_no_report(value):
+    assert reported_nano(value) is None
+
+
+def test_float_text_is_rounded_once():
+    assert [reported_nano(text) for text in ("0.00035999999999999997", "2.4e-05", "0.0", 10_000)] == [
+        360_000,
+        24_000,
+        0,
+        10**13,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("usd", "shown"),
+    [
+        *[("0", "$0.00"), ("12.3", "$12.30"), ("0.42", "$0.42"), ("0.0144", "$0.014"), ("0.0000135", "$0.000014")],
+        *[("0.05", "$0.050"), ("0.0999", "$0.10"), ("0.00999", "$0.010"), ("0.999", "$1.00"), ("9.999", "$10.00")],
+        *[("0.125", "$0.13"), ("1234567.891", "$1,234,567.89"), ("1e-9", "$0.000000001"), ("-0.5", "-$0.50")],
+    ],
+)
+def test_two_decimals_or_two_significant_digits(usd, shown):
+    assert wording.dollars(to_nano(Decimal(usd))) == shown
+
+
+@given(st.integers(1, 10**16))
+def test_a_positive_amount_is_shown_close_to_itself_and_never_as_zero(nano):
+    assert abs(to_nano(Decimal(wording.dollars(nano)[1:].replace(",", ""))) - nano) <= min(nano * 0.05, 5_000_000)
+    assert to_nano(Decimal(wording.exact(nano, 1))) == nano
+
+
+CENTS = 420_000_000
+
+
+@pytest.mark.parametrize(
+    ("totals", "shown"),
+    [
+        (Totals(), "— (no calls in this window)"),
+        (Totals(unpriced_count=1287), "— (not measured · 1,287 calls the gateway did not price)"),
+        (Totals(0, 1), "$0.00 (measured over 1 call)"),
+        (Totals(CENTS, 1200, unpriced_count=87), "$0.42 (measured over 1,200 calls · 87 calls not priced)"),
+        (Totals(0, 0, CENTS, 2), "~$0.42 (list-price estimate over 2 calls, not billed)"),
+        (Totals(0, 0, CENTS, 2, 0, 2), "~$0.42 (estimate at the operator's price over 2 calls, not billed)"),
+        (Totals(0, 0, CENTS, 2, 0, 1), "~$0.42 (estimate at list and operator's prices over 2 calls, not billed)"),
+        (
+            Totals(CENTS, 1, 2 * CENTS, 3, 1),
+            "$0.42 (measured over 1 call · ~$0.84 list-price estimate over 3 calls, not billed · 1 call not priced)",
+        ),
+    ],
+)
+def test_the_wording_of_a_sum(totals, shown):
+    assert str(wording.display(totals)) == shown
+
+
+def test_a_figure_with_no_count_behind_it_is_a_dash_and_why():
+    nothing = [wording.measured(Totals(5)), wording.estimated(Totals(0, 1, 5)), wording.unpriced(Totals(0, 1))]
+    nothing += [wording.per_run(Average(5, 0)), wording.imputed(5, 0), wording.time_to_resolve(None, 0)]
+    assert [str(shown) for shown in nothing] == [
+        "— (no call was measured)",
+        "— (no call was estimated)",
+        "— (every call has a price)",
+        "— (no run has a measured call)",
+        "— (not estimable)",
+        "— (no run from this period has been completed)",
+    ]
+    assert (wording.exact(5, 0), wording.exact(0, 1), wording.stated(None)) == ("", "0", None)
+
+
+def test_the_wording_of_means_rates_and_changes():
+    assert str(wording.per_run(Average(1, 3))) == "$0.000000001 (measured, mean of 3 runs)"
+    assert str(wording.imputed(CENTS, 2)) == "~$0.42 (list-price estimate over 2 calls, not billed)"
+    assert str(wording.time_to_resolve(90, 1)) == "1.5 min (mean of 1 run)"
+    assert [wording.duration(s) for s in (0.25, 1, 3_600, 129_600)] == ["250 ms", "1.0 s", "1.0 h", "1.5 d"]
+    assert wording.rate("cache_read", Decimal("0.0750")) == "cache read: $0.075 per million tokens"
+    assert wording.rate("web_searches", Decimal(10)) == "web searches: $10 per 1,000"
+    assert [wording.inline(one) for one in (Totals(), Totals(0, 1))] == [
+        "no calls in this window",
+        "$0.00 measured over 1 call",
+    ]
+    assert [wording.repriced(Totals(), Totals(), dry) for dry in (True, False)] == [
+        "No call would change.",
+        "No call changed.",
+    ]
+
+
+def test_totals_keep_each_kind_apart():
+    three = replace(CALL, call_count=3, latency_ms=30)
+    parts = [
+        Totals.of(Measured(5, Rule.REPORTED), three),
+        Totals.of(PRICED, CALL),
+        Totals.of(Estimated(11, Price(OPERATOR, HOSTED, ())), CALL),
+        Totals.of(NotMeasured(Reason.NO_USAGE), replace(three, input_tokens=None, output_tokens=None, latency_ms=None)),
+    ]
+    total = Totals.sum(parts)
+    assert total == reduce(Totals.__add__, parts) == Totals(5, 3, 18, 2, 3, 1, 3 * 807, 3 * 96, 30, 3)
+    assert (total.calls, total.tokens, total.mean_latency_ms, Totals().mean_latency_ms) == (8, 3 * 903, 10, None)
+    with pytest.raises(TypeError):
+        Measured(5, Rule.REPORTED) + PRICED
+
+
+def test_what_is_unpriced_never_sorts_as_cheapest():
+    dearest_first = [Totals(2, 1), Totals(1, 1, 9, 1), Totals(0, 0, 9, 1), Totals(unpriced_count=1), Totals(0, 5)]
+    mixed = [dearest_first[index] for index in (4, 2, 0, 3, 1)]
+    assert sorted(mixed, key=lambda totals: totals.dearest_first) == dearest_first

@@ -1,0 +1,102 @@
+"""The price rule, on the real list."""
+
+import json
+import random
+from datetime import UTC, datetime
+
+import pytest
+from genai_prices import Usage
+from genai_prices.data import providers
+from msgspec.structs import replace
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.models import ROLES, concrete
+from aisoc_cost.cost.money import to_nano
+from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.prices.published import bundled
+
+BOOK = PriceBook(bundled())
+NEW_YEAR = datetime(2027, 1, 1, 12, tzinfo=UTC)
+
+
+def price(model, provider=None, at=NEW_YEAR, other=None, **fields):
+    used = {"input_tokens": 1200, "output_tokens": 300, "other_usage": other and json.dumps(other)} | fields
+    estimate = BOOK.estimate(replace(sample_call(concrete(model, provider)), started_at=clock.to_micros(at), **used))
+    return estimate and estimate.priced / 1e9
+
+
+@pytest.mark.parametrize("name", ["gpt-4o-mini", "OpenAI/GPT-4o-Mini", "gpt-4o-mini-2024-07-18", "gpt-4o-mini-latest"])
+def test_a_whole_name_is_priced(name):
+    assert price(name) == 0.00036
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("gpt-4o-mini-acme", "acme-gpt-4o-mini", "claude-sonnet-4-5-turbo", "gpt-4o-mini-99999999", "ft:gpt-4o:acme"),
+        *("llama-3.1-8b", "gpt-oss-120b", "acme/gpt-4o-mini", "azure/gpt-4o", "ollama/gpt-4o", "openai/aisoc-triage"),
+        *(f"aisoc-{role}" for role in ROLES),
+    ],
+)
+def test_a_look_alike_an_alias_or_an_open_weight_name_is_not(name):
+    assert price(name) is None
+
+
+def test_no_look_alike_of_any_listed_model_is_priced():
+    look_alikes = [f"{name}{tail}" for name in bundled().names for tail in ("-acme", "x9")]
+    assert len(look_alikes) > 5_000
+    assert [name for name in look_alikes if price(name) is not None] == []
+
+
+def test_azure_borrows_openais_price_only_for_the_model_that_its_reply_names():
+    assert price("gpt-4o-mini-2024-07-18", "azure", named_by_reply=True) == 0.00036
+
+
+@pytest.mark.parametrize(
+    ("model", "used", "usd"),
+    [
+        ("gpt-4o-mini", {"cache_read_tokens": 1024}, 0.0002832),
+        ("gpt-4o-mini", {"cache_write_tokens": 10}, None),
+        ("gpt-4o-mini", {"other": {"input_audio": 5}}, None),
+        ("gpt-4o-mini", {"other": {"input_image": 500}}, 0.00036),
+        ("gpt-4o-mini", {"other": {"web_searches": 2}}, 0.02036),
+        ("gpt-4o-mini", {"other": {"code_sessions": 1}}, None),
+        ("gpt-4o-mini", {"service_tier": "priority"}, 0.0006),
+        ("gpt-4o-mini", {"service_tier": "flex"}, None),
+        ("gpt-4o-mini", {"service_tier": "batch", "cache_read_tokens": 5}, None),
+        ("text-embedding-3-small", {"output_tokens": 0}, 0.000024),
+        ("text-embedding-3-small", {}, None),
+        ("claude-haiku-4-5-20251001", {"cache_write_tokens": 1000, "other": {"cache_write_1h": 400}}, 0.00325),
+        ("claude-sonnet-4-5", {"input_tokens": 200_000, "output_tokens": 0}, 0.6),
+        ("claude-sonnet-4-5", {"input_tokens": 200_001, "output_tokens": 0}, 1.200006),
+        ("claude-sonnet-4-5", {"input_tokens": 200_001, "call_count": 2}, None),
+        (
+            "gemini-2.5-flash",
+            {
+                "at": datetime(2026, 6, 1, tzinfo=UTC),
+                "cache_read_tokens": 200,
+                "other": {"input_audio": 500, "cache_audio_read": 100},
+            },
+            0.001343,
+        ),
+    ],
+)
+def test_there_must_be_a_rate_for_all_that_was_used(model, used, usd):
+    assert price(model, **used) == usd
+
+
+def test_a_plain_call_costs_what_the_library_says_for_every_model_date_and_hour():
+    chance, compared = random.Random(1), 0
+    for provider in providers:
+        for model in provider.models:
+            at = datetime(chance.choice((2025, 2026)), chance.randint(1, 12), 9, chance.randrange(24), tzinfo=UTC)
+            asked = chance.choice((900, 300_000))
+            name = f"{provider.id}/{model.id}"
+            ours = price(name, at=at, input_tokens=asked, named_by_reply=True)
+            if ours is not None and bundled().names[name.lower()] == name.lower():
+                theirs = model.calc_price(
+                    Usage(input_tokens=asked, output_tokens=300), provider, genai_request_timestamp=at
+                )
+                assert abs(to_nano(ours) - to_nano(theirs.total_price)) <= 1, name
+                compared += 1
+    assert compared > 1_500

@@ -1,0 +1,95 @@
+import json
+import signal
+import subprocess
+
+import pytest
+from harness import COMMAND, ago, estimated, eventually, local, measured, unpriced
+
+ACME = ("openai/acme-1", "--input", "2", "--output", "10")
+
+
+def amounts(tenant, *calls):
+    return [tenant.call(call)["display"]["amount"] for call in calls]
+
+
+def test_a_price_makes_and_unmakes_estimates_and_never_a_measurement(tenant):
+    calls = [unpriced(run_id="r"), unpriced(cache_read_tokens=9), measured(resolved_model="openai/acme-1"), estimated()]
+    tenant.report(*calls)
+    before = tenant.read("/costs/dashboard")
+    assert "1 call would change, from — (not measured" in tenant.cli("prices", "set", *ACME, "--dry-run")
+    assert (tenant.read("/costs/dashboard"), tenant.read("/prices")) == (before, [])
+
+    assert "to ~$0.0054 (estimate at the operator's price over 1 call" in tenant.cli("prices", "set", *ACME)
+    assert amounts(tenant, *calls) == ["~$0.0054", "—", "$0.42", "~$0.00036"]
+    assert tenant.call(calls[0])["price"] == {
+        "source": "operator",
+        "model": "openai/acme-1",
+        "rates": {"input": "2", "output": "10"},
+    }
+    assert tenant.read("/investigations/r")["estimated_cost_usd"] == 0.0054
+    assert tenant.read("/budget")["spend"]["estimated_cost_usd"] == 0.00576
+    assert "input: $2 per million tokens" in tenant.cli("prices", "list")
+
+    assert "1 call changed" in tenant.cli("prices", "remove", "OpenAI/Acme-1")
+    assert tenant.read("/costs/dashboard") == before
+    assert "no such price" in tenant.cli("prices", "remove", "openai/acme-1", ok=False)
+
+
+def test_prices_are_dated_outrank_the_list_and_belong_to_one_tenant(server, tenant):
+    other, calls = server.tenant(), [estimated(started_at=ago(days=age)) for age in (9, 5, 0)]
+    for client in (tenant, other):
+        client.report(*calls)
+    for age, usd in ((6, 1), (2, 2)):
+        tenant.write("/prices", {"model": "gpt-4o-mini", "input": usd, "output": 0, "since": ago(days=age)[:10]}, "PUT")
+    tenant.report(later := estimated(model="gpt-4o-mini-2024-07-18"))
+    assert amounts(tenant, *calls, later) == ["~$0.00036", "~$0.0012", "~$0.0024", "~$0.0024"]
+    assert amounts(other, *calls) == ["~$0.00036"] * 3
+    removal = tenant.delete("/api/v1/prices", params={"model": "gpt-4o-mini", "since": ago(days=2)[:10]}).json()
+    assert (removal["changed_call_count"], amounts(tenant, later)) == (2, ["~$0.0012"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"model": "aisoc-triage"}, "is an alias"),
+        ({"model": "openai/AISOC-hunt"}, "is an alias"),
+        ({"model": "fast"}, "resolves to: 'ollama/qwen2:1.5b'"),
+        ({"model": "ollama/qwen2:1.5b"}, "self-hosted"),
+        ({"input": 0.000002}, "dollars per million tokens"),
+        ({"output": 10_000_000}, "dollars per million tokens"),
+        ({"input": "2,50"}, "plain number"),
+        ({"input": -1}, "input"),
+    ],
+)
+def test_a_bad_price_is_refused(tenant, fault, cause):
+    tenant.report(local(model="fast"))
+    reply = tenant.put("/api/v1/prices", json={"model": "openai/acme-1", "input": 2, "output": 10} | fault)
+    assert (reply.status_code, cause in reply.json()["detail"], tenant.read("/prices")) == (422, True, [])
+
+
+def test_repricing_can_be_killed_and_run_again(server, tenant):
+    for _ in range(2):
+        tenant.report(*(unpriced(run_id=f"r{n % 50}") for n in range(10_000)))
+    with subprocess.Popen([*COMMAND, "prices", "set", *ACME, "--tenant", tenant.name], env=server.env) as process:
+        eventually(lambda: tenant.headline()["estimated_call_count"])
+        process.send_signal(signal.SIGKILL)
+    assert tenant.headline()["total_calls"] == 20_000
+    tenant.cli("prices", "set", *ACME)
+    headline = tenant.headline()
+    assert (headline["estimated_call_count"], headline["estimated_cost_usd"]) == (20_000, 108)
+
+
+def test_a_newer_list_prices_what_was_unpriced_and_reaches_a_running_server(own_server, upstream):
+    server = own_server().start()
+    tenant, calls = server.tenant(), [unpriced(), estimated()]
+    tenant.report(*calls)
+    since = {"constraint": {"start_date": ago()[:10]}, "prices": {"input_mtok": 2, "output_mtok": 10}}
+    models = [{"id": name, "match": {"equals": name}, "prices": [since]} for name in ("acme-1", "gpt-4o-mini")]
+    provider = {"id": "openai", "name": "OpenAI", "api_pattern": "x", "models": models}
+    upstream.pages |= {"/prices": json.dumps([provider]), "/no-prices": "[]"}
+    assert "404" in server.cli("prices", "update", "--url", f"{upstream.url}/nowhere", ok=False)
+    assert "no models" in server.cli("prices", "update", "--url", f"{upstream.url}/no-prices", ok=False)
+    assert f"{tenant.name}: 1 call changed" in server.cli("prices", "update", "--url", f"{upstream.url}/prices")
+    tenant.report(later := unpriced())
+    assert amounts(tenant, *calls, later) == ["~$0.0054", "~$0.00036", "~$0.0054"]
+    assert "newest price is 0 days old" in server.cli("doctor")
