@@ -1,5 +1,91 @@
 """`import`."""
 
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+from aisoc_cost.cli.common import DataDir, TenantName, group, open_tenant, printable
+from aisoc_cost.cost import clock
+from aisoc_cost.errors import UserError
+
+if TYPE_CHECKING:
+    from aisoc_cost.history.intake import Intake
+
+app = group("import", "Bring in history from AiSOC or LiteLLM.")
+
+_TIME = "2026-09-14 or 2026-09-14T08:30, in UTC unless it has an offset"
+Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"Leave out what started from here on: {_TIME}.")]
+
+
+@app.command()
+def aisoc(
+    database_url: Annotated[str, typer.Argument(help="AiSOC's PostgreSQL database. It is only read.")],
+    tenant: TenantName,
+    from_tenant: Annotated[str | None, typer.Option(help="AiSOC's tenant, by slug or id, if it has several.")] = None,
+    until: Until = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Import AiSOC's runs and their costs. Importing again replaces what has grown."""
+    from aisoc_cost.history.aisoc import import_database
+    from aisoc_cost.history.intake import Intake
+
+    end = _moment("--until", until)
+    opened = open_tenant(data_dir, tenant)
+    intake = Intake(opened.database, opened.filer, opened.tenant.id)
+    import_database(intake, database_url, from_tenant, end)
+    _show(intake)
+
+
+@app.command()
+def litellm(
+    tenant: TenantName,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[URL | FILE...]", help="A gateway, or saved replies.  [default: LLM_GATEWAY_URL]"),
+    ] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out what started before this.")] = None,
+    until: Until = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Import a gateway's /spend/logs/v2, with LITELLM_MASTER_KEY. Calls that are already held are not doubled."""
+    from aisoc_cost.history import spend_log
+    from aisoc_cost.history.intake import Intake
+    from aisoc_cost.history.litellm import import_calls
+    from aisoc_cost.settings import url_from
+
+    start, end = _moment("--since", since) or 0, _moment("--until", until)
+    if end is not None and start >= end:
+        raise UserError("--since must be earlier than --until.")
+    opened = open_tenant(data_dir, tenant)
+    intake = Intake(opened.database, opened.filer, opened.tenant.id)
+    if sources and not any("://" in source for source in sources):
+        calls = spend_log.from_files(intake, [Path(source) for source in sources])
+    else:
+        url = url_from("The gateway's URL", sources[0]) if sources else opened.settings.gateway_url
+        if url is None or len(sources or ()) > 1:
+            raise UserError("Give either one gateway's URL (or set LLM_GATEWAY_URL), or files saved from its log.")
+        key = opened.settings.gateway_key.get_secret_value() if opened.settings.gateway_key else None
+        calls = spend_log.from_gateway(intake, url, key, start, end or clock.now())
+    import_calls(intake, calls, start, end)
+    _show(intake)
+
+
+def _moment(option: str, text: str | None) -> clock.Micros | None:
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text.strip().removesuffix(" UTC"))
+        if not 2000 <= moment.year < 9999:
+            raise ValueError
+    except ValueError:
+        raise UserError(f"{option} is malformed: {text!r}. Write it as {_TIME}.") from None
+    return clock.to_micros(moment)
+
+
+def _show(intake: "Intake") -> None:
+    for line in intake.account():
+        typer.echo(line)
+    for warning in intake.warnings:
+        typer.echo(f"Warning: {printable(warning)}", err=True)

@@ -1,0 +1,1 @@
+"""Importing what AiSOC and LiteLLM recorded before this ledger did."""
