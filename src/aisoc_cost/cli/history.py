@@ -2,16 +2,13 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, TenantName, group, open_tenant, printable
+from aisoc_cost.cli.common import DataDir, TenantName, group, open_tenant
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import UserError
-
-if TYPE_CHECKING:
-    from aisoc_cost.history.intake import Intake
 
 app = group("import", "Bring in history from AiSOC or LiteLLM.")
 
@@ -35,7 +32,7 @@ def aisoc(
     opened = open_tenant(data_dir, tenant)
     intake = Intake(opened.database, opened.filer, opened.tenant.id)
     import_database(intake, database_url, from_tenant, end)
-    _show(intake)
+    typer.echo(intake.account())
 
 
 @app.command()
@@ -69,7 +66,7 @@ def litellm(
         key = opened.settings.gateway_key.get_secret_value() if opened.settings.gateway_key else None
         calls = spend_log.from_gateway(intake, url, key, start, end or clock.now())
     import_calls(intake, calls, start, end)
-    _show(intake)
+    typer.echo(intake.account())
 
 
 def _moment(option: str, text: str | None) -> clock.Micros | None:
@@ -82,10 +79,3 @@ def _moment(option: str, text: str | None) -> clock.Micros | None:
     except ValueError:
         raise UserError(f"{option} is malformed: {text!r}. Write it as {_TIME}.") from None
     return clock.to_micros(moment)
-
-
-def _show(intake: "Intake") -> None:
-    for line in intake.account():
-        typer.echo(line)
-    for warning in intake.warnings:
-        typer.echo(f"Warning: {printable(warning)}", err=True)

@@ -1,9 +1,6 @@
 """Where an import goes, and the account that it gives of itself."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TypeVar
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Day
@@ -14,8 +11,6 @@ from aisoc_cost.ledger.filing import Filer
 
 PRUNED = "Left out, on days that have been pruned"
 UNREADABLE = "Left out, since they cannot be read"
-
-T = TypeVar("T")
 
 
 class Intake:
@@ -32,18 +27,15 @@ class Intake:
         self.count(fate, "call", call.call_count)
         self._days.add(call.started_at // DAY)
 
-    def account(self) -> list[str]:
+    def account(self) -> str:
         counts = sorted(self._counts.items())
         lines = [f"{fate}: {wording.counted(number, noun)}" for (fate, noun), number in counts if number]
+        return "\n".join([*lines, self._outcome(), *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _outcome(self) -> str:
         if not self._days:
-            return [*lines, "There were no calls to import for this tenant."]
+            return "There were no calls to import for this tenant."
         first, last = min(self._days), max(self._days)
         with self.database.read() as db:
             held = wording.display(imports.days_total(db, self.tenant_id, first, last))
-        return [*lines, f"From {clock.to_date(first)} to {clock.to_date(last)} the tenant now has {held}"]
-
-
-def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    rest = iter(items)
-    while batch := list(islice(rest, size)):
-        yield batch
+        return f"From {clock.to_date(first)} to {clock.to_date(last)} the tenant now has {held}"

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
-from aisoc_cost.history.intake import PRUNED, Intake, batches
+from aisoc_cost.history.intake import PRUNED, Intake
 from aisoc_cost.history.spend_rows import storable
 from aisoc_cost.ledger import imports, tenants
 from aisoc_cost.ledger.filing import Entry
@@ -20,7 +21,7 @@ _ATTEMPT = re.compile(r"-attempt-\d+$")
 
 def import_calls(intake: Intake, calls: Iterable[Evidence], since: Micros, until: Micros | None) -> None:
     wanted = (call for call in calls if since <= call.started_at and (until is None or call.started_at < until))
-    for batch in batches(wanted, CALLS_AT_ONCE):
+    while batch := list(islice(wanted, CALLS_AT_ONCE)):
         entries = _attribute(intake, batch)
         with intake.database.write() as db:
             intake.filer.file(db, entries)
