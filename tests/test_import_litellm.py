@@ -5,7 +5,7 @@ import random
 import threading
 import uuid
 from collections import Counter
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -13,6 +13,9 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from harness import ROOT, free_port, measured
 from standin import Reply
+
+from aisoc_cost.cost import clock
+from aisoc_cost.ledger.schema import tenants
 
 SAMPLE = ROOT / "tests/data/history/spend-log.json"
 # Written by LiteLLM 1.108.22 in front of the stand-in, less its price tables, tracebacks and empty metadata.
@@ -190,3 +193,11 @@ def test_one_bad_file_stores_nothing(tenant, saved, tmp_path):
         error = tenant.cli("import", "litellm", good, bad, ok=False)
         assert all(text in error for text in (bad.name, *causes, "Nothing was stored")), error
     assert tenant.calls() == []
+
+
+def test_pruned_days_take_no_calls(server, tenant):
+    with server.database.write() as db:
+        first_open = clock.to_day(date(2026, 9, 15))
+        db.execute(tenants.update().where(tenants.c.name == tenant.name).values(frozen_before=first_open))
+    assert "have been pruned: 3 calls" in tenant.cli("import", "litellm", SAMPLE)
+    assert {call["run_id"] for call in tenant.calls()} == {"run-b"}
