@@ -40,7 +40,7 @@ def litellm(
     tenant: TenantName,
     sources: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[URL | FILE...]", help="A gateway, or saved replies.  [default: LLM_GATEWAY_URL]"),
+        typer.Argument(metavar="URL | FILE", help="A gateway, or saved replies.  [default: LLM_GATEWAY_URL]"),
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out what started before this.")] = None,
     until: Until = None,
