@@ -208,7 +208,7 @@ def shift_calls(db: Connection, rollups: Collection[Rollup], ids: Collection[int
 @cache
 def _run_statements(dialect: Dialect) -> tuple[list[Any], Any]:
     def scope(table: Table) -> Condition:
-        return among(dialect, "runs", table.c.tenant_id, table.c.run_id)
+        return among(dialect, "runs", table.c.run_id, table.c.tenant_id)
 
     drop_empty = delete(run_totals).where(scope(run_totals), call_count(run_totals) == const(0))
     return [rollup.shift(dialect, scope) for rollup in OF_RUNS], drop_empty
@@ -221,7 +221,7 @@ def changing_runs(db: Connection, keys: Collection[RunKey], *, calls_leave: bool
         yield
         return
     shifts, drop_empty = _run_statements(db.dialect)
-    touched = as_list(keys)
+    touched = as_list((run_id, tenant_id) for tenant_id, run_id in keys)
     for shift in shifts:
         db.execute(shift, {"runs": touched, "sign": -1})
     yield

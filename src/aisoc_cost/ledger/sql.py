@@ -60,7 +60,10 @@ def as_list(values: Iterable[Any]) -> str:
 
 
 def among(dialect: Dialect, parameter: str, *columns: Expression) -> Condition:
-    """The columns equal an item of the list in `parameter`: a value for one column, an array for several."""
+    """The columns equal an item of the list in `parameter`: a value for one column, an array for several.
+
+    Put a text column first: otherwise SQLite seeks on the first column alone, and scans the rest.
+    """
     return tuple_(*columns).in_(_unpacked(dialect, parameter, columns))
 
 
@@ -68,7 +71,7 @@ def _unpacked(dialect: Dialect, parameter: str, columns: Sequence[Expression]) -
     if dialect.name == "sqlite":
         items = func.json_each(bindparam(parameter)).table_valued("value")
         value = items.c.value
-        fields = [func.json_extract(value, const(f"$[{index}]")) for index in range(len(columns))]
+        fields = [cast(func.json_extract(value, const(f"$[{i}]")), one.type) for i, one in enumerate(columns)]
         return select(*(fields if len(columns) > 1 else [value])).select_from(items)
     items = func.jsonb_array_elements(text(f"CAST(:{parameter} AS jsonb)")).table_valued("value")
     # PostgreSQL treats a scalar as an array of one.

@@ -1,0 +1,10 @@
+"""Run every benchmark, each in a process of its own. `python -m benchmarks.NAME --help` shows one's options."""
+
+import subprocess
+import sys
+
+ALL = (["proxy"], ["streams"], ["sdk"], ["ledger"], ["ledger", "--postgres"])
+
+for name, *options in [sys.argv[1:]] if sys.argv[1:] else ALL:
+    print(f"\n== {name} {' '.join(options)}", flush=True)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *options], check=True)

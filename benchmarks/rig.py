@@ -1,0 +1,69 @@
+"""What the benchmarks share: processes on chosen cores, and a line of output for each figure."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from harness import Server, eventually
+
+# What is measured has one core. The load and the upstream share another.
+MEASURED_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
+
+
+def show(what, figure, target="", met=None):
+    verdict = "" if met is None else "met" if met else "MISSED"
+    print(f"{what:<58}{figure:<34}{target:<22}{verdict}".rstrip(), flush=True)
+
+
+@contextmanager
+def on_core(core):
+    """Processes started in this block stay on the core."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, before if core is None else {core})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+@contextmanager
+def product(core=None, config=None, **variables):
+    with tempfile.TemporaryDirectory(prefix="aisoc-cost-bench-") as folder:
+        server = Server(Path(folder), *(() if config else ("--no-gateway",)), PYTHONDONTWRITEBYTECODE="", **variables)
+        if config:
+            server.data_dir.mkdir()
+            (server.data_dir / "gateway.yaml").write_text(config)
+        try:
+            with on_core(core):
+                server.start()
+            yield server
+        finally:
+            server.close()
+
+
+@contextmanager
+def program(core, port, *command, **options):
+    with on_core(core):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(list(map(str, command)), start_new_session=True, **quiet, **options)
+
+    def listens():
+        assert process.poll() is None, f"{command[0]} stopped"
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    try:
+        eventually(listens, seconds=180)
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def peak_mib(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
