@@ -35,7 +35,7 @@ def only_through_formatter(source: Source) -> Iterator[Item]:
             continue
         if "$" in text_of(node):
             yield expect(not _is_a_sign(module, node), module.at(node), _OWN_SIGN)
-        elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load) and last_name(node) in money:
+        elif money.is_read_by(node):
             yield expect(_is_kept_from_print(module, node, money), module.at(node), _RAW.format(last_name(node)))
 
 
@@ -56,7 +56,19 @@ class _Money:
                 self._typed.add(node.name)
 
     def __contains__(self, name: str) -> bool:
-        return name.rpartition("_")[2] in ("nano", "usd") or name in self._typed
+        return _has_unit(name) or name in self._typed
+
+    def is_read_by(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Attribute(_, name, ast.Load()):
+                return name in self
+            case ast.Name(name, ast.Load()):
+                return _has_unit(name)
+        return False
+
+
+def _has_unit(name: str) -> bool:
+    return name.rpartition("_")[2] in ("nano", "usd")
 
 
 def _is_nano(annotation: ast.expr | None) -> bool:
@@ -118,7 +130,7 @@ def _is_kept_from_print(module: Module, amount: ast.AST, money: _Money) -> bool:
     if isinstance(call, ast.Call):
         return last_name(call) in money.takers or last_name(getattr(call.func, "value", None)) == "wording"
     targets = user.targets if isinstance(user, ast.Assign) else [getattr(user, "target", ast.Pass())]
-    return any(last_name(name) in money for target in targets for name in ast.walk(target))
+    return any(_has_unit(last_name(name)) for target in targets for name in ast.walk(target))
 
 
 def _passes_on(user: ast.AST, node: ast.AST) -> bool:
