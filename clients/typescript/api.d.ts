@@ -299,6 +299,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/costs/reconciliation": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Reconciliation */
+        get: operations["get_reconciliation"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/metrics": {
         parameters: {
             query?: never;
@@ -376,6 +393,100 @@ export interface components {
             avg_cost_per_run: number | null;
             /** Avg Latency Per Call Ms */
             avg_latency_per_call_ms: number;
+        };
+        /** BillGap */
+        BillGap: {
+            /** Provider */
+            provider: string;
+            /**
+             * Day
+             * Format: date
+             */
+            day: string;
+            /** Summary */
+            summary: string;
+        };
+        /** BilledDay */
+        BilledDay: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /**
+             * Billed Usd
+             * @description Null when there is no bill.
+             */
+            billed_usd: number | null;
+            /**
+             * Unexplained Usd
+             * @description The bill less the measured money. Null when there is no bill.
+             */
+            unexplained_usd: number | null;
+            /** Provider */
+            provider: string;
+            /**
+             * Day
+             * Format: date
+             */
+            day: string;
+            verdict: components["schemas"]["Verdict"];
+            /**
+             * Causes
+             * @description What could account for the difference.
+             */
+            causes: string[];
+            /**
+             * Models
+             * @description Empty unless the bill names models.
+             */
+            models: components["schemas"]["BilledModel"][];
+            /**
+             * Unknown Provider Call Count
+             * @description That day's calls that are in no provider's row.
+             */
+            unknown_provider_call_count: number;
+        };
+        /** BilledModel */
+        BilledModel: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /**
+             * Billed Usd
+             * @description Null when there is no bill.
+             */
+            billed_usd: number | null;
+            /**
+             * Unexplained Usd
+             * @description The bill less the measured money. Null when there is no bill.
+             */
+            unexplained_usd: number | null;
+            /**
+             * Model
+             * @description Without its date. Null for charges that name no model.
+             */
+            model: string | null;
         };
         /** Budget */
         Budget: {
@@ -681,6 +792,22 @@ export interface components {
             byok_savings: components["schemas"]["ByokSavings"];
             /** Coverage */
             coverage: components["schemas"]["CoverageGap"][];
+        };
+        /** CostReconciliation */
+        CostReconciliation: {
+            period: components["schemas"]["Period"];
+            /** Summary */
+            summary: string;
+            /**
+             * Gaps
+             * @description The days on which bill and ledger differ, the largest difference first.
+             */
+            gaps: components["schemas"]["BillGap"][];
+            /**
+             * Days
+             * @description Each provider and day with a bill or a hosted call, newest first.
+             */
+            days: components["schemas"]["BilledDay"][];
         };
         /** CoverageGap */
         CoverageGap: {
@@ -1306,6 +1433,11 @@ export interface components {
              */
             rejected: number;
         };
+        /**
+         * Verdict
+         * @enum {string}
+         */
+        Verdict: "bill_higher" | "bill_lower" | "before_ledger" | "still_growing" | "matches_with_estimates" | "matches" | "no_bill";
         /** VerdictStage */
         VerdictStage: {
             /**
@@ -2296,6 +2428,47 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Repriced"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_reconciliation: {
+        parameters: {
+            query?: {
+                /** @description Whole UTC days, ending today. By default, enough to show the bills. */
+                window_days?: number | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CostReconciliation"];
                 };
             };
             /** @description Client Error */
