@@ -21,6 +21,8 @@ lint: .venv/.tools
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python scripts/check_cost_provenance.py --self-test
+	$(BIN)/python scripts/check_cost_provenance.py
 
 bench: .venv/.tools
 	$(BIN)/python -m benchmarks $(ARGS)

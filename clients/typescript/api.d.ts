@@ -391,6 +391,8 @@ export interface components {
              * @description Over the runs that have a measured call; null if none has.
              */
             avg_cost_per_run: number | null;
+            /** Measured Run Count */
+            measured_run_count: number;
             /** Avg Latency Per Call Ms */
             avg_latency_per_call_ms: number;
         };
@@ -647,7 +649,7 @@ export interface components {
             reported_cost_usd: number | null;
             /**
              * Historical Cost Usd
-             * @description What another tool once booked. Never summed.
+             * @description What another tool once booked, or null. Never summed.
              */
             historical_cost_usd: number | null;
         };

@@ -38,7 +38,7 @@ class CallEvidence(BaseModel):
     service_tier: str | None
     other_usage: dict[str, int]
     reported_cost_usd: float | None = Field(description="Null if nothing, or only a zero, was reported.")
-    historical_cost_usd: float | None = Field(description="What another tool once booked. Never summed.")
+    historical_cost_usd: float | None = Field(description="What another tool once booked, or null. Never summed.")
 
 
 class Call(Figures):

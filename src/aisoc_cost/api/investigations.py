@@ -117,6 +117,7 @@ class EventPage(BaseModel):
 class AggregateRow(ModelUse):
     total_latency_ms: int
     avg_cost_per_run: float | None = Field(description="Over the runs that have a measured call; null if none has.")
+    measured_run_count: int
     avg_latency_per_call_ms: float
 
     @classmethod
@@ -125,6 +126,7 @@ class AggregateRow(ModelUse):
             **model_use(group),
             total_latency_ms=group.totals.latency_ms,
             avg_cost_per_run=average_usd(group.per_run),
+            measured_run_count=group.per_run.runs,
             avg_latency_per_call_ms=group.totals.mean_latency_ms or 0.0,
         )
 

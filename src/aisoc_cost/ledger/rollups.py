@@ -169,7 +169,7 @@ def _funnel(scope: Scope) -> Select[Any]:
         )
         .outerjoin_from(runs, run_totals, and_(run_totals.c.tenant_id == r.tenant_id, run_totals.c.run_id == r.run_id))
         .where(scope(runs))
-        .group_by(r.tenant_id, r.run_id)
+        .group_by(r.tenant_id, r.started_at, r.run_id)
         .subquery()
     )
     run = each_run.c
