@@ -1,5 +1,128 @@
 """`db`."""
 
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+from aisoc_cost.cli.common import DataDir, group, print_table
+from aisoc_cost.errors import UserError
+
+if TYPE_CHECKING:
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.ledger.tenants import Tenant
+
+# A call that began before midnight may still be running, or its callback be on the way.
+FEWEST_DAYS_KEPT = 2
+
+app = group("db", "Back up, move, check and prune the ledger.")
+OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tenant.  [default: all]")]
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="A new file.")], data_dir: DataDir = None) -> None:
+    """Write a SQLite ledger to one file. The server may be running."""
+    from aisoc_cost.ledger import copies
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.settings import Settings
+
+    settings = Settings.load(data_dir=data_dir)
+    if settings.database_url:
+        raise UserError("AISOC_DATABASE_URL is set, so the ledger is in PostgreSQL. Back it up with pg_dump.")
+    copies.to_file(Database.existing(settings), file)
+    typer.echo(f"Backed up the ledger to {file} ({file.stat().st_size:,} bytes).")
+
+
+@app.command()
+def copy(
+    url: Annotated[str | None, typer.Argument(help="An empty database.  [default: AISOC_DATABASE_URL]")] = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Copy the SQLite ledger in the data folder to PostgreSQL, keys and budgets included."""
+    from aisoc_cost.folders import try_lock
+    from aisoc_cost.ledger import copies
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.ledger.migrations import migrate
+    from aisoc_cost.settings import Settings
+
+    settings = Settings.load(data_dir=data_dir)
+    if not url and settings.database_url:
+        url = settings.database_url.get_secret_value()
+    if not url:
+        raise UserError("Say where to copy to: give a postgresql:// URL, or set AISOC_DATABASE_URL.")
+    target, source = Database(url), Database.existing(settings.model_copy(update={"database_url": None}))
+    migrate(source.read, source.write)
+    stopped = try_lock(settings.data_dir / "server.lock")
+    copied = copies.to_postgres(source, target)
+    typer.echo(f"Copied {sum(copied.values()):,} rows, {copied['calls']:,} of them calls.")
+    if not stopped:
+        typer.echo("A server is using the SQLite ledger. What it has recorded since the copy began is not in it.")
+
+
+@app.command()
+def verify(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
+    """Check every stored total against the rows that it sums. Exits with 1 if any differs."""
+    from aisoc_cost.ledger import drift
+
+    database, chosen = _open(data_dir, tenant)
+    if wrong := [(one.name, *found) for one in chosen for found in drift.find(database, one.id).items()]:
+        print_table(("Tenant", "Rollup", "Wrong rows"), wrong)
+        raise UserError("Some totals do not match their rows. `aisoc-cost db rebuild` puts them right.")
+    typer.echo("Every total matches its rows.")
+
+
+@app.command()
+def rebuild(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
+    """Sum the rows again, and put right each total that differs. The server may be running."""
+    from aisoc_cost.ledger import drift
+
+    database, chosen = _open(data_dir, tenant)
+    with database.upkeep():
+        mended = [(one.name, *found) for one in chosen for found in drift.mend(database, one.id).items()]
+    if mended:
+        print_table(("Tenant", "Rollup", "Rows put right"), mended)
+    else:
+        typer.echo("Every total matched its rows, so nothing was changed.")
+
+
+@app.command()
+def prune(
+    before: Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d"], help="The first UTC day to keep.")] = None,
+    keep_days: Annotated[int | None, typer.Option(max=36_500, help="UTC days to keep, today included.")] = None,
+    tenant: OnlyTenant = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count the rows, and change nothing.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Delete the call rows of old days, for good. Their totals stay, and those days take no more changes."""
+    from aisoc_cost.cost import clock
+    from aisoc_cost.ledger import pruning
+
+    today = clock.today()
+    if before is not None and keep_days is None:
+        first = clock.to_day(before.date())
+    elif keep_days is not None and before is None:
+        first = today + 1 - keep_days
+    else:
+        raise UserError("Say what to keep with one of --keep-days 90 and --before 2026-01-01.")
+    if today + 1 - first < FEWEST_DAYS_KEPT:
+        raise UserError(f"Today's and yesterday's calls may still be settling. Keep at least {FEWEST_DAYS_KEPT} days.")
+    database, chosen = _open(data_dir, tenant)
+    with database.upkeep():
+        rows = sum(
+            pruning.count(database, one.id, first) if dry_run else pruning.prune(database, one, first) for one in chosen
+        )
+    done = "Would delete" if dry_run else "Deleted"
+    typer.echo(f"{done} {rows:,} call row{'s' * (rows != 1)} from before {clock.to_date(first)}. The totals stay.")
+
+
+def _open(data_dir: Path | None, name: str | None) -> "tuple[Database, list[Tenant]]":
+    from aisoc_cost.ledger import tenants
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.ledger.migrations import migrate
+    from aisoc_cost.settings import Settings
+
+    database = Database.existing(Settings.load(data_dir=data_dir))
+    migrate(database.read, database.write)
+    with database.read() as db:
+        return database, tenants.every(db) if name is None else [tenants.named(db, name)]

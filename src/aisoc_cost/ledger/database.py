@@ -2,16 +2,17 @@
 
 import fcntl
 import os
+import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, select
 
-from aisoc_cost.errors import Unavailable, UserError
-from aisoc_cost.folders import private_folder, unwritable
-from aisoc_cost.ledger.migrations import migrate
+from aisoc_cost.errors import Conflict, NotFound, Unavailable, UserError
+from aisoc_cost.folders import private_folder, try_lock, unwritable
+from aisoc_cost.ledger.migrations import migrate, revision
 from aisoc_cost.settings import Settings
 
 FILE_NAME = "ledger.db"
@@ -23,7 +24,10 @@ _POSTGRES_WRITE = (
     " SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off"
 )
 _POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
+_POSTGRES_IDLE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
+_UPKEEP_LOCK = 0x_A150C_C058
+_PROGRAM_LIMIT_EXCEEDED = "54000"
 _ENGINE: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_use_lifo": True}
 
 
@@ -39,6 +43,18 @@ class Database:
         migrate(database.read, database.write)
         return database
 
+    @classmethod
+    def existing(cls, settings: Settings) -> "Database":
+        """The ledger as it is, not migrated. A mistyped place must not pass for an empty ledger."""
+        url, path = settings.database_url, settings.data_dir / FILE_NAME
+        if url or os.access(path, os.F_OK):
+            database = cls(url.get_secret_value() if url else path)
+            with database.read() as db:
+                if revision(db):
+                    return database
+        place = "that database. Check AISOC_DATABASE_URL" if url else f"{settings.data_dir}. Check --data-dir"
+        raise NotFound(f"There is no ledger in {place}.")
+
     def read(self) -> AbstractContextManager[Connection]:
         """One consistent view of the ledger."""
         return self._transaction("BEGIN" if self.path else _POSTGRES_READ, "read")
@@ -46,6 +62,20 @@ class Database:
     def write(self) -> AbstractContextManager[Connection]:
         """On leaving the block, the changes are on disk."""
         return self._write_file(self.path) if self.path else self._transaction(_POSTGRES_WRITE, "written")
+
+    @contextmanager
+    def upkeep(self) -> Iterator[None]:
+        """Keep out any other rebuild or prune. Servers are not held up."""
+        with ExitStack() as stack:
+            if self.path:
+                lock = try_lock(self.path.with_name("upkeep.lock"))
+                taken = lock and stack.enter_context(lock)
+            else:
+                db = stack.enter_context(self._transaction(_POSTGRES_IDLE, "read"))
+                taken = db.scalar(select(func.pg_try_advisory_xact_lock(_UPKEEP_LOCK)))
+            if not taken:
+                raise Conflict("Another `db rebuild` or `db prune` is at work on this ledger. Wait for it to end.")
+            yield
 
     def ping(self) -> None:
         with self.read() as db:
@@ -57,7 +87,10 @@ class Database:
     @contextmanager
     def _write_file(self, path: Path) -> Iterator[Connection]:
         # SQLite's own lock is polled with ever longer sleeps, so a long job in another process would starve the proxy.
-        turn = os.open(path.parent, os.O_RDONLY)
+        try:
+            turn = os.open(path.parent, os.O_RDONLY)
+        except OSError as error:
+            raise Unavailable(f"The ledger cannot be written: {error.strerror}") from error
         try:
             fcntl.flock(turn, fcntl.LOCK_EX)
             with self._transaction("BEGIN IMMEDIATE", "written") as db:
@@ -80,7 +113,11 @@ class Database:
         except (exc.IntegrityError, exc.ProgrammingError, exc.DataError):
             raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            original = getattr(error, "orig", error)
+            cause = str(original).partition("\n")[0]
+            # This is about one row. Taken for an outage, it would be tried for ever, and hold up all behind it.
+            if getattr(original, "sqlstate", None) == _PROGRAM_LIMIT_EXCEEDED:
+                raise UserError(f"PostgreSQL cannot store this ({cause}). Use shorter ids and names.") from error
             raise Unavailable(f"The ledger cannot be {verb}: {cause}") from error
 
 
@@ -110,12 +147,21 @@ def _sqlite(path: Path) -> Engine:
 
 
 def _postgres(location: str) -> Engine:
-    try:
-        url = make_url(location).set(drivername="postgresql+psycopg")
-    except (exc.ArgumentError, ValueError):
+    from psycopg import ProgrammingError, conninfo
+
+    given = None
+    with suppress(ProgrammingError):
+        # libpq's own parser, so that a URL which psql takes works here, with several hosts if need be.
+        given = conninfo.conninfo_to_dict(re.sub(r"^(\w+)\+\w+://", r"\1://", location))
+    # After a bare @ in a password, the rest of it would be taken for the host, and shown in an error.
+    if not given or "@" in f"{given.get('host')}{given.get('port')}":
         raise UserError(
-            "The database URL is malformed: write it as postgresql://user:password@host:5432/name."
-        ) from None
-    url = url.set(query={**_POSTGRES_DEFAULTS, **url.query})
+            "The database URL is malformed: write it as postgresql://user:password@host:5432/name,"
+            " with the password percent-encoded."
+        )
+    primary = {"target_session_attrs": "read-write"} if "," in str(given.get("host")) else {}
     # No prepared statements, since PgBouncer hands each transaction a different connection.
-    return create_engine(url, connect_args={"prepare_threshold": None}, pool_pre_ping=True, max_overflow=40, **_ENGINE)
+    arguments = {**_POSTGRES_DEFAULTS, **primary, **given, "prepare_threshold": None}
+    return create_engine(
+        "postgresql+psycopg://", connect_args=arguments, pool_pre_ping=True, max_overflow=40, **_ENGINE
+    )

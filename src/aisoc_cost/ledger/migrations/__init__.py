@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from sqlalchemy import Connection, func, inspect, select, text
+from sqlalchemy import Connection, exc, func, inspect, select, text
 
 from aisoc_cost.errors import UserError
 
@@ -19,7 +19,7 @@ REVISIONS = sorted(path.name[:4] for path in _HERE.glob("versions/[0-9]*.py"))
 
 def migrate(read: Transaction, write: Transaction) -> None:
     with read() as db:
-        if _revision(db) == REVISIONS[-1]:
+        if revision(db) == REVISIONS[-1]:
             return
     from alembic import command, config  # Slow to import, and seldom needed.
 
@@ -27,17 +27,27 @@ def migrate(read: Transaction, write: Transaction) -> None:
         if db.dialect.name == "postgresql":
             db.execute(text("SET LOCAL lock_timeout = 0"))
             db.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+        # Another replica, perhaps a newer one, may have had the lock first.
+        if revision(db) == REVISIONS[-1]:
+            return
         alembic = config.Config(attributes={"connection": db})
         alembic.set_main_option("script_location", str(_HERE).replace("%", "%%"))
-        command.upgrade(alembic, "head")
+        try:
+            command.upgrade(alembic, "head")
+        except exc.ProgrammingError as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise UserError(
+                f"The ledger's tables cannot be made: {cause}. Give it a database of its own, which its user owns."
+            ) from None
 
 
-def _revision(db: Connection) -> str | None:
+def revision(db: Connection) -> str | None:
+    """None if there is no ledger yet. Raises UserError for one that a newer program has migrated."""
     if not inspect(db).has_table(VERSION_TABLE):
         return None
-    revision: str | None = db.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-    if revision is not None and revision not in REVISIONS:
+    found: str | None = db.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if found is not None and found not in REVISIONS:
         raise UserError(
-            f"The ledger has schema {revision}, which is newer than this program's {REVISIONS[-1]}. Upgrade aisoc-cost."
+            f"The ledger has schema {found}, which is newer than this program's {REVISIONS[-1]}. Upgrade aisoc-cost."
         )
-    return revision
+    return found
