@@ -16,6 +16,9 @@ from aisoc_cost.ledger.migrations import migrate, revision
 from aisoc_cost.settings import Settings
 
 FILE_NAME = "ledger.db"
+# How long a call waits for a ledger that neither answers nor fails: frozen, locked, or without its synchronous standby.
+PATIENCE_SECONDS = 5
+SILENT = f"The ledger has not answered for {PATIENCE_SECONDS} seconds."
 
 _SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "temp_store=MEMORY", "journal_size_limit=67108864")
 # A replica that freezes inside a transaction must not keep a tenant locked.
