@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
+from starlette.types import Message
 
 from aisoc_cost.api.access import Running, key_with
 from aisoc_cost.cost import clock
@@ -24,6 +25,7 @@ from aisoc_cost.web.parts import Parts
 
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
 BATCHES_AT_ONCE, BATCHES_WAITING = 4, 256
+SILENCE_SECONDS = 5
 
 router = APIRouter(tags=["calls"])
 Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
@@ -54,6 +56,18 @@ class Turns:
             self._waiting[tenant_id] -= 1
 
 
+async def _body(request: Request, limit: int) -> bytes:
+    """A sender that falls silent must not keep its tenant's turn."""
+
+    async def receive() -> Message:
+        try:
+            return await asyncio.wait_for(request.receive(), SILENCE_SECONDS)
+        except TimeoutError:
+            raise Unavailable(f"No more of the body came for {SILENCE_SECONDS} seconds. Send it again.") from None
+
+    return await read_body(request.scope, receive, limit)
+
+
 def _takes(schema: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
 
@@ -62,7 +76,7 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
 async def report_calls(request: Request, key: Sender, parts: Running) -> Stored:
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
     async with request.app.state.turns.take(key.tenant_id, Busy):
-        calls = read_batch(await read_body(request.scope, request.receive, MAX_BATCH_BODY), clock.now())
+        calls = read_batch(await _body(request, MAX_BATCH_BODY), clock.now())
         entries, refused = await _attribute(parts, key, calls)
         if refused:
             raise Forbidden(
@@ -78,9 +92,7 @@ async def take_callback(request: Request, key: Sender, parts: Running) -> Stored
     """LiteLLM's `generic_api` callback. The good records are kept, and the rest counted."""
     # A 503, since LiteLLM never retries a 4xx.
     async with request.app.state.turns.take(key.tenant_id, Unavailable):
-        calls, malformed = read_callback(
-            await read_body(request.scope, request.receive, MAX_CALLBACK_BODY), clock.now()
-        )
+        calls, malformed = read_callback(await _body(request, MAX_CALLBACK_BODY), clock.now())
         entries, refused = await _attribute(parts, key, calls)
         await parts.writer.file(entries)
     return Stored(stored=len(entries), rejected=malformed + len(refused))

@@ -73,6 +73,12 @@ def remove(db: Connection, call_ids: Collection[str]) -> None:
         db.execute(_statements(db.dialect)[0], {"ids": as_list(call_ids)})
 
 
+def probe(db: Connection) -> None:
+    """Leave nothing changed, yet give the commit something to write."""
+    _add(db, [("", 0, None, 0, 0, 0, "")])
+    remove(db, [""])
+
+
 def renew(db: Connection, call_ids: Collection[str]) -> None:
     db.execute(_statements(db.dialect)[1], {"ids": as_list(call_ids), "until": clock.now() + LEASE})
 

@@ -19,7 +19,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger import open_calls
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
 from aisoc_cost.ledger.filing import Entry, Filer
 from aisoc_cost.ledger.open_calls import OpenCall
 
@@ -46,6 +46,7 @@ class Writer:
         self._thread = ThreadPoolExecutor(1, "ledger-writer")
         self._work = asyncio.Event()
         self._opening: list[tuple[OpenCall, asyncio.Future[None], float]] = []
+        self._asking: list[tuple[OpenCall, asyncio.Future[None], float]] = []
         self._waiting: list[tuple[OpenCall, asyncio.Future[None], float]] = []
         self._batches: deque[tuple[Sequence[Entry], asyncio.Future[None]]] = deque()
         self._held: set[str] = set()
@@ -55,6 +56,9 @@ class Writer:
         self._readers: list[asyncio.Future[None]] = []
         self._filing = self._file_due = self._upkeep_due = self._stopping = False
         self._timer: asyncio.TimerHandle | None = None
+        self._busy_since: float | None = None
+        self._silent = False
+        self._failed_at = 0
 
     async def start(self, *, alone: bool) -> None:
         """`alone` says that no other server uses this ledger, so every open call in it is left from a crash."""
@@ -76,6 +80,8 @@ class Writer:
 
     def open(self, call: OpenCall) -> asyncio.Future[None]:
         """Done once the call is on disk and may be sent. Fails if it is refused, or cannot be recorded."""
+        if self._silent:
+            raise Unavailable(SILENT)
         future = self._loop.create_future()
         self._opening.append((call, future, time.monotonic() + self._wait_seconds))
         self._work.set()
@@ -105,7 +111,7 @@ class Writer:
         if (self._unfiled or self._settled or self._released or self._filing) and not self.failure:
             self._readers.append(future := self._loop.create_future())
             self._due()
-            await future
+            await asyncio.wait([future], timeout=PATIENCE_SECONDS)
 
     def _file_soon(self, seconds: float = FILE_AFTER_SECONDS) -> None:
         if self._waiting and not self.failure and (self._settled or self._released):
@@ -121,6 +127,13 @@ class Writer:
 
     def _schedule_upkeep(self, due: bool = False) -> None:
         self._upkeep_due = due
+        if self._busy_since and time.monotonic() - self._busy_since > PATIENCE_SECONDS:
+            # The write cannot be called back, but nobody need wait behind it.
+            self._silent = True
+            self._fail(SILENT)
+            for _, future, _ in (*self._opening, *self._asking, *self._waiting):
+                _finish(future, Unavailable(SILENT))
+            self._opening, self._waiting = [], []
         self._work.set()
         self._loop.call_later(UPKEEP_SECONDS, self._schedule_upkeep, True)
 
@@ -137,11 +150,15 @@ class Writer:
                 await self._file_batches()
             if self._upkeep_due:
                 self._upkeep_due = False
+                # After an outage, the other replicas need time to renew their leases before they are taken for dead.
+                now = clock.now()
+                settled_down = not self.failure and now - self._failed_at > open_calls.LEASE
                 with suppress(Exception):
-                    await self._on_thread(self._upkeep, list(self._held), clock.now())
+                    await self._on_thread(self._upkeep, list(self._held), now if settled_down else 0)
 
     async def _admit(self) -> None:
         asking, self._waiting, self._opening = self._waiting + self._opening, [], []
+        self._asking = asking
         try:
             verdicts = await self._on_thread(self._open, [call for call, _, _ in asking])
         except Exception as error:
@@ -156,7 +173,7 @@ class Writer:
             if verdict == "admit":
                 self._held.add(call.evidence.call_id)
                 self._unfiled[call.evidence.call_id] = (call.tenant_id, call.evidence)
-                if future.cancelled():
+                if future.done():
                     self.release(call.evidence.call_id)
                 _finish(future)
             elif verdict != "wait":
@@ -164,7 +181,7 @@ class Writer:
                 _finish(future, verdict)
             elif now > deadline:
                 _finish(future, Unavailable("Calls in flight hold the rest of the budget. Try again once they finish."))
-            elif not future.cancelled():
+            elif not future.done():
                 self._waiting.append(waiter)
         if self._waiting:
             self._file_soon()
@@ -213,18 +230,24 @@ class Writer:
                 _finish(future, error)
 
     async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
+        self._busy_since = time.monotonic()
         try:
             return await self._loop.run_in_executor(self._thread, work, *arguments)
         except Unavailable as error:
-            if self.failure != str(error):
-                log.error("%s", error)
-            self.failure = str(error)
+            self._fail(str(error))
             raise
         except UserError:
             raise
         except Exception:
             log.exception("A write to the ledger failed")
             raise
+        finally:
+            self._busy_since, self._silent, self._asking = None, False, []
+
+    def _fail(self, problem: str) -> None:
+        if self.failure != problem:
+            log.error("%s", problem)
+        self.failure, self._failed_at = problem, clock.now()
 
     def _open(self, calls: list[OpenCall]) -> list[Verdict]:
         with self._database.write() as db:
@@ -237,7 +260,9 @@ class Writer:
         with self._database.write() as db:
             self._filer.file(db, entries)
             open_calls.remove(db, released)
-        self.failure = None
+        # Even on a full disk, a transaction that changes nothing commits.
+        if entries:
+            self.failure = None
         self._loop.call_soon_threadsafe(self.touched.update, {tenant_id for tenant_id, _ in entries})
 
     def _upkeep(self, held: list[str], expired_by: int) -> None:
@@ -246,8 +271,12 @@ class Writer:
                 open_calls.renew(db, held)
         with self._database.read() as db:
             abandoned = open_calls.abandoned(db, expired_by)
-        if abandoned or self.failure:
+        if abandoned:
             self._file(abandoned, [evidence.call_id for _, evidence in abandoned])
+        if self.failure:
+            with self._database.write() as db:
+                open_calls.probe(db)
+            self.failure = None
 
 
 def _finish(future: asyncio.Future[None], error: Exception | None = None) -> None:

@@ -10,6 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 from aisoc_cost.api import app as api
 from aisoc_cost.console import app as console
 from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.ledger.database import PATIENCE_SECONDS
 from aisoc_cost.proxy import app as proxy
 from aisoc_cost.web.bodies import MIB, read_body
 from aisoc_cost.web.parts import Parts
@@ -53,12 +54,12 @@ class App:
             raise Unavailable("This server is shutting down.")
         if parts.gateway.is_bundled and parts.gateway.url is None:
             raise Unavailable(parts.gateway.problem)
-        try:
-            await asyncio.to_thread(parts.database.ping)
-        except Unavailable:
-            raise Unavailable("The ledger cannot be read.") from None
         if parts.writer.failure:
             raise Unavailable("The ledger cannot be written.")
+        try:
+            await asyncio.wait_for(asyncio.to_thread(parts.database.ping), PATIENCE_SECONDS)
+        except (Unavailable, TimeoutError):
+            raise Unavailable("The ledger cannot be read.") from None
         return JSONResponse({"status": "ok"})
 
 

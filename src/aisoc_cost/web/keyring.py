@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from aisoc_cost.errors import Forbidden, UserError
+from aisoc_cost.errors import Forbidden, Unavailable, UserError
 from aisoc_cost.ledger import keys, tenants
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
 from aisoc_cost.ledger.keys import KEY_PREFIX, Key, Scope
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.prices.book import PriceBook
@@ -57,7 +57,10 @@ class Keyring:
         if secret not in self._lookups:
             self._lookups[secret] = asyncio.get_running_loop().run_in_executor(None, self._read, secret)
             self._lookups[secret].add_done_callback(lambda _: self._lookups.pop(secret))
-        caller = await asyncio.shield(self._lookups[secret])
+        try:
+            caller = await asyncio.wait_for(asyncio.shield(self._lookups[secret]), PATIENCE_SECONDS)
+        except TimeoutError:
+            raise Unavailable(SILENT) from None
         if caller:
             self._known[secret] = caller
         else:
