@@ -6,7 +6,6 @@ estimated and unpriced. Reads are timed while batches keep arriving.
 
 import argparse
 import itertools
-import os
 import random
 import subprocess
 import threading
@@ -24,7 +23,7 @@ from sqlalchemy import text
 from standin import Standin
 
 from aisoc_cost.cost.models import ROLES
-from benchmarks.rig import product, show
+from benchmarks.rig import peak_mib, product, show
 
 BATCH, SENDERS, YEAR = 1_000, 3, 364 * 86_400
 HOSTED = {"resolved_model": "openai/gpt-4o-mini", "reported_cost_usd": 0.00036}
@@ -127,12 +126,11 @@ def time_commands(server, tenant):
     for kind, days in itertools.product(("calls", "focus"), (4, 37)):
         start, command = time.monotonic(), [*COMMAND, "export", kind, "--tenant", tenant.name, "--days", str(days)]
         process = subprocess.Popen(command, env=server.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-        rows, mib = sum(1 for _ in process.stdout) - 1, peak_while_reading(process)
+        rows = mib = 0
+        while piece := process.stdout.read(1 << 20):
+            rows, mib = rows + piece.count(b"\n"), max(mib, peak_mib(process.pid))
+        assert process.wait() == 0
         show(f"aisoc-cost export {kind}, {rows:,} rows", f"{time.monotonic() - start:.1f} s in {mib} MiB")
-
-
-def peak_while_reading(process):
-    return os.wait4(process.pid, 0)[2].ru_maxrss // 1024
 
 
 def time_repricing(tenant):

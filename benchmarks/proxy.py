@@ -25,7 +25,8 @@ from benchmarks.rig import LOAD_CORE, MEASURED_CORE, on_core, peak_mib, product,
 
 PORTKEY = "@portkey-ai/gateway@1.15.2"
 MODEL, COST = "aisoc-summary", 0.00036
-NGINX = """user root; daemon off; master_process off; pid {folder}/pid; error_log stderr; events {{ worker_connections 4096; }}
+NGINX = """user root; daemon off; master_process off; pid {folder}/pid; error_log stderr;
+events {{ worker_connections 4096; }}
 http {{ access_log off; keepalive_requests 100000000; client_max_body_size 0; default_type application/json;
   client_body_temp_path {folder}; proxy_temp_path {folder}; fastcgi_temp_path {folder};
   uwsgi_temp_path {folder}; scgi_temp_path {folder};

@@ -1,6 +1,7 @@
 """What the benchmarks share: processes on chosen cores, and a line of output for each figure."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -66,4 +67,5 @@ def program(core, port, *command, **options):
 
 
 def peak_mib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) // 1024
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) // 1024 if peak else 0

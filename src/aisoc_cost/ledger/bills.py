@@ -14,7 +14,7 @@ from aisoc_cost.ledger.schema import bill_lines, day_totals
 from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list, call_count, totals
 
 _SELF_HOSTED = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED, Reason.BYPASSED_GATEWAY)
-_keep = BulkInsert(bill_lines, bill_lines.c.keys(), bill_lines.primary_key.columns.keys(), "replace")
+_keep = BulkInsert(bill_lines, replace=bill_lines.c.keys())
 
 
 class Bill(Struct, frozen=True):

@@ -58,7 +58,7 @@ def to_postgres(source: Database, target: Database) -> dict[str, int]:
 
 
 def _copy(table: Table, snapshot: Connection, db: Connection) -> int:
-    write, copied = BulkInsert(table, table.c.keys(), table.primary_key.columns.keys(), "keep"), 0
+    write, copied = BulkInsert(table), 0
     for rows in snapshot.execute(select(table)).partitions(ROWS_PER_STATEMENT):
         try:
             write(db, [tuple(row) for row in rows])

@@ -20,18 +20,31 @@ FILE_NAME = "ledger.db"
 PATIENCE_SECONDS = 5
 SILENT = f"The ledger has not answered for {PATIENCE_SECONDS} seconds."
 
-_SQLITE_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "temp_store=MEMORY", "journal_size_limit=67108864")
-# A replica that freezes inside a transaction must not keep a tenant locked.
+_SQLITE_PRAGMAS = (
+    "journal_mode=WAL",
+    "synchronous=FULL",
+    "temp_store=MEMORY",
+    "cache_size=-16000",
+    "journal_size_limit=67108864",
+)
+# A replica that freezes inside a transaction must not keep a tenant locked. A write touches a few rows by their keys,
+# which the planner would sooner scan for in a table that has grown since it last took statistics.
 _POSTGRES_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30s';"
-    " SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off"
+    " SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off;"
+    " SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
 )
 _POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
 _POSTGRES_IDLE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
 _UPKEEP_LOCK = 0x_A150C_C058
 _PROGRAM_LIMIT_EXCEEDED = "54000"
-_ENGINE: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_use_lifo": True}
+_ENGINE: dict[str, Any] = {
+    "isolation_level": "AUTOCOMMIT",
+    "hide_parameters": True,
+    "pool_use_lifo": True,
+    "skip_autocommit_rollback": True,
+}
 
 
 class Database:

@@ -24,9 +24,9 @@ Entry = tuple[int, Evidence]
 
 EVIDENCE = [calls.c[name] for name in Evidence.__struct_fields__]
 DERIVED = ("state", "basis", "cost_nano", "price_id", "list_nano", "hosted")
-_write_calls = BulkInsert(
-    calls, ("tenant_id", *Evidence.__struct_fields__, *DERIVED), ("call_id", "tenant_id"), "replace"
-)
+_COLUMNS, _KEY = ("tenant_id", *Evidence.__struct_fields__, *DERIVED), ("call_id", "tenant_id")
+_write_calls = BulkInsert(calls, _COLUMNS, _KEY, replace=_COLUMNS)
+_write_costs = BulkInsert(calls, _COLUMNS, _KEY, replace=DERIVED)
 _LAST_ID = select(func.coalesce(func.max(calls.c.id), 0))
 _ADDED = select(calls.c.id, calls.c.tenant_id).where(calls.c.id > bindparam("last_id"))
 
@@ -58,28 +58,38 @@ class Filer:
             else:
                 before[row_id] = (key[1], evidence)
         books = {tenant.id: self.books.of(db, tenant) for tenant in owners.values()}
-        self.store(db, [(tenant_id, evidence) for (_, tenant_id), evidence in merged.items()], books, before)
+        if merged:
+            self._store(db, [(tenant_id, evidence) for (_, tenant_id), evidence in merged.items()], books, before)
 
-    def store(
-        self, db: Connection, entries: Sequence[Entry], books: dict[int, PriceBook], before: dict[int, Entry]
+    def reprice(self, db: Connection, tenant_id: int, book: PriceBook, rows: dict[int, Evidence]) -> None:
+        """Derive again the cost of calls that are not measured, given by row id. Lock the tenant first."""
+        entries = [(tenant_id, evidence) for evidence in rows.values()]
+        # The calls stay on their days and in their steps and runs, so nothing that only counts those moves.
+        moving = [rollup for rollup in _affected(entries) if rollup is not rollups.BY_STEP]
+        with rollups.changing_runs(db, [rollups.FUNNEL], _runs_of(entries)):
+            rollups.shift_calls(db, moving, rows, -1)
+            self._write(db, _write_costs, entries, {tenant_id: book})
+            rollups.shift_calls(db, moving, rows, 1)
+
+    def _store(
+        self, db: Connection, entries: list[Entry], books: dict[int, PriceBook], before: dict[int, Entry]
     ) -> None:
-        """Write one row for each entry. `before` has the rows that this overwrites, by id. Lock the tenants first."""
-        if not entries:
-            return
-        used: set[Price] = set()
-        rows = [self._row(tenant_id, evidence, books[tenant_id], used) for tenant_id, evidence in entries]
+        """`before` has the rows that the entries overwrite, by id."""
         touched = [*entries, *before.values()]
-        run_keys = {(tenant_id, evidence.run_id) for tenant_id, evidence in touched if evidence.run_id}
-        affected = _affected(touched, bool(run_keys))
-        with rollups.changing_runs(db, run_keys, calls_leave=bool(before)):
-            rollups.shift_calls(db, affected, before, -1)
+        moving, run_keys = _affected(touched), _runs_of(touched)
+        with rollups.changing_runs(db, rollups.OF_RUNS, run_keys, calls_leave=bool(before)):
+            rollups.shift_calls(db, moving, before, -1)
             last_id = db.scalar(_LAST_ID)
-            _write_calls(db, rows)
-            added = db.execute(_ADDED, {"last_id": last_id}).all() if len(rows) > len(before) else ()
+            self._write(db, _write_calls, entries, books)
+            added = db.execute(_ADDED, {"last_id": last_id}).all() if len(entries) > len(before) else ()
             ids = [*before, *(row_id for row_id, tenant_id in added if tenant_id in books)]
-            rollups.shift_calls(db, affected, ids, 1)
+            rollups.shift_calls(db, moving, ids, 1)
             if run_keys:
                 db.execute(_name_runs(db.dialect), {"ids": as_list(ids)})
+
+    def _write(self, db: Connection, write: BulkInsert, entries: list[Entry], books: dict[int, PriceBook]) -> None:
+        used: set[Price] = set()
+        write(db, [self._row(tenant_id, evidence, books[tenant_id], used) for tenant_id, evidence in entries])
         prices.keep_used(db, used)
 
     def cost(self, evidence: Evidence, book: PriceBook) -> Cost:
@@ -113,9 +123,13 @@ def _is_open_day(tenant: tenants.Tenant, evidence: Evidence) -> bool:
     )
 
 
-def _affected(entries: Collection[Entry], in_runs: bool) -> list[rollups.Rollup]:
+def _runs_of(entries: Collection[Entry]) -> set[rollups.RunKey]:
+    return {(tenant_id, evidence.run_id) for tenant_id, evidence in entries if evidence.run_id}
+
+
+def _affected(entries: Collection[Entry]) -> list[rollups.Rollup]:
     affected = [rollups.BY_DAY, rollups.SPEND]
-    if in_runs:
+    if any(evidence.run_id for _, evidence in entries):
         affected.append(rollups.BY_RUN)
     if any(evidence.case_id for _, evidence in entries):
         affected += [rollups.BY_CASE, rollups.CASE_BOUNDS]

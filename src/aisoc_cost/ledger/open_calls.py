@@ -18,7 +18,7 @@ from aisoc_cost.ledger.sql import BulkInsert, among, as_list
 # A holder renews its rows well within this time. Once it has passed, the holder is taken for dead.
 LEASE = 15 * SECOND
 
-_add = BulkInsert(open_calls, open_calls.c.keys(), ("call_id",), "keep")
+_add = BulkInsert(open_calls)
 _encode = msgspec.json.Encoder().encode
 
 

@@ -19,8 +19,8 @@ from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList, bundled
 
-_keep_used = BulkInsert(prices_used, ("id", "price"), ("id",), "keep")
-_keep_own = BulkInsert(own_prices, own_prices.c.keys(), own_prices.primary_key.columns.keys(), "replace")
+_keep_used = BulkInsert(prices_used)
+_keep_own = BulkInsert(own_prices, replace=["rates"])
 
 
 class PriceBooks:

@@ -81,8 +81,7 @@ def reprice(
             costs = ((call, filer.cost(call.evidence, book)) for call in found if call.basis in bases)
             changed = [(call, cost) for call, cost in costs if cost != call.cost]
             if not supposed:
-                rows = {call.row_id: (tenant_id, call.evidence) for call, _ in changed}
-                filer.store(db, list(rows.values()), {tenant_id: book}, rows)
+                filer.reprice(db, tenant_id, book, {call.row_id: call.evidence for call, _ in changed})
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return Change(before, after)

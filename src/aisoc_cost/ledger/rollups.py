@@ -193,39 +193,42 @@ OF_CALLS = (BY_DAY, BY_STEP, BY_CASE, CASE_BOUNDS, BY_RUN, SPEND)
 OF_RUNS = (RUN_COUNTS, FUNNEL)
 
 
+def _by_id(dialect: Dialect) -> Scope:
+    return lambda table: among(dialect, "ids", table.c.id)
+
+
+def _by_run(dialect: Dialect) -> Scope:
+    return lambda table: among(dialect, "runs", table.c.run_id, table.c.tenant_id)
+
+
 @cache
-def _shift_calls(dialect: Dialect, rollup: Rollup) -> Any:
-    return rollup.shift(dialect, lambda table: among(dialect, "ids", table.c.id))
+def _shift(dialect: Dialect, rollup: Rollup) -> Any:
+    return rollup.shift(dialect, (_by_run if rollup in OF_RUNS else _by_id)(dialect))
+
+
+@cache
+def _drop_empty(dialect: Dialect) -> Any:
+    return delete(run_totals).where(_by_run(dialect)(run_totals), call_count(run_totals) == const(0))
 
 
 def shift_calls(db: Connection, rollups: Collection[Rollup], ids: Collection[int], sign: int) -> None:
     """Add these calls to the rollups, or with a sign of -1 take them out."""
     parameters = {"ids": as_list(ids), "sign": sign, "now": clock.now()}
     for rollup in rollups if ids else ():
-        db.execute(_shift_calls(db.dialect, rollup), parameters)
-
-
-@cache
-def _run_statements(dialect: Dialect) -> tuple[list[Any], Any]:
-    def scope(table: Table) -> Condition:
-        return among(dialect, "runs", table.c.run_id, table.c.tenant_id)
-
-    drop_empty = delete(run_totals).where(scope(run_totals), call_count(run_totals) == const(0))
-    return [rollup.shift(dialect, scope) for rollup in OF_RUNS], drop_empty
+        db.execute(_shift(db.dialect, rollup), parameters)
 
 
 @contextmanager
-def changing_runs(db: Connection, keys: Collection[RunKey], *, calls_leave: bool = False) -> Iterator[None]:
-    """Keep the rollups over runs right while these runs, or their calls, change. Their tenants must be locked."""
-    if not keys:
-        yield
-        return
-    shifts, drop_empty = _run_statements(db.dialect)
+def changing_runs(
+    db: Connection, rollups: Collection[Rollup], keys: Collection[RunKey], *, calls_leave: bool = False
+) -> Iterator[None]:
+    """Keep these rollups right while the runs, or their calls, change. The runs' tenants must be locked."""
+    shifts = [_shift(db.dialect, rollup) for rollup in rollups if keys]
     touched = as_list((run_id, tenant_id) for tenant_id, run_id in keys)
     for shift in shifts:
         db.execute(shift, {"runs": touched, "sign": -1})
     yield
-    if calls_leave:
-        db.execute(drop_empty, {"runs": touched})
+    if keys and calls_leave:
+        db.execute(_drop_empty(db.dialect), {"runs": touched})
     for shift in shifts:
         db.execute(shift, {"runs": touched, "sign": 1})

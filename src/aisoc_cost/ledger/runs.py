@@ -18,7 +18,7 @@ from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list, const, 
 Status = Literal["running", "completed", "failed", "closed"]
 
 _r, _e = runs.c, run_events.c
-_begin = BulkInsert(runs, ("tenant_id", "run_id", "started_at"), ("tenant_id", "run_id"), "keep")
+_begin = BulkInsert(runs, ("tenant_id", "run_id", "started_at"))
 
 
 class ModelCost(Struct, frozen=True):
@@ -103,7 +103,7 @@ def page(
 def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros) -> None:
     """Set columns of runs, by run id. A run that does not exist yet starts at its `started_at`, or now."""
     tenants.lock(db, [tenant_id])
-    with rollups.changing_runs(db, [(tenant_id, run_id) for run_id in changes]):
+    with rollups.changing_runs(db, [rollups.FUNNEL], [(tenant_id, run_id) for run_id in changes]):
         _begin(db, [(tenant_id, run_id, values.get("started_at", now)) for run_id, values in changes.items()])
         for run_id, values in changes.items():
             if "started_at" in values:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from sqlalchemy import (
@@ -64,7 +64,11 @@ def among(dialect: Dialect, parameter: str, *columns: Expression) -> Condition:
 
     Put a text column first: otherwise SQLite seeks on the first column alone, and scans the rest.
     """
-    return tuple_(*columns).in_(_unpacked(dialect, parameter, columns))
+    items = _unpacked(dialect, parameter, columns)
+    if dialect.name != "sqlite" and len(columns) == 1:
+        # One descent of the index for the whole array, where IN would make a join of it.
+        return columns[0] == func.any(func.array(items.scalar_subquery()))
+    return tuple_(*columns).in_(items)
 
 
 def _unpacked(dialect: Dialect, parameter: str, columns: Sequence[Expression]) -> Any:
@@ -82,9 +86,12 @@ class BulkInsert:
     """Writes many rows with few trips through the driver. A row is a tuple in the order of `columns`."""
 
     def __init__(
-        self, table: Table, columns: Sequence[str], unique: Sequence[str], on_conflict: Literal["keep", "replace"]
+        self, table: Table, columns: Sequence[str] = (), unique: Sequence[str] = (), *, replace: Sequence[str] = ()
     ):
-        self._table, self._columns, self._unique, self._on_conflict = table, columns, unique, on_conflict
+        """By default a row has the table's columns and key. Of a row that exists, only `replace` changes."""
+        self._table, self._columns = table, columns or table.c.keys()
+        self._unique = unique or table.primary_key.columns.keys()
+        self._replace = [name for name in replace if name not in self._unique]
         self._statement = cache(self._build)
 
     def __call__(self, db: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
@@ -99,10 +106,10 @@ class BulkInsert:
 
     def _build(self, dialect: Dialect, rows: int) -> Any:
         statement = upsert(dialect, self._table)
-        if self._on_conflict == "keep":
+        if not self._replace:
             statement = statement.on_conflict_do_nothing(index_elements=self._unique)
         else:
-            changes = {name: statement.excluded[name] for name in self._columns if name not in self._unique}
+            changes = {name: statement.excluded[name] for name in self._replace}
             statement = statement.on_conflict_do_update(index_elements=self._unique, set_=changes)
         if dialect.name != "sqlite":
             columns = [self._table.c[name] for name in self._columns]

@@ -28,7 +28,8 @@ T = TypeVar("T")
 Verdict = Literal["admit", "wait"] | UserError
 Gate = Callable[[Connection, Sequence[OpenCall]], list[Verdict]]
 
-FILE_AFTER_SECONDS = 0.05
+# Filing has a fixed cost, which a trickle of calls should seldom pay, and stalls a flood for as long as it takes.
+FILE_AFTER_SECONDS, FILE_SOON_SECONDS, FILE_SOON_CALLS = 0.25, 0.02, 40
 RETRY_SECONDS = 0.25
 UPKEEP_SECONDS = 2.0
 GROUP_CALLS = 2_000
@@ -114,8 +115,11 @@ class Writer:
             await asyncio.wait([future], timeout=PATIENCE_SECONDS)
 
     def _file_soon(self, seconds: float = FILE_AFTER_SECONDS) -> None:
-        if self._waiting and not self.failure and (self._settled or self._released):
+        if self._waiting and self._released and not self.failure:
             self._due()
+        elif len(self._released) == FILE_SOON_CALLS and self._timer and not self.failure:
+            self._timer.cancel()
+            self._timer = self._loop.call_later(FILE_SOON_SECONDS, self._due)
         elif self._timer is None:
             self._timer = self._loop.call_later(seconds, self._due)
 
@@ -184,7 +188,7 @@ class Writer:
             elif not future.done():
                 self._waiting.append(waiter)
         if self._waiting:
-            self._file_soon()
+            self._file_soon(FILE_SOON_SECONDS)
 
     async def _file_proxied(self) -> None:
         readers, entries, released = self._readers, self._settled, self._released

@@ -19,7 +19,7 @@ ENCODED_LABEL = "UTF-8''"
 
 # Signs of input that the request only points to, or that the provider will fetch.
 _OUTSIDE_KEYS = frozenset({"previous_response_id", "conversation", "prompt", "thread", "container", "mcp_servers"})
-_OUTSIDE_MARKS = (b'"file_id"', b'url"', b'"web_search', b'"file_search"', b'"web_fetch')
+_OUTSIDE_MARKS = (b'url"', b'"file_', b'"web_')
 
 _Limit = Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]
 

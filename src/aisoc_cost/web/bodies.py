@@ -15,6 +15,7 @@ MAX_NESTING = 200
 Header = tuple[bytes, bytes]
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_OPENING = bytes(set(range(256)) - set(b"[{"))
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
 
@@ -34,7 +35,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
 
 
 def _within_nesting(body: bytes) -> bytes:
-    if body.count(b"[") + body.count(b"{") > MAX_NESTING:
+    if len(body.translate(None, _NOT_OPENING)) > MAX_NESTING:
         unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
         outside_strings = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')[::2]
         if max(accumulate(array("b", b"".join(outside_strings))), default=0) > MAX_NESTING:
