@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LITELLM := 1.108.22
+PINNING := --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run demo test test-postgres lint bench constraints
+.PHONY: run demo test test-postgres test-install lint bench constraints
 
 run: .venv/.product
 	$(BIN)/aisoc-cost up $(ARGS)
@@ -16,6 +18,9 @@ test: .venv/.tools
 test-postgres:
 	$(MAKE) test ARGS="--postgres $(ARGS)"
 
+test-install:
+	$(MAKE) test ARGS="tests/installs.py -n 0"
+
 lint: .venv/.tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -29,8 +34,7 @@ bench: .venv/.tools
 
 constraints: .venv/.tools
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev $(PINNING) > constraints.txt
-
-PINNING := --universal --python-version 3.11 --no-header --no-annotate
+	printf 'litellm[proxy]==$(LITELLM)\nhttptools\n' | $(BIN)/uv pip compile -q - $(PINNING) > src/aisoc_cost/gateway/constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aisoc-cost needs Python 3.11 or newer: make PYTHON=python3.11")'

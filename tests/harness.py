@@ -132,11 +132,11 @@ class Server:
         # The server's own port stands in for Ollama's, so that no test reaches a real one.
         own = {"AISOC_DATA_DIR": str(self.data_dir), "OLLAMA_HOST": self.url}
         self.env = inherited | own | {name: str(value) for name, value in variables.items() if value is not None}
-        self.process = None
+        self.command, self.process = COMMAND, None
 
     def launch(self):
         with self.log.open("ab") as log:
-            command = [*COMMAND, "up", "--port", str(self.port), *self.arguments]
+            command = [*self.command, "up", "--port", str(self.port), *self.arguments]
             self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
         return self
 
@@ -176,7 +176,7 @@ class Server:
 
     def cli(self, *arguments, ok=True, env=None, **options):
         """Run a command on this server's ledger. Returns its output, or with `ok=False` its one line of error."""
-        command = [*COMMAND, *map(str, arguments)]
+        command = [*self.command, *map(str, arguments)]
         done = subprocess.run(
             command, env=self.env | (env or {}), capture_output=True, text=True, timeout=300, **options
         )

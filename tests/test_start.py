@@ -10,6 +10,7 @@ import httpx2
 import pytest
 import yaml
 from harness import Tenant, eventually
+from standin import Reply
 from test_real_gateway import gateway_processes
 
 from aisoc_cost.cost.models import ROLES
@@ -119,6 +120,7 @@ def one_line(error, *words):
     [
         ("AISOC_BUDGET_HARD_USD", "$25", "25.00"),
         ("AISOC_BUDGET_SOFT_USD", "25,00", "25.00"),
+        ("AISOC_BUDGET_HARD", "25", "AISOC_BUDGET_HARD_USD"),
         ("AISOC_BUDGET_WINDOW_SECONDS", "1d", "integer"),
         ("AISOC_DATABASE_URL", "mysql://me:s3cret@db", "postgresql://"),
         ("LLM_GATEWAY_URL", "localhost:4000", "http://"),
@@ -159,3 +161,17 @@ def test_mistakes_on_the_command_line(server, tenant):
     assert one_line(tenant.cli("keys", "create", "--scope", "write", ok=False), "'write'", "ingest")
     assert one_line(tenant.cli("prices", "set", "openai/x", "--input", "2", ok=False), "--output")
     assert one_line(server.cli("keys", "revoke", "nothing", ok=False), "keys list")
+
+
+def test_a_wrong_or_missing_provider_key_is_named_to_the_operator(own_server, upstream, server, tenant):
+    refused = upstream.answers(Reply({"error": {"message": "Incorrect API key"}}, status=401))
+    assert [tenant.chat(refused).status_code for _ in range(2)] == [401, 401]
+    assert f"The key for '{refused}' was refused upstream. Check its api_key" in server.output
+
+    keyless = own_server(LLM_GATEWAY_URL=None)
+    keyless.data_dir.mkdir()
+    entry = {"model_name": "a", "litellm_params": {"model": "openai/gpt-4o", "api_key": "os.environ/OPENAI_API_KEY"}}
+    (keyless.data_dir / "gateway.yaml").write_text(yaml.safe_dump({"model_list": [entry]}))
+    keyless.launch()
+    eventually(lambda: "Console" in keyless.output)
+    assert "gateway.yaml uses OPENAI_API_KEY, which is not set" in keyless.output

@@ -68,6 +68,10 @@ class Settings(BaseSettings):
 
     @classmethod
     def load(cls, **overrides: Any) -> "Settings":
+        # A misspelt cap would otherwise be no cap.
+        caps = [name for name in cls.model_fields if name.startswith("budget_")]
+        for unknown in variables_under("AISOC_BUDGET_").keys() - {name.removeprefix("budget_") for name in caps}:
+            raise UserError(f"AISOC_BUDGET_{unknown.upper()} is no setting. Use {', '.join(map(cls.variable, caps))}.")
         try:
             return cls(**{name: value for name, value in overrides.items() if value is not None})
         except ValidationError as error:

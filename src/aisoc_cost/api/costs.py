@@ -24,6 +24,11 @@ class Period(BaseModel):
     window_days: int
     label: str
 
+    @classmethod
+    def of(cls, window: Window) -> "Period":
+        start, end = clock.to_datetime(window.start), clock.to_datetime(window.end)
+        return cls(start=start, end=end, window_days=window.days, label=window.label)
+
 
 class Headline(Figures):
     total_tokens: int
@@ -108,15 +113,10 @@ class CostDashboard(BaseModel):
 
     @classmethod
     def of(cls, board: dashboard.Dashboard) -> "CostDashboard":
-        window, overall = board.window, board.overall
+        overall = board.overall
         return cls(
             tenant_id=board.tenant.uuid,
-            period=Period(
-                start=clock.to_datetime(window.start),
-                end=clock.to_datetime(window.end),
-                window_days=window.days,
-                label=window.label,
-            ),
+            period=Period.of(board.window),
             headline=Headline(
                 **figures(overall.totals),
                 total_tokens=overall.totals.tokens,

@@ -54,10 +54,8 @@ class CostReconciliation(BaseModel):
 
     @classmethod
     def of(cls, found: Reconciliation) -> "CostReconciliation":
-        window = found.window
-        start, end = clock.to_datetime(window.start), clock.to_datetime(window.end)
         return cls(
-            period=Period(start=start, end=end, window_days=window.days, label=window.label),
+            period=Period.of(found.window),
             summary=found.summary,
             gaps=[
                 BillGap(provider=row.provider, day=clock.to_date(row.day), summary=row.summary) for row in found.gaps

@@ -9,7 +9,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd, to_nano
-from aisoc_cost.gateway.catalog import Deployment
+from aisoc_cost.gateway.catalog import UNKNOWN, Deployment
 from aisoc_cost.ledger.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.prices.card import PER_THOUSAND
@@ -18,6 +18,7 @@ from aisoc_cost.prices.card import PER_THOUSAND
 HIDDEN_TOKENS = 2_048
 LARGEST_INPUT, LARGEST_OUTPUT = 2_000_000, 128_000
 UNBOUNDED = to_nano(MAX_CALL_USD)
+_MOST_NAMES = 10_000
 _FREE = Hold()
 
 
@@ -43,12 +44,14 @@ class _Ceiling(Struct, frozen=True):
 class Holds:
     def __init__(self, self_hosted: SelfHosted) -> None:
         self._self_hosted = self_hosted
-        self._dearest: dict[tuple[Deployment, ...], NanoUsd] = {}
+        self._seen: dict[str, tuple[NanoUsd, tuple[Deployment, ...]]] = {}
+        """By the name asked for: the dearest call so far, and the model that answered it."""
         self._ceiling = lru_cache(maxsize=4096)(self._find_ceiling)
 
-    def of(self, reach: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
-        """`reach` is every deployment that could answer."""
-        ceiling = self._ceiling(reach, book, clock.today())
+    def of(self, model: str, reach: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
+        """`reach` is every deployment that could answer for `model`, as far as the gateway tells."""
+        dearest, answered_by = self._seen.get(model, (None, ()))
+        ceiling = self._ceiling(reach + answered_by if reach == UNKNOWN else reach, book, clock.today())
         if not ceiling.hosted:
             return _FREE
         asked = (
@@ -57,12 +60,15 @@ class Holds:
         answered = (size.output_tokens or ceiling.max_output) * size.choices
         nano = math.ceil(asked * ceiling.input_nano + answered * ceiling.output_nano)
         # Margins and fees are in no rate, so a hold is never below what one call has been seen to cost.
-        seen = self._dearest.get(reach, 0 if ceiling.bounded else UNBOUNDED)
-        return Hold(min(max(nano, seen), UNBOUNDED), asked + answered, True, ceiling.priced)
+        least = (0 if ceiling.bounded else UNBOUNDED) if dearest is None else dearest
+        return Hold(min(max(nano, least), UNBOUNDED), asked + answered, True, ceiling.priced)
 
-    def learn(self, reach: tuple[Deployment, ...], settled: Evidence) -> None:
-        if settled.outcome == Outcome.SUCCESS and (nano := settled.reported_nano or 0) > self._dearest.get(reach, -1):
-            self._dearest[reach] = nano
+    def learn(self, settled: Evidence) -> None:
+        nano, seen = settled.reported_nano or 0, self._seen.get(settled.model)
+        if settled.outcome == Outcome.SUCCESS and (seen is None or nano > seen[0]):
+            if len(self._seen) >= _MOST_NAMES:
+                self._seen.clear()
+            self._seen[settled.model] = (nano, (Deployment(settled.resolved_model),))
 
     def _find_ceiling(self, reach: tuple[Deployment, ...], book: PriceBook, _day: int) -> _Ceiling:
         hosted = [one for one in reach if one.model not in self._self_hosted]

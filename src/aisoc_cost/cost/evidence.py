@@ -76,9 +76,9 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """The source of each group of fields, where they are not all `source`."""
 
 
-def mint_call_id(started_at: Micros) -> str:
+def mint_call_id(started_at: Micros, prefix: str = MINTED_PREFIX) -> str:
     """Time-ordered, so that the ledger's index grows at one end."""
-    return f"{MINTED_PREFIX}{started_at:014x}{os.urandom(8).hex()}"
+    return f"{prefix}{started_at:014x}{os.urandom(8).hex()}"
 
 
 def _span(first: str, last: str | None = None) -> slice:

@@ -20,7 +20,7 @@ _ADVICE = {
     Reason.MODEL_UNKNOWN: "Send the call through the proxy, or report it with `resolved_model` or a `provider`.",
     Reason.FAILED: "Mend what makes it fail. Providers seldom bill a failure; `aisoc-cost reconcile` shows if one did.",
     Reason.IN_FLIGHT: "Nothing to do: it settles when the reply ends.",
-    Reason.OUTCOME_UNKNOWN: "The gateway's callback settles it, or `aisoc-cost import litellm` from the gateway's log.",
+    Reason.OUTCOME_UNKNOWN: "The gateway's callback settles it, or `aisoc-cost import litellm` if it keeps a log.",
     Reason.RECORDED_BEFORE_PROVENANCE: "Nothing can recover it. `aisoc-cost bills import` shows what those days cost.",
 }
 

@@ -1,6 +1,7 @@
 """`gateway.yaml`: a plain LiteLLM config that is the operator's to edit, and the settings that are laid over it."""
 
 import os
+import re
 import urllib.request
 from pathlib import Path
 from typing import Any
@@ -58,6 +59,11 @@ def load(data_dir: Path) -> dict[str, Any] | None:
         problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error).partition("\n")[0]
         raise UserError(f"{path} is broken ({problem}). Mend it, or delete it to get a new one.") from None
     return config
+
+
+def unset_variables(config: dict[str, Any] | None) -> list[str]:
+    named = re.findall(r"os\.environ/(\w+)", str((config or {}).get("model_list")))
+    return [variable for variable in dict.fromkeys(named) if not os.environ.get(variable)]
 
 
 def write(path: Path, text: str) -> None:

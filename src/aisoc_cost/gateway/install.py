@@ -13,6 +13,8 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
+# LiteLLM's server uses the faster HTTP parser if it finds it.
+PACKAGES = ("litellm[proxy]", "httptools")
 
 
 def environment(cache_dir: Path) -> Path:
@@ -33,7 +35,7 @@ async def install(cache_dir: Path, progress: Callable[[str], None]) -> Path:
             if not complete.exists():
                 await _run(progress, sys.executable, "-m", "venv", "--clear", str(folder))
                 pip = (str(folder / "bin" / "python"), "-m", "pip", "install", "--disable-pip-version-check")
-                await _run(progress, *pip, "--progress-bar=off", "--constraint", str(CONSTRAINTS), "litellm[proxy]")
+                await _run(progress, *pip, "--progress-bar=off", "--constraint", str(CONSTRAINTS), *PACKAGES)
                 complete.touch()
     return folder / "bin" / "litellm"
 

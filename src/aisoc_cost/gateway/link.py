@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import aiohttp
 
@@ -36,6 +37,10 @@ class Gateway:
         if not self.url and bundled:
             self._config, key = config.load(settings.data_dir), f"sk-{secrets.token_hex(24)}"
             self.problem = config.NO_MODEL if self._config is None else "The gateway is starting. Try again shortly."
+            for variable in config.unset_variables(self._config):
+                log.warning(
+                    "gateway.yaml uses %s, which is not set, so its calls will fail. Set it and restart.", variable
+                )
         self._key, self._answers = key, True
         self.headers = {"authorization": f"Bearer {key}"} if key else {}
 
@@ -105,7 +110,7 @@ class Gateway:
         settings, (callback_url, callback_key) = self._settings, callback or (None, "")
         program = await install(settings.cache_dir, progress)
         # Beside gateway.yaml, since LiteLLM looks there for the files that a config names.
-        path = settings.data_dir.absolute() / f".gateway-{secrets.token_hex(4)}.yaml"
+        path = settings.data_dir.absolute() / f".gateway-{urlsplit(callback_url or '').port or 'survey'}.yaml"
         config.write(path, config.overlaid(self._config, callback_url))
         variables = {"LITELLM_MASTER_KEY": self._key or "", config.CALLBACK_KEY_VARIABLE: f"Bearer {callback_key}"}
         try:

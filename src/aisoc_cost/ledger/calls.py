@@ -20,6 +20,8 @@ from aisoc_cost.ledger.sql import Condition, const
 # A call's place in time: its start, then its row.
 Position = tuple[Micros, int]
 
+_RULES = {rule.value: rule for rule in Rule}
+_REASONS = {reason.value: NotMeasured(reason) for reason in Reason}
 _c = calls.c
 _price = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery()
 CALLS = select(_c.id, _c.state, _c.basis, _c.cost_nano, _price.label("price"), _c.list_nano, *EVIDENCE)
@@ -132,12 +134,12 @@ def _walks(only: CallFilter) -> list[list[Condition]]:
 
 
 def to_call(row: Any) -> Call:
-    row_id, state, why, nano, price, list_nano, *evidence = row
+    row_id, state, why, nano, price, list_nano = row[:6]
     cost: Cost
     if state == State.MEASURED:
-        cost = Measured(nano, Rule(why))
+        cost = Measured(nano, _RULES[why])
     elif state == State.ESTIMATED:
         cost = Estimated(nano, price and prices.read_used(price))
     else:
-        cost = NotMeasured(Reason(why))
-    return Call(row_id, Evidence(*evidence), cost, list_nano)
+        cost = _REASONS[why]
+    return Call(row_id, Evidence(*row[6:]), cost, list_nano)

@@ -12,7 +12,7 @@ from aisoc_cost.cost.classify import classify
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Evidence, Source, merge
 from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.states import Cost, Estimated, Measured, Price, basis
+from aisoc_cost.cost.states import Cost, Estimated, Measured, basis
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import prices, rollups, tenants
 from aisoc_cost.ledger.schema import calls, runs
@@ -61,14 +61,14 @@ class Filer:
         if merged:
             self._store(db, [(tenant_id, evidence) for (_, tenant_id), evidence in merged.items()], books, before)
 
-    def reprice(self, db: Connection, tenant_id: int, book: PriceBook, rows: dict[int, Evidence]) -> None:
-        """Derive again the cost of calls that are not measured, given by row id. Lock the tenant first."""
-        entries = [(tenant_id, evidence) for evidence in rows.values()]
+    def reprice(self, db: Connection, tenant_id: int, book: PriceBook, rows: dict[int, tuple[Evidence, Cost]]) -> None:
+        """Give new costs to calls that are not measured, by row id. Lock the tenant first."""
+        entries = [(tenant_id, evidence) for evidence, _ in rows.values()]
         # The calls stay on their days and in their steps and runs, so nothing that only counts those moves.
         moving = [rollup for rollup in _affected(entries) if rollup is not rollups.BY_STEP]
         with rollups.changing_runs(db, [rollups.FUNNEL], _runs_of(entries)):
             rollups.shift_calls(db, moving, rows, -1)
-            self._write(db, _write_costs, entries, {tenant_id: book})
+            self._write(db, _write_costs, entries, [cost for _, cost in rows.values()], {tenant_id: book})
             rollups.shift_calls(db, moving, rows, 1)
 
     def _store(
@@ -80,23 +80,24 @@ class Filer:
         with rollups.changing_runs(db, rollups.OF_RUNS, run_keys, calls_leave=bool(before)):
             rollups.shift_calls(db, moving, before, -1)
             last_id = db.scalar(_LAST_ID)
-            self._write(db, _write_calls, entries, books)
+            costs = [self.cost(evidence, books[tenant_id]) for tenant_id, evidence in entries]
+            self._write(db, _write_calls, entries, costs, books)
             added = db.execute(_ADDED, {"last_id": last_id}).all() if len(entries) > len(before) else ()
             ids = [*before, *(row_id for row_id, tenant_id in added if tenant_id in books)]
             rollups.shift_calls(db, moving, ids, 1)
             if run_keys:
                 db.execute(_name_runs(db.dialect), {"ids": as_list(ids)})
 
-    def _write(self, db: Connection, write: BulkInsert, entries: list[Entry], books: dict[int, PriceBook]) -> None:
-        used: set[Price] = set()
-        write(db, [self._row(tenant_id, evidence, books[tenant_id], used) for tenant_id, evidence in entries])
-        prices.keep_used(db, used)
+    def _write(
+        self, db: Connection, write: BulkInsert, entries: list[Entry], costs: list[Cost], books: dict[int, PriceBook]
+    ) -> None:
+        write(db, [self._row(*entry, cost, books[entry[0]]) for entry, cost in zip(entries, costs, strict=True)])
+        prices.keep_used(db, {cost.price for cost in costs if isinstance(cost, Estimated) and cost.price})
 
     def cost(self, evidence: Evidence, book: PriceBook) -> Cost:
         return classify(evidence, book.estimate, self.self_hosted)
 
-    def _row(self, tenant_id: int, evidence: Evidence, book: PriceBook, used: set[Price]) -> tuple[Any, ...]:
-        cost = self.cost(evidence, book)
+    def _row(self, tenant_id: int, evidence: Evidence, cost: Cost, book: PriceBook) -> tuple[Any, ...]:
         own_model = evidence.resolved_model in self.self_hosted
         nano = price_id = list_nano = None
         if isinstance(cost, Measured):
@@ -104,10 +105,7 @@ class Filer:
             if not own_model and (listed := book.at_list_price(evidence)):
                 list_nano = listed.priced
         elif isinstance(cost, Estimated):
-            nano = cost.priced
-            if cost.price:
-                price_id = prices.price_id(cost.price)
-                used.add(cost.price)
+            nano, price_id = cost.priced, prices.price_id(cost.price) if cost.price else None
         hosted = not own_model and not evidence.cache_hit
         return (tenant_id, *astuple(evidence), cost.state, basis(cost), nano, price_id, list_nano, hosted)
 

@@ -13,8 +13,8 @@ from aisoc_cost.cost.clock import HOUR, Micros
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger.schema import keys, sessions, tenants
 from aisoc_cost.ledger.sql import Condition
+from aisoc_cost.replies.protocol import KEY_PREFIX
 
-KEY_PREFIX = "sk-aisoc-"
 SESSION_LIFE = 12 * HOUR
 LINK_LIFE = HOUR
 

@@ -24,7 +24,7 @@ from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
 
-BATCH_CALLS = 600
+BATCH_CALLS = 700
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
 
 
@@ -81,7 +81,7 @@ def reprice(
             costs = ((call, filer.cost(call.evidence, book)) for call in found if call.basis in bases)
             changed = [(call, cost) for call, cost in costs if cost != call.cost]
             if not supposed:
-                filer.reprice(db, tenant_id, book, {call.row_id: call.evidence for call, _ in changed})
+                filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in changed})
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return Change(before, after)

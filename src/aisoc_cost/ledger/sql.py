@@ -12,6 +12,7 @@ from sqlalchemy import (
     Connection,
     Dialect,
     Table,
+    Text,
     bindparam,
     case,
     cast,
@@ -33,7 +34,7 @@ _ROWS_PER_STATEMENT = 50
 
 def const(value: int | str) -> Expression:
     """One of our own constants, written into the statement so that the planner sees it."""
-    return literal_column(f"'{value}'") if isinstance(value, str) else literal_column(f"{value:d}", BigInteger)
+    return literal_column(f"'{value}'", Text) if isinstance(value, str) else literal_column(f"{value:d}", BigInteger)
 
 
 def total(value: Expression, when: Condition | None = None) -> Expression:

@@ -5,13 +5,11 @@ together with its neighbours; a crash in between leaves a call of unknown outcom
 """
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -22,33 +20,35 @@ from aisoc_cost.ledger import open_calls
 from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
 from aisoc_cost.ledger.filing import Entry, Filer
 from aisoc_cost.ledger.open_calls import OpenCall
+from aisoc_cost.ledger.write_thread import WriteThread
 
-T = TypeVar("T")
 # Go ahead, wait for other calls to settle, or the refusal to raise.
 Verdict = Literal["admit", "wait"] | UserError
 Gate = Callable[[Connection, Sequence[OpenCall]], list[Verdict]]
 
-# Filing has a fixed cost, which a trickle of calls should seldom pay, and stalls a flood for as long as it takes.
-FILE_AFTER_SECONDS, FILE_SOON_SECONDS, FILE_SOON_CALLS = 0.25, 0.02, 40
+# Filing has a fixed cost, so on a busy server calls are gathered for this long.
+FILING_PAUSE_SECONDS = 0.05
 RETRY_SECONDS = 0.25
 UPKEEP_SECONDS = 2.0
 GROUP_CALLS = 2_000
 
-log = logging.getLogger(__name__)
+
+class _Asking(NamedTuple):
+    call: OpenCall
+    answer: asyncio.Future[None]
+    deadline: float
 
 
 class Writer:
     def __init__(self, database: Database, filer: Filer, gate: Gate, wait_seconds: float) -> None:
-        self.failure: str | None = None
-        """Why the last write failed, until one succeeds."""
         self.touched: set[int] = set()
         """Tenants whose ledgers have changed. Whoever watches them empties it."""
         self._database, self._filer, self._gate, self._wait_seconds = database, filer, gate, wait_seconds
-        self._thread = ThreadPoolExecutor(1, "ledger-writer")
+        self._thread = WriteThread()
         self._work = asyncio.Event()
-        self._opening: list[tuple[OpenCall, asyncio.Future[None], float]] = []
-        self._asking: list[tuple[OpenCall, asyncio.Future[None], float]] = []
-        self._waiting: list[tuple[OpenCall, asyncio.Future[None], float]] = []
+        self._opening: list[_Asking] = []
+        self._asking: list[_Asking] = []
+        self._waiting: list[_Asking] = []
         self._batches: deque[tuple[Sequence[Entry], asyncio.Future[None]]] = deque()
         self._held: set[str] = set()
         self._unfiled: dict[str, Entry] = {}
@@ -57,14 +57,12 @@ class Writer:
         self._readers: list[asyncio.Future[None]] = []
         self._filing = self._file_due = self._upkeep_due = self._stopping = False
         self._timer: asyncio.TimerHandle | None = None
-        self._busy_since: float | None = None
-        self._silent = False
-        self._failed_at = 0
+        self._filed_at = 0.0
 
     async def start(self, *, alone: bool) -> None:
         """`alone` says that no other server uses this ledger, so every open call in it is left from a crash."""
         self._loop = asyncio.get_running_loop()
-        await self._on_thread(self._upkeep, [], 2**62 if alone else clock.now())
+        await self._thread.run(self._upkeep, [], 2**62 if alone else clock.now())
         self._task = self._loop.create_task(self._run())
         self._schedule_upkeep()
 
@@ -73,18 +71,18 @@ class Writer:
         self._stopping = self._file_due = True
         self._work.set()
         await self._task
-        self._thread.shutdown()
+        self._thread.close()
 
     @property
-    def open_count(self) -> int:
-        return len(self._held)
+    def failure(self) -> str | None:
+        return self._thread.failure
 
     def open(self, call: OpenCall) -> asyncio.Future[None]:
         """Done once the call is on disk and may be sent. Fails if it is refused, or cannot be recorded."""
-        if self._silent:
+        if self._thread.hung:
             raise Unavailable(SILENT)
         future = self._loop.create_future()
-        self._opening.append((call, future, time.monotonic() + self._wait_seconds))
+        self._opening.append(_Asking(call, future, time.monotonic() + self._wait_seconds))
         self._work.set()
         return future
 
@@ -114,14 +112,11 @@ class Writer:
             self._due()
             await asyncio.wait([future], timeout=PATIENCE_SECONDS)
 
-    def _file_soon(self, seconds: float = FILE_AFTER_SECONDS) -> None:
+    def _file_soon(self, pause: float = FILING_PAUSE_SECONDS) -> None:
         if self._waiting and self._released and not self.failure:
             self._due()
-        elif len(self._released) == FILE_SOON_CALLS and self._timer and not self.failure:
-            self._timer.cancel()
-            self._timer = self._loop.call_later(FILE_SOON_SECONDS, self._due)
         elif self._timer is None:
-            self._timer = self._loop.call_later(seconds, self._due)
+            self._timer = self._loop.call_later(max(0, self._filed_at + pause - time.monotonic()), self._due)
 
     def _due(self) -> None:
         if self._timer:
@@ -131,10 +126,7 @@ class Writer:
 
     def _schedule_upkeep(self, due: bool = False) -> None:
         self._upkeep_due = due
-        if self._busy_since and time.monotonic() - self._busy_since > PATIENCE_SECONDS:
-            # The write cannot be called back, but nobody need wait behind it.
-            self._silent = True
-            self._fail(SILENT)
+        if self._thread.check_hung():
             for _, future, _ in (*self._opening, *self._asking, *self._waiting):
                 _finish(future, Unavailable(SILENT))
             self._opening, self._waiting = [], []
@@ -155,22 +147,23 @@ class Writer:
             if self._upkeep_due:
                 self._upkeep_due = False
                 # After an outage, the other replicas need time to renew their leases before they are taken for dead.
-                now = clock.now()
-                settled_down = not self.failure and now - self._failed_at > open_calls.LEASE
+                expired_by = clock.now() if self._thread.healthy_for(open_calls.LEASE / clock.SECOND) else 0
                 with suppress(Exception):
-                    await self._on_thread(self._upkeep, list(self._held), now if settled_down else 0)
+                    await self._thread.run(self._upkeep, list(self._held), expired_by)
 
     async def _admit(self) -> None:
         asking, self._waiting, self._opening = self._waiting + self._opening, [], []
         self._asking = asking
         try:
-            verdicts = await self._on_thread(self._open, [call for call, _, _ in asking])
+            verdicts = await self._thread.run(self._open, [call for call, _, _ in asking])
         except Exception as error:
             for call, future, _ in asking:
                 _finish(future, error)
                 # The commit may have gone through although its answer was lost.
                 self.release(call.evidence.call_id)
             return
+        finally:
+            self._asking = []
         now = time.monotonic()
         for waiter, verdict in zip(asking, verdicts, strict=True):
             call, future, deadline = waiter
@@ -188,7 +181,7 @@ class Writer:
             elif not future.done():
                 self._waiting.append(waiter)
         if self._waiting:
-            self._file_soon(FILE_SOON_SECONDS)
+            self._file_soon()
 
     async def _file_proxied(self) -> None:
         readers, entries, released = self._readers, self._settled, self._released
@@ -196,10 +189,10 @@ class Writer:
         if readers or self._upkeep_due:
             entries += self._unfiled.values()
             self._unfiled.clear()
-        self._filing = True
+        self._filing, self._filed_at = True, time.monotonic()
         try:
             if entries or released:
-                await self._on_thread(self._file, entries, released)
+                await self._thread.run(self._file, entries, released)
         except Unavailable:
             self._settled[:0], self._released[:0] = entries, released
             self._file_soon(RETRY_SECONDS)
@@ -207,7 +200,7 @@ class Writer:
             # Something in one entry, not the database: keep the others. Its open call will expire as unknown.
             for entry in entries:
                 with suppress(Exception):
-                    await self._on_thread(self._file, [entry], {entry[1].call_id}.intersection(released))
+                    await self._thread.run(self._file, [entry], {entry[1].call_id}.intersection(released))
         self._filing = False
         for reader in readers:
             _finish(reader)
@@ -221,43 +214,23 @@ class Writer:
             self._work.set()
         if len(group) > 1:
             with suppress(Exception):
-                await self._on_thread(self._file, [entry for entries, _ in group for entry in entries], ())
+                await self._thread.run(self._file, [entry for entries, _ in group for entry in entries], ())
                 for _, future in group:
                     _finish(future)
         # One at a time if together they failed, so that a bad batch fails alone.
         for entries, future in group:
             try:
                 if not future.done():
-                    await self._on_thread(self._file, entries, ())
+                    await self._thread.run(self._file, entries, ())
                 _finish(future)
             except Exception as error:
                 _finish(future, error)
-
-    async def _on_thread(self, work: Callable[..., T], *arguments: Any) -> T:
-        self._busy_since = time.monotonic()
-        try:
-            return await self._loop.run_in_executor(self._thread, work, *arguments)
-        except Unavailable as error:
-            self._fail(str(error))
-            raise
-        except UserError:
-            raise
-        except Exception:
-            log.exception("A write to the ledger failed")
-            raise
-        finally:
-            self._busy_since, self._silent, self._asking = None, False, []
-
-    def _fail(self, problem: str) -> None:
-        if self.failure != problem:
-            log.error("%s", problem)
-        self.failure, self._failed_at = problem, clock.now()
 
     def _open(self, calls: list[OpenCall]) -> list[Verdict]:
         with self._database.write() as db:
             verdicts = self._gate(db, calls)
             open_calls.add(db, [call for call, verdict in zip(calls, verdicts, strict=True) if verdict == "admit"])
-        self.failure = None
+        self._thread.failure = None
         return verdicts
 
     def _file(self, entries: Sequence[Entry], released: Sequence[str]) -> None:
@@ -266,7 +239,7 @@ class Writer:
             open_calls.remove(db, released)
         # Even on a full disk, a transaction that changes nothing commits.
         if entries:
-            self.failure = None
+            self._thread.failure = None
         self._loop.call_soon_threadsafe(self.touched.update, {tenant_id for tenant_id, _ in entries})
 
     def _upkeep(self, held: list[str], expired_by: int) -> None:
@@ -280,7 +253,7 @@ class Writer:
         if self.failure:
             with self._database.write() as db:
                 open_calls.probe(db)
-            self.failure = None
+            self._thread.failure = None
 
 
 def _finish(future: asyncio.Future[None], error: Exception | None = None) -> None:

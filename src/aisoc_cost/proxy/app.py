@@ -23,7 +23,7 @@ from aisoc_cost.proxy import upstream
 from aisoc_cost.proxy.dialects import BODY_KEYS, BadGateway, BadRequest, error_body
 from aisoc_cost.proxy.exchange import Exchange
 from aisoc_cost.proxy.request import Request, labels
-from aisoc_cost.replies import receipts
+from aisoc_cost.replies import protocol
 from aisoc_cost.replies.usage import objects
 from aisoc_cost.web.bodies import MIB, Header, read_body, respond
 from aisoc_cost.web.keyring import Caller, presented
@@ -34,7 +34,7 @@ MAX_BODY = 64 * MIB
 # A call that only the gateway's callback can price keeps its hold for this long.
 CALLBACK_SECONDS = 10
 
-_RECEIPT = receipts.HEADER.encode()
+_RECEIPT = protocol.RECEIPT_HEADER.encode()
 _JSON = (b"content-type", b"application/json")
 _ADVICE = {402: [(b"x-should-retry", b"false")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"2")]}
 
@@ -109,7 +109,7 @@ class Proxy:
             resolved_model=pin.model if pin else None,
             via_gateway=pin is None,
         )
-        hold = self._holds.of(reach, request.size, caller.book)
+        hold = self._holds.of(request.model, reach, request.size, caller.book)
         await writer.open(OpenCall(tenant_id, call, hold))
         if clock.now() - now > clock.SECOND and await _has_left(receive):
             return writer.release(call.call_id)
@@ -117,7 +117,7 @@ class Proxy:
         def settle(settled: Evidence) -> Evidence:
             if pin and pin.model in self._parts.filer.self_hosted:
                 settled = msgspec.structs.replace(settled, resolved_model=pin.model)
-            self._holds.learn(reach, settled)
+            self._holds.learn(settled)
             writer.settle(tenant_id, settled)
             if pin is None and hold.priced and hold.nano and _awaits_callback(settled, caller):
                 asyncio.get_running_loop().call_later(CALLBACK_SECONDS, writer.release, call.call_id)
@@ -130,7 +130,7 @@ class Proxy:
             headers["x-litellm-call-id"] = call.call_id
         elif request.route == MESSAGES:
             headers.setdefault("anthropic-version", "2023-06-01")
-        extra.append((b"x-aisoc-call-id", call.call_id.encode()))
+        extra.append((protocol.CALL_ID_HEADER.encode(), call.call_id.encode()))
         exchange = Exchange(request, call, pin.provider if pin else None, caller.book, settle)
         await exchange.run(
             self._session, url + request.route, headers, request.body(pin.name if pin else None), receive, send

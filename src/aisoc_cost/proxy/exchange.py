@@ -1,9 +1,12 @@
 """One recorded call, from sending it to settling it."""
 
 import asyncio
+import logging
 import re
 import time
 from collections.abc import Callable
+from functools import lru_cache
+from http import HTTPStatus
 
 import aiohttp
 from msgspec.structs import replace
@@ -14,7 +17,7 @@ from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.proxy import upstream
 from aisoc_cost.proxy.dialects import BadGateway, error_event
 from aisoc_cost.proxy.request import Request
-from aisoc_cost.replies import receipts
+from aisoc_cost.replies import protocol
 from aisoc_cost.replies.reader import ReplyReader, text_length
 from aisoc_cost.web.bodies import respond
 
@@ -25,6 +28,8 @@ _BROKEN = (aiohttp.ClientError, TimeoutError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 # Clients stop reading here.
 _LAST_EVENT = re.compile(rb"^(data: ?\[DONE\]|event: ?message_stop)", re.MULTILINE)
+
+log = logging.getLogger(__name__)
 
 
 class Exchange:
@@ -59,7 +64,12 @@ class Exchange:
                 reader = ReplyReader(
                     response.status, response.headers, hide_usage=request.hides_usage, whole_lines=request.wants_receipt
                 )
-                returned = [*upstream.returned_headers(response), (b"x-aisoc-call-id", self._call.call_id.encode())]
+                returned = [
+                    *upstream.returned_headers(response),
+                    (protocol.CALL_ID_HEADER.encode(), self._call.call_id.encode()),
+                ]
+                if response.status == HTTPStatus.UNAUTHORIZED:
+                    _warn_of_key(request.model, self._provider, int(self._began // 60))
                 if reader.streamed:
                     returned += [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
                     await send({"type": "http.response.start", "status": response.status, "headers": returned})
@@ -67,7 +77,7 @@ class Exchange:
                 # Read to the end even if the caller has gone: the provider bills it all the same.
                 reply = reader.feed(await response.read())
             reader.finish()
-            returned.append((receipts.HEADER.encode(), receipts.write(self._settle(reader))))
+            returned.append((protocol.RECEIPT_HEADER.encode(), protocol.write_receipt(self._settle(reader))))
             await respond(send, response.status, returned, reply)
         except _BROKEN as error:
             outcome = Outcome.FAILED if isinstance(error, _NEVER_SENT) else Outcome.UNKNOWN
@@ -115,7 +125,11 @@ class Exchange:
     def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
         """Settle a stream. Returns its receipt, if the caller asked for one."""
         call = self._settle(reader, cut)
-        return b"%s%s\n\n" % (receipts.COMMENT, receipts.write(call)) if self._request.wants_receipt else b""
+        return (
+            b"%s%s\n\n" % (protocol.RECEIPT_COMMENT, protocol.write_receipt(call))
+            if self._request.wants_receipt
+            else b""
+        )
 
     def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
@@ -136,6 +150,15 @@ class Exchange:
 
     def _broken(self, how: str) -> BadGateway:
         return BadGateway(f"The {f'provider {self._provider}' if self._provider else 'gateway'} {how}.")
+
+
+@lru_cache(maxsize=256)
+def _warn_of_key(model: str, provider: str | None, _minute: int) -> None:
+    """Once a minute. The caller's 401 does not show whose key is wrong, and only the operator can mend this one."""
+    cure = (
+        f"the key variable of {provider}" if provider else "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
+    )
+    log.warning("The key for %r was refused upstream. Check %s, and restart.", model, cure)
 
 
 async def _taken(send: Send, chunk: bytes) -> bool:

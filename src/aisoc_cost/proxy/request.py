@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from typing import Annotated, Any
-from urllib.parse import unquote
 
 import msgspec
 from msgspec import Meta, Raw
@@ -11,12 +10,10 @@ from aisoc_cost.budget.holds import Size
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
 from aisoc_cost.gateway.pins import CHAT
 from aisoc_cost.proxy.dialects import BadRequest
+from aisoc_cost.replies import protocol
 from aisoc_cost.replies.usage import name
 
-LABEL_HEADERS = (b"x-aisoc-run-id", b"x-aisoc-case-id", b"x-aisoc-step")
-# RFC 8187's way to spell any text in a header, for clients that send only ASCII.
-ENCODED_LABEL = "UTF-8''"
-
+_LABEL_HEADERS = [header.encode() for header in protocol.LABEL_HEADERS]
 # Signs of input that the request only points to, or that the provider will fetch.
 _OUTSIDE_KEYS = frozenset({"previous_response_id", "conversation", "prompt", "thread", "container", "mcp_servers"})
 _OUTSIDE_MARKS = (b'url"', b'"file_', b'"web_')
@@ -77,15 +74,11 @@ class Request:
 
 def labels(headers: Mapping[bytes, bytes]) -> list[str | None]:
     """The run, case and step that a call belongs to."""
-    return [_label(header, value) if (value := headers.get(header)) else None for header in LABEL_HEADERS]
+    return [_label(header, value) if (value := headers.get(header)) else None for header in _LABEL_HEADERS]
 
 
 def _label(header: bytes, value: bytes) -> str:
-    try:
-        text = value.decode()
-        label = name(unquote(text[len(ENCODED_LABEL) :], errors="strict") if text.startswith(ENCODED_LABEL) else text)
-    except UnicodeDecodeError:
-        label = None
+    label = protocol.read_label(value)
     if label is None:
         raise BadRequest(f"{header.decode()} must be UTF-8 text of 1 to {MAX_ID_LENGTH} characters.")
     return label

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.money import NanoUsd, reported_nano
-from aisoc_cost.replies import receipts
+from aisoc_cost.replies import protocol
 from aisoc_cost.replies.usage import Json, Usage, name, objects, part, read_cost, read_usage
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
@@ -145,8 +145,8 @@ class ReplyReader:
     def _read_line(self, line: bytes) -> bool:
         """False for the lines of a chunk that holds usage and nothing else."""
         if not line.startswith(b"data:"):
-            if line.startswith(receipts.COMMENT):
-                self.receipt = receipts.read_header(line[len(receipts.COMMENT) :])
+            if line.startswith(protocol.RECEIPT_COMMENT):
+                self.receipt = protocol.read_receipt(line[len(protocol.RECEIPT_COMMENT) :])
             hidden, self._hid_last_line = self._hid_last_line and line.isspace(), False
             return not hidden
         if line[5:12].lstrip().startswith(b"[DONE]"):

@@ -7,7 +7,6 @@ import re
 import sys
 import time
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -15,7 +14,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, MINTED_PREFIX, Evidence, Outcome, Source
 from aisoc_cost.cost.money import to_wire
-from aisoc_cost.replies import receipts
+from aisoc_cost.replies import protocol
 from aisoc_cost.replies.batch import ReportedCall
 from aisoc_cost.replies.reader import ReplyReader
 from aisoc_cost.replies.usage import name
@@ -26,8 +25,6 @@ from aisoc_cost.sdk.tracker import current_scope
 
 if TYPE_CHECKING:
     from httpx2 import Request, Response
-
-KEY_PREFIX = "sk-aisoc-"
 
 _BY_TOKEN = r"/completions|/responses(/compact)?|/embeddings|/v1/messages|:(generate|streamGenerate)Content"
 _BY_TOKEN += r"|:(rawPredict|streamRawPredict)|/invoke"
@@ -86,10 +83,10 @@ class Call:
         call_id = new_id(now)
         if self._proxied:
             if scope:
-                headers[receipts.HEADER] = "1"
-            for header, text in zip(("x-aisoc-run-id", "x-aisoc-case-id", "x-aisoc-step"), labels, strict=True):
+                headers[protocol.RECEIPT_HEADER] = "1"
+            for header, text in zip(protocol.LABEL_HEADERS, labels, strict=True):
                 if text and header not in headers:
-                    headers[header] = f"UTF-8''{quote(text)}"
+                    headers[header] = protocol.write_label(text)
         else:
             if not known:
                 # If this is a gateway, its callback then merges with the call even when the reply is lost.
@@ -105,9 +102,9 @@ class Call:
         """Take the head of the reply. True if its body must pass through `feed`."""
         try:
             headers = dict(response.headers.items())
-            if "x-aisoc-call-id" in headers:
+            if protocol.CALL_ID_HEADER in headers:
                 self._proxied = True
-                self._receipt = receipts.read_header(headers.get(receipts.HEADER, ""))
+                self._receipt = protocol.read_receipt(headers.get(protocol.RECEIPT_HEADER, ""))
             elif self._proxied and response.is_error:
                 _open.discard(self)  # Turned away at the door, so never made.
                 return False
@@ -204,7 +201,9 @@ class Call:
 def _is_for_proxy(request: "Request", outbox: Outbox | None) -> bool:
     """Labels go only where one of our keys is going, or to the server that the SDK reports to."""
     key = request.headers.get("authorization") or request.headers.get("x-api-key", "")
-    return KEY_PREFIX in key or (outbox is not None and str(request.url).startswith(f"{outbox.remote.url}/v1/"))
+    return protocol.KEY_PREFIX in key or (
+        outbox is not None and str(request.url).startswith(f"{outbox.remote.url}/v1/")
+    )
 
 
 def _usable(call_id: str | None) -> str | None:

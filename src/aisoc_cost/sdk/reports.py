@@ -2,14 +2,13 @@
 
 import logging
 import operator
-import os
 from hashlib import sha256
 
 import msgspec
 from msgspec.structs import replace
 
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence, mint_call_id
 from aisoc_cost.replies.batch import ReportedCall
 
 log = logging.getLogger("aisoc_cost")
@@ -24,8 +23,7 @@ _EXPENDABLE = ((), ("latency_ms",), _COUNTS, (*_COUNTS, "latency_ms"))
 
 
 def new_id(started_at: clock.Micros) -> str:
-    """Time-ordered, so that the ledger's index grows at one end."""
-    return f"sdk_{started_at:014x}{os.urandom(8).hex()}"
+    return mint_call_id(started_at, "sdk_")
 
 
 def label(value: object) -> str | None:

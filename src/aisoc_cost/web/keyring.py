@@ -10,9 +10,10 @@ from msgspec import Struct
 from aisoc_cost.errors import Forbidden, Unavailable, UserError
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
-from aisoc_cost.ledger.keys import KEY_PREFIX, Key, Scope
+from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.prices.book import PriceBook
+from aisoc_cost.replies.protocol import KEY_PREFIX
 
 TRUST_SECONDS = 2.0
 
