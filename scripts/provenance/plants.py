@@ -55,7 +55,7 @@ _BY_CHECK = {
         Plant("api/costs.py", "rebate_is_estimable: bool", "ByokSavings"),
     ],
     "columns/written-is-migrated": [
-        Plant("ledger/filing.py", '_planted = BulkInsert(calls, ("guess_nano",), (), "keep")'),
+        Plant("ledger/filing.py", '_planted = BulkInsert(calls, ("guess_nano",), ())'),
         Plant("ledger/runs.py", "def planted():\n    return update(runs).values(guess_nano=1)"),
         Plant("ledger/schema.py", 'guesses = Table("guesses", metadata, Column("guess_nano", BigInteger))'),
     ],
