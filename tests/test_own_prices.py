@@ -92,4 +92,4 @@ def test_a_newer_list_prices_what_was_unpriced_and_reaches_a_running_server(own_
     assert f"{tenant.name}: 1 call changed" in server.cli("prices", "update", "--url", f"{upstream.url}/prices")
     tenant.report(later := unpriced())
     assert amounts(tenant, *calls, later) == ["~$0.0054", "~$0.00036", "~$0.0054"]
-    assert "newest price is 0 days old" in server.cli("doctor")
+    assert f"genai-prices of {ago()[:10]}, at least 0 days old" in server.cli("doctor")

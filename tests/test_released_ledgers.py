@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import tempfile
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -17,12 +18,14 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.ledger import keys, open_calls, prices
 from aisoc_cost.ledger.migrations import REVISIONS
+from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList
 
 FOLDER = ROOT / "tests/data/ledgers"
 READS = ("/calls", "/investigations", "/investigations/r/events", "/prices")
 # Their rows are meant to age out, or to be settled at the next start.
 PASSING = ("open_calls", "sessions", "spend")
+ACME = Card("one model", "openai/acme-2", {"input": Decimal(1), "output": Decimal(2)})
 
 
 def contents(tenant):
@@ -86,7 +89,7 @@ def fill(server):
     eventually(lambda: "tag tripped" in tenant.get("/budgets").text)
     server.stop()
     with server.database.write() as db:
-        prices.publish(db, PriceList("an empty list", {}, {}))
+        prices.publish(db, PriceList("one model", {ACME.model: [ACME]}, {ACME.model: ACME.model}, clock.now()))
         crashed = Evidence("aisoc_crashed", Source.REPLY, Outcome.PENDING, clock.now(), "aisoc-triage")
         owner = keys.live(db, keys.digest(tenant.key)).tenant_id
         open_calls.add(db, [open_calls.OpenCall(owner, crashed, open_calls.Hold())])

@@ -47,6 +47,5 @@ def doctor(
             for what, lines in cure.options:
                 typer.echo("\n".join([f"  {what}:", *(f"    {printable(line)}" for line in lines.splitlines())]))
             typer.echo()
-    newest = book.published.newest_price(clock.now())
-    age = wording.counted((clock.now() - newest) // clock.DAY, "day")
-    typer.echo(f"Price list: {book.published.version}. Its newest price is {age} old; `prices update` fetches newer.")
+    age = wording.counted((clock.now() - book.published.taken_at) // clock.DAY, "day")
+    typer.echo(f"Price list: {book.published.version}, at least {age} old. `prices update` fetches the newest.")

@@ -4,11 +4,11 @@ import hashlib
 from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
+from importlib.metadata import version
 
 import msgspec
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day, Micros
 from aisoc_cost.cost.states import OPERATOR, Price
 from aisoc_cost.ledger import tenants
@@ -38,12 +38,11 @@ class PriceBooks:
         return cached[1]
 
     def published(self, db: Connection) -> PriceList:
-        """The fetched list, unless the one that came with the program has newer prices."""
+        """The fetched list, unless an upgrade of genai-prices has brought another since."""
         fetched_at = last_fetch(db)
         if self._published is None or self._published[0] != fetched_at:
-            stored = db.scalars(select(price_lists.c.content))
-            lists = [*(msgspec.json.decode(content, type=PriceList) for content in stored), bundled()]
-            self._published = (fetched_at, max(lists, key=lambda one: one.newest_price(clock.now())))
+            content = db.scalar(select(price_lists.c.content).where(price_lists.c.library == _library()))
+            self._published = (fetched_at, msgspec.json.decode(content, type=PriceList) if content else bundled())
         return self._published[1]
 
 
@@ -55,7 +54,12 @@ def last_fetch(db: Connection) -> Micros | None:
 def publish(db: Connection, published: PriceList) -> None:
     _revise(db, [tenant.id for tenant in tenants.every(db)])
     db.execute(delete(price_lists))
-    db.execute(insert(price_lists).values(fetched_at=clock.now(), content=msgspec.json.encode(published).decode()))
+    content = msgspec.json.encode(published).decode()
+    db.execute(insert(price_lists).values(fetched_at=published.taken_at, library=_library(), content=content))
+
+
+def _library() -> str:
+    return version("genai-prices")
 
 
 def own(db: Connection, tenant_id: int) -> list[Card]:

@@ -134,7 +134,9 @@ own_prices = Table(
     _required("rates", Text),
 )
 
-price_lists = Table("price_lists", metadata, _key("fetched_at", BigInteger), _required("content", Text))
+price_lists = Table(
+    "price_lists", metadata, _key("fetched_at", BigInteger), _required("library"), _required("content", Text)
+)
 
 runs = Table(
     "runs",

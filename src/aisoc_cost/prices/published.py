@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import time
 from decimal import Decimal
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -26,17 +27,17 @@ class PriceList(Struct, frozen=True):
     """By `vendor/model id`, in order of precedence."""
     names: dict[str, str]
     """Each exact name of a model, to its key in `cards`."""
-
-    def newest_price(self, now: Micros) -> Micros:
-        """When the most recent dated price came into force. A list carries no other sign of its age."""
-        return max((card.since for cards in self.cards.values() for card in cards if card.since <= now), default=0)
+    taken_at: Micros = 0
+    """When it was fetched or installed. A list carries no date of its own, so it is at least that old."""
 
 
 @cache
 def bundled() -> PriceList:
     import genai_prices  # It takes most of a second, so it waits until a price is needed.
 
-    return reduce(genai_prices.data_snapshot.get_snapshot().providers, f"genai-prices {genai_prices.__version__}")
+    providers = genai_prices.data_snapshot.get_snapshot().providers
+    installed_at = Path(genai_prices.__file__).stat().st_mtime_ns // 1000
+    return reduce(providers, f"genai-prices {genai_prices.__version__}", installed_at)
 
 
 def fetch(url: str | None) -> PriceList:
@@ -51,13 +52,15 @@ def fetch(url: str | None) -> PriceList:
         raise UserError(
             f"The price list could not be fetched ({cause}). Try again, or name a mirror with --url."
         ) from None
-    fetched = reduce(snapshot.providers if snapshot else [], f"genai-prices of {clock.to_date(clock.today())}")
+    fetched = reduce(
+        snapshot.providers if snapshot else [], f"genai-prices of {clock.to_date(clock.today())}", clock.now()
+    )
     if not fetched.cards:
         raise UserError("The price list that was fetched has no models, so the current one is kept.")
     return fetched
 
 
-def reduce(providers: "list[Provider]", version: str) -> PriceList:
+def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> PriceList:
     cards: dict[str, list[Card]] = {}
     names: dict[str, str] = {}
     for provider in providers:
@@ -70,7 +73,7 @@ def reduce(providers: "list[Provider]", version: str) -> PriceList:
         names.setdefault(key, key)
     for key in cards:
         names.setdefault(key.removesuffix("-latest"), key)
-    return PriceList(version, cards, names)
+    return PriceList(version, cards, names, taken_at)
 
 
 def _exact_names(clause: Any) -> Iterator[str]:

@@ -220,6 +220,7 @@ def upgrade() -> None:
     op.create_table(
         "price_lists",
         sa.Column("fetched_at", sa.BigInteger(), autoincrement=False, nullable=False),
+        sa.Column("library", NAME, nullable=False),
         sa.Column("content", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("fetched_at"),
     )
