@@ -197,7 +197,10 @@ def test_hanging_up_on_streams_is_no_way_round(tenant, upstream):
     budget = eventually(lambda: (now := tenant.read("/budget"))["cut_off"]["estimated_call_count"] and now)
     assert (budget["cut_off"]["estimated_cost_usd"], budget["spend"]["display"]["amount"]) == (0.00060090, "—")
     assert "streams that were cut off, ~$0.00060" in tenant.chat("aisoc-report").json()["error"]["message"]
-    assert tenant.headline()["display"]["amount"] == "—"
+    assert (tenant.headline()["display"]["amount"], budget["hosted_tokens"]) == ("—", 1_006)
+    tenant.write("/prices", {"model": "openai/gpt-4o-mini", "input": 0, "output": 0.1}, "PUT")
+    budget = tenant.read("/budget")
+    assert (budget["cut_off"]["estimated_cost_usd"], budget["state"]) == (0.0001, "ok")
 
 
 def test_the_command_line_sets_shows_and_resets(tenant):
@@ -209,6 +212,7 @@ def test_the_command_line_sets_shows_and_resets(tenant):
     assert {"hard_usd": 25, "soft_usd": 20, "window": "month"}.items() <= tenant.read("/budget")["caps"].items()
     assert "above the hard cap" in tenant.put("/api/v1/budget", json={"soft_usd": 30}).text
     assert "not a time zone" in tenant.put("/api/v1/budget", json={"time_zone": "../etc"}).text
+    assert cap(tenant, hard_usd=0)["state"] == "deterministic_only"
     tenant.cli("budget", "reset")
     assert tenant.read("/budget")["caps"]["hard_usd"] is None
 
@@ -242,3 +246,25 @@ def test_the_webhook_fires_once_for_each_crossing_and_is_retried(own_server, ups
         "aisoc-cost, tenant &lt;!channel&gt;: The budget for the rolling day has reached its soft cap"
     )
     assert "s3cret" not in server.output
+
+
+def test_a_small_file_that_is_many_tokens_is_held_in_full(tenant, upstream, monkeypatch):
+    cap(tenant, hard_usd=0.1)
+    reply = Reply({"usage": {"input_tokens": 80_000, "output_tokens": 1}}, delay=0.05)
+    monkeypatch.setitem(upstream.scripts, "claude-haiku-4-5", reply)
+    document = [{"role": "user", "content": [{"type": "document", "source": {"type": "base64", "data": "JVBERi0="}}]}]
+    body = chat("aisoc-detection", messages=document, max_tokens=9)
+    with ThreadPoolExecutor(8) as pool:
+        assert Counter(pool.map(lambda _: tenant.post("/v1/messages", json=body).status_code, range(8))) == {
+            200: 2,
+            402: 6,
+        }
+
+
+def test_one_dear_call_does_not_make_small_ones_wait_for_each_other(tenant, upstream, monkeypatch):
+    cap(tenant, hard_usd=1)
+    together, headers = threading.Barrier(8), {"x-litellm-model-name": "openai/house-1"}
+    monkeypatch.setitem(upstream.scripts, "aisoc-report", Reply({}, headers | {"x-litellm-response-cost": "0.5"}))
+    tenant.chat("aisoc-report", max_tokens=100_000)
+    monkeypatch.setitem(upstream.scripts, "aisoc-report", lambda _: (together.wait(10), Reply({}, headers))[1])
+    assert race(tenant, 8, max_tokens=300) == {200: 8}

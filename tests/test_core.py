@@ -44,6 +44,7 @@ CALL = replace(CALL, input_tokens=807, output_tokens=96)
         ({"resolved_model": DECLARED, "via_gateway": False}, NotMeasured(Reason.BYPASSED_GATEWAY)),
         ({}, PRICED),
         ({"resolved_model": None}, NotMeasured(Reason.MODEL_UNKNOWN)),
+        ({"output_tokens": None}, NotMeasured(Reason.NO_USAGE)),
         ({"input_tokens": None}, NotMeasured(Reason.NO_USAGE)),
         ({"historical_nano": 0, "resolved_model": LOCAL}, NotMeasured(Reason.RECORDED_BEFORE_PROVENANCE)),
     ],
@@ -78,7 +79,7 @@ def accounts(draw):
         output_tokens=tokens and draw(st.integers(0, 1)),
         service_tier=tokens and draw(maybe("flex")),
         reported_nano=draw(maybe(1, 2)),
-        cut_off_nano=draw(maybe(3)),
+        guessed_input_tokens=draw(maybe(3)),
     )
 
 
@@ -91,7 +92,7 @@ def test_accounts_of_a_call_merge_alike_in_any_order_and_any_number_of_times(pie
 
 def test_what_outranks_what_in_a_merge():
     reply = replace(CALL, reported_nano=5, started_at=9, run_id="r")
-    callback = replace(CALL, source=Source.CALLBACK, model="fallback", input_tokens=1, output_tokens=1)
+    callback = replace(CALL, source=Source.CALLBACK, model="fallback", run_id="moved", input_tokens=1, output_tokens=1)
     batch = replace(CALL, source=Source.BATCH, reported_nano=99, run_id="z", case_id="k")
     failure = replace(callback, outcome=Outcome.FAILED, resolved_model=LOCAL, latency_ms=4)
     merged = reduce(merge, [failure, batch, callback, reply])
@@ -176,6 +177,11 @@ def test_the_wording_of_means_rates_and_changes():
     assert str(wording.imputed(CENTS, 2)) == "~$0.42 (list-price estimate over 2 calls, not billed)"
     assert str(wording.time_to_resolve(90, 1)) == "1.5 min (mean of 1 run)"
     assert [wording.duration(s) for s in (0.25, 1, 3_600, 129_600)] == ["250 ms", "1.0 s", "1.0 h", "1.5 d"]
+    assert (wording.stated(1_500_000), Average().nano) == ("0.0015 USD", None)
+    change = "1 call {}, from — (no calls in this window) to $0.00 (measured over 1 call)."
+    assert wording.repriced(Totals(), Totals(0, 1), True) == change.format("would change")
+    assert wording.repriced(Totals(), Totals(0, 1), False) == change.format("changed")
+    assert str(wording.cut_off(Totals(0, 0, CENTS, 1))) == "~$0.42 (estimate from the text of 1 call, not billed)"
     assert wording.rate("cache_read", Decimal("0.0750")) == "cache read: $0.075 per million tokens"
     assert wording.rate("web_searches", Decimal(10)) == "web searches: $10 per 1,000"
     assert [wording.inline(one) for one in (Totals(), Totals(0, 1))] == [
@@ -198,6 +204,8 @@ def test_totals_keep_each_kind_apart():
     ]
     total = Totals.sum(parts)
     assert total == reduce(Totals.__add__, parts) == Totals(5, 3, 18, 2, 3, 1, 3 * 807, 3 * 96, 30, 3)
+    assert (parts[1].own_priced_count, Totals(latency_ms=3, timed_count=2).mean_latency_ms) == (0, 1.5)
+    assert Totals.sum([]) == Totals(*[0] * 10)
     assert (total.calls, total.tokens, total.mean_latency_ms, Totals().mean_latency_ms) == (8, 3 * 903, 10, None)
     with pytest.raises(TypeError):
         Measured(5, Rule.REPORTED) + PRICED

@@ -66,6 +66,7 @@ def test_sending_a_batch_again_changes_nothing(tenant):
             {"model": None},
             {"status": "fine"},
             {"input_token": 5},
+            {"other_usage": {"input": 1}},
         ],
     ],
     ids=lambda fault: next(iter(fault)),
@@ -108,10 +109,12 @@ def test_a_callback_keeps_its_good_records_and_counts_the_rest(tenant):
     assert tenant.call("a")["total_cost_usd"] == 0.5
 
 
-def test_a_callback_merges_with_a_reported_call_and_moves_its_sums(tenant):
+@pytest.mark.parametrize("by_a_shared_gateway", [False, True])
+def test_a_callback_merges_with_a_reported_call_and_moves_its_sums(server, tenant, by_a_shared_gateway):
     call = estimated(model="aisoc-summary", resolved_model="openai/gpt-4o-mini", run_id="r", case_id="k")
     tenant.report(call)
-    tenant.write("/ingest/litellm", [record(call["call_id"], response_cost=0.5)])
+    sender = server.tenant(scopes=["gateway"]) if by_a_shared_gateway else tenant
+    sender.write("/ingest/litellm", [record(call["call_id"], response_cost=0.5)])
     board = tenant.read("/costs/dashboard")
     for figures in (board["headline"], *board["top_cases"], *board["by_model"], tenant.read("/investigations/r")):
         assert figures["display"] == {"amount": "$0.50", "note": "measured over 1 call"}
@@ -154,3 +157,13 @@ def test_each_scope_opens_only_its_own_routes(server):
             for name, (verb, path, body) in routes.items()
         }
         assert statuses == {name: 200 if name == scope else 403 for name in routes}
+
+
+def test_one_count_alone_is_kept_though_it_cannot_be_priced(tenant):
+    tenant.report(call := estimated(output_tokens=None))
+    assert (tenant.call(call)["input_tokens"], tenant.read("/budget")["hosted_tokens"]) == (1200, 1200)
+
+
+def test_a_body_is_json_whatever_curl_calls_it(tenant):
+    form = {"content-type": "application/x-www-form-urlencoded"}
+    assert tenant.post("/api/v1/investigations", content='{"run_id": "r"}', headers=form).json()["id"] == "r"

@@ -34,7 +34,15 @@ def test_a_whole_name_is_priced(name):
     "name",
     [
         *("gpt-4o-mini-acme", "acme-gpt-4o-mini", "claude-sonnet-4-5-turbo", "gpt-4o-mini-99999999", "ft:gpt-4o:acme"),
-        *("llama-3.1-8b", "gpt-oss-120b", "acme/gpt-4o-mini", "azure/gpt-4o", "ollama/gpt-4o", "openai/aisoc-triage"),
+        *(
+            "llama-3.1-8b",
+            "gpt-oss-120b",
+            "openai/gpt-oss-120b",
+            "acme/gpt-4o-mini",
+            "azure/gpt-4o",
+            "ollama/gpt-4o",
+            "openai/aisoc-triage",
+        ),
         *(f"aisoc-{role}" for role in ROLES),
     ],
 )
@@ -60,6 +68,7 @@ def test_azure_borrows_openais_price_only_for_the_model_that_its_reply_names():
         ("gpt-4o-mini", {"other": {"input_audio": 5}}, None),
         ("gpt-4o-mini", {"other": {"input_image": 500}}, 0.00036),
         ("gpt-4o-mini", {"other": {"web_searches": 2}}, 0.02036),
+        ("gpt-4o-mini", {"other": {"web_searches": 10**8}}, None),
         ("gpt-4o-mini", {"other": {"code_sessions": 1}}, None),
         ("gpt-4o-mini", {"service_tier": "priority"}, 0.0006),
         ("gpt-4o-mini", {"service_tier": "flex"}, None),

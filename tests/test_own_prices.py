@@ -54,6 +54,7 @@ def test_prices_are_dated_outrank_the_list_and_belong_to_one_tenant(server, tena
         ({"model": "aisoc-triage"}, "is an alias"),
         ({"model": "openai/AISOC-hunt"}, "is an alias"),
         ({"model": "fast"}, "resolves to: 'ollama/qwen2:1.5b'"),
+        ({"model": "qwen2:1.5b"}, "lacks its provider"),
         ({"model": "ollama/qwen2:1.5b"}, "self-hosted"),
         ({"input": 0.000002}, "dollars per million tokens"),
         ({"output": 10_000_000}, "dollars per million tokens"),
@@ -93,3 +94,12 @@ def test_a_newer_list_prices_what_was_unpriced_and_reaches_a_running_server(own_
     tenant.report(later := unpriced())
     assert amounts(tenant, *calls, later) == ["~$0.0054", "~$0.00036", "~$0.0054"]
     assert f"genai-prices of {ago()[:10]}, at least 0 days old" in server.cli("doctor")
+
+
+def test_each_tier_has_a_price_of_its_own_to_set_and_remove(tenant):
+    tenant.report(*(calls := [unpriced(), unpriced(service_tier="flex")]))
+    for tier, usd in ((None, 2), ("flex", 1)):
+        tenant.write("/prices", {"model": "openai/acme-1", "input": usd, "output": 0, "service_tier": tier}, "PUT")
+    assert amounts(tenant, *calls) == ["~$0.0024", "~$0.0012"]
+    tenant.post("/prices/remove", data={"model": "openai/acme-1", "since": "1970-01-01", "service_tier": ""})
+    assert amounts(tenant, *calls) == ["—", "~$0.0012"]

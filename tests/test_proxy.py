@@ -201,3 +201,8 @@ def test_one_tenants_flood_is_refused_and_another_gets_through(own_server, upstr
         statuses = [flood.chat("aisoc-summary").status_code, server.tenant().chat("aisoc-summary").status_code]
         answer.set()
     assert statuses == [429, 200]
+
+
+def test_a_background_call_is_refused_since_nothing_would_ever_price_it(tenant):
+    reply = tenant.post("/v1/responses", json={"model": "aisoc-summary", "input": "x", "background": True})
+    assert (reply.status_code, "`background`" in reply.text, tenant.calls()) == (400, True, [])

@@ -38,6 +38,8 @@ def real(new_server, upstream):
         {"model_name": alias, "litellm_params": {"model": model, "api_key": "x", "api_base": upstream.url}}
         for alias, model in models.items()
     ]
+    inline = {**entries[0]["litellm_params"], "fallbacks": [entries[2]["litellm_params"]]}
+    entries.append({"model_name": "aisoc-nl", "litellm_params": inline})
     router = {"num_retries": 0, "disable_cooldowns": True, "fallbacks": [{"aisoc-recon": ["aisoc-summary"]}]}
     server.data_dir.mkdir()
     (server.data_dir / "gateway.yaml").write_text(yaml.safe_dump({"model_list": entries, "router_settings": router}))
@@ -134,7 +136,7 @@ def test_a_stream_that_the_provider_cuts_short_is_never_measured(agent, upstream
 
 def test_an_alias_that_can_fall_back_to_a_hosted_model_is_refused_at_the_cap(agent):
     agent.write("/budget", {"hard_usd": 0}, "PUT")
-    assert [agent.chat(model).status_code for model in ("aisoc-triage", "aisoc-recon")] == [200, 402]
+    assert [agent.chat(model).status_code for model in ("aisoc-triage", "aisoc-recon", "aisoc-nl")] == [200, 402, 402]
 
 
 def gateway_processes(server):

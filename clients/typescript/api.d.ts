@@ -291,7 +291,7 @@ export interface paths {
         post?: never;
         /**
          * Remove Price
-         * @description Without `since`, all of the model's prices go.
+         * @description Without `since` or `service_tier`, all of the model's prices go.
          */
         delete: operations["remove_price"];
         options?: never;
@@ -2415,6 +2415,7 @@ export interface operations {
             query: {
                 model: string;
                 since?: string | null;
+                service_tier?: string | null;
                 dry_run?: boolean;
             };
             header?: never;

@@ -73,7 +73,7 @@ def unknown_gets_none(source: Source) -> Iterator[Item]:
             (PriceBook.at_list_price, book.at_list_price(call) is not None),
             (PriceBook.cards, bool(book.cards(call))),
             (classify, not isinstance(classify(call, book.estimate, SelfHosted()), NotMeasured)),
-            (Holds.of, Holds(SelfHosted()).of("", (Deployment(model),), Size(1, 1, 1), book).priced),
+            (Holds.of, Holds(SelfHosted()).of((1, ""), (Deployment(model),), Size(1, 1, 1), book).priced),
         ):
             fault = f"{code.__qualname__} gives {model} {'a' if priced else 'no'} price"
             yield expect(priced == (model == _KNOWN), source.place_of(code), fault)

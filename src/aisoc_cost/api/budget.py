@@ -7,10 +7,10 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field
 
 from aisoc_cost.api.access import Admin, Id, Running, key_with
-from aisoc_cost.api.figures import Figures, figures, optional_usd
+from aisoc_cost.api.figures import Display, Figures, figures, optional_usd
 from aisoc_cost.budget import caps
 from aisoc_cost.budget.standing import BudgetState, Report
-from aisoc_cost.cost import clock
+from aisoc_cost.cost import clock, wording
 from aisoc_cost.ledger.keys import Key, Scope
 
 router = APIRouter(prefix="/budget", tags=["budget"])
@@ -57,7 +57,7 @@ class Budget(BaseModel):
             window_start=clock.to_datetime(limits.span(now.now)[0]),
             lifts_at=None if report.lifts_at is None else clock.to_datetime(report.lifts_at),
             spend=Figures(**figures(now.spend.totals)),
-            cut_off=Figures(**figures(now.spend.cut_off)),
+            cut_off=Figures(**figures(now.spend.cut_off) | {"display": Display.of(wording.cut_off(now.spend.cut_off))}),
             hosted_tokens=now.spend.hosted_tokens,
             open_hold_count=report.open_holds,
             refused_call_count=sum(report.refusals.values()),
@@ -76,7 +76,7 @@ def get_budget(
 def set_budget(key: Admin, parts: Running, changes: caps.Caps) -> Budget:
     """Set the fields that are given, and leave the others as they are."""
     with parts.database.write() as db:
-        caps.change(db, key.tenant_id, changes)
+        caps.change(db, key.tenant_id, parts.caps, changes)
     return get_budget(key, parts)
 
 
@@ -84,5 +84,5 @@ def set_budget(key: Admin, parts: Running, changes: caps.Caps) -> Budget:
 def reset_budget(key: Admin, parts: Running) -> Budget:
     """Go back to the server's defaults."""
     with parts.database.write() as db:
-        caps.change(db, key.tenant_id, None)
+        caps.reset(db, key.tenant_id)
     return get_budget(key, parts)

@@ -101,16 +101,15 @@ async def take_callback(request: Request, key: Sender, parts: Running) -> Stored
 async def _attribute(parts: Parts, key: Key, calls: list[Evidence]) -> tuple[list[Entry], list[int]]:
     """Each call with its tenant, and the places of those that the key may not speak for.
 
-    Only a gateway may add to a proxied call. Otherwise an agent could report its own call as free.
+    Only a gateway may add to a proxied call or another tenant's, or an agent could report its own call as free.
     """
-    minted = {call.call_id: None for call in calls if call.call_id.startswith(MINTED_PREFIX)}
-    if minted and Scope.GATEWAY not in key.scopes:
-        refused = [index for index, call in enumerate(calls) if call.call_id in minted]
-        return [(key.tenant_id, call) for call in calls if call.call_id not in minted], refused
+    if Scope.GATEWAY not in key.scopes:
+        refused = [index for index, call in enumerate(calls) if call.call_id.startswith(MINTED_PREFIX)]
+        return [(key.tenant_id, call) for call in calls if not call.call_id.startswith(MINTED_PREFIX)], refused
 
     def look_up() -> dict[str, int]:
         with parts.database.read() as db:
-            return open_calls.owners(db, minted)
+            return open_calls.owners(db, {call.call_id for call in calls})
 
-    owners = await asyncio.to_thread(look_up) if minted else {}
+    owners = await asyncio.to_thread(look_up)
     return [(owners.get(call.call_id, key.tenant_id), call) for call in calls], []

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from pydantic import BaseModel, Field
 
-from aisoc_cost.api.access import Admin, Running, key_with
+from aisoc_cost.api.access import Admin, Id, Running, key_with
 from aisoc_cost.api.figures import Figures, figures
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
@@ -61,9 +61,16 @@ def set_price(key: Admin, parts: Running, price: NewPrice, dry_run: bool = False
 
 @router.delete("")
 def remove_price(
-    key: Admin, parts: Running, model: ModelName, since: date | None = None, dry_run: bool = False
+    key: Admin,
+    parts: Running,
+    model: ModelName,
+    since: date | None = None,
+    service_tier: Id | None = None,
+    dry_run: bool = False,
 ) -> Repriced:
-    """Without `since`, all of the model's prices go."""
+    """Without `since` or `service_tier`, all of the model's prices go."""
     day = clock.to_day(since) if since else None
-    change = repricing.remove_price(parts.database, key.tenant_id, price_name(model), day, dry_run=dry_run)
+    change = repricing.remove_price(
+        parts.database, key.tenant_id, price_name(model), day, service_tier, dry_run=dry_run
+    )
     return Repriced.of(change, dry_run)

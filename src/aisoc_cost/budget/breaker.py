@@ -62,8 +62,8 @@ class Breaker:
             elif run_cap is not None and run_spent[run] >= run_cap:
                 verdicts.append(Refusal("run_cap", run_sentence(db, tenant_id, run, run_cap)))
             elif caps.unpriced == "refuse" and not call.hold.priced:
-                why = f"The budget refuses hosted models with no price, and {call.evidence.model} has none."
-                verdicts.append(Refusal("unpriced_model", f"{why} It lifts when the model is given a price."))
+                why = f"The budget refuses hosted models with no price, and none is known for {call.evidence.model}."
+                verdicts.append(Refusal("unpriced_model", f"{why} Check the name, or give its model a price."))
             elif standing.full(nano, tokens) or (run and reached(run_spent[run] + run_held[run], run_cap)):
                 verdicts.append("wait")
             else:

@@ -102,14 +102,16 @@ def _overlaid(defaults: Caps, stored: str) -> Caps:
     return Caps(**defaults.model_dump() | Caps.model_validate_json(stored).model_dump(exclude_unset=True))
 
 
-def change(db: Connection, tenant_id: int, changes: Caps | None) -> None:
-    """Set the fields that `changes` was given, or with None go back to the defaults."""
-    stored = tenants.lock(db, [tenant_id])[tenant_id].budget
-    if changes is None:
-        budgets.save(db, tenant_id, None)
-        return
-    own = Caps.model_validate_json(stored or "{}").model_dump(exclude_unset=True)
-    caps = Caps(**own | changes.model_dump(exclude_unset=True))
-    if caps.soft_usd is not None and caps.hard_usd is not None and caps.soft_usd > caps.hard_usd:
+def change(db: Connection, tenant_id: int, defaults: Caps, changes: Caps) -> None:
+    """Set the fields that `changes` was given. A hard cap may always be lowered, to stop spending at once."""
+    own = Caps.model_validate_json(tenants.lock(db, [tenant_id])[tenant_id].budget or "{}")
+    fields = own.model_dump(exclude_unset=True) | changes.model_dump(exclude_unset=True)
+    stored = Caps(**fields).model_dump_json(exclude_unset=True)
+    hard = _overlaid(defaults, stored).hard_usd
+    if changes.soft_usd is not None and hard is not None and changes.soft_usd > hard:
         raise UserError("The soft cap is above the hard cap, so it could never warn. Lower it, or raise the hard cap.")
-    budgets.save(db, tenant_id, caps.model_dump_json(exclude_unset=True))
+    budgets.save(db, tenant_id, stored)
+
+
+def reset(db: Connection, tenant_id: int) -> None:
+    budgets.save(db, tenant_id, None)

@@ -18,8 +18,11 @@ from aisoc_cost.prices.card import PER_THOUSAND
 HIDDEN_TOKENS = 2_048
 LARGEST_INPUT, LARGEST_OUTPUT = 2_000_000, 128_000
 UNBOUNDED = to_nano(MAX_CALL_USD)
-_MOST_NAMES = 10_000
+_MOST_ASKERS = 100_000
 _FREE = Hold()
+
+# A tenant, and the name that it asks for.
+Asker = tuple[int, str]
 
 
 class Size(Struct, frozen=True, gc=False):
@@ -44,14 +47,14 @@ class _Ceiling(Struct, frozen=True):
 class Holds:
     def __init__(self, self_hosted: SelfHosted) -> None:
         self._self_hosted = self_hosted
-        self._seen: dict[str, tuple[NanoUsd, tuple[Deployment, ...]]] = {}
-        """By the name asked for: the dearest call so far, and the model that answered it."""
+        self._seen: dict[Asker, tuple[NanoUsd, tuple[Deployment, ...]]] = {}
+        """The most that a call has cost beyond its rates, and the model that answered it."""
         self._ceiling = lru_cache(maxsize=4096)(self._find_ceiling)
 
-    def of(self, model: str, reach: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
-        """`reach` is every deployment that could answer for `model`, as far as the gateway tells."""
-        dearest, answered_by = self._seen.get(model, (None, ()))
-        ceiling = self._ceiling(reach + answered_by if reach == UNKNOWN else reach, book, clock.today())
+    def of(self, asker: Asker, reach: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
+        """`reach` is every deployment that could answer, as far as the gateway tells."""
+        excess, answered_by = self._seen.get(asker, (None, ()))
+        ceiling = self._ceiling(reach + answered_by if UNKNOWN[0] in reach else reach, book, clock.today())
         if not ceiling.hosted:
             return _FREE
         asked = (
@@ -59,16 +62,16 @@ class Holds:
         )
         answered = (size.output_tokens or ceiling.max_output) * size.choices
         nano = math.ceil(asked * ceiling.input_nano + answered * ceiling.output_nano)
-        # Margins and fees are in no rate, so a hold is never below what one call has been seen to cost.
-        least = (0 if ceiling.bounded else UNBOUNDED) if dearest is None else dearest
-        return Hold(min(max(nano, least), UNBOUNDED), asked + answered, True, ceiling.priced)
+        # Margins and fees are in no rate, so they are held once a call has shown them.
+        beyond = (0 if ceiling.bounded else UNBOUNDED) if excess is None else excess
+        return Hold(min(nano + beyond, UNBOUNDED), asked + answered, True, ceiling.priced, nano)
 
-    def learn(self, settled: Evidence) -> None:
-        nano, seen = settled.reported_nano or 0, self._seen.get(settled.model)
-        if settled.outcome == Outcome.SUCCESS and (seen is None or nano > seen[0]):
-            if len(self._seen) >= _MOST_NAMES:
+    def learn(self, asker: Asker, hold: Hold, settled: Evidence) -> None:
+        excess, seen = max(0, (settled.reported_nano or 0) - hold.rated_nano), self._seen.get(asker)
+        if settled.outcome == Outcome.SUCCESS and (seen is None or excess > seen[0]):
+            if len(self._seen) >= _MOST_ASKERS:
                 self._seen.clear()
-            self._seen[settled.model] = (nano, (Deployment(settled.resolved_model),))
+            self._seen[asker] = (excess, (Deployment(settled.resolved_model),))
 
     def _find_ceiling(self, reach: tuple[Deployment, ...], book: PriceBook, _day: int) -> _Ceiling:
         hosted = [one for one in reach if one.model not in self._self_hosted]

@@ -64,7 +64,7 @@ class Standing(Struct, frozen=True):
             cap = "is under its caps"
         words = f"The budget for the {caps.label} {cap}. Spend: {wording.display(self.spend.totals)}"
         if self.spend.cut_off.calls:
-            words += f", and for streams that were cut off, {wording.estimated(self.spend.cut_off)}"
+            words += f", and for streams that were cut off, {wording.cut_off(self.spend.cut_off)}"
         if self.state != "deterministic_only":
             return f"{words}."
         when = f"at {clock.to_datetime(lifts_at):%Y-%m-%dT%H:%M:%SZ}" if lifts_at else "when the cap is raised"

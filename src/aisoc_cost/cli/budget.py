@@ -42,7 +42,7 @@ def set_caps(
         raise UserError(f"--{field.replace('_', '-')} is malformed: {problem}.") from None
     opened = open_tenant(data_dir, tenant)
     with opened.database.write() as db:
-        caps.change(db, opened.tenant.id, changes)
+        caps.change(db, opened.tenant.id, caps.Caps.defaults(opened.settings), changes)
     _show(opened)
 
 
@@ -53,7 +53,7 @@ def reset(tenant: TenantName, data_dir: DataDir = None) -> None:
 
     opened = open_tenant(data_dir, tenant)
     with opened.database.write() as db:
-        caps.change(db, opened.tenant.id, None)
+        caps.reset(db, opened.tenant.id)
     _show(opened)
 
 

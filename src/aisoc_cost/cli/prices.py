@@ -16,6 +16,7 @@ app = group("prices", "Set your own prices, and update the published list.")
 Model = Annotated[str, typer.Argument(help="The concrete model, as provider/model.")]
 Rate = Annotated[str | None, typer.Option(metavar="USD", help="Dollars per million tokens.")]
 Since = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The price's first UTC day.")]
+Tier = Annotated[str | None, typer.Option(help="For a tier other than the standard one.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
 
 
@@ -31,7 +32,7 @@ def set_price(
     input_audio: Rate = None,
     output_audio: Rate = None,
     since: Since = None,
-    service_tier: Annotated[str | None, typer.Option(help="For a tier other than the standard one.")] = None,
+    service_tier: Tier = None,
     dry_run: DryRun = False,
     data_dir: DataDir = None,
 ) -> None:
@@ -75,15 +76,25 @@ def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
 
 @app.command()
 def remove(
-    model: Model, tenant: TenantName, since: Since = None, dry_run: DryRun = False, data_dir: DataDir = None
+    model: Model,
+    tenant: TenantName,
+    since: Since = None,
+    service_tier: Tier = None,
+    dry_run: DryRun = False,
+    data_dir: DataDir = None,
 ) -> None:
-    """Remove a model's prices, or with --from only one, and estimate its calls again."""
+    """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
     from aisoc_cost.cost import clock
     from aisoc_cost.ledger import repricing
     from aisoc_cost.prices.own import price_name
 
     opened, day = open_tenant(data_dir, tenant), clock.to_day(since.date()) if since else None
-    _tell(repricing.remove_price(opened.database, opened.tenant.id, price_name(model), day, dry_run=dry_run), dry_run)
+    _tell(
+        repricing.remove_price(
+            opened.database, opened.tenant.id, price_name(model), day, service_tier, dry_run=dry_run
+        ),
+        dry_run,
+    )
 
 
 @app.command()

@@ -54,8 +54,12 @@ def _set(request: Request, key: Key, parts: Parts, typed: dict[str, str], dry_ru
 
 @router.post("/prices/remove")
 def remove_price(
-    request: Request, key: Editor, parts: Running, model: Annotated[ModelName, Form()], since: Annotated[date, Form()]
+    request: Request,
+    key: Editor,
+    parts: Running,
+    model: Annotated[ModelName, Form()],
+    since: Annotated[date, Form()],
+    service_tier: Annotated[str, Form()] = "",
 ) -> Response:
-    return _page(
-        request, key, parts, change=repricing.remove_price(parts.database, key.tenant_id, model, clock.to_day(since))
-    )
+    change = repricing.remove_price(parts.database, key.tenant_id, model, clock.to_day(since), service_tier)
+    return _page(request, key, parts, change=change)

@@ -34,6 +34,6 @@ def classify(call: Evidence, estimate: Callable[[Evidence], Estimated | None], s
         return NotMeasured(Reason.MODEL_UNKNOWN)
     if runs_on_own_hardware(model):
         return Measured(0, Rule.SELF_HOSTED)
-    if call.input_tokens is None:
+    if call.input_tokens is None or call.output_tokens is None:
         return NotMeasured(Reason.NO_USAGE)
     return estimate(call) or NotMeasured(Reason.NO_PUBLISHED_PRICE)

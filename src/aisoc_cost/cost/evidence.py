@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.money import NanoUsd
@@ -57,7 +57,7 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """The provider's own reply gave `resolved_model`, so it is not the name of a deployment."""
     cache_hit: bool | None = None
     input_tokens: int | None = None
-    """Cached ones included. The four counts are known together or not at all."""
+    """Cached ones included."""
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
@@ -66,14 +66,18 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     service_tier: str | None = None
     reported_nano: NanoUsd | None = None
     """Always positive: a reported zero proves nothing."""
-    cut_off_nano: NanoUsd | None = None
-    """List price of the text in a stream that ended before its usage came. Only a budget counts it."""
+    guessed_input_tokens: int | None = None
+    """From the text of a stream that ended before its usage came. Only a budget counts these two."""
+    guessed_output_tokens: int | None = None
     call_count: int = 1
     """An imported row may stand for several calls."""
     historical_nano: NanoUsd | None = None
     """What another tool once booked. It is kept, and never summed."""
     ranks: str | None = None
     """The source of each group of fields, where they are not all `source`."""
+
+    def as_guessed(self) -> "Evidence":
+        return replace(self, input_tokens=self.guessed_input_tokens, output_tokens=self.guessed_output_tokens)
 
 
 def mint_call_id(started_at: Micros, prefix: str = MINTED_PREFIX) -> str:
@@ -88,6 +92,7 @@ def _span(first: str, last: str | None = None) -> slice:
 
 # Fields that are taken together from one account, in the order of the struct. The first says if a group is known.
 _REQUEST = _span("started_at", "model")
+_LABELS = (_span("run_id"), _span("case_id"), _span("step"))
 _RESULTS = (
     _span("latency_ms"),
     _span("resolved_model", "named_by_reply"),
@@ -97,12 +102,13 @@ _RESULTS = (
 )
 _GROUPS = (
     _REQUEST,
-    *map(_span, ("run_id", "case_id", "step")),
+    *_LABELS,
     *_RESULTS,
-    _span("cut_off_nano"),
+    _span("guessed_input_tokens", "guessed_output_tokens"),
     _span("call_count", "historical_nano"),
 )
-# After a fallback the callback names the alias that answered; only the proxy saw the one that was asked for.
+# Only the proxy saw what was asked. After a fallback the callback names the alias that answered, and it takes labels
+# from the body, where a caller could move a call out of the run whose cap admitted it.
 _REQUEST_TRUST = {Source.IMPORT: 1, Source.BATCH: 2, Source.CALLBACK: 3, Source.REPLY: 4}
 
 
@@ -120,7 +126,9 @@ def _claims(evidence: Evidence) -> list[tuple[tuple[Any, ...], Source, tuple[Any
             known = values[0] is not None
             tie_break = [(value is not None, value) for value in values]
             # A failed attempt's model and tokens must not fill the gaps in a success.
-            key = (evidence.outcome if group in _RESULTS else 0, known, rank if known else 0, tie_break)
+            outcome = evidence.outcome if group in _RESULTS else 0
+            trust = _REQUEST_TRUST[rank] if group in _LABELS else rank
+            key = (outcome, known, trust if known else 0, tie_break)
         claims.append((key, rank, values))
     return claims
 

@@ -65,6 +65,14 @@ def estimated(totals: Totals) -> Display:
     return Display(roughly(totals.estimated_nano), f"{kind} over {counted(totals.estimated_count)}, not billed")
 
 
+def cut_off(totals: Totals) -> Display:
+    if not totals.estimated_count:
+        return Display(DASH, "no stream ended before its usage came")
+    return Display(
+        roughly(totals.estimated_nano), f"estimate from the text of {counted(totals.estimated_count)}, not billed"
+    )
+
+
 def unpriced(totals: Totals) -> Display:
     if not totals.unpriced_count:
         return Display(DASH, "every call has a price" if totals.calls else "no calls in this window")

@@ -105,4 +105,9 @@ def _describe(parts: Parts, tenant_id: int, outcomes: dict[str, dict[str, Any]])
                 (run["completed_at"], "verdict", "investigator", f"Decided: {run['verdict'].replace('_', ' ')}"),
             )
             runs.append(db, tenant_id, run_id, [runs.Event(0, *event) for event in events])
-        caps.change(db, tenant_id, caps.Caps(soft_usd=Decimal(200), hard_usd=Decimal(300), window_seconds=30 * 86_400))
+        caps.change(
+            db,
+            tenant_id,
+            parts.caps,
+            caps.Caps(soft_usd=Decimal(200), hard_usd=Decimal(300), window_seconds=30 * 86_400),
+        )

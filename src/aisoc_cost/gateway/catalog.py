@@ -52,6 +52,9 @@ async def fetch(session: aiohttp.ClientSession, url: str, headers: dict[str, str
     for entry in objects((await get("/model/info")).get("data")):
         if alias := name(entry.get("model_name")):
             own[alias].append(_deployment(entry))
+            # A deployment can carry fallbacks of its own, which the gateway's list of them leaves out.
+            if any(key.endswith("fallbacks") and value for key, value in part(entry, "litellm_params").items()):
+                own[alias] += UNKNOWN
     fallbacks: dict[str, list[str]] = defaultdict(list)
     for alias in own:
         for kind in _FALLBACK_TYPES:

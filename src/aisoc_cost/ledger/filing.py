@@ -23,7 +23,7 @@ from aisoc_cost.prices.book import PriceBook
 Entry = tuple[int, Evidence]
 
 EVIDENCE = [calls.c[name] for name in Evidence.__struct_fields__]
-DERIVED = ("state", "basis", "cost_nano", "price_id", "list_nano", "hosted")
+DERIVED = ("state", "basis", "cost_nano", "price_id", "list_nano", "cut_off_nano", "hosted")
 _COLUMNS, _KEY = ("tenant_id", *Evidence.__struct_fields__, *DERIVED), ("call_id", "tenant_id")
 _write_calls = BulkInsert(calls, _COLUMNS, _KEY, replace=_COLUMNS)
 _write_costs = BulkInsert(calls, _COLUMNS, _KEY, replace=DERIVED)
@@ -99,15 +99,17 @@ class Filer:
 
     def _row(self, tenant_id: int, evidence: Evidence, cost: Cost, book: PriceBook) -> tuple[Any, ...]:
         own_model = evidence.resolved_model in self.self_hosted
-        nano = price_id = list_nano = None
+        nano = price_id = list_nano = cut_off_nano = None
         if isinstance(cost, Measured):
             nano = cost.reported
             if not own_model and (listed := book.at_list_price(evidence)):
                 list_nano = listed.priced
         elif isinstance(cost, Estimated):
             nano, price_id = cost.priced, prices.price_id(cost.price) if cost.price else None
+        elif evidence.guessed_input_tokens is not None and (guess := book.estimate(evidence.as_guessed())):
+            cut_off_nano = guess.priced
         hosted = not own_model and not evidence.cache_hit
-        return (tenant_id, *astuple(evidence), cost.state, basis(cost), nano, price_id, list_nano, hosted)
+        return (tenant_id, *astuple(evidence), cost.state, basis(cost), nano, price_id, list_nano, cut_off_nano, hosted)
 
 
 def _is_open_day(tenant: tenants.Tenant, evidence: Evidence) -> bool:

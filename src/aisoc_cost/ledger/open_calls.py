@@ -1,5 +1,6 @@
 """Proxied calls that have been sent and not yet filed. Each row is a call's first record, and its hold on a budget."""
 
+from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from typing import Any
@@ -29,6 +30,8 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     tokens: int = 0
     hosted: bool = False
     priced: bool = True
+    rated_nano: NanoUsd = 0
+    """The part of it that the model's rates account for."""
 
 
 class OpenCall(msgspec.Struct, frozen=True, gc=False):
@@ -84,8 +87,10 @@ def renew(db: Connection, call_ids: Collection[str]) -> None:
 
 
 def owners(db: Connection, call_ids: Collection[str]) -> dict[str, int]:
-    """The tenant of each minted id that the ledger knows, open or filed."""
-    return {row[0]: row[1] for row in db.execute(_statements(db.dialect)[2], {"ids": as_list(call_ids)})}
+    """The tenant of each id that one tenant alone holds, open or filed."""
+    found = db.execute(_statements(db.dialect)[2], {"ids": as_list(call_ids)}).all()
+    holders = Counter(call_id for call_id, _ in found)
+    return {call_id: tenant_id for call_id, tenant_id in found if holders[call_id] == 1}
 
 
 def abandoned(db: Connection, expired_by: Micros) -> list[Entry]:

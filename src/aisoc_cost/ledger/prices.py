@@ -7,14 +7,14 @@ from functools import lru_cache
 from importlib.metadata import version
 
 import msgspec
-from sqlalchemy import Connection, delete, func, insert, select, update
+from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
 
 from aisoc_cost.cost.clock import DAY, Day, Micros
 from aisoc_cost.cost.states import OPERATOR, Price
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.schema import own_prices, price_lists, prices_used
 from aisoc_cost.ledger.schema import tenants as tenant_table
-from aisoc_cost.ledger.sql import BulkInsert, Condition
+from aisoc_cost.ledger.sql import BulkInsert
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList, bundled
@@ -79,16 +79,17 @@ def own(db: Connection, tenant_id: int) -> list[Card]:
 def set_own(db: Connection, tenant_id: int, card: Card) -> None:
     _revise(db, [tenant_id])
     rates = msgspec.json.encode(card.rates).decode()
-    _keep_own(db, [(tenant_id, card.model, card.service_tier or "", card.since // DAY, rates)])
+    _keep_own(db, [(*_key(tenant_id, card), rates)])
 
 
-def remove_own(db: Connection, tenant_id: int, model: str, since_day: Day | None) -> int:
-    """Remove a model's price from one day, or all of its prices. Returns how many there were."""
+def remove_own(db: Connection, tenant_id: int, cards: Iterable[Card]) -> None:
     _revise(db, [tenant_id])
-    conditions: list[Condition] = [own_prices.c.tenant_id == tenant_id, own_prices.c.model == model]
-    if since_day is not None:
-        conditions.append(own_prices.c.since_day == since_day)
-    return db.execute(delete(own_prices).where(*conditions)).rowcount
+    for card in cards:
+        db.execute(delete(own_prices).where(tuple_(*own_prices.primary_key) == _key(tenant_id, card)))
+
+
+def _key(tenant_id: int, card: Card) -> tuple[int, str, str, Day]:
+    return tenant_id, card.model, card.service_tier or "", card.since // DAY
 
 
 def _revise(db: Connection, tenant_ids: list[int]) -> None:

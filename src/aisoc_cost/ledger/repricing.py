@@ -11,7 +11,7 @@ from msgspec import Struct
 from sqlalchemy import Connection, Dialect, select, tuple_
 
 from aisoc_cost.cost.clock import DAY, Day
-from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.models import SelfHosted, split
 from aisoc_cost.cost.states import Reason, Rule
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound, UserError
@@ -23,9 +23,12 @@ from aisoc_cost.ledger.schema import calls, day_totals
 from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
+from aisoc_cost.replies.usage import service_tier
 
 BATCH_CALLS = 700
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
+# Among these are the streams whose text a budget counts.
+CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
 
 
 class Change(Struct, frozen=True):
@@ -45,17 +48,21 @@ def set_price(database: Database, tenant_id: int, card: Card, *, dry_run: bool =
     return reprice(database, tenant_id, card.model, supposing=[*others, card] if dry_run else None)
 
 
-def remove_price(database: Database, tenant_id: int, model: str, since: Day | None, *, dry_run: bool = False) -> Change:
-    """Remove a model's price from one day, or all of its prices."""
+def remove_price(
+    database: Database, tenant_id: int, model: str, since: Day | None, tier: str | None, *, dry_run: bool = False
+) -> Change:
+    """Remove the one price with this first day and tier, or given neither, all of the model's."""
     with database.read() as db:
         cards = prices.own(db, tenant_id)
-    kept = [card for card in cards if card.model != model or since not in (None, card.since // DAY)]
+    slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
+    going = [card for card in cards if card.model == model and slot in (None, _slot(card))]
+    kept = [card for card in cards if card not in going]
     if not dry_run:
         with database.write() as db:
-            prices.remove_own(db, tenant_id, model, since)
+            prices.remove_own(db, tenant_id, going)
     # Even with no such price, since an earlier removal may have been killed half way.
     change = reprice(database, tenant_id, model, supposing=kept if dry_run else None)
-    if len(kept) == len(cards) and not change.after.calls:
+    if not going and not change.after.calls:
         raise NotFound(f"There is no such price for {model}. `aisoc-cost prices list` shows them.")
     return change
 
@@ -65,7 +72,7 @@ def reprice(
     tenant_id: int,
     model: str | None = None,
     *,
-    bases: Collection[Rule | Reason] = PRICED_BY_US,
+    bases: Collection[Rule | Reason] = PRICED_BY_US + CUT_OFF,
     supposing: list[Card] | None = None,
 ) -> Change:
     """With `supposing`, change nothing, and say what would change if those were the tenant's own prices."""
@@ -78,10 +85,11 @@ def reprice(
         with database.read() if supposed else database.write() as db:
             book = supposed or filer.books.of(db, tenants.lock(db, [tenant_id])[tenant_id])
             found = map(to_call, db.execute(_by_id(db.dialect), {"ids": as_list(ids)}).all())
-            costs = ((call, filer.cost(call.evidence, book)) for call in found if call.basis in bases)
+            costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]
             changed = [(call, cost) for call, cost in costs if cost != call.cost]
             if not supposed:
-                filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in changed})
+                moved = changed + [(call, cost) for call, cost in costs if call.basis in CUT_OFF]
+                filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in moved})
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return Change(before, after)
@@ -101,6 +109,7 @@ def _batches(
         start = tenants.get(db, tenant_id).frozen_before * DAY
     for basis in bases if names else ():
         query = select(c.started_at, c.id, c.resolved_model).where(c.tenant_id == tenant_id, c.basis == basis)
+        query = query.where(c.hosted, c.guessed_input_tokens.is_not(None)) if basis in CUT_OFF else query
         query, after = query.order_by(c.started_at, c.id).limit(BATCH_CALLS), (start, -1)
         while True:
             with database.read() as db:
@@ -124,6 +133,8 @@ def _refuse_alias(db: Connection, tenant_id: int, name: str) -> None:
         for asked, resolved in seen:
             if asked.lower() == name:
                 raise UserError(f"{name!r} is an alias, not a model. Price what it resolves to: {resolved!r}.")
+            if split(resolved)[1] == name:
+                raise UserError(f"{name!r} lacks its provider. In the ledger it is {resolved!r}.")
 
 
 def _slot(card: Card) -> tuple[str, int, str | None]:

@@ -77,7 +77,9 @@ _c = calls.c
 _day = _c.started_at // const(DAY)
 _measured, _estimated, _unpriced = (_c.state == const(state) for state in State)
 _listed = _c.list_nano.is_not(None)
-_tokens = _c.input_tokens + _c.output_tokens
+_tokens = func.coalesce(_c.input_tokens, _c.guessed_input_tokens, const(0)) + func.coalesce(
+    _c.output_tokens, _c.guessed_output_tokens, const(0)
+)
 _TOTALS = [
     total(_c.cost_nano, _measured),
     total(_c.call_count, _measured),
@@ -91,7 +93,7 @@ _TOTALS = [
     total(_c.call_count, _c.latency_ms.is_not(None)),
 ]
 _budgeted = _c.source != const(Source.IMPORT)
-_cut_off = _unpriced & _c.cut_off_nano.is_not(None)
+_cut_off = _c.cut_off_nano.is_not(None)
 
 
 def _of_calls(table: Table, keys: list[Expression], sums: list[Expression], *conditions: Condition) -> Rollup:
@@ -124,7 +126,7 @@ BY_RUN = _of_calls(
 
 
 def _spend(scope: Scope) -> Any:
-    sums = [*_TOTALS[:6], total(_tokens, _c.hosted), total(_c.cut_off_nano, _cut_off), total(_c.call_count, _cut_off)]
+    sums = [*_TOTALS[:6], total(_tokens, _c.hosted), total(_c.cut_off_nano), total(_c.call_count, _cut_off)]
     levels = (
         _grouped(
             [_c.tenant_id, const(width) + const(0), _c.started_at - _c.started_at % const(width)],

@@ -67,6 +67,9 @@ class PriceBook:
 
     def _find_listed(self, model: str, named_by_reply: bool) -> Sequence[Card]:
         keys = price_keys(model)
+        if model.lower().startswith("openai/gpt-oss"):
+            # Here `openai/` is part of the name under which every host serves these open weights.
+            return ()
         if split(model)[0] == "azure":
             # A deployment may be called anything; only the reply knows what runs behind it.
             keys = (*keys, *(key.replace("azure/", "openai/", 1) for key in keys)) if named_by_reply else ()

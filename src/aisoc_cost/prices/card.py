@@ -7,7 +7,7 @@ import msgspec
 
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd
 from aisoc_cost.cost.states import Estimated, Price
 
 PER_THOUSAND = frozenset({"requests", "web_searches", "storage_searches"})
@@ -68,7 +68,7 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
         if call.other_usage and not self._separate(used, msgspec.json.decode(call.other_usage)):
             return None
         nano = self.charge(used)
-        return None if nano is None else Estimated(nano, self.price)
+        return None if nano is None or nano > MAX_CALL_USD * NANO_PER_USD else Estimated(nano, self.price)
 
     def _separate(self, used: dict[str, int], other: dict[str, int]) -> bool:
         """Take the specially rated tokens out of the counts that include them. False if that cannot be done."""

@@ -109,7 +109,7 @@ class Proxy:
             resolved_model=pin.model if pin else None,
             via_gateway=pin is None,
         )
-        hold = self._holds.of(request.model, reach, request.size, caller.book)
+        hold = self._holds.of((tenant_id, request.model), reach, request.size, caller.book)
         await writer.open(OpenCall(tenant_id, call, hold))
         if clock.now() - now > clock.SECOND and await _has_left(receive):
             return writer.release(call.call_id)
@@ -117,7 +117,7 @@ class Proxy:
         def settle(settled: Evidence) -> Evidence:
             if pin and pin.model in self._parts.filer.self_hosted:
                 settled = msgspec.structs.replace(settled, resolved_model=pin.model)
-            self._holds.learn(settled)
+            self._holds.learn((tenant_id, request.model), hold, settled)
             writer.settle(tenant_id, settled)
             if pin is None and hold.priced and hold.nano and _awaits_callback(settled, caller):
                 asyncio.get_running_loop().call_later(CALLBACK_SECONDS, writer.release, call.call_id)
@@ -131,7 +131,7 @@ class Proxy:
         elif request.route == MESSAGES:
             headers.setdefault("anthropic-version", "2023-06-01")
         extra.append((protocol.CALL_ID_HEADER.encode(), call.call_id.encode()))
-        exchange = Exchange(request, call, pin.provider if pin else None, caller.book, settle)
+        exchange = Exchange(request, call, pin.provider if pin else None, settle)
         await exchange.run(
             self._session, url + request.route, headers, request.body(pin.name if pin else None), receive, send
         )
@@ -170,10 +170,10 @@ class Proxy:
 
 def _awaits_callback(call: Evidence, caller: Caller) -> bool:
     """It used tokens of a model that the gateway has a price for, and nothing else gives it an amount."""
-    spent = call.outcome >= Outcome.CANCELLED and not call.cache_hit
-    if not spent or call.reported_nano or call.cut_off_nano:
+    used = call if call.guessed_input_tokens is None else call.as_guessed()
+    if call.reported_nano or call.cache_hit or used.input_tokens is None:
         return False
-    return (call.outcome == Outcome.CANCELLED or call.input_tokens is not None) and not caller.book.estimate(call)
+    return caller.book.estimate(used) is None
 
 
 async def _has_left(receive: Receive) -> bool:

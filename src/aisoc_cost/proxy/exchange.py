@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from starlette.types import Receive, Send
 
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
-from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.proxy import upstream
 from aisoc_cost.proxy.dialects import BadGateway, error_event
 from aisoc_cost.proxy.request import Request
@@ -38,11 +37,10 @@ class Exchange:
         request: Request,
         call: Evidence,
         provider: str | None,
-        book: PriceBook,
         settle: Callable[[Evidence], Evidence],
     ) -> None:
         """`provider` is a pin's, or None for the gateway. `settle` is called exactly once."""
-        self._request, self._call, self._provider, self._book, self._on_settled = request, call, provider, book, settle
+        self._request, self._call, self._provider, self._on_settled = request, call, provider, settle
         self._began = time.monotonic()
         self._settled = self._hung_up = False
 
@@ -134,19 +132,14 @@ class Exchange:
     def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
         call = reader.evidence(self._call, latency_ms, provider=self._provider, cut=cut)
-        if reader.streamed and call.input_tokens is None and call.outcome != Outcome.SUCCESS:
-            call = replace(call, cut_off_nano=self._price_of_text(call, reader.characters))
+        cut_off = reader.streamed and call.input_tokens is None and call.outcome != Outcome.SUCCESS
+        if cut_off and (reader.characters or call.outcome != Outcome.FAILED):
+            # It did cost money, so a budget counts its text. Otherwise hanging up would be a way round a cap.
+            lengths = (text_length(self._request.prompt()), reader.characters)
+            asked, answered = (-(-length // CHARACTERS_PER_TOKEN) for length in lengths)
+            call = replace(call, guessed_input_tokens=asked, guessed_output_tokens=answered)
         self._settled = True
         return self._on_settled(call)
-
-    def _price_of_text(self, call: Evidence, characters: int) -> int | None:
-        """What a budget counts for a stream that ended before its usage came, so that hanging up is no way round."""
-        if call.outcome == Outcome.FAILED and not characters:
-            return None
-        lengths = (text_length(self._request.prompt()), characters)
-        asked, answered = (-(-length // CHARACTERS_PER_TOKEN) for length in lengths)
-        estimate = self._book.estimate(replace(call, input_tokens=asked, output_tokens=answered))
-        return estimate.priced if estimate else None
 
     def _broken(self, how: str) -> BadGateway:
         return BadGateway(f"The {f'provider {self._provider}' if self._provider else 'gateway'} {how}.")

@@ -14,9 +14,9 @@ from aisoc_cost.replies import protocol
 from aisoc_cost.replies.usage import name
 
 _LABEL_HEADERS = [header.encode() for header in protocol.LABEL_HEADERS]
-# Signs of input that the request only points to, or that the provider will fetch.
+# Signs of input whose size in tokens the request does not show: files, images, and what the provider will fetch.
 _OUTSIDE_KEYS = frozenset({"previous_response_id", "conversation", "prompt", "thread", "container", "mcp_servers"})
-_OUTSIDE_MARKS = (b'url"', b'"file_', b'"web_')
+_OUTSIDE_MARKS = (b'url"', b'"file_', b'"web_', b'"base64"')
 
 _Limit = Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]
 
@@ -24,6 +24,7 @@ _Limit = Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]
 class _Fields(msgspec.Struct):
     model: str
     stream: bool | None = None
+    background: bool | None = None
     stream_options: dict[str, Any] | None = None
     max_tokens: _Limit | None = None
     max_completion_tokens: _Limit | None = None
@@ -50,6 +51,8 @@ class Request:
         # LiteLLM takes a list with commas for several calls at once, and reports the cost of one.
         if name(fields.model) is None or "," in fields.model:
             raise BadRequest(f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters.")
+        if fields.background and not fields.stream:
+            raise BadRequest("A `background` call cannot be metered, since its reply comes before its cost. Stream it.")
         self.route, self.model, self.wants_receipt, self._body = route, fields.model, wants_receipt, body
         self._options = fields.stream_options or {}
         self.hides_usage = bool(route == CHAT and fields.stream and not self._options.get("include_usage"))

@@ -16,6 +16,7 @@ from aisoc_cost.replies.usage import encode_other, service_tier
 MAX_BATCH_CALLS = 10_000
 
 _YEAR_2000 = 10_957 * DAY
+_MAIN_KINDS = frozenset({"input", "output", "cache_read", "cache_write", "requests"})
 _OUTCOMES = {
     "success": Outcome.SUCCESS,
     "failed": Outcome.FAILED,
@@ -66,9 +67,12 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
         via_gateway = self.resolved_model is not None or reported is not None or bool(self.cache_hit)
         name = self.resolved_model if via_gateway else self.reply_model or self.model
         resolved = concrete(name or self.reply_model, self.provider)
-        # One count alone would price part of a call, unless the model has no output to count.
-        answered = 0 if self.output_tokens is None and "embed" in (name or self.model) else self.output_tokens
-        counted = asked is not None and answered is not None and asked + answered > 0
+        if self.other_usage and not _MAIN_KINDS.isdisjoint(self.other_usage):
+            raise ValueError("other_usage must not repeat a count that has a field of its own")
+        answered = self.output_tokens
+        if answered is None and asked and "embed" in (name or self.model):
+            answered = 0
+        counted = bool(asked or answered)
         return Evidence(
             self.call_id,
             Source.BATCH,

@@ -4,6 +4,7 @@ import asyncio
 
 from fastapi import Response
 from fastapi.responses import JSONResponse
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
@@ -39,7 +40,11 @@ class App:
                 receive = _replaying(await read_body(scope, receive, MAX_BODY), receive)
             except (UserError, ClientDisconnect) as error:
                 return await (await api.problem(None, error))(scope, receive, send)
-        await (self._api if path.startswith(_API_PATHS) else self._console)(scope, receive, send)
+        if not path.startswith(_API_PATHS):
+            return await self._console(scope, receive, send)
+        # The API takes only JSON, whatever `curl -d` calls it. It reads no cookie, so no form can pass for a caller.
+        MutableHeaders(scope=scope)["content-type"] = "application/json"
+        await self._api(scope, receive, send)
 
     async def _healthy(self) -> Response:
         """It has begun to take calls. This stays true through an outage that a restart would not mend."""

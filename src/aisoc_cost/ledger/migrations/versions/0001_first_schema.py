@@ -65,7 +65,8 @@ def upgrade() -> None:
         sa.Column("other_usage", sa.Text()),
         sa.Column("service_tier", NAME),
         sa.Column("reported_nano", sa.BigInteger()),
-        sa.Column("cut_off_nano", sa.BigInteger()),
+        sa.Column("guessed_input_tokens", sa.BigInteger()),
+        sa.Column("guessed_output_tokens", sa.BigInteger()),
         sa.Column("call_count", sa.Integer(), nullable=False),
         sa.Column("historical_nano", sa.BigInteger()),
         sa.Column("ranks", NAME),
@@ -74,6 +75,7 @@ def upgrade() -> None:
         sa.Column("cost_nano", sa.BigInteger()),
         sa.Column("price_id", sa.BigInteger()),
         sa.Column("list_nano", sa.BigInteger()),
+        sa.Column("cut_off_nano", sa.BigInteger()),
         sa.Column("hosted", sa.Boolean(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
