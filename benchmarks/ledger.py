@@ -42,7 +42,9 @@ def batch(number, options, began):
             role = ROLES[(run + index // 3) % len(ROLES)]
             call = {
                 "call_id": f"{chance.getrandbits(128) if options.random_ids else run * 10 + index:032x}",
-                "model": f"model-{chance.randrange(options.models)}" if options.models else f"aisoc-{role}",
+                "model": f"model-{chance.randrange(options.models // 10) * 10 + index}"
+                if options.models
+                else f"aisoc-{role}",
                 "step": role,
                 "input_tokens": 1_200 + index,
                 "output_tokens": 300,

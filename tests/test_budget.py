@@ -10,8 +10,12 @@ import pytest
 from harness import ago, chat, estimated, eventually, local, measured, unpriced
 from standin import USAGE, Reply, chunk, sse
 
+from aisoc_cost.budget.breaker import Breaker
 from aisoc_cost.budget.caps import Caps
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.open_calls import Hold, OpenCall
 
 HOSTED = {"x-litellm-model-name": "openai/gpt-4o-mini"}
 
@@ -82,6 +86,7 @@ def test_only_real_money_counts(tenant):
     )
     budget = tenant.read("/budget")
     assert (budget["state"], budget["spend"]["unpriced_call_count"], budget["hosted_tokens"]) == ("ok", 1, 1500)
+    assert ("is under its caps" in budget["message"], budget["lifts_at"]) == (True, None)
     tenant.chat("aisoc-copilot")
     tenant.report(estimated())
     budget = tenant.read("/budget")
@@ -118,6 +123,9 @@ def test_the_real_clients_raise_once_with_the_budget_spend_cap_and_lifting_time(
         )
     assert (refused.value.body["type"], refused.value.response.headers["x-should-retry"]) == ("error", "false")
     assert tenant.read("/budget")["refused_call_count"] == 2
+    cap(tenant, hard_usd=0)
+    assert "cap of $0.00" in (refusal := tenant.chat("aisoc-report").json()["error"])["message"]
+    assert ("It lifts when the cap is raised." in refusal["message"], refusal["lifts_at"]) == (True, None)
 
 
 def test_a_rolling_window_lifts_by_itself(tenant):
@@ -158,10 +166,10 @@ def test_a_calendar_window_across_a_change_of_the_clocks(window, start, end):
 
 
 def test_a_cap_for_one_run_stops_a_loop_and_no_other_run(tenant):
-    cap(tenant, run_usd=0.01)
+    cap(tenant, run_usd=0.012)
     assert race(tenant, 40, headers={"x-aisoc-run-id": "loop"}, max_tokens=300) == {200: 4, 402: 36}
     refusal = tenant.chat("aisoc-report", {"x-aisoc-run-id": "loop"}).json()["error"]
-    assert (refusal["budget"], "cap of $0.010. Spend: $0.012" in refusal["message"]) == ("run_cap", True)
+    assert (refusal["budget"], "cap of $0.012. Spend: $0.012" in refusal["message"]) == ("run_cap", True)
     assert [tenant.chat("aisoc-report", labels).status_code for labels in ({"x-aisoc-run-id": "next"}, None)] == [
         200,
         200,
@@ -171,7 +179,7 @@ def test_a_cap_for_one_run_stops_a_loop_and_no_other_run(tenant):
 
 
 def test_a_token_cap_sees_unpriced_calls(tenant):
-    cap(tenant, hard_tokens=6_000)
+    cap(tenant, hard_tokens=6_000, hard_usd=100)
     assert race(tenant, 30, "aisoc-hunt", max_tokens=300) == {200: 4, 402: 26}
     refusal = tenant.chat("aisoc-hunt").json()["error"]
     assert (refusal["budget"], "6,000 hosted tokens" in refusal["message"], bool(refusal["lifts_at"])) == (
@@ -268,3 +276,16 @@ def test_one_dear_call_does_not_make_small_ones_wait_for_each_other(tenant, upst
     tenant.chat("aisoc-report", max_tokens=100_000)
     monkeypatch.setitem(upstream.scripts, "aisoc-report", lambda _: (together.wait(10), Reply({}, headers))[1])
     assert race(tenant, 8, max_tokens=300) == {200: 8}
+
+
+@pytest.mark.parametrize("caps", [Caps(hard_usd=1), Caps(run_usd=1), Caps(hard_tokens=10)])
+def test_calls_that_arrive_together_count_each_others_holds(server, tenant, caps):
+    call = Evidence("c", Source.REPLY, Outcome.PENDING, clock.now(), "m", run_id="r")
+    with server.database.write() as db:
+        together = [OpenCall(tenants.named(db, tenant.name).id, call, Hold(500_000_000, 5, hosted=True))] * 3
+        assert Breaker(caps)(db, together) == ["admit", "admit", "wait"]
+
+
+def test_a_run_cap_of_zero_refuses_a_run_that_does_not_exist_yet(tenant):
+    cap(tenant, run_usd=0)
+    assert tenant.chat("aisoc-report", {"x-aisoc-run-id": "new"}).status_code == 402

@@ -7,7 +7,7 @@ from datetime import date
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, exists, select
+from sqlalchemy import Connection, exists, select, union_all
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
@@ -18,8 +18,17 @@ from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.prices import PriceBooks
-from aisoc_cost.ledger.rollups import RUN_COUNTS
-from aisoc_cost.ledger.schema import TOTALS, case_bounds, case_totals, day_totals, run_counts, step_totals
+from aisoc_cost.ledger.rollups import RUN_COUNTS, WEEK
+from aisoc_cost.ledger.schema import (
+    TOTALS,
+    case_bounds,
+    case_totals,
+    day_sums,
+    day_totals,
+    run_counts,
+    step_totals,
+    week_totals,
+)
 from aisoc_cost.ledger.sql import Condition, Expression, among, as_list, call_count, const, total, totals
 from aisoc_cost.prices.book import sample_call
 from aisoc_cost.prices.card import Card
@@ -154,8 +163,8 @@ def read(db: Connection, tenant_id: int, window: Window, books: PriceBooks, refe
     reference = books.of(db, tenant).card(sample_call(concrete(reference_model))) if reference_model else None
     parts = slices(db, tenant_id, window, reference)
     overall, models = grouped(db, tenant_id, window, parts)
-    by_day = select(day_totals.c.day, *totals(day_totals)).where(_within(day_totals, tenant_id, window))
-    days = [(row[0], Totals(*row[1:])) for row in db.execute(by_day.group_by(day_totals.c.day).order_by("day"))]
+    by_day = select(day_sums).where(_within(day_sums, tenant_id, window)).order_by(day_sums.c.day)
+    days = [(day, Totals(*sums)) for _, day, *sums in db.execute(by_day)]
     return Dashboard(
         tenant,
         window,
@@ -171,10 +180,20 @@ def read(db: Connection, tenant_id: int, window: Window, books: PriceBooks, refe
 
 
 def slices(db: Connection, tenant_id: int, window: Window, reference: Card | None = None) -> list[Slice]:
-    d = day_totals.c
+    # Whole weeks, and the days before the first of them. A window that has ended is read by days alone.
+    first_week = window.first_day + (window.days if window.is_past else -window.first_day % WEEK)
+    parts = [
+        select(day_totals).where(
+            day_totals.c.tenant_id == tenant_id, day_totals.c.day.between(window.first_day, first_week - 1)
+        )
+    ]
+    if not window.is_past:
+        parts.append(select(week_totals).where(week_totals.c.tenant_id == tenant_id, week_totals.c.day >= first_week))
+    rows = union_all(*parts).subquery()
+    d = rows.c
     keys = (d.model, d.resolved_model, d.basis)
     sums = (d.run_measured_nano, d.counted_calls, d.list_nano, d.listed_count, d.listed_paid_nano, d.listed_tokens)
-    query = select(*keys, *map(total, sums), *totals(day_totals)).where(_within(day_totals, tenant_id, window))
+    query = select(*keys, *map(total, sums), *totals(rows))
     found = []
     for row in db.execute(query.group_by(*keys).order_by(*keys)):
         model, resolved, basis, in_runs, counted, list_nano, listed, paid, listed_tokens = row[: -len(TOTALS)]

@@ -13,23 +13,17 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.rollups import CASE_BOUNDS, OF_CALLS, OF_RUNS, SPEND, SPEND_LEVELS, SPEND_SLACK, Rollup, Scope
-from aisoc_cost.ledger.schema import calls, case_totals
+from aisoc_cost.ledger.rollups import OF_CALLS, OF_RUNS, SPEND, SPEND_LEVELS, SPEND_SLACK, Rollup, Scope
+from aisoc_cost.ledger.schema import calls
 from aisoc_cost.ledger.sql import Condition, const, total
 
 ROWS_PER_COMMIT = 500
 _NO_END = 2**20
 
 
-def _bounds(scope: Scope) -> Select[Any]:
-    keys = (case_totals.c.tenant_id, case_totals.c.case_id)
-    sums = (total(case_totals.c[column.name]) for column in CASE_BOUNDS.sums)
-    return select(*keys, *sums).where(scope(case_totals)).group_by(*keys)
-
-
-_DAILY = tuple(rollup for rollup in OF_CALLS if rollup is not CASE_BOUNDS)
-# Each comes after those that it is summed from. A case's lifetime takes in pruned days, so it is summed from its days.
-_ALL = (*_DAILY, Rollup(CASE_BOUNDS.table, _bounds), *OF_RUNS)
+_DAILY = tuple(rollup for rollup in OF_CALLS if rollup.whole is None)
+# Each comes after those that it is summed from.
+_ALL = (*_DAILY, *(rollup.whole for rollup in OF_CALLS if rollup.whole), *OF_RUNS)
 
 
 def find(database: Database, tenant_id: int, before: Day | None = None) -> dict[str, int]:

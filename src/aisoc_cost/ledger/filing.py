@@ -128,7 +128,7 @@ def _runs_of(entries: Collection[Entry]) -> set[rollups.RunKey]:
 
 
 def _affected(entries: Collection[Entry]) -> list[rollups.Rollup]:
-    affected = [rollups.BY_DAY, rollups.SPEND]
+    affected = [rollups.BY_DAY, rollups.BY_WEEK, rollups.DAY_SUMS, rollups.SPEND]
     if any(evidence.run_id for _, evidence in entries):
         affected.append(rollups.BY_RUN)
     if any(evidence.case_id for _, evidence in entries):

@@ -37,12 +37,16 @@ RunKey = tuple[int, str]
 # A budget's buckets: each width, and the longest window whose start it marks. Older ones are swept away.
 SPEND_LEVELS = ((SECOND, HOUR), (MINUTE, 32 * DAY), (HOUR, 367 * DAY))
 SPEND_SLACK = 10 * MINUTE
+WEEK = 7
 
 
 class Rollup:
-    def __init__(self, table: Table, query: Callable[[Scope], Any]) -> None:
-        """`query` gives the table's rows, column for column, as they should be for a scope."""
-        self.table, self.query = table, query
+    def __init__(self, table: Table, query: Callable[[Scope], Any], whole: "Rollup | None" = None) -> None:
+        """`query` gives the table's rows, column for column, as they should be for a scope.
+
+        `whole` is the same sum taken from a finer rollup, for a table whose rows outlive the calls that are pruned.
+        """
+        self.table, self.query, self.whole = table, query, whole
         self.sums = [column for column in table.c if not column.primary_key]
 
     def rows(self, scope: Scope) -> Subquery:
@@ -100,6 +104,17 @@ def _of_calls(table: Table, keys: list[Expression], sums: list[Expression], *con
     return Rollup(table, lambda scope: _grouped([_c.tenant_id, *keys], sums, scope(calls), *conditions))
 
 
+def _coarser(table: Table, finer: Rollup, keys: Callable[[Any], list[Expression]]) -> Rollup:
+    """The sums of `finer` under fewer keys."""
+
+    def regrouped(rows: Any, *conditions: Condition) -> Select[Any]:
+        sums = [total(rows.c[column.name]) for column in table.c if not column.primary_key]
+        return _grouped([rows.c.tenant_id, *keys(rows.c)], sums, *conditions)
+
+    whole = Rollup(table, lambda scope: regrouped(finer.table, scope(finer.table)))
+    return Rollup(table, lambda scope: regrouped(finer.rows(scope)), whole)
+
+
 BY_DAY = _of_calls(
     schema.day_totals,
     [_day, _c.model, _or_empty(_c.resolved_model), _c.basis],
@@ -113,10 +128,15 @@ BY_DAY = _of_calls(
         total(_tokens, _listed),
     ],
 )
+# With hundreds of models, a year of days is too many rows to read for a page.
+BY_WEEK = _coarser(
+    schema.week_totals, BY_DAY, lambda d: [d.day - d.day % const(WEEK), d.model, d.resolved_model, d.basis]
+)
+DAY_SUMS = _coarser(schema.day_sums, BY_DAY, lambda d: [d.day])
 BY_STEP = _of_calls(schema.step_totals, [_day, _c.step], [total(_c.call_count)], _c.step.is_not(None))
 BY_CASE = _of_calls(schema.case_totals, [_c.case_id, _day], _TOTALS, _c.case_id.is_not(None))
 # A case's lifetime cost bounds its cost in any window, so the dearest can be found without summing them all.
-CASE_BOUNDS = _of_calls(schema.case_bounds, [_c.case_id], _TOTALS[0:5:2], _c.case_id.is_not(None))
+CASE_BOUNDS = _coarser(schema.case_bounds, BY_CASE, lambda c: [c.case_id])
 BY_RUN = _of_calls(
     run_totals,
     [_c.run_id, _c.model, _or_empty(_c.resolved_model), _or_empty(_c.case_id), _day],
@@ -191,7 +211,7 @@ def _funnel(scope: Scope) -> Select[Any]:
 RUN_COUNTS = Rollup(schema.run_counts, _run_counts)
 FUNNEL = Rollup(schema.funnel_totals, _funnel)
 
-OF_CALLS = (BY_DAY, BY_STEP, BY_CASE, CASE_BOUNDS, BY_RUN, SPEND)
+OF_CALLS = (BY_DAY, BY_WEEK, DAY_SUMS, BY_STEP, BY_CASE, CASE_BOUNDS, BY_RUN, SPEND)
 OF_RUNS = (RUN_COUNTS, FUNNEL)
 
 

@@ -212,12 +212,12 @@ bill_lines = Table(
 # Rollups: `rollups.py` says what each one sums. An empty name in a key stands for none.
 TOTALS = Totals.__struct_fields__
 
-day_totals = _rollup(
-    "day_totals",
-    [_key("day", Integer), _key("model"), _key("resolved_model"), _key("basis")],
-    *TOTALS,
-    *("run_measured_nano", "counted_calls", "list_nano", "listed_count", "listed_paid_nano", "listed_tokens"),
+_OF_A_MODEL = ("run_measured_nano", "counted_calls", "list_nano", "listed_count", "listed_paid_nano", "listed_tokens")
+day_totals, week_totals = (
+    _rollup(name, [_key("day", Integer), _key("model"), _key("resolved_model"), _key("basis")], *TOTALS, *_OF_A_MODEL)
+    for name in ("day_totals", "week_totals")
 )
+day_sums = _rollup("day_sums", [_key("day", Integer)], *TOTALS)
 step_totals = _rollup("step_totals", [_key("day", Integer), _key("step")], "call_count")
 case_totals = _rollup("case_totals", [_key("case_id"), _key("day", Integer)], *TOTALS)
 Index("case_totals_by_day", case_totals.c.tenant_id, case_totals.c.day)

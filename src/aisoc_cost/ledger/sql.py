@@ -29,7 +29,7 @@ from aisoc_cost.ledger.schema import TOTALS
 Expression = ColumnElement[Any]
 Condition = ColumnElement[bool]
 
-_ROWS_PER_STATEMENT = 50
+_MANY_ROWS, _FEW_ROWS = 400, 50
 
 
 def const(value: int | str) -> Expression:
@@ -101,8 +101,9 @@ class BulkInsert:
                 db.execute(self._statement(db.dialect, 0), {"rows": as_list(rows)})
             return
         # Each statement gives up the GIL and must win it back, so one row a statement would crawl on a busy server.
-        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-            chunk = rows[start : start + _ROWS_PER_STATEMENT]
+        start = 0
+        while chunk := rows[start : start + (_MANY_ROWS if len(rows) - start >= _MANY_ROWS else _FEW_ROWS)]:
+            start += len(chunk)
             db.exec_driver_sql(self._statement(db.dialect, len(chunk)), tuple(chain.from_iterable(chunk)))
 
     def _build(self, dialect: Dialect, rows: int) -> Any:
