@@ -38,7 +38,7 @@ def batch(number, options, began):
         case = chance.randrange(options.calls // 100) if options.long_cases else run // 10
         labels = {"run_id": str(uuid.UUID(int=chance.getrandbits(128))) if options.random_ids else f"run-{run:09}"}
         labels |= {"case_id": f"case-{case:07}", "started_at": datetime.fromtimestamp(began - age, UTC)}
-        for index, kind in enumerate(KINDS):
+        for index, kind in enumerate(KINDS[-1:] * 10 if options.all_unpriced else KINDS):
             role = ROLES[(run + index // 3) % len(ROLES)]
             call = {
                 "call_id": f"{chance.getrandbits(128) if options.random_ids else run * 10 + index:032x}",
@@ -153,6 +153,7 @@ def main():
     parser.add_argument("--random-ids", action="store_true", help="for calls and runs")
     parser.add_argument("--long-cases", action="store_true", help="spread each case's runs over the year")
     parser.add_argument("--models", type=int, help="ask for this many models at random, in place of the nine roles")
+    parser.add_argument("--all-unpriced", action="store_true", help="so that repricing changes every call")
     options, began = parser.parse_args(), time.time()
     with ExitStack() as stack:
         url = stack.enter_context(Postgres()).create_database() if options.postgres else None

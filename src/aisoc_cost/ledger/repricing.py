@@ -3,6 +3,7 @@
 It works in short transactions, each complete in itself, so it can run beside the server and be killed and run again.
 """
 
+import time
 from collections.abc import Collection, Iterator
 from functools import cache
 from typing import Any
@@ -25,7 +26,9 @@ from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
 from aisoc_cost.replies.usage import service_tier
 
-BATCH_CALLS = 700
+BATCH_CALLS = 600
+# Long enough for a server to file one call and admit the next, so that none waits behind two batches.
+PAUSE_SECONDS = 0.002
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
 # Among these are the streams whose text a budget counts.
 CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
@@ -90,6 +93,7 @@ def reprice(
             if not supposed:
                 moved = changed + [(call, cost) for call, cost in costs if call.basis in CUT_OFF]
                 filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in moved})
+        time.sleep(PAUSE_SECONDS)
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return Change(before, after)

@@ -1,5 +1,6 @@
 """SQL helpers, and the few places where SQLite and PostgreSQL spell a thing differently."""
 
+import sqlite3
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import chain
@@ -24,12 +25,21 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
+from aisoc_cost.cost.evidence import Outcome, Source
+from aisoc_cost.cost.states import Reason, Rule, State
 from aisoc_cost.ledger.schema import TOTALS
 
 Expression = ColumnElement[Any]
 Condition = ColumnElement[bool]
 
 _MANY_ROWS, _FEW_ROWS = 400, 50
+
+# These change no value. Without them sqlite3 searches for an adapter each time, which is a tenth of filing a call.
+sqlite3.register_adapter(type(None), dict[None, None]().get)
+for _number in (bool, Source, Outcome):
+    sqlite3.register_adapter(_number, int)
+for _word in (State, Rule, Reason):
+    sqlite3.register_adapter(_word, str.__str__)
 
 
 def const(value: int | str) -> Expression:

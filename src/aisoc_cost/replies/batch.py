@@ -7,13 +7,16 @@ import msgspec
 from msgspec import Meta
 
 from aisoc_cost.cost.clock import DAY, HOUR, Micros, to_micros
-from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Id, Outcome, Source, Tokens
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Outcome, Source, Tokens
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.money import MAX_CALL_USD, to_nano
 from aisoc_cost.errors import TooLarge, UserError
 from aisoc_cost.replies.usage import encode_other, service_tier
 
 MAX_BATCH_CALLS = 10_000
+
+# A pattern on each field would be a third of reading a batch, so `read_batch` looks for NULs once.
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 
 _YEAR_2000 = 10_957 * DAY
 _MAIN_KINDS = frozenset({"input", "output", "cache_read", "cache_write", "requests"})
@@ -115,6 +118,12 @@ def _decode_naming_non_finite(body: bytes) -> Batch:
         raise
 
 
+def _refuse_nul(call: ReportedCall) -> None:
+    for field, value in msgspec.structs.asdict(call).items():
+        if isinstance(value, str) and "\0" in value:
+            raise ValueError(f"{field} holds a NUL, which the ledger cannot store")
+
+
 def read_batch(body: bytes, now: Micros) -> list[Evidence]:
     """Every call of a batch, or an error that names the item and field at fault."""
     try:
@@ -124,8 +133,11 @@ def read_batch(body: bytes, now: Micros) -> list[Evidence]:
             raise TooLarge(f"A batch holds at most {MAX_BATCH_CALLS:,} calls. Send it in parts.") from None
         raise UserError(f"{str(error).replace('`$.', '`')}. Nothing was stored.") from None
     calls: list[Evidence] = []
+    may_hold_nul = b"\\u0000" in body
     try:
         for call in batch.calls:
+            if may_hold_nul:
+                _refuse_nul(call)
             calls.append(call.evidence(now))
     except ValueError as error:
         raise UserError(f"calls[{len(calls)}].{error}. Nothing was stored.") from None
