@@ -157,7 +157,7 @@ def report(by_name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=4)
+    parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options, cache = parser.parse_args(), Settings.load().cache_dir / "portkey"

@@ -20,6 +20,7 @@ def record(call_id, **fields):
         (local(resolved_model="qwen2:1.5b", provider="ollama"), "$0.00", "self_hosted"),
         (estimated(), "~$0.00036", "list_price"),
         (estimated(provider=None), "~$0.00036", "list_price"),
+        (estimated(input_tokens=1200.0, output_tokens="300"), "~$0.00036", "list_price"),
         (estimated(model="prod", provider="azure", reply_model="gpt-4o-mini"), "~$0.00036", "list_price"),
         (estimated(model="text-embedding-3-small", output_tokens=None), "~$0.000024", "list_price"),
         (measured(0), "~$0.00036", "list_price"),

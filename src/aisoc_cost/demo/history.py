@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter, defaultdict
 from decimal import Decimal
 from typing import Any
 
@@ -11,7 +12,8 @@ from aisoc_cost.budget import caps
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, MINUTE, SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
-from aisoc_cost.ledger import runs
+from aisoc_cost.cost.models import split
+from aisoc_cost.ledger import bills, runs
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.published import bundled
 from aisoc_cost.web.parts import Parts
@@ -60,6 +62,7 @@ async def add(parts: Parts, tenant_id: int) -> None:
             }
     await parts.writer.file([(tenant_id, call) for call in calls])
     await asyncio.to_thread(_describe, parts, tenant_id, outcomes)
+    await asyncio.to_thread(_bill, parts, tenant_id, calls)
 
 
 def _calls(chance: random.Random, book: PriceBook, at: Micros, run_id: str, case_id: str) -> list[Evidence]:
@@ -111,3 +114,14 @@ def _describe(parts: Parts, tenant_id: int, outcomes: dict[str, dict[str, Any]])
             parts.caps,
             caps.Caps(soft_usd=Decimal(200), hard_usd=Decimal(300), window_seconds=30 * 86_400),
         )
+
+
+def _bill(parts: Parts, tenant_id: int, calls: list[Evidence]) -> None:
+    """OpenAI's bill for each past day, with one day on which something spent past the proxy."""
+    lines: dict[int, Counter[tuple[str | None, str]]] = defaultdict(Counter)
+    for call in calls:
+        if call.reported_nano and call.started_at // DAY < clock.today():
+            lines[call.started_at // DAY][split(call.resolved_model or "")[1], "tokens"] += call.reported_nano
+    lines[clock.today() - 6]["gpt-4.1", "tokens"] *= 10
+    with parts.database.write() as db:
+        bills.replace(db, tenant_id, [bills.Bill("openai", day, dict(billed)) for day, billed in lines.items()])

@@ -7,7 +7,7 @@
 #set table(stroke: (_, row) => (bottom: 0.5pt + luma(if row == 0 { 120 } else { 220 })), inset: (x: 5pt, y: 6pt))
 #show heading: set block(above: 1.7em, below: 0.7em)
 // An id can be 200 characters with no space at which to break.
-#show regex("\S{32,}"): word => word.text.clusters().map(box).join()
+#show regex("[!-~]{32,}"): word => word.text.clusters().map(box).join()
 
 = #summary.title
 

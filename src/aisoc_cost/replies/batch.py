@@ -104,7 +104,8 @@ class Batch(msgspec.Struct, forbid_unknown_fields=True):
     calls: Annotated[list[ReportedCall], Meta(max_length=MAX_BATCH_CALLS)]
 
 
-_decode = msgspec.json.Decoder(Batch).decode
+# Not strict, so that a count written as 1200.0 or "1200" is still that count.
+_decode = msgspec.json.Decoder(Batch, strict=False).decode
 
 
 def _decode_naming_non_finite(body: bytes) -> Batch:
