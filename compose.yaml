@@ -24,6 +24,8 @@ services:
     env_file: [{path: .env, required: false}]
     environment:
       <<: *ledger
+      # Only the front can reach a replica, and it says who called.
+      AISOC_TRUSTED_PROXIES: "*"
       LLM_GATEWAY_URL: http://gateway:4000
       LITELLM_MASTER_KEY: ${LITELLM_MASTER_KEY:?set it in .env to sk- and a long random text}
     depends_on:

@@ -51,6 +51,10 @@ USES = {
     "the budget": lambda db, _: Report.read(db, 1, Caps(run_usd=1), "r1"),
     "runs": lambda db, _: [runs.page(db, 1, 5, **only) for only in ({}, {"case_id": "k1"}, {"status": "failed"})],
     "a late page of calls": lambda db, _: calls.page(db, 1, CallFilter(since=0), 5, (clock.now() - 2 * DAY, 0)),
+    "a rare model in a common state, and the reverse": lambda db, _: [
+        calls.page(db, 1, CallFilter(model=model, state=state), 5)
+        for model, state in (("x", State.MEASURED), ("m", State.ESTIMATED))
+    ],
     "filtered calls": lambda db, _: [
         calls.page(db, 1, CallFilter(**only), 5)
         for only in (

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import threading
 import time
@@ -10,6 +11,8 @@ import pytest
 from harness import chat, eventually, free_port
 from standin import USAGE, Reply, chunk, messages, sse
 from standin import chat as chat_reply
+
+from aisoc_cost.proxy import stall
 
 HOSTED = {"x-litellm-model-name": "openai/gpt-4o-mini"}
 
@@ -206,3 +209,19 @@ def test_one_tenants_flood_is_refused_and_another_gets_through(own_server, upstr
 def test_a_background_call_is_refused_since_nothing_would_ever_price_it(tenant):
     reply = tenant.post("/v1/responses", json={"model": "aisoc-summary", "input": "x", "background": True})
     assert (reply.status_code, "`background`" in reply.text, tenant.calls()) == (400, True, [])
+
+
+def test_only_a_send_that_stalls_ends_a_stream_however_long_it_has_run(monkeypatch):
+    monkeypatch.setattr(stall, "STALL_SECONDS", 0.02)
+    reached = []
+
+    async def stream():
+        async with (watch := stall.Stall()):
+            await asyncio.sleep(0.1)
+            reached.append("a slow upstream")
+            watch.sending_since = time.monotonic()
+            await asyncio.sleep(10)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(stream())
+    assert reached == ["a slow upstream"]

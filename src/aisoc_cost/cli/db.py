@@ -95,7 +95,7 @@ def prune(
     data_dir: DataDir = None,
 ) -> None:
     """Delete the call rows of old days, for good. Their totals stay, and those days take no more changes."""
-    from aisoc_cost.cost import clock
+    from aisoc_cost.cost import clock, wording
     from aisoc_cost.ledger import pruning
 
     today = clock.today()
@@ -113,7 +113,7 @@ def prune(
             pruning.count(database, one.id, first) if dry_run else pruning.prune(database, one, first) for one in chosen
         )
     done = "Would delete" if dry_run else "Deleted"
-    typer.echo(f"{done} {rows:,} call row{'s' * (rows != 1)} from before {clock.to_date(first)}. The totals stay.")
+    typer.echo(f"{done} {wording.counted(rows, 'call row')} from before {clock.to_date(first)}. The totals stay.")
 
 
 def _open(data_dir: Path | None, name: str | None) -> "tuple[Database, list[Tenant]]":

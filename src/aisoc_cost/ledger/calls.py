@@ -14,8 +14,8 @@ from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import prices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.filing import EVIDENCE
-from aisoc_cost.ledger.schema import calls, prices_used
-from aisoc_cost.ledger.sql import Condition, const
+from aisoc_cost.ledger.schema import calls, prices_used, week_totals
+from aisoc_cost.ledger.sql import Condition, call_count, const, total
 
 # A call's place in time: its start, then its row.
 Position = tuple[Micros, int]
@@ -91,7 +91,10 @@ def page(
         order = (columns.started_at, columns.id)
         return query.order_by(*(order if oldest_first else (column.desc() for column in order))).limit(limit)
 
-    walks = [first(select(_c.id, _c.started_at).where(*conditions, *walk), _c).subquery() for walk in _walks(only)]
+    walks = [
+        first(select(_c.id, _c.started_at).where(*conditions, *walk), _c).subquery()
+        for walk in _walks(db, tenant_id, only)
+    ]
     if not walks:
         return []
     found = union_all(*map(select, walks)).subquery()
@@ -111,19 +114,21 @@ def every(database: Database, tenant_id: int, only: CallFilter, size: int = 2_00
         after = found[-1].position
 
 
-def _walks(only: CallFilter) -> list[list[Condition]]:
+def _walks(db: Connection, tenant_id: int, only: CallFilter) -> list[list[Condition]]:
     """The conditions of each walk along an index that the filter needs.
 
-    Only the most selective column is left bare. Planners without statistics would otherwise pick any index that fits.
+    Only the most selective column is left bare. A planner cannot tell a rare model or state from a common one.
     """
     bases = [one for state, group in BASES.items() for one in group if only.state in (None, state)]
     bases = [one for one in bases if only.basis in (None, one)]
     wanted = {_c.run_id: only.run_id, _c.case_id: only.case_id, _c.model: only.model}
     named = [(column, value) for column, value in wanted.items() if value is not None]
     by_basis = only.state is not None or only.basis is not None
-    # Measured calls are the many, and the others the few.
     lead_by_basis = by_basis and only.run_id is None and only.case_id is None
-    lead_by_basis = lead_by_basis and (only.model is None or not set(bases) & set(BASES[State.MEASURED]))
+    if lead_by_basis and only.model is not None:
+        w, count = week_totals.c, call_count(week_totals)
+        fewer = total(count, w.basis.in_(bases)) <= total(count, w.model == only.model)
+        lead_by_basis = bool(db.scalar(select(fewer).where(w.tenant_id == tenant_id)))
     lead = [] if lead_by_basis else [column == value for column, value in named[:1]]
     rest = [column.concat(const("")) == value for column, value in named[len(lead) :]]
     if only.resolved_model is not None:

@@ -67,7 +67,6 @@ class Writer:
         self._schedule_upkeep()
 
     async def stop(self) -> None:
-        self._released += self._held
         self._stopping = self._file_due = True
         self._work.set()
         await self._task

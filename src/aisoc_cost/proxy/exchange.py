@@ -16,11 +16,11 @@ from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
 from aisoc_cost.proxy import upstream
 from aisoc_cost.proxy.dialects import BadGateway, error_event
 from aisoc_cost.proxy.request import Request
+from aisoc_cost.proxy.stall import Stall
 from aisoc_cost.replies import protocol
 from aisoc_cost.replies.reader import ReplyReader, text_length
 from aisoc_cost.web.bodies import respond
 
-STALL_SECONDS = 60
 CHARACTERS_PER_TOKEN = 4
 
 _BROKEN = (aiohttp.ClientError, TimeoutError)
@@ -96,18 +96,20 @@ class Exchange:
         gone = asyncio.ensure_future(receive())
         gone.add_done_callback(hang_up)
         cut: Outcome | None = Outcome.UNKNOWN
-        stalled = False
+        stall = Stall()
         try:
-            async for chunk in response.content.iter_any():
-                passed = reader.feed(chunk)
-                if reader.counted and not self._settled and (last := _LAST_EVENT.search(passed)):
-                    passed = passed[: last.start()] + self._end(reader) + passed[last.start() :]
-                if passed and (stalled := not await _taken(send, passed)):
-                    self._hung_up = True
-                    break
+            async with stall:
+                async for chunk in response.content.iter_any():
+                    passed = reader.feed(chunk)
+                    if reader.counted and not self._settled and (last := _LAST_EVENT.search(passed)):
+                        passed = passed[: last.start()] + self._end(reader) + passed[last.start() :]
+                    if passed:
+                        stall.sending_since = time.monotonic()
+                        await send({"type": "http.response.body", "body": passed, "more_body": True})
+                        stall.sending_since = None
             cut = None
         except _BROKEN:
-            pass
+            self._hung_up = self._hung_up or stall.expired()
         finally:
             gone.cancel()
             rest = reader.finish()
@@ -117,7 +119,7 @@ class Exchange:
                 rest = receipt + (
                     error_event(self._request.route, self._broken("broke off its stream")) if lost else rest
                 )
-        if not stalled:
+        if not stall.expired():
             await send({"type": "http.response.body", "body": rest})
 
     def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
@@ -152,13 +154,3 @@ def _warn_of_key(model: str, provider: str | None, _minute: int) -> None:
         f"the key variable of {provider}" if provider else "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
     )
     log.warning("The key for %r was refused upstream. Check %s, and restart.", model, cure)
-
-
-async def _taken(send: Send, chunk: bytes) -> bool:
-    """False if the caller has stopped reading."""
-    try:
-        async with asyncio.timeout(STALL_SECONDS):
-            await send({"type": "http.response.body", "body": chunk, "more_body": True})
-    except TimeoutError:
-        return False
-    return True

@@ -185,7 +185,7 @@ class ReplyReader:
 
     def _read_text(self, event: _Event) -> bool:
         """True if the event carries a part of the answer, or its end."""
-        characters, ended = text_length(event.delta), False
+        characters, ended = text_length(event.delta) if event.delta else 0, False
         for choice in objects(event.choices or event.candidates):
             characters += text_length(choice.get("delta") or choice.get("content") or choice.get("text"))
             ended = ended or bool(choice.get("finish_reason") or choice.get("finishReason"))
@@ -198,6 +198,11 @@ def text_length(value: object, depth: int = 0) -> int:
     """The characters of text in a part of a request or reply, leaving out its labels and embedded files."""
     if isinstance(value, str):
         return 0 if value.startswith("data:") else len(value)
-    if isinstance(value, dict):
-        value = [item for key, item in value.items() if item and key not in _NOT_TEXT]
-    return sum([text_length(item, depth + 1) for item in value]) if isinstance(value, list) and depth < 12 else 0
+    length = 0
+    if isinstance(value, dict) and depth < 12:
+        for key, item in value.items():
+            if item and key not in _NOT_TEXT:
+                length += text_length(item, depth + 1)
+    elif isinstance(value, list) and depth < 12:
+        length = sum(text_length(item, depth + 1) for item in value)
+    return length
