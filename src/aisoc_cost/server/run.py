@@ -98,14 +98,15 @@ def _prepare(parts: Parts) -> tuple[tenants.Tenant, str | None, str | None]:
         return tenant, key, key and keys.start_session(db, keys.id_of(key), is_link=True)
 
 
-def _check_reference(parts: Parts) -> None:
+def _load_prices(parts: Parts) -> None:
+    """Load the list now, so that the first call need not, and check that the BYOK reference has a price."""
+    books, model = parts.filer.books, parts.settings.byok_reference_model
     with parts.database.read() as db:
-        model = parts.settings.byok_reference_model
-        books = [
-            PriceBook(parts.filer.books.published(db)),
-            *(parts.filer.books.of(db, one) for one in tenants.every(db)),
-        ]
-        if model and not any(book.card(sample_call(concrete(model))) for book in books):
+        published = PriceBook(books.published(db))
+        if not model:
+            return
+        call = sample_call(concrete(model))
+        if not published.card(call) and not any(books.of(db, tenant).card(call) for tenant in tenants.every(db)):
             raise UserError(f"AISOC_BYOK_REFERENCE_MODEL is {model!r}, which has no price. Name one as provider/model.")
 
 
@@ -114,7 +115,7 @@ async def _serve(parts: Parts, listener: socket.socket, demo: Demo | None) -> No
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    _check_reference(parts)
+    _load_prices(parts)
     app = App(parts)
     tenant, key, token = _prepare(parts)
     await parts.writer.start(alone=settings.database_url is None)
