@@ -128,14 +128,15 @@ def _runs_of(entries: Collection[Entry]) -> set[rollups.RunKey]:
 
 
 def _affected(entries: Collection[Entry]) -> list[rollups.Rollup]:
-    affected = [rollups.BY_DAY, rollups.BY_WEEK, rollups.DAY_SUMS, rollups.SPEND]
-    if any(evidence.run_id for _, evidence in entries):
-        affected.append(rollups.BY_RUN)
-    if any(evidence.case_id for _, evidence in entries):
-        affected += [rollups.BY_CASE, rollups.CASE_BOUNDS]
-    if any(evidence.step for _, evidence in entries):
-        affected.append(rollups.BY_STEP)
-    return affected
+    """Every rollup of calls, but for those kept by a label that none of these calls has."""
+    idle: list[rollups.Rollup] = []
+    if not any(evidence.run_id for _, evidence in entries):
+        idle.append(rollups.BY_RUN)
+    if not any(evidence.case_id for _, evidence in entries):
+        idle += [rollups.BY_CASE, rollups.CASE_BOUNDS]
+    if not any(evidence.step for _, evidence in entries):
+        idle.append(rollups.BY_STEP)
+    return [rollup for rollup in rollups.OF_CALLS if rollup not in idle]
 
 
 @cache
