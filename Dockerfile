@@ -5,7 +5,7 @@ RUN useradd --uid 10001 --create-home aisoc && install -d -o aisoc -m 700 /data 
 
 # LiteLLM for compose.yaml, with the same pins as the bundled gateway.
 FROM base AS gateway
-COPY src/aisoc_cost/gateway/constraints.txt /constraints.txt
+COPY src/aisoc_cost/routing/litellm/constraints.txt /constraints.txt
 # hadolint ignore=DL3013
 RUN pip install --constraint /constraints.txt 'litellm[proxy]' httptools
 ENV LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_MODE=PRODUCTION LITELLM_LOG=ERROR DEFAULT_FLUSH_INTERVAL_SECONDS=1

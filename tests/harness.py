@@ -1,5 +1,6 @@
 """The product as its users meet it: a real server process, its command line, and HTTP."""
 
+import io
 import os
 import re
 import signal
@@ -15,6 +16,7 @@ from urllib.parse import quote
 
 import httpx2
 import pytest
+from pypdf import PdfReader
 
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import Database
@@ -78,6 +80,16 @@ def unpriced(**fields):
 
 def local(**fields):
     return reported(**{"resolved_model": "ollama/qwen2:1.5b", "input_tokens": 807, "output_tokens": 96} | fields)
+
+
+def pdf_text(tenant, run_id):
+    reply = tenant.get(f"/api/v1/investigations/{quote(run_id, safe='')}/summary.pdf")
+    return " ".join(" ".join(page.extract_text() for page in PdfReader(io.BytesIO(reply.content)).pages).split())
+
+
+def gateway_processes(server):
+    table = subprocess.run(["ps", "-ww", "-eo", "pid=,args="], capture_output=True, text=True, check=True).stdout
+    return [int(line.split()[0]) for line in table.splitlines() if f"--config {server.data_dir}" in line]
 
 
 class Tenant(httpx2.Client):

@@ -10,10 +10,10 @@ import pytest
 import typer
 from harness import ROOT
 
-from aisoc_cost.api.app import Api
 from aisoc_cost.cli import app
 from aisoc_cost.cost.states import Reason, Rule
-from aisoc_cost.gateway.pins import PROVIDERS
+from aisoc_cost.routing.pins import PROVIDERS
+from aisoc_cost.server.api.app import Api
 from aisoc_cost.settings import Settings
 
 PAGES = {path: path.read_text() for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))}

@@ -52,8 +52,9 @@ def _migrated() -> set[Column]:
 
 
 def _written(source: Source) -> Iterator[tuple[Place, Column]]:
-    from aisoc_cost.ledger import rollups, schema
+    from aisoc_cost.ledger import schema
     from aisoc_cost.ledger.sql import BulkInsert
+    from aisoc_cost.ledger.write import rollups
 
     for file, module in source.modules.items():
         if Path(file).parent.name != "ledger":

@@ -11,7 +11,7 @@ _OTHERS = (*(f"{_PREFIX}-{part}" for part in (*_PARTS, "margin-percent", "origin
 
 
 def totals_are_read(source: Source) -> Iterator[Item]:
-    from aisoc_cost.replies.reader import COST_HEADERS
+    from aisoc_cost.dialects.reader import COST_HEADERS
 
     listed = source.place("replies/reader.py", "COST_HEADERS")
     reading = source.place("replies/reader.py", "ReplyReader.reported")
@@ -34,8 +34,8 @@ def others_are_not(source: Source) -> Iterator[Item]:
 
 
 def _read(headers: dict[str, str]) -> int | None:
+    from aisoc_cost.dialects.reader import ReplyReader
     from aisoc_cost.prices.book import sample_call
-    from aisoc_cost.replies.reader import ReplyReader
 
     reader = ReplyReader(200, {"content-type": "application/json", **headers})
     reader.feed(b"{}")

@@ -55,14 +55,14 @@ def _is_a_rate(node: ast.expr) -> bool:
 
 
 def unknown_gets_none(source: Source) -> Iterator[Item]:
-    from aisoc_cost.budget.holds import Holds, Size
+    from aisoc_cost.budgets.holds import Holds, Size
     from aisoc_cost.cost.classify import classify
     from aisoc_cost.cost.models import SelfHosted
     from aisoc_cost.cost.states import NotMeasured
-    from aisoc_cost.gateway.catalog import Deployment
     from aisoc_cost.prices.book import PriceBook, sample_call
     from aisoc_cost.prices.card import Card
     from aisoc_cost.prices.published import bundled
+    from aisoc_cost.routing.catalog import Deployment
 
     book = PriceBook(bundled())
     # The known model shows that each of these can find a price at all.

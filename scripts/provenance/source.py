@@ -78,7 +78,7 @@ class Source:
 
     @cached_property
     def openapi(self) -> dict[str, Any]:
-        from aisoc_cost.api.app import Api
+        from aisoc_cost.server.api.app import Api
 
         return Api().openapi()
 

@@ -11,9 +11,9 @@ from aisoc_cost.bills.lines import ANTHROPIC, OPENAI
 from aisoc_cost.bills.pages import read_pages
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import Unavailable, UserError
-from aisoc_cost.gateway.pins import PROVIDERS, URL_PREFIX
 from aisoc_cost.ledger.bills import Bill
-from aisoc_cost.ledger.dashboard import Window
+from aisoc_cost.ledger.read.dashboard import Window
+from aisoc_cost.routing.pins import PROVIDERS, URL_PREFIX
 from aisoc_cost.settings import url_from, variables_under
 
 KEY_VARIABLES = {OPENAI: "OPENAI_ADMIN_KEY", ANTHROPIC: "ANTHROPIC_ADMIN_KEY"}

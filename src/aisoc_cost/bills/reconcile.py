@@ -17,7 +17,7 @@ from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import bills
 from aisoc_cost.ledger.bills import Bill
-from aisoc_cost.ledger.dashboard import Window
+from aisoc_cost.ledger.read.dashboard import Window
 from aisoc_cost.prices.book import price_keys
 
 TOLERANCE_PERCENT = 1

@@ -52,7 +52,7 @@ def fetch_bills(
 ) -> None:
     """Read the admin APIs, with OPENAI_ADMIN_KEY and ANTHROPIC_ADMIN_KEY, whichever are set."""
     from aisoc_cost.bills.fetch import fetch
-    from aisoc_cost.ledger.dashboard import Window
+    from aisoc_cost.ledger.read.dashboard import Window
 
     _store(open_tenant(data_dir, tenant), fetch(provider, Window.last(days)))
 
@@ -101,7 +101,7 @@ def reconcile_bills(
     with opened.database.read() as db:
         found = reconcile(db, opened.tenant.id, days, opened.filer.self_hosted)
     if as_json:
-        from aisoc_cost.api.reconciliation import CostReconciliation
+        from aisoc_cost.server.api.reconciliation import CostReconciliation
 
         return typer.echo(CostReconciliation.of(found).model_dump_json(indent=2))
 

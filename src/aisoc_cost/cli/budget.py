@@ -27,7 +27,7 @@ def set_caps(
     options = locals()
     from pydantic import ValidationError
 
-    from aisoc_cost.budget import caps
+    from aisoc_cost.budgets import caps
     from aisoc_cost.settings import first_problem
 
     given = {name: options[name] for name in caps.Caps.model_fields if options[name] is not None}
@@ -49,7 +49,7 @@ def set_caps(
 @app.command()
 def reset(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Go back to the defaults in the server's environment."""
-    from aisoc_cost.budget import caps
+    from aisoc_cost.budgets import caps
 
     opened = open_tenant(data_dir, tenant)
     with opened.database.write() as db:
@@ -64,13 +64,13 @@ def show(tenant: TenantName, as_json: AsJson = False, data_dir: DataDir = None) 
 
 
 def _show(opened: Opened, as_json: bool = False) -> None:
-    from aisoc_cost.budget.caps import Caps
-    from aisoc_cost.budget.standing import Report
+    from aisoc_cost.budgets.caps import Caps
+    from aisoc_cost.budgets.standing import Report
 
     with opened.database.read() as db:
         report = Report.read(db, opened.tenant.id, Caps.defaults(opened.settings))
     if as_json:
-        from aisoc_cost.api.budget import Budget
+        from aisoc_cost.server.api.budget import Budget
 
         return typer.echo(Budget.of(report).model_dump_json(indent=2))
     rows = [("State", report.state), *report.standing.caps.described, ("Refused calls", sum(report.refusals.values()))]

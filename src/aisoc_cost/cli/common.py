@@ -8,8 +8,8 @@ import typer
 
 if TYPE_CHECKING:
     from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.filing import Filer
     from aisoc_cost.ledger.tenants import Tenant
+    from aisoc_cost.ledger.write.filing import Filer
     from aisoc_cost.settings import Settings
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
@@ -40,7 +40,7 @@ def open_ledger(data_dir: Path | None) -> "tuple[Settings, Database]":
 def open_tenant(data_dir: Path | None, name: str) -> Opened:
     from aisoc_cost.cost.models import SelfHosted
     from aisoc_cost.ledger import tenants
-    from aisoc_cost.ledger.filing import Filer
+    from aisoc_cost.ledger.write.filing import Filer
 
     settings, database = open_ledger(data_dir)
     with database.read() as db:

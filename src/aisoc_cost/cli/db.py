@@ -23,8 +23,8 @@ OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tena
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")], data_dir: DataDir = None) -> None:
     """Write a SQLite ledger to one file. The server may be running."""
-    from aisoc_cost.ledger import copies
     from aisoc_cost.ledger.database import Database
+    from aisoc_cost.ledger.upkeep import copies
     from aisoc_cost.settings import Settings
 
     settings = Settings.load(data_dir=data_dir)
@@ -41,9 +41,9 @@ def copy(
 ) -> None:
     """Copy the SQLite ledger in the data folder to PostgreSQL, keys and budgets included."""
     from aisoc_cost.folders import try_lock
-    from aisoc_cost.ledger import copies
     from aisoc_cost.ledger.database import Database
     from aisoc_cost.ledger.migrations import migrate
+    from aisoc_cost.ledger.upkeep import copies
     from aisoc_cost.settings import Settings
 
     settings = Settings.load(data_dir=data_dir)
@@ -63,7 +63,7 @@ def copy(
 @app.command()
 def verify(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Check every stored total against the rows that it sums. Exits with 1 if any differs."""
-    from aisoc_cost.ledger import drift
+    from aisoc_cost.ledger.upkeep import drift
 
     database, chosen = _open(data_dir, tenant)
     if wrong := [(one.name, *found) for one in chosen for found in drift.find(database, one.id).items()]:
@@ -75,7 +75,7 @@ def verify(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
 @app.command()
 def rebuild(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Sum the rows again, and put right each total that differs. The server may be running."""
-    from aisoc_cost.ledger import drift
+    from aisoc_cost.ledger.upkeep import drift
 
     database, chosen = _open(data_dir, tenant)
     with database.upkeep():
@@ -96,7 +96,7 @@ def prune(
 ) -> None:
     """Delete the call rows of old days, for good. Their totals stay, and those days take no more changes."""
     from aisoc_cost.cost import clock, wording
-    from aisoc_cost.ledger import pruning
+    from aisoc_cost.ledger.upkeep import pruning
 
     today = clock.today()
     if before is not None and keep_days is None:

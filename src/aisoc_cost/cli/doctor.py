@@ -20,10 +20,10 @@ def doctor(
     from aisoc_cost.cost.fixes import fix
     from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
     from aisoc_cost.cost.states import NotMeasured, basis
-    from aisoc_cost.gateway import forecast, pins
-    from aisoc_cost.gateway.link import Gateway
     from aisoc_cost.ledger import prices, tenants
     from aisoc_cost.prices.book import PriceBook
+    from aisoc_cost.routing import diagnosis, pins
+    from aisoc_cost.routing.litellm.gateway import Gateway
 
     settings, database = open_ledger(data_dir)
     pinned, gateway = pins.from_environment(), Gateway(settings)
@@ -31,7 +31,7 @@ def doctor(
         own = prices.own(db, tenants.named(db, tenant).id) if tenant else []
         book = PriceBook(prices.PriceBooks().published(db), own)
     asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
-    found = forecast.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
+    found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
     rows: list[tuple[str, ...]] = [
         (one.alias, one.model or "unknown", one.route, one.cost.state, basis(one.cost)) for one in found
     ]

@@ -25,8 +25,8 @@ def aisoc(
     data_dir: DataDir = None,
 ) -> None:
     """Import AiSOC's runs and their costs. Importing again replaces what has grown."""
-    from aisoc_cost.history.aisoc import import_database
-    from aisoc_cost.history.intake import Intake
+    from aisoc_cost.ingest.history.aisoc import import_database
+    from aisoc_cost.ingest.history.intake import Intake
 
     end = _moment("--until", until)
     opened = open_tenant(data_dir, tenant)
@@ -47,9 +47,9 @@ def litellm(
     data_dir: DataDir = None,
 ) -> None:
     """Import a gateway's /spend/logs/v2, with LITELLM_MASTER_KEY. Calls that are already held are not doubled."""
-    from aisoc_cost.history import spend_log
-    from aisoc_cost.history.intake import Intake
-    from aisoc_cost.history.litellm import import_calls
+    from aisoc_cost.ingest.history import spend_log
+    from aisoc_cost.ingest.history.intake import Intake
+    from aisoc_cost.ingest.history.litellm import import_calls
     from aisoc_cost.settings import url_from
 
     start, end = _moment("--since", since) or 0, _moment("--until", until)

@@ -9,7 +9,7 @@ from aisoc_cost.cli.common import DataDir, TenantName, group, open_ledger, open_
 from aisoc_cost.errors import UserError
 
 if TYPE_CHECKING:
-    from aisoc_cost.ledger.repricing import Change
+    from aisoc_cost.ledger.upkeep.repricing import Change
 
 app = group("prices", "Set your own prices, and update the published list.")
 
@@ -40,7 +40,7 @@ def set_price(
     options = locals()
     from pydantic import ValidationError
 
-    from aisoc_cost.ledger import repricing
+    from aisoc_cost.ledger.upkeep import repricing
     from aisoc_cost.prices.own import NewPrice
     from aisoc_cost.settings import first_problem
 
@@ -85,7 +85,7 @@ def remove(
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
     from aisoc_cost.cost import clock
-    from aisoc_cost.ledger import repricing
+    from aisoc_cost.ledger.upkeep import repricing
     from aisoc_cost.prices.own import price_name
 
     opened, day = open_tenant(data_dir, tenant), clock.to_day(since.date()) if since else None
@@ -103,7 +103,8 @@ def update(
 ) -> None:
     """Fetch the newest published list, and price every tenant's unpriced calls by it."""
     from aisoc_cost.cost.states import Reason
-    from aisoc_cost.ledger import prices, repricing, tenants
+    from aisoc_cost.ledger import prices, tenants
+    from aisoc_cost.ledger.upkeep import repricing
     from aisoc_cost.prices import published
 
     _, database = open_ledger(data_dir)

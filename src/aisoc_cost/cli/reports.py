@@ -9,7 +9,7 @@ import typer
 from aisoc_cost.cli.common import AsJson, DataDir, TenantName, WindowDays, group, open_tenant, print_table
 
 if TYPE_CHECKING:
-    from aisoc_cost.ledger.calls import CallFilter
+    from aisoc_cost.ledger.read.calls import CallFilter
 
 app = typer.Typer()
 export = group("export", "Write calls as CSV to standard output.")
@@ -27,14 +27,14 @@ def report(
     from msgspec.structs import astuple
 
     from aisoc_cost.cost import wording
-    from aisoc_cost.ledger import dashboard
+    from aisoc_cost.ledger.read import dashboard
 
     window = dashboard.Window.month(month) if month else dashboard.Window.last(days)
     settings, database, owner, filer = open_tenant(data_dir, tenant)
     with database.read() as db:
         board = dashboard.read(db, owner.id, window, filer.books, settings.byok_reference_model)
     if as_json:
-        from aisoc_cost.api.costs import CostDashboard
+        from aisoc_cost.server.api.costs import CostDashboard
 
         return typer.echo(CostDashboard.of(board).model_dump_json(indent=2))
     overall = board.overall
@@ -72,7 +72,7 @@ def report(
 @export.command()
 def calls(tenant: TenantName, days: LastDays = None, month: Month = None, data_dir: DataDir = None) -> None:
     """Every call, oldest first. An unpriced call's money cells are empty."""
-    from aisoc_cost.exports.calls import as_csv
+    from aisoc_cost.reports.exports.calls import as_csv
 
     opened = open_tenant(data_dir, tenant)
     _stream(as_csv(opened.database, opened.tenant.id, _only(days, month)))
@@ -82,7 +82,7 @@ def calls(tenant: TenantName, days: LastDays = None, month: Month = None, data_d
 def focus(tenant: TenantName, days: LastDays = None, month: Month = None, data_dir: DataDir = None) -> None:
     """FOCUS 1.2 rows. Unpriced calls are left out, and their count goes to standard error."""
     from aisoc_cost.cost.wording import counted
-    from aisoc_cost.exports.focus import Focus
+    from aisoc_cost.reports.exports.focus import Focus
 
     opened = open_tenant(data_dir, tenant)
     _stream(rows := Focus(opened.database, opened.tenant, _only(days, month)))
@@ -90,8 +90,8 @@ def focus(tenant: TenantName, days: LastDays = None, month: Month = None, data_d
 
 
 def _only(days: int | None, month: str | None) -> "CallFilter":
-    from aisoc_cost.ledger.calls import CallFilter
-    from aisoc_cost.ledger.dashboard import Window
+    from aisoc_cost.ledger.read.calls import CallFilter
+    from aisoc_cost.ledger.read.dashboard import Window
 
     if month:
         return CallFilter(Window.month(month).start, Window.month(month).end)

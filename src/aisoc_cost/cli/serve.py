@@ -38,7 +38,7 @@ def install() -> None:
     """Install the gateway ahead of time. `up` does it when needed."""
     import asyncio
 
-    from aisoc_cost.gateway.install import install
+    from aisoc_cost.routing.litellm.install import install
     from aisoc_cost.settings import Settings
 
     program = asyncio.run(install(Settings.load().cache_dir, lambda line: typer.echo(line, err=True)))

@@ -9,11 +9,11 @@ from pathlib import Path
 import aiohttp
 
 from aisoc_cost.demo import history, provider
-from aisoc_cost.gateway import config
 from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.routing.litellm import config
 from aisoc_cost.server.run import serve
+from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import Settings
-from aisoc_cost.web.parts import Parts
 
 
 def run(host: str, port: int) -> None:
@@ -31,10 +31,10 @@ def run(host: str, port: int) -> None:
             config.model_list({role: {"model": model} | address for role, model in history.MODELS.items()}),
         )
 
-        async def show(parts: Parts, url: str, key: str) -> None:
+        async def show(app: AppState, url: str, key: str) -> None:
             async with provider.serving(listener):
-                await history.add(parts, (await parts.keyring.caller(key, Scope.CALL)).key.tenant_id)
-                await parts.gateway.loaded.wait()
+                await history.add(app, (await app.keyring.caller(key, Scope.CALL)).key.tenant_id)
+                await app.gateway.loaded.wait()
                 await _investigate(url, key)
                 await asyncio.Event().wait()
 

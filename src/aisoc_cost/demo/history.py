@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from aisoc_cost.budget import caps
+from aisoc_cost.budgets import caps
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, MINUTE, SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
@@ -16,7 +16,7 @@ from aisoc_cost.cost.models import split
 from aisoc_cost.ledger import bills, runs
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.published import bundled
-from aisoc_cost.web.parts import Parts
+from aisoc_cost.server.state import AppState
 
 MODELS = {
     "triage": "hosted_vllm/Qwen2.5-32B-Instruct",
@@ -40,7 +40,7 @@ _ALERTS = (
 _VERDICTS = ("benign",) * 5 + ("false_positive",) * 3 + ("true_positive",) * 2 + ("needs_review",)
 
 
-async def add(parts: Parts, tenant_id: int) -> None:
+async def add(app: AppState, tenant_id: int) -> None:
     chance, now, book = random.Random(7), clock.now(), PriceBook(bundled())
     calls: list[Evidence] = []
     outcomes: dict[str, dict[str, Any]] = {}
@@ -60,9 +60,9 @@ async def add(parts: Parts, tenant_id: int) -> None:
                 "verdict": chance.choice(_VERDICTS),
                 "alert_summary": chance.choice(_ALERTS),
             }
-    await parts.writer.file([(tenant_id, call) for call in calls])
-    await asyncio.to_thread(_describe, parts, tenant_id, outcomes)
-    await asyncio.to_thread(_bill, parts, tenant_id, calls)
+    await app.writer.file([(tenant_id, call) for call in calls])
+    await asyncio.to_thread(_describe, app, tenant_id, outcomes)
+    await asyncio.to_thread(_bill, app, tenant_id, calls)
 
 
 def _calls(chance: random.Random, book: PriceBook, at: Micros, run_id: str, case_id: str) -> list[Evidence]:
@@ -93,8 +93,8 @@ def _calls(chance: random.Random, book: PriceBook, at: Micros, run_id: str, case
     return made
 
 
-def _describe(parts: Parts, tenant_id: int, outcomes: dict[str, dict[str, Any]]) -> None:
-    with parts.database.write() as db:
+def _describe(app: AppState, tenant_id: int, outcomes: dict[str, dict[str, Any]]) -> None:
+    with app.database.write() as db:
         runs.save(db, tenant_id, outcomes, clock.now())
         for run_id, run in outcomes.items():
             events = (
@@ -111,17 +111,17 @@ def _describe(parts: Parts, tenant_id: int, outcomes: dict[str, dict[str, Any]])
         caps.change(
             db,
             tenant_id,
-            parts.caps,
+            app.caps,
             caps.Caps(soft_usd=Decimal(200), hard_usd=Decimal(300), window_seconds=30 * 86_400),
         )
 
 
-def _bill(parts: Parts, tenant_id: int, calls: list[Evidence]) -> None:
+def _bill(app: AppState, tenant_id: int, calls: list[Evidence]) -> None:
     """OpenAI's bill for each past day, with one day on which something spent past the proxy."""
     lines: dict[int, Counter[tuple[str | None, str]]] = defaultdict(Counter)
     for call in calls:
         if call.reported_nano and call.started_at // DAY < clock.today():
             lines[call.started_at // DAY][split(call.resolved_model or "")[1], "tokens"] += call.reported_nano
     lines[clock.today() - 6]["gpt-4.1", "tokens"] *= 10
-    with parts.database.write() as db:
+    with app.database.write() as db:
         bills.replace(db, tenant_id, [bills.Bill("openai", day, dict(billed)) for day, billed in lines.items()])

@@ -10,7 +10,8 @@ from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import Reason, Rule
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.schema import bill_lines, day_totals
+from aisoc_cost.ledger.schema.bills import bill_lines
+from aisoc_cost.ledger.schema.totals import day_totals
 from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list, call_count, totals
 
 _SELF_HOSTED = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED, Reason.BYPASSED_GATEWAY)

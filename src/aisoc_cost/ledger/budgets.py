@@ -8,7 +8,9 @@ from sqlalchemy import Connection, func, insert, select, update
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.states import Reason
-from aisoc_cost.ledger.schema import budget_events, day_totals, tenants
+from aisoc_cost.ledger.schema.access import tenants
+from aisoc_cost.ledger.schema.budgets import budget_events
+from aisoc_cost.ledger.schema.totals import day_totals
 from aisoc_cost.ledger.sql import among, as_list, total
 
 _e = budget_events.c

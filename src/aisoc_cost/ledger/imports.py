@@ -9,9 +9,11 @@ from sqlalchemy import Connection, select
 from aisoc_cost.cost.clock import Day, Micros
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger import open_calls
-from aisoc_cost.ledger.schema import calls, day_totals, runs
+from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.schema.runs import runs
+from aisoc_cost.ledger.schema.totals import day_totals
 from aisoc_cost.ledger.sql import among, as_list, totals
+from aisoc_cost.ledger.write import open_calls
 
 _c = calls.c
 

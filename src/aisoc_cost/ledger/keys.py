@@ -10,10 +10,10 @@ from sqlalchemy import Connection, delete, insert, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import HOUR, Micros
+from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import NotFound
-from aisoc_cost.ledger.schema import keys, sessions, tenants
+from aisoc_cost.ledger.schema.access import keys, sessions, tenants
 from aisoc_cost.ledger.sql import Condition
-from aisoc_cost.replies.protocol import KEY_PREFIX
 
 SESSION_LIFE = 12 * HOUR
 LINK_LIFE = HOUR

@@ -12,8 +12,8 @@ from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
 from aisoc_cost.cost.clock import DAY, Day, Micros
 from aisoc_cost.cost.states import OPERATOR, Price
 from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.schema import own_prices, price_lists, prices_used
-from aisoc_cost.ledger.schema import tenants as tenant_table
+from aisoc_cost.ledger.schema.access import tenants as tenant_table
+from aisoc_cost.ledger.schema.prices import own_prices, price_lists, prices_used
 from aisoc_cost.ledger.sql import BulkInsert
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.card import Card

@@ -11,9 +11,11 @@ from sqlalchemy import Connection, func, insert, select, tuple_, update
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
-from aisoc_cost.ledger import rollups, tenants
-from aisoc_cost.ledger.schema import run_events, run_totals, runs
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.schema.runs import run_events, runs
+from aisoc_cost.ledger.schema.totals import run_totals
 from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list, const, totals
+from aisoc_cost.ledger.write import rollups
 
 Status = Literal["running", "completed", "failed", "closed"]
 

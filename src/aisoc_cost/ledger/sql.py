@@ -27,7 +27,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.states import Reason, Rule, State
-from aisoc_cost.ledger.schema import TOTALS
+from aisoc_cost.ledger.schema.totals import TOTALS
 
 Expression = ColumnElement[Any]
 Condition = ColumnElement[bool]

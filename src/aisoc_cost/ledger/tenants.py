@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Dialect, select
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.errors import NotFound, UserError
-from aisoc_cost.ledger.schema import tenants
+from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.sql import among, as_list, upsert
 
 

@@ -12,10 +12,10 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.models import concrete, runs_on_own_hardware
 from aisoc_cost.cost.states import OPERATOR
+from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import UserError
 from aisoc_cost.prices.book import price_keys
 from aisoc_cost.prices.card import Card
-from aisoc_cost.replies.usage import service_tier
 
 # Every real rate lies between these, and a rate per token, or one multiplied by a million, outside them.
 LOWEST_RATE, HIGHEST_RATE = Decimal("0.001"), Decimal(10_000)

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, MINTED_PREFIX, Evidence, Outcome, Source
 from aisoc_cost.cost.money import to_wire
-from aisoc_cost.replies import protocol
-from aisoc_cost.replies.batch import ReportedCall
-from aisoc_cost.replies.reader import ReplyReader
-from aisoc_cost.replies.usage import name
+from aisoc_cost.dialects import protocol
+from aisoc_cost.dialects.reader import ReplyReader
+from aisoc_cost.dialects.usage import name
+from aisoc_cost.ingest.batch import ReportedCall
 from aisoc_cost.sdk import providers
 from aisoc_cost.sdk.outbox import Outbox
 from aisoc_cost.sdk.reports import checked, label, new_id

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence, mint_call_id
-from aisoc_cost.replies.batch import ReportedCall
+from aisoc_cost.ingest.batch import ReportedCall
 
 log = logging.getLogger("aisoc_cost")
 

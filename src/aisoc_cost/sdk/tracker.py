@@ -14,7 +14,7 @@ from aisoc_cost.cost.evidence import MINTED_PREFIX
 from aisoc_cost.cost.money import reported_nano, to_wire
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Unavailable
-from aisoc_cost.replies.batch import ReportedCall
+from aisoc_cost.ingest.batch import ReportedCall
 from aisoc_cost.sdk import outbox
 from aisoc_cost.sdk.remote import Budget
 from aisoc_cost.sdk.reports import checked, label, new_id

@@ -8,26 +8,26 @@ from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from aisoc_cost.api import app as api
-from aisoc_cost.console import app as console
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger.database import PATIENCE_SECONDS
-from aisoc_cost.proxy import app as proxy
-from aisoc_cost.web.bodies import MIB, read_body
-from aisoc_cost.web.parts import Parts
+from aisoc_cost.server.api import app as api
+from aisoc_cost.server.bodies import MIB, read_body
+from aisoc_cost.server.console import app as console
+from aisoc_cost.server.proxy import app as proxy
+from aisoc_cost.server.state import AppState
 
 MAX_BODY = 4 * MIB
 _API_PATHS = (f"{api.PREFIX}/", "/openapi.json", "/healthz", "/readyz", "/metrics")
 
 
 class App:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self.proxy = proxy.Proxy(parts)
-        self._api = api.Api(parts)
+    def __init__(self, state: AppState) -> None:
+        self._state = state
+        self.proxy = proxy.Proxy(state)
+        self._api = api.Api(state)
         self._api.add_api_route("/healthz", self._healthy, include_in_schema=False)
         self._api.add_api_route("/readyz", self._ready, include_in_schema=False)
-        self._console = console.create(parts)
+        self._console = console.create(state)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
@@ -48,21 +48,21 @@ class App:
 
     async def _healthy(self) -> Response:
         """It has begun to take calls. This stays true through an outage that a restart would not mend."""
-        if not self._parts.gateway.loaded.is_set() and self._parts.gateway.is_bundled:
-            raise Unavailable(self._parts.gateway.problem)
+        if not self._state.gateway.loaded.is_set() and self._state.gateway.is_bundled:
+            raise Unavailable(self._state.gateway.problem)
         return JSONResponse({"status": "ok"})
 
     async def _ready(self) -> Response:
         """A call sent now would be recorded and forwarded."""
-        parts = self._parts
-        if parts.draining:
+        state = self._state
+        if state.draining:
             raise Unavailable("This server is shutting down.")
-        if parts.gateway.is_bundled and parts.gateway.url is None:
-            raise Unavailable(parts.gateway.problem)
-        if parts.writer.failure:
+        if state.gateway.is_bundled and state.gateway.url is None:
+            raise Unavailable(state.gateway.problem)
+        if state.writer.failure:
             raise Unavailable("The ledger cannot be written.")
         try:
-            await asyncio.wait_for(asyncio.to_thread(parts.database.ping), PATIENCE_SECONDS)
+            await asyncio.wait_for(asyncio.to_thread(state.database.ping), PATIENCE_SECONDS)
         except (Unavailable, TimeoutError):
             raise Unavailable("The ledger cannot be read.") from None
         return JSONResponse({"status": "ok"})

@@ -15,27 +15,27 @@ from typing import IO
 import uvicorn
 import uvloop
 
-from aisoc_cost.budget import webhook
-from aisoc_cost.budget.watch import Watch
+from aisoc_cost.budgets import webhook
+from aisoc_cost.budgets.watch import Watch
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
-from aisoc_cost.gateway import pins
-from aisoc_cost.gateway.link import Gateway
-from aisoc_cost.gateway.process import FLUSH_SECONDS
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.routing import pins
+from aisoc_cost.routing.litellm.gateway import Gateway
+from aisoc_cost.routing.litellm.process import FLUSH_SECONDS
 from aisoc_cost.server import logs
 from aisoc_cost.server.app import App
+from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import Settings
-from aisoc_cost.web.parts import Parts
 
 DEFAULT_TENANT = "default"
 DRAIN_SECONDS = 30
 
 # Given the server's URL and its first key, once it is listening.
-Demo = Callable[[Parts, str, str], Awaitable[None]]
+Demo = Callable[[AppState, str, str], Awaitable[None]]
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +57,9 @@ def serve(settings: Settings, host: str, port: int, *, bundled_gateway: bool = T
         gateway = Gateway(settings, bundled=bundled_gateway)
         database = Database.open(settings)
         stack.callback(database.close)
-        parts = Parts(settings, database, gateway, pinned, demo=demo is not None)
+        state = AppState(settings, database, gateway, pinned, demo=demo is not None)
         _tune()
-        uvloop.run(_serve(parts, listener, demo))
+        uvloop.run(_serve(state, listener, demo))
 
 
 def _alone(settings: Settings) -> IO[str]:
@@ -89,19 +89,19 @@ def _tune() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def _prepare(parts: Parts) -> tuple[tenants.Tenant, str | None, str | None]:
+def _prepare(state: AppState) -> tuple[tenants.Tenant, str | None, str | None]:
     """The default tenant, with a key and a sign-in token if this is the ledger's first start."""
-    with parts.database.write() as db:
+    with state.database.write() as db:
         tenant = tenants.ensure(db, DEFAULT_TENANT)
         tenants.lock(db, [tenant.id])
         key = None if keys.listed(db) else keys.create(db, tenant.id, (*keys.DEFAULT_SCOPES, keys.Scope.ADMIN))
         return tenant, key, key and keys.start_session(db, keys.id_of(key), is_link=True)
 
 
-def _load_prices(parts: Parts) -> None:
+def _load_prices(state: AppState) -> None:
     """Load the list now, so that the first call need not, and check that the BYOK reference has a price."""
-    books, model = parts.filer.books, parts.settings.byok_reference_model
-    with parts.database.read() as db:
+    books, model = state.filer.books, state.settings.byok_reference_model
+    with state.database.read() as db:
         published = PriceBook(books.published(db))
         if not model:
             return
@@ -110,15 +110,15 @@ def _load_prices(parts: Parts) -> None:
             raise UserError(f"AISOC_BYOK_REFERENCE_MODEL is {model!r}, which has no price. Name one as provider/model.")
 
 
-async def _serve(parts: Parts, listener: socket.socket, demo: Demo | None) -> None:
-    loop, settings, stop = asyncio.get_running_loop(), parts.settings, asyncio.Event()
+async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) -> None:
+    loop, settings, stop = asyncio.get_running_loop(), state.settings, asyncio.Event()
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    _load_prices(parts)
-    app = App(parts)
-    tenant, key, token = _prepare(parts)
-    await parts.writer.start(alone=settings.database_url is None)
+    _load_prices(state)
+    app = App(state)
+    tenant, key, token = _prepare(state)
+    await state.writer.start(alone=settings.database_url is None)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
     config = uvicorn.Config(
@@ -140,23 +140,23 @@ async def _serve(parts: Parts, listener: socket.socket, demo: Demo | None) -> No
     gc.freeze()
 
     async def announce() -> None:
-        await parts.gateway.loaded.wait()
-        if parts.gateway.url is None:
-            log.warning("%s", parts.gateway.problem)
+        await state.gateway.loaded.wait()
+        if state.gateway.url is None:
+            log.warning("%s", state.gateway.problem)
         log.info("Ready on %s", url)
 
-    callback = (f"{url}/api/v1/ingest/litellm", parts.keyring.for_own_gateway(tenant))
-    jobs = [parts.gateway.run(callback, log.info), announce()]
-    jobs.append(Watch(parts.database, parts.caps, notify=settings.webhook_url is not None).run(parts.writer.touched))
+    callback = (f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
+    jobs = [state.gateway.run(callback, log.info), announce()]
+    jobs.append(Watch(state.database, state.caps, notify=settings.webhook_url is not None).run(state.writer.touched))
     if settings.webhook_url:
-        jobs.append(webhook.deliver(parts.database, settings.webhook_url))
-    tasks = [asyncio.ensure_future(job) for job in (*jobs, *([demo(parts, url, key or "")] if demo else ()))]
+        jobs.append(webhook.deliver(state.database, settings.webhook_url))
+    tasks = [asyncio.ensure_future(job) for job in (*jobs, *([demo(state, url, key or "")] if demo else ()))]
     for task in (*tasks, serving):
         task.add_done_callback(lambda done: stop.set() if not done.cancelled() and done.exception() else None)
     await stop.wait()
 
     stop.clear()
-    await _drain(app, parts, impatient=stop)
+    await _drain(app, state, impatient=stop)
     for task in tasks:
         task.cancel()
     results = await asyncio.gather(*tasks, return_exceptions=True)
@@ -164,17 +164,17 @@ async def _serve(parts: Parts, listener: socket.socket, demo: Demo | None) -> No
     await serving
     await app.proxy.close()
     await asyncio.sleep(0.05)
-    await parts.writer.stop()
+    await state.writer.stop()
     for result in results:
         if isinstance(result, Exception):
             raise result
 
 
-async def _drain(app: App, parts: Parts, impatient: asyncio.Event) -> None:
+async def _drain(app: App, state: AppState, impatient: asyncio.Event) -> None:
     """Let calls in progress finish, and a bundled gateway report them: it drops its queue when it is stopped."""
-    parts.draining = True
+    state.draining = True
     deadline = time.monotonic() + DRAIN_SECONDS
-    flush = 2 * FLUSH_SECONDS if parts.gateway.is_bundled else 0
+    flush = 2 * FLUSH_SECONDS if state.gateway.is_bundled else 0
     if calls := app.proxy.busy.total():
         log.info("Waiting for %d calls to finish; interrupt again to stop now", calls)
     while not impatient.is_set() and time.monotonic() < deadline:

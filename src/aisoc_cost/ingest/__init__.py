@@ -1,0 +1,1 @@
+"""Calls that were made elsewhere and are reported to the ledger."""

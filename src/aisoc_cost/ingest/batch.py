@@ -1,0 +1,145 @@
+"""The calls that a client reports to the batch API."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from aisoc_cost.cost.clock import DAY, HOUR, Micros, to_micros
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Outcome, Source, Tokens
+from aisoc_cost.cost.models import concrete
+from aisoc_cost.cost.money import MAX_CALL_USD, to_nano
+from aisoc_cost.dialects.usage import encode_other, service_tier
+from aisoc_cost.errors import TooLarge, UserError
+
+MAX_BATCH_CALLS = 10_000
+
+# A pattern on each field would be a third of reading a batch, so `read_batch` looks for NULs once.
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+
+_YEAR_2000 = 10_957 * DAY
+_MAIN_KINDS = frozenset({"input", "output", "cache_read", "cache_write", "requests"})
+_OUTCOMES = {
+    "success": Outcome.SUCCESS,
+    "failed": Outcome.FAILED,
+    "failure": Outcome.FAILED,
+    "error": Outcome.FAILED,
+    "cancelled": Outcome.CANCELLED,
+    "unknown": Outcome.UNKNOWN,
+}
+
+
+def plausible_start(started_at: Micros, now: Micros) -> bool:
+    return _YEAR_2000 <= started_at <= now + HOUR
+
+
+class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """One call. A `resolved_model` or a `reported_cost_usd` says that a gateway answered it."""
+
+    call_id: Id
+    started_at: Annotated[datetime, Meta(description="RFC 3339. A time with no offset is UTC.")]
+    model: Annotated[Id, Meta(description="The name that was asked for.")]
+    provider: Id | None = None
+    resolved_model: Annotated[Id, Meta(description="The model that a gateway chose.")] | None = None
+    reply_model: Annotated[Id, Meta(description="The model that a provider's own reply named.")] | None = None
+    status: Literal["success", "failed", "failure", "error", "cancelled", "unknown"] | None = None
+    run_id: Id | None = None
+    case_id: Id | None = None
+    step: Id | None = None
+    latency_ms: Annotated[float, Meta(ge=0, le=MAX_LATENCY_MS)] | None = None
+    input_tokens: Annotated[Tokens, Meta(description="Cached tokens included.")] | None = None
+    cache_read_tokens: Tokens | None = None
+    cache_write_tokens: Tokens | None = None
+    output_tokens: Annotated[Tokens, Meta(description="Reasoning included.")] | None = None
+    other_usage: Annotated[dict[Id, Tokens], Meta(max_length=20, description="Counts rated apart.")] | None = None
+    service_tier: Id | None = None
+    cache_hit: Annotated[bool, Meta(description="A gateway answered from its own cache.")] | None = None
+    reported_cost_usd: Annotated[float, Meta(ge=0, le=MAX_CALL_USD)] | None = None
+
+    def evidence(self, now: Micros) -> Evidence:
+        """Raises ValueError, starting with the field at fault, for a call that cannot be right."""
+        started_at = to_micros(self.started_at)
+        if not plausible_start(started_at, now):
+            raise ValueError("started_at must lie between the year 2000 and an hour from now")
+        asked, read, written = self.input_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0
+        if read + written > (asked or 0):
+            field = "cache_read_tokens" if read > (asked or 0) else "cache_write_tokens"
+            raise ValueError(f"{field} puts the cached tokens above input_tokens, which must include them")
+        reported = self.reported_cost_usd
+        via_gateway = self.resolved_model is not None or reported is not None or bool(self.cache_hit)
+        name = self.resolved_model if via_gateway else self.reply_model or self.model
+        resolved = concrete(name or self.reply_model, self.provider)
+        if self.other_usage and not _MAIN_KINDS.isdisjoint(self.other_usage):
+            raise ValueError("other_usage must not repeat a count that has a field of its own")
+        answered = self.output_tokens
+        if answered is None and asked and "embed" in (name or self.model):
+            answered = 0
+        counted = bool(asked or answered)
+        return Evidence(
+            self.call_id,
+            Source.BATCH,
+            _OUTCOMES[self.status or "success"],
+            started_at,
+            self.model,
+            self.run_id,
+            self.case_id,
+            self.step,
+            None if self.latency_ms is None else round(self.latency_ms),
+            resolved,
+            via_gateway,
+            resolved is not None and self.resolved_model is None and self.reply_model is not None,
+            self.cache_hit or None,
+            asked if counted else None,
+            answered if counted else None,
+            read if counted else None,
+            written if counted else None,
+            encode_other(self.other_usage) if counted and self.other_usage else None,
+            service_tier(self.service_tier) if counted and self.service_tier else None,
+            (to_nano(reported) or None) if reported else None,
+        )
+
+
+class Batch(msgspec.Struct, forbid_unknown_fields=True):
+    calls: Annotated[list[ReportedCall], Meta(max_length=MAX_BATCH_CALLS)]
+
+
+# Not strict, so that a count written as 1200.0 or "1200" is still that count.
+_decode = msgspec.json.Decoder(Batch, strict=False).decode
+
+
+def _decode_naming_non_finite(body: bytes) -> Batch:
+    try:
+        return _decode(body)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:
+        # NaN is not JSON, but Python clients write it, and a byte offset would not tell them which field has it.
+        _decode(body.replace(b"NaN", b"1e999").replace(b"Infinity", b"1e999"))
+        raise
+
+
+def _refuse_nul(call: ReportedCall) -> None:
+    for field, value in msgspec.structs.asdict(call).items():
+        if isinstance(value, str) and "\0" in value:
+            raise ValueError(f"{field} holds a NUL, which the ledger cannot store")
+
+
+def read_batch(body: bytes, now: Micros) -> list[Evidence]:
+    """Every call of a batch, or an error that names the item and field at fault."""
+    try:
+        batch = _decode_naming_non_finite(body)
+    except (ValueError, RecursionError) as error:
+        if str(error).endswith(f"<= {MAX_BATCH_CALLS} - at `$.calls`"):
+            raise TooLarge(f"A batch holds at most {MAX_BATCH_CALLS:,} calls. Send it in parts.") from None
+        raise UserError(f"{str(error).replace('`$.', '`')}. Nothing was stored.") from None
+    calls: list[Evidence] = []
+    may_hold_nul = b"\\u0000" in body
+    try:
+        for call in batch.calls:
+            if may_hold_nul:
+                _refuse_nul(call)
+            calls.append(call.evidence(now))
+    except ValueError as error:
+        raise UserError(f"calls[{len(calls)}].{error}. Nothing was stored.") from None
+    return calls

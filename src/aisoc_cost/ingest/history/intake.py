@@ -1,0 +1,41 @@
+"""Where an import goes, and the account that it gives of itself."""
+
+from collections import Counter
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.clock import DAY, Day
+from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.ledger import imports
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.write.filing import Filer
+
+PRUNED = "Left out, on days that have been pruned"
+UNREADABLE = "Left out, since they cannot be read"
+
+
+class Intake:
+    def __init__(self, database: Database, filer: Filer, tenant_id: int) -> None:
+        self.database, self.filer, self.tenant_id = database, filer, tenant_id
+        self._counts: Counter[tuple[str, str]] = Counter()
+        self._days: set[Day] = set()
+        self.warnings: list[str] = []
+
+    def count(self, fate: str, noun: str, number: int = 1) -> None:
+        self._counts[fate, noun] += number
+
+    def took(self, fate: str, call: Evidence) -> None:
+        self.count(fate, "call", call.call_count)
+        self._days.add(call.started_at // DAY)
+
+    def account(self) -> str:
+        counts = sorted(self._counts.items())
+        lines = [f"{fate}: {wording.counted(number, noun)}" for (fate, noun), number in counts if number]
+        return "\n".join([*lines, self._outcome(), *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _outcome(self) -> str:
+        if not self._days:
+            return "There were no calls to import for this tenant."
+        first, last = min(self._days), max(self._days)
+        with self.database.read() as db:
+            held = wording.display(imports.days_total(db, self.tenant_id, first, last))
+        return f"From {clock.to_date(first)} to {clock.to_date(last)} the tenant now has {held}"

@@ -1,0 +1,62 @@
+"""Filing calls from LiteLLM's spend log, each under the tenant that it belongs to, and once."""
+
+import re
+from collections.abc import Iterable
+from itertools import islice
+
+from msgspec.structs import replace
+
+from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
+from aisoc_cost.ingest.history.intake import PRUNED, Intake
+from aisoc_cost.ingest.history.spend_rows import storable
+from aisoc_cost.ledger import imports, tenants
+from aisoc_cost.ledger.write.filing import Entry
+
+CALLS_AT_ONCE = 250
+
+# A failed attempt that cost money has a row of its own, under its call's id and this suffix.
+_ATTEMPT = re.compile(r"-attempt-\d+$")
+
+
+def import_calls(intake: Intake, calls: Iterable[Evidence], since: Micros, until: Micros | None) -> None:
+    wanted = (call for call in calls if since <= call.started_at and (until is None or call.started_at < until))
+    while batch := list(islice(wanted, CALLS_AT_ONCE)):
+        entries = _attribute(intake, batch)
+        with intake.database.write() as db:
+            intake.filer.file(db, entries)
+
+
+def _attribute(intake: Intake, calls: list[Evidence]) -> list[Entry]:
+    ids = {one for call in calls for one in (call.call_id, _ATTEMPT.sub("", call.call_id), _unminted(call.call_id))}
+    with intake.database.read() as db:
+        holders = imports.holders(db, ids)
+        first_open = {tenant.id: tenant.frozen_before * DAY for tenant in tenants.every(db)}
+    entries = []
+    for call in calls:
+        parent = _ATTEMPT.sub("", call.call_id)
+        minted = parent.startswith(MINTED_PREFIX)
+        metered_by = [tenant_id for tenant_id, metered in holders[parent].items() if metered or minted]
+        owner = metered_by[0] if metered_by and intake.tenant_id not in metered_by else intake.tenant_id
+        # A proxied call that is no longer held may have been pruned from any tenant, whose rollups still count it.
+        if call.started_at < (max(first_open.values()) if minted and not metered_by else first_open[owner]):
+            intake.count(PRUNED, "call")
+        elif metered_by and parent != call.call_id:
+            intake.count("Left out, as attempts at calls already held", "row")
+        elif owner != intake.tenant_id:
+            intake.count("Already held by another tenant", "call")
+            # Only a minted id is sure to mean the same call in every tenant.
+            if minted:
+                entries.append((owner, call))
+        else:
+            if not metered_by:
+                call = replace(call, call_id=_unminted(call.call_id))
+            intake.took("Already held" if owner in holders[call.call_id] else "Imported", call)
+            holders[call.call_id].setdefault(owner, False)
+            entries.append((owner, call))
+    return entries
+
+
+def _unminted(call_id: str) -> str:
+    """An id like the proxy's that this ledger never gave out must not pass for one that it did."""
+    return storable(f"import-{call_id}") if call_id.startswith(MINTED_PREFIX) else call_id

@@ -1,0 +1,1 @@
+"""Reading calls and their sums."""

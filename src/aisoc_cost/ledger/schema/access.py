@@ -1,0 +1,38 @@
+"""Tenants, and their keys and sessions."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Integer, Table, Text
+
+from aisoc_cost.ledger.schema.columns import Name, key, metadata, required
+
+tenants = Table(
+    "tenants",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Name, nullable=False, unique=True),
+    required("uuid"),
+    required("price_revision", Integer, "0"),
+    # Days before this one have been pruned: they keep their rollups and take no more changes.
+    required("frozen_before", Integer, "0"),
+    Column("budget", Text),
+    required("budget_state", Name, "'ok'"),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    key("id"),
+    Column("digest", Name, nullable=False, unique=True),
+    required("tenant_id", Integer),
+    required("scopes"),
+    required("created_at", BigInteger),
+    Column("revoked_at", BigInteger),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    key("digest"),
+    required("key_id"),
+    required("is_link", Boolean),
+    required("expires_at", BigInteger),
+)

@@ -1,0 +1,1 @@
+"""Long jobs that run beside a server: copying, checking, pruning and repricing."""

@@ -1,0 +1,146 @@
+"""Bringing estimates in line with a change of price. Measured calls are never read.
+
+It works in short transactions, each complete in itself, so it can run beside the server and be killed and run again.
+"""
+
+import time
+from collections.abc import Collection, Iterator
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+from sqlalchemy import Connection, Dialect, select, tuple_
+
+from aisoc_cost.cost.clock import DAY, Day
+from aisoc_cost.cost.models import SelfHosted, split
+from aisoc_cost.cost.states import Reason, Rule
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.dialects.usage import service_tier
+from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.ledger import prices, tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read.calls import CALLS, to_call
+from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.schema.totals import day_totals
+from aisoc_cost.ledger.sql import among, as_list
+from aisoc_cost.ledger.write.filing import Filer
+from aisoc_cost.prices.book import PriceBook, price_keys
+from aisoc_cost.prices.card import Card
+
+BATCH_CALLS = 600
+# Long enough for a server to file one call and admit the next, so that none waits behind two batches.
+PAUSE_SECONDS = 0.002
+PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
+# Among these are the streams whose text a budget counts.
+CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
+
+
+class Change(Struct, frozen=True):
+    """The calls whose cost changed, as they were and as they are."""
+
+    before: Totals
+    after: Totals
+
+
+def set_price(database: Database, tenant_id: int, card: Card, *, dry_run: bool = False) -> Change:
+    with database.read() as db:
+        _refuse_alias(db, tenant_id, card.model)
+        others = [one for one in prices.own(db, tenant_id) if _slot(one) != _slot(card)]
+    if not dry_run:
+        with database.write() as db:
+            prices.set_own(db, tenant_id, card)
+    return reprice(database, tenant_id, card.model, supposing=[*others, card] if dry_run else None)
+
+
+def remove_price(
+    database: Database, tenant_id: int, model: str, since: Day | None, tier: str | None, *, dry_run: bool = False
+) -> Change:
+    """Remove the one price with this first day and tier, or given neither, all of the model's."""
+    with database.read() as db:
+        cards = prices.own(db, tenant_id)
+    slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
+    going = [card for card in cards if card.model == model and slot in (None, _slot(card))]
+    kept = [card for card in cards if card not in going]
+    if not dry_run:
+        with database.write() as db:
+            prices.remove_own(db, tenant_id, going)
+    # Even with no such price, since an earlier removal may have been killed half way.
+    change = reprice(database, tenant_id, model, supposing=kept if dry_run else None)
+    if not going and not change.after.calls:
+        raise NotFound(f"There is no such price for {model}. `aisoc-cost prices list` shows them.")
+    return change
+
+
+def reprice(
+    database: Database,
+    tenant_id: int,
+    model: str | None = None,
+    *,
+    bases: Collection[Rule | Reason] = PRICED_BY_US + CUT_OFF,
+    supposing: list[Card] | None = None,
+) -> Change:
+    """With `supposing`, change nothing, and say what would change if those were the tenant's own prices."""
+    # Nothing is declared self-hosted here: a change of price must not make a measurement.
+    filer, before, after = Filer(SelfHosted()), Totals(), Totals()
+    with database.read() as db:
+        published = filer.books.published(db)
+        supposed = None if supposing is None else PriceBook(published, supposing)
+    for ids in _batches(database, tenant_id, model, bases):
+        with database.read() if supposed else database.write() as db:
+            book = supposed or filer.books.of(db, tenants.lock(db, [tenant_id])[tenant_id])
+            found = map(to_call, db.execute(_by_id(db.dialect), {"ids": as_list(ids)}).all())
+            costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]
+            changed = [(call, cost) for call, cost in costs if cost != call.cost]
+            if not supposed:
+                moved = changed + [(call, cost) for call, cost in costs if call.basis in CUT_OFF]
+                filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in moved})
+        time.sleep(PAUSE_SECONDS)
+        before += Totals.sum(call.totals for call, _ in changed)
+        after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
+    return Change(before, after)
+
+
+@cache
+def _by_id(dialect: Dialect) -> Any:
+    return CALLS.where(among(dialect, "ids", calls.c.id))
+
+
+def _batches(
+    database: Database, tenant_id: int, model: str | None, bases: Collection[Rule | Reason]
+) -> Iterator[list[int]]:
+    c = calls.c
+    with database.read() as db:
+        names = {resolved for _, resolved in _models(db, tenant_id) if model is None or model in price_keys(resolved)}
+        start = tenants.get(db, tenant_id).frozen_before * DAY
+    for basis in bases if names else ():
+        query = select(c.started_at, c.id, c.resolved_model).where(c.tenant_id == tenant_id, c.basis == basis)
+        query = query.where(c.hosted, c.guessed_input_tokens.is_not(None)) if basis in CUT_OFF else query
+        query, after = query.order_by(c.started_at, c.id).limit(BATCH_CALLS), (start, -1)
+        while True:
+            with database.read() as db:
+                rows = db.execute(query.where(tuple_(c.started_at, c.id) > after)).all()
+            if not rows:
+                break
+            after = rows[-1][0], rows[-1][1]
+            if ids := [row_id for _, row_id, resolved in rows if resolved in names]:
+                yield ids
+
+
+def _models(db: Connection, tenant_id: int) -> list[tuple[str, str]]:
+    d = day_totals.c
+    query = select(d.model, d.resolved_model).where(d.tenant_id == tenant_id, d.resolved_model != "").distinct()
+    return [(asked, resolved) for asked, resolved in db.execute(query)]
+
+
+def _refuse_alias(db: Connection, tenant_id: int, name: str) -> None:
+    seen = _models(db, tenant_id)
+    if "/" not in name and not any(name in price_keys(resolved) for _, resolved in seen):
+        for asked, resolved in seen:
+            if asked.lower() == name:
+                raise UserError(f"{name!r} is an alias, not a model. Price what it resolves to: {resolved!r}.")
+            if split(resolved)[1] == name:
+                raise UserError(f"{name!r} lacks its provider. In the ledger it is {resolved!r}.")
+
+
+def _slot(card: Card) -> tuple[str, int, str | None]:
+    return card.model, card.since, card.service_tier

@@ -1,0 +1,1 @@
+"""Filing calls, and keeping the totals in step with them."""

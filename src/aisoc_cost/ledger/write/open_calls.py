@@ -1,0 +1,102 @@
+"""Proxied calls that have been sent and not yet filed. Each row is a call's first record, and its hold on a budget."""
+
+from collections import Counter
+from collections.abc import Collection
+from functools import cache
+from typing import Any
+
+import msgspec
+from sqlalchemy import Connection, Dialect, bindparam, delete, select, union, update
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import SECOND, Micros
+from aisoc_cost.cost.evidence import Evidence, Outcome
+from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.sql import BulkInsert, among, as_list
+from aisoc_cost.ledger.write.filing import Entry
+
+# A holder renews its rows well within this time. Once it has passed, the holder is taken for dead.
+LEASE = 15 * SECOND
+
+_add = BulkInsert(open_calls)
+_encode = msgspec.json.Encoder().encode
+
+
+class Hold(msgspec.Struct, frozen=True, gc=False):
+    """The most that a call could cost."""
+
+    nano: NanoUsd = 0
+    tokens: int = 0
+    hosted: bool = False
+    priced: bool = True
+    rated_nano: NanoUsd = 0
+    """The part of it that the model's rates account for."""
+
+
+class OpenCall(msgspec.Struct, frozen=True, gc=False):
+    tenant_id: int
+    evidence: Evidence
+    hold: Hold
+
+
+def add(db: Connection, opened: Collection[OpenCall]) -> None:
+    expires_at = clock.now() + LEASE
+    rows = [
+        (
+            call.evidence.call_id,
+            call.tenant_id,
+            call.evidence.run_id,
+            call.hold.nano,
+            call.hold.tokens,
+            expires_at,
+            _encode(call.evidence).decode(),
+        )
+        for call in opened
+    ]
+    _add(db, rows)
+
+
+@cache
+def _statements(dialect: Dialect) -> tuple[Any, Any, Any]:
+    these = among(dialect, "ids", open_calls.c.call_id)
+    owners = union(
+        select(open_calls.c.call_id, open_calls.c.tenant_id).where(these),
+        select(calls.c.call_id, calls.c.tenant_id).where(among(dialect, "ids", calls.c.call_id)),
+    )
+    return (
+        delete(open_calls).where(these),
+        update(open_calls).where(these).values(expires_at=bindparam("until")),
+        owners,
+    )
+
+
+def remove(db: Connection, call_ids: Collection[str]) -> None:
+    if call_ids:
+        db.execute(_statements(db.dialect)[0], {"ids": as_list(call_ids)})
+
+
+def probe(db: Connection) -> None:
+    """Leave nothing changed, yet give the commit something to write."""
+    _add(db, [("", 0, None, 0, 0, 0, "")])
+    remove(db, [""])
+
+
+def renew(db: Connection, call_ids: Collection[str]) -> None:
+    db.execute(_statements(db.dialect)[1], {"ids": as_list(call_ids), "until": clock.now() + LEASE})
+
+
+def owners(db: Connection, call_ids: Collection[str]) -> dict[str, int]:
+    """The tenant of each id that one tenant alone holds, open or filed."""
+    found = db.execute(_statements(db.dialect)[2], {"ids": as_list(call_ids)}).all()
+    holders = Counter(call_id for call_id, _ in found)
+    return {call_id: tenant_id for call_id, tenant_id in found if holders[call_id] == 1}
+
+
+def abandoned(db: Connection, expired_by: Micros) -> list[Entry]:
+    """The calls whose holders died, as calls of unknown outcome."""
+    query = select(open_calls.c.tenant_id, open_calls.c.evidence).where(open_calls.c.expires_at <= expired_by)
+    return [
+        (tenant_id, msgspec.structs.replace(msgspec.json.decode(stored, type=Evidence), outcome=Outcome.UNKNOWN))
+        for tenant_id, stored in db.execute(query)
+    ]

@@ -1,0 +1,1 @@
+"""What the ledger is asked: dashboards, breakdowns, statements and exports."""

@@ -1,0 +1,36 @@
+"""Calls as CSV. A call's money is in the column of its state, and the other is empty."""
+
+from collections.abc import Iterator
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.evidence import Outcome
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read import calls
+from aisoc_cost.ledger.read.calls import Call, CallFilter
+from aisoc_cost.reports.exports.sheets import lines, text_cell
+
+_TEXTS = ("call_id", "model", "resolved_model", "run_id", "case_id", "step")
+_COUNTS = ("call_count", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "latency_ms")
+_COST = ("state", "basis", "total_cost_usd", "estimated_cost_usd", "display")
+COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST)
+
+
+def as_csv(database: Database, tenant_id: int, only: CallFilter) -> Iterator[str]:
+    yield lines([COLUMNS])
+    for page in calls.every(database, tenant_id, only):
+        yield lines(map(_row, page))
+
+
+def _row(call: Call) -> list[object]:
+    known, totals = call.evidence, call.totals
+    return [
+        clock.to_datetime(known.started_at).isoformat(),
+        *[text_cell(getattr(known, name)) for name in _TEXTS],
+        Outcome(known.outcome).name.lower(),
+        *[getattr(known, name) for name in _COUNTS],
+        call.cost.state,
+        call.basis,
+        wording.exact(totals.measured_nano, totals.measured_count),
+        wording.exact(totals.estimated_nano, totals.estimated_count),
+        wording.display(totals).amount,
+    ]

@@ -1,0 +1,62 @@
+"""One tenant's figures, and the server's health, for Prometheus. Every label comes from a fixed set."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
+from aisoc_cost.cost.money import to_wire
+from aisoc_cost.cost.states import BASES, Reason, State
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.read.dashboard import Slice
+
+_ROLE_OF = {ALIAS_PREFIX + role: role for role in ROLES}
+
+
+def gauge(name: str, meaning: str, labels: Iterable[str], samples: Mapping[tuple[str, ...], float]) -> Metric:
+    family = GaugeMetricFamily(f"aisoc_{name}", meaning, labels=list(labels))
+    for values, value in samples.items():
+        family.add_metric(values, value)
+    return family
+
+
+def of_ledger(slices: list[Slice]) -> Iterator[Metric]:
+    """Gauges, not counters: a callback or a new price moves a call from one state to another."""
+    by_role: dict[str, Totals] = defaultdict(Totals)
+    unpriced: dict[tuple[str, ...], float] = {(str(reason),): 0 for reason in Reason}
+    for part in slices:
+        by_role[_ROLE_OF.get(part.model, "other")] += part.totals
+        if part.basis in BASES[State.NOT_MEASURED]:
+            unpriced[part.basis,] += part.totals.calls
+    money: dict[tuple[str, ...], float] = {}
+    counts: dict[tuple[str, ...], float] = {}
+    for role, totals in sorted(by_role.items()):
+        for state, nano, count in (
+            (State.MEASURED, totals.measured_nano, totals.measured_count),
+            (State.ESTIMATED, totals.estimated_nano, totals.estimated_count),
+        ):
+            counts[role, state] = count
+            if count:
+                money[role, state] = to_wire(nano)
+        counts[role, State.NOT_MEASURED] = totals.unpriced_count
+    yield gauge("cost_usd", "Money so far; absent when no call stands behind it.", ("role", "state"), money)
+    yield gauge("calls", "Calls so far.", ("role", "state"), counts)
+    yield gauge("unpriced_calls", "Calls so far that are not measured.", ("reason",), unpriced)
+
+
+class _Families(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+def exposition(families: Iterable[Metric]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Families(families))
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)

@@ -1,0 +1,1 @@
+"""Where each call goes: straight to its provider, or through the gateway."""

@@ -1,0 +1,1 @@
+"""The LiteLLM gateway: installing it, configuring it and keeping it running."""

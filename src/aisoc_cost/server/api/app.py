@@ -1,0 +1,72 @@
+"""The API's routes as one application, with its errors and its OpenAPI description."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.requests import ClientDisconnect
+
+from aisoc_cost.cost.figures import Problem
+from aisoc_cost.errors import UserError
+from aisoc_cost.server.api import (
+    budget,
+    calls,
+    costs,
+    funnel,
+    ingest,
+    investigations,
+    metrics,
+    prices,
+    reconciliation,
+    run_log,
+)
+from aisoc_cost.server.state import AppState
+
+PREFIX = "/api/v1"
+# These read their own bodies, once they have checked the key, and allow larger ones.
+LARGE_BODY_PATHS = frozenset({f"{PREFIX}/calls", f"{PREFIX}/ingest/litellm"})
+
+_ADVICE = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "2"}}
+
+
+class Api(FastAPI):
+    def __init__(self, app: AppState | None = None) -> None:
+        """With no app state, it can only describe itself."""
+        super().__init__(
+            title="aisoc-cost",
+            version=version("aisoc-cost"),
+            docs_url=None,
+            redoc_url=None,
+            redirect_slashes=False,
+            generate_unique_id_function=lambda route: route.name,
+            exception_handlers={UserError: problem, RequestValidationError: problem, ClientDisconnect: problem},
+        )
+        self.state.app, self.state.batch_queue = app, ingest.BatchQueue()
+        api = APIRouter(prefix=PREFIX)
+        for module in (ingest, calls, costs, investigations, run_log, funnel, budget, prices, reconciliation):
+            api.include_router(module.router)
+        for router in (api, metrics.router):
+            self.include_router(router, responses={status: {"model": Problem} for status in ("4XX", "5XX")})
+
+    def openapi(self) -> dict[str, Any]:
+        description = super().openapi()
+        description["components"]["schemas"] |= ingest.BATCH_SCHEMAS
+        return description
+
+
+def as_user_error(error: Exception) -> UserError:
+    if isinstance(error, RequestValidationError):
+        # Without the value at fault, which may be large, or a secret in the wrong place.
+        first = error.errors()[0]
+        place = "".join(
+            f"[{step}]" if isinstance(step, int) else f".{step!r:.100}".replace("'", "") for step in first["loc"]
+        )
+        return UserError(f"{place.removeprefix('.')}: {first['msg'].removeprefix('Value error, ')}")
+    return error if isinstance(error, UserError) else UserError("The request ended early.")
+
+
+async def problem(_: Request | None, error: Exception) -> Response:
+    known = as_user_error(error)
+    return JSONResponse({"detail": str(known)}, known.status, _ADVICE.get(known.status))

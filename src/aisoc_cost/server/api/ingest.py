@@ -1,0 +1,115 @@
+"""The two ways to report calls: the batch API, and a gateway's callback."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Depends, Request
+from pydantic import BaseModel, Field
+from starlette.types import Message
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
+from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
+from aisoc_cost.ingest.batch import Batch, read_batch
+from aisoc_cost.ingest.callback import read_callback
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.write import open_calls
+from aisoc_cost.ledger.write.filing import Entry
+from aisoc_cost.server.api.access import CurrentApp, key_with
+from aisoc_cost.server.bodies import MIB, read_body
+from aisoc_cost.server.state import AppState
+
+MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
+BATCHES_AT_ONCE, BATCHES_WAITING = 4, 256
+SILENCE_SECONDS = 5
+
+router = APIRouter(tags=["calls"])
+Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
+(_BATCH,), BATCH_SCHEMAS = msgspec.json.schema_components([Batch], ref_template="#/components/schemas/{name}")
+
+
+class Stored(BaseModel):
+    stored: int = Field(description="Calls that are now on disk, whether new or merged with what was known.")
+    rejected: int = Field(description="Callback records that were malformed, or about a call not the key's to settle.")
+
+
+class BatchQueue:
+    """A tenant has only a few batches before the writer at once, so that its flood waits in a queue of its own."""
+
+    def __init__(self) -> None:
+        self._slots: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
+        self._waiting: Counter[int] = Counter()
+
+    @asynccontextmanager
+    async def take(self, tenant_id: int, refusal: type[UserError]) -> AsyncIterator[None]:
+        if self._waiting[tenant_id] >= BATCHES_WAITING:
+            raise refusal(f"This tenant has {BATCHES_WAITING} batches waiting. Send this one again shortly.")
+        self._waiting[tenant_id] += 1
+        try:
+            async with self._slots[tenant_id]:
+                yield
+        finally:
+            self._waiting[tenant_id] -= 1
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    """A sender that falls silent must not keep its tenant's turn."""
+
+    async def receive() -> Message:
+        try:
+            return await asyncio.wait_for(request.receive(), SILENCE_SECONDS)
+        except TimeoutError:
+            raise Unavailable(f"No more of the body came for {SILENCE_SECONDS} seconds. Send it again.") from None
+
+    return await read_body(request.scope, receive, limit)
+
+
+def _takes(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+@router.post("/calls", openapi_extra=_takes(_BATCH))
+async def report_calls(request: Request, key: Sender, app: CurrentApp) -> Stored:
+    """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
+    async with request.app.state.batch_queue.take(key.tenant_id, Busy):
+        calls = read_batch(await _body(request, MAX_BATCH_BODY), clock.now())
+        entries, refused = await _attribute(app, key, calls)
+        if refused:
+            raise Forbidden(
+                f"calls[{refused[0]}].call_id starts with {MINTED_PREFIX}, as do the ids of calls that the proxy has"
+                " already recorded. Leave those calls out. Nothing was stored."
+            )
+        await app.writer.file(entries)
+    return Stored(stored=len(entries), rejected=0)
+
+
+@router.post("/ingest/litellm", openapi_extra=_takes({"type": "array", "items": {}}))
+async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Stored:
+    """LiteLLM's `generic_api` callback. The good records are kept, and the rest counted."""
+    # A 503, since LiteLLM never retries a 4xx.
+    async with request.app.state.batch_queue.take(key.tenant_id, Unavailable):
+        calls, malformed = read_callback(await _body(request, MAX_CALLBACK_BODY), clock.now())
+        entries, refused = await _attribute(app, key, calls)
+        await app.writer.file(entries)
+    return Stored(stored=len(entries), rejected=malformed + len(refused))
+
+
+async def _attribute(app: AppState, key: Key, calls: list[Evidence]) -> tuple[list[Entry], list[int]]:
+    """Each call with its tenant, and the places of those that the key may not speak for.
+
+    Only a gateway may add to a proxied call or another tenant's, or an agent could report its own call as free.
+    """
+    if Scope.GATEWAY not in key.scopes:
+        refused = [index for index, call in enumerate(calls) if call.call_id.startswith(MINTED_PREFIX)]
+        return [(key.tenant_id, call) for call in calls if not call.call_id.startswith(MINTED_PREFIX)], refused
+
+    def look_up() -> dict[str, int]:
+        with app.database.read() as db:
+            return open_calls.owners(db, {call.call_id for call in calls})
+
+    owners = await asyncio.to_thread(look_up)
+    return [(owners.get(call.call_id, key.tenant_id), call) for call in calls], []

@@ -1,0 +1,34 @@
+"""`/metrics`, for Prometheus."""
+
+from typing import get_args
+
+from fastapi import APIRouter, Response
+
+from aisoc_cost.budgets.standing import BudgetState, Report
+from aisoc_cost.ledger.read import dashboard
+from aisoc_cost.reports.exports import metrics
+from aisoc_cost.reports.exports.metrics import gauge
+from aisoc_cost.server.api.access import CurrentApp, Reader
+
+router = APIRouter(tags=["costs"])
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def get_metrics(key: Reader, app: CurrentApp) -> Response:
+    """The key's tenant only."""
+    with app.database.read() as db:
+        slices = dashboard.slices(db, key.tenant_id, dashboard.Window.ever())
+        budget = Report.read(db, key.tenant_id, app.caps)
+    states = {(state,): float(state == budget.state) for state in get_args(BudgetState)}
+    plain = {
+        "budget_refused_calls": ("Calls refused in the budget's window.", sum(budget.refusals.values())),
+        "budget_open_holds": ("Calls in flight that hold a part of the budget.", budget.open_holds),
+        "ledger_writable": ("0 if this server's last write failed.", app.writer.failure is None),
+        "gateway_up": ("0 if this server has no gateway that answers.", app.gateway.is_up),
+    }
+    families = [
+        *metrics.of_ledger(slices),
+        gauge("budget_state", "1 for the state that the breaker is in.", ("state",), {**states}),
+        *(gauge(name, meaning, (), {(): value}) for name, (meaning, value) in plain.items()),
+    ]
+    return Response(metrics.exposition(families), media_type="text/plain; version=0.0.4")

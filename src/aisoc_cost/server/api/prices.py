@@ -1,0 +1,75 @@
+"""A tenant's own prices."""
+
+from datetime import date
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, Field
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY
+from aisoc_cost.cost.figures import Figures, figures
+from aisoc_cost.ledger import prices
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.upkeep import repricing
+from aisoc_cost.prices.own import ModelName, NewPrice, price_name
+from aisoc_cost.server.api.access import Admin, CurrentApp, Id, key_with
+
+router = APIRouter(prefix="/prices", tags=["prices"])
+
+
+class OwnPrice(BaseModel):
+    model: str
+    since: date | None
+    service_tier: str | None
+    rates: dict[str, str] = Field(description="Dollars per million tokens.")
+
+
+class Repriced(BaseModel):
+    """The calls whose cost changed, or in a dry run would."""
+
+    dry_run: bool
+    changed_call_count: int
+    before: Figures
+    after: Figures
+
+    @classmethod
+    def of(cls, change: repricing.Change, dry_run: bool) -> "Repriced":
+        before, after = (Figures(**figures(totals)) for totals in (change.before, change.after))
+        return cls(dry_run=dry_run, changed_call_count=change.after.calls, before=before, after=after)
+
+
+@router.get("")
+def list_prices(key: Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))], app: CurrentApp) -> list[OwnPrice]:
+    with app.database.read() as db:
+        cards = prices.own(db, key.tenant_id)
+    return [
+        OwnPrice(
+            model=card.model,
+            since=clock.to_date(card.since // DAY) if card.since else None,
+            service_tier=card.service_tier,
+            rates={kind: f"{usd:f}" for kind, usd in card.rates.items()},
+        )
+        for card in cards
+    ]
+
+
+@router.put("")
+def set_price(key: Admin, app: CurrentApp, price: NewPrice, dry_run: bool = False) -> Repriced:
+    """Answers once the calls that the price covers have been estimated again."""
+    return Repriced.of(repricing.set_price(app.database, key.tenant_id, price.card(), dry_run=dry_run), dry_run)
+
+
+@router.delete("")
+def remove_price(
+    key: Admin,
+    app: CurrentApp,
+    model: ModelName,
+    since: date | None = None,
+    service_tier: Id | None = None,
+    dry_run: bool = False,
+) -> Repriced:
+    """Without `since` or `service_tier`, all of the model's prices go."""
+    day = clock.to_day(since) if since else None
+    change = repricing.remove_price(app.database, key.tenant_id, price_name(model), day, service_tier, dry_run=dry_run)
+    return Repriced.of(change, dry_run)

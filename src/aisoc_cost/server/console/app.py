@@ -1,0 +1,65 @@
+"""The console's pages as one application, with the browser's protections around them."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
+
+from aisoc_cost.errors import UserError
+from aisoc_cost.server.api.app import as_user_error
+from aisoc_cost.server.console import budgets, calls, dashboard, investigations, prices, reconciliation, sign_in
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.state import AppState
+
+_POLICY = (
+    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+_PROTECTIONS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+]
+
+
+def create(state: AppState) -> ASGIApp:
+    errors = (UserError, RequestValidationError, HTTPException)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=dict.fromkeys(errors, _problem))
+    app.state.app, app.state.throttle = state, sign_in.Throttle()
+    for module in (sign_in, dashboard, calls, investigations, budgets, prices, reconciliation):
+        app.include_router(module.router)
+    app.add_route("/", lambda _: RedirectResponse(sign_in.HOME))
+    app.mount("/static", StaticFiles(packages=[("aisoc_cost.server.console", "static")]))
+
+    async def protected(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_protected(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                caching = b"no-cache" if scope["path"].startswith("/static/") else b"no-store"
+                message["headers"] = [*message["headers"], *_PROTECTIONS, (b"cache-control", caching)]
+            await send(message)
+
+        # A form sends its empty fields too, and means nothing by them.
+        scope["query_string"] = b"&".join(pair for pair in scope["query_string"].split(b"&") if pair.partition(b"=")[2])
+        forged = scope["method"] not in ("GET", "HEAD") and _from_another_site(Headers(scope=scope))
+        await (Response("This form came from another site.", 403) if forged else app)(scope, receive, send_protected)
+
+    return ProxyHeadersMiddleware(protected, list(app.settings.trusted_proxies))  # type: ignore[arg-type, return-value]
+
+
+def _from_another_site(headers: Headers) -> bool:
+    if site := headers.get("sec-fetch-site"):
+        return site not in ("same-origin", "none")
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host")
+
+
+async def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return render(request, "problem.html", error.status_code, problem=f"{error.detail}.")
+    known = as_user_error(error)
+    if known.status == 401:
+        asked = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
+        return sign_in.form(request, 401, after=asked if request.method == "GET" else sign_in.HOME)
+    return render(request, "problem.html", known.status, problem=str(known))

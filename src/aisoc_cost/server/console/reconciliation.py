@@ -1,0 +1,35 @@
+"""The page that sets the providers' bills beside the ledger."""
+
+from datetime import date
+
+from fastapi import APIRouter, Request, Response
+
+from aisoc_cost.cost import clock
+from aisoc_cost.errors import NotFound
+from aisoc_cost.server.api.access import CurrentApp
+from aisoc_cost.server.api.reconciliation import BilledWindow, read
+from aisoc_cost.server.console.pages import Viewer, render
+
+GAPS_SHOWN = 10
+
+router = APIRouter()
+
+
+@router.get("/costs/reconciliation")
+def reconciliation(
+    request: Request,
+    key: Viewer,
+    app: CurrentApp,
+    window_days: BilledWindow = None,
+    provider: str | None = None,
+    day: date | None = None,
+) -> Response:
+    found = read(app, key.tenant_id, window_days)
+    gaps = found.gaps
+    focus = next(iter(gaps), None)
+    if day:
+        asked = (row for row in found.days if (row.provider, row.day) == (provider, clock.to_day(day)))
+        if (focus := next((row for row in asked if row.billed is not None), None)) is None:
+            raise NotFound("This window holds no bill from that provider for that day.")
+    others = [gap for gap in gaps if gap is not focus][:GAPS_SHOWN]
+    return render(request, "reconciliation.html", found=found, focus=focus, others=others, asked_days=window_days)

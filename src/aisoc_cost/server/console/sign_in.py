@@ -1,0 +1,90 @@
+"""Signing in and out. The cookie holds a random token, never the key."""
+
+import time
+from collections import Counter
+from typing import Annotated
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import RedirectResponse
+
+from aisoc_cost.cost.clock import SECOND
+from aisoc_cost.errors import Busy
+from aisoc_cost.ledger import keys
+from aisoc_cost.server.api.access import CurrentApp
+from aisoc_cost.server.console.pages import COOKIE, render
+
+FAILURES_A_MINUTE = 10
+HOME = "/costs/dashboard"
+
+router = APIRouter()
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._minute = 0
+        self._failures: Counter[str] = Counter()
+
+    def attempt(self, request: Request) -> None:
+        """Counts as a failure until `succeeded` says otherwise, so that racing attempts are counted too."""
+        if self._minute != (minute := int(time.monotonic() // 60)):
+            self._minute, self._failures = minute, Counter()
+        if self._failures[_address(request)] >= FAILURES_A_MINUTE:
+            raise Busy("Too many failed sign-ins from this address. Wait a minute.")
+        self._failures[_address(request)] += 1
+
+    def succeeded(self, request: Request) -> None:
+        self._failures[_address(request)] -= 1
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def form(request: Request, status: int = 200, problem: str | None = None, after: str = HOME) -> Response:
+    return render(request, "sign_in.html", status, problem=problem, after=after)
+
+
+@router.get("/sign-in")
+def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None) -> Response:
+    if token is None:
+        return form(request)
+    request.app.state.throttle.attempt(request)
+    with app.database.write() as db:
+        key = keys.of_session(db, token, is_link=True)
+        session = keys.start_session(db, key.id) if key and keys.end_session(db, token) else None
+    if session is None:
+        return form(request, 401, "That link has been used, or has expired. Sign in with a key.")
+    return _signed_in(request, session, HOME)
+
+
+@router.post("/sign-in")
+def sign_in(
+    request: Request, app: CurrentApp, key: Annotated[str, Form()] = "", after: Annotated[str, Form()] = HOME
+) -> Response:
+    request.app.state.throttle.attempt(request)
+    with app.database.read() as db:
+        known = keys.live(db, keys.digest(key.strip()))
+    if known is None or keys.Scope.READ not in known.scopes:
+        return form(request, 401, "That key is unknown or revoked, or lacks the scope read.", after)
+    with app.database.write() as db:
+        session = keys.start_session(db, known.id)
+    is_ours = after[:1] == "/" and after[1:2].isalpha() and after.isprintable()
+    return _signed_in(request, session, after if is_ours else HOME)
+
+
+@router.post("/sign-out")
+def sign_out(request: Request, app: CurrentApp) -> Response:
+    if token := request.cookies.get(COOKIE):
+        with app.database.write() as db:
+            keys.end_session(db, token)
+    response = RedirectResponse("/sign-in", 303)
+    response.delete_cookie(COOKIE)
+    return response
+
+
+def _signed_in(request: Request, session: str, after: str) -> Response:
+    request.app.state.throttle.succeeded(request)
+    response = RedirectResponse(after, 303)
+    secure = request.url.scheme == "https" or request.headers.get("x-forwarded-proto") == "https"
+    response.set_cookie(COOKIE, session, keys.SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure)
+    return response

@@ -1,0 +1,89 @@
+"""Who is calling. A key is looked up once and then trusted briefly, so a revoked one stops within seconds."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from aisoc_cost.dialects.protocol import KEY_PREFIX
+from aisoc_cost.errors import Forbidden, Unavailable, UserError
+from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.prices.book import PriceBook
+
+TRUST_SECONDS = 2.0
+
+
+class Unauthorized(UserError):
+    status = 401
+
+
+class Caller(Struct, frozen=True):
+    key: Key
+    book: PriceBook
+    trusted_until: float
+
+
+class Keyring:
+    def __init__(self, database: Database, books: PriceBooks) -> None:
+        self._database, self._books = database, books
+        self._known: dict[str, Caller] = {}
+        self._own: dict[str, Key] = {}
+        self._lookups: dict[str, asyncio.Future[Caller | None]] = {}
+
+    def for_own_gateway(self, tenant: tenants.Tenant) -> str:
+        """A key for the bundled gateway's callback. It lives in memory, and ends with this process."""
+        secret = f"{KEY_PREFIX}{secrets.token_hex(24)}"
+        self._own[secret] = Key("gateway", tenant.id, tenant.name, frozenset({Scope.GATEWAY}))
+        return secret
+
+    async def caller(self, secret: str, *any_of: Scope) -> Caller:
+        caller = self._known.get(secret)
+        if caller is None or caller.trusted_until < time.monotonic():
+            caller = await self._look_up(secret) if secret.startswith(KEY_PREFIX) else None
+        if caller is None:
+            problem = "That key is unknown or revoked" if secret else "No key was sent"
+            raise Unauthorized(
+                f"{problem}. Send one from `aisoc-cost keys create` as `Authorization: Bearer` or `x-api-key`."
+            )
+        require(caller.key, *any_of)
+        return caller
+
+    async def _look_up(self, secret: str) -> Caller | None:
+        """Calls that arrive together share one look-up."""
+        if secret not in self._lookups:
+            self._lookups[secret] = asyncio.get_running_loop().run_in_executor(None, self._read, secret)
+            self._lookups[secret].add_done_callback(lambda _: self._lookups.pop(secret))
+        try:
+            caller = await asyncio.wait_for(asyncio.shield(self._lookups[secret]), PATIENCE_SECONDS)
+        except TimeoutError:
+            raise Unavailable(SILENT) from None
+        if caller:
+            self._known[secret] = caller
+        else:
+            self._known.pop(secret, None)
+        return caller
+
+    def _read(self, secret: str) -> Caller | None:
+        with self._database.read() as db:
+            key = self._own.get(secret) or keys.live(db, keys.digest(secret))
+            if key is None:
+                return None
+            return Caller(key, self._books.of(db, tenants.get(db, key.tenant_id)), time.monotonic() + TRUST_SECONDS)
+
+
+def require(key: Key, *any_of: Scope) -> None:
+    if key.scopes.isdisjoint(any_of):
+        raise Forbidden(f"This needs a key with the scope {' or '.join(any_of)}.")
+
+
+def presented(headers: Mapping[bytes, bytes]) -> str:
+    """The key in a request's headers. Anthropic's client may send both forms, and only one of them ours."""
+    scheme, _, bearer = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() == "bearer" and (bearer := bearer.strip()).startswith(KEY_PREFIX):
+        return bearer
+    return headers.get(b"x-api-key", b"").decode("latin-1") or bearer

@@ -1,0 +1,35 @@
+"""The state of one running server, put together once and handed to each door."""
+
+from dataclasses import dataclass
+
+from aisoc_cost.budgets.breaker import Breaker
+from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read import dashboard
+from aisoc_cost.ledger.write.filing import Filer
+from aisoc_cost.ledger.write.writer import Writer
+from aisoc_cost.routing import pins
+from aisoc_cost.routing.litellm.gateway import Gateway
+from aisoc_cost.server.keyring import Keyring
+from aisoc_cost.settings import Settings
+
+
+@dataclass
+class AppState:
+    settings: Settings
+    database: Database
+    gateway: Gateway
+    pins: dict[str, pins.Pin]
+    demo: bool = False
+    draining: bool = False
+
+    def __post_init__(self) -> None:
+        self.caps = Caps.defaults(self.settings)
+        self.filer = Filer(SelfHosted(self.settings.self_hosted_models))
+        self.writer = Writer(self.database, self.filer, Breaker(self.caps), self.settings.budget_wait_seconds)
+        self.keyring = Keyring(self.database, self.filer.books)
+
+    def dashboard(self, tenant_id: int, window: dashboard.Window) -> dashboard.Dashboard:
+        with self.database.read() as db:
+            return dashboard.read(db, tenant_id, window, self.filer.books, self.settings.byok_reference_model)

@@ -1,0 +1,185 @@
+"""The reader, on small replies of each shape, and on real ones where those are at hand."""
+
+import json
+import random
+import tracemalloc
+from decimal import Decimal
+
+import pytest
+from harness import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+from standin import STREAM, USAGE, chat, chunk, messages, named_events, responses, sse
+
+from aisoc_cost.cost.evidence import MAX_TOKENS, Evidence, Outcome, Source
+from aisoc_cost.cost.money import to_nano
+from aisoc_cost.dialects.reader import ReplyReader
+
+CALL = Evidence("c", Source.REPLY, Outcome.PENDING, 0, "m")
+STREAMED = {"model": "m", "stream": True, "stream_options": {"include_usage": True}}
+RECORDED = ROOT.parent / "shared/cases/providers.jsonl"
+
+
+def read(body, headers=None, status=200, cuts=(), **options):
+    data = body if isinstance(body, bytes) else (body if isinstance(body, str) else json.dumps(body)).encode()
+    reader = ReplyReader(status, headers or ({} if isinstance(body, dict) else STREAM), **options)
+    reader.passed = b"".join(reader.feed(data[start:end]) for start, end in zip([0, *cuts], [*cuts, None], strict=True))
+    reader.passed += reader.finish()
+    return reader
+
+
+def counts(reader):
+    usage = reader.usage
+    return usage and (usage.input, usage.cache_read, usage.cache_write, usage.output)
+
+
+def gemini(**more):
+    return {"modelVersion": "m", "usageMetadata": {"promptTokenCount": 9, "toolUsePromptTokenCount": 1, **more}}
+
+
+STEPS = [
+    {"input_tokens": 1, "output_tokens": 2, "cache_read_input_tokens": 4},
+    {"input_tokens": 8, "output_tokens": 16},
+]
+SHAPES = {
+    "chat": (chat({"model": "m"}), (1200, 0, 0, 300)),
+    "chat stream": (chat(STREAMED), (1200, 0, 0, 300)),
+    "chat stream with CRLF": (chat(STREAMED).replace("\n", "\r\n"), (1200, 0, 0, 300)),
+    "chat stream without usage": (chat({"model": "m", "stream": True}), None),
+    "responses": (responses({"model": "m"}), (1200, 0, 0, 300)),
+    "responses stream": (responses(STREAMED), (1200, 0, 0, 300)),
+    "messages": (messages({"model": "m"}), (1200, 0, 0, 300)),
+    "messages stream": (messages(STREAMED), (1200, 0, 0, 300)),
+    "messages with a cache": (
+        {
+            "usage": {
+                "input_tokens": 1,
+                "cache_read_input_tokens": 2,
+                "cache_creation_input_tokens": 4,
+                "output_tokens": 8,
+            }
+        },
+        (7, 2, 4, 8),
+    ),
+    "messages in steps": ({"usage": {"input_tokens": 8, "output_tokens": 16, "iterations": STEPS}}, (13, 4, 0, 18)),
+    "gemini": (gemini(candidatesTokenCount=2, thoughtsTokenCount=3, cachedContentTokenCount=4), (10, 4, 0, 5)),
+    "gemini stream": (
+        sse(gemini(), gemini(candidatesTokenCount=2) | {"candidates": [{"finishReason": "STOP"}]}),
+        (10, 0, 0, 2),
+    ),
+    "thoughts only in the total": ({"usage": USAGE | {"total_tokens": 1600}}, (1200, 0, 0, 400)),
+    "audio outside the prompt": (
+        {"usage": USAGE | {"total_tokens": 1507, "prompt_tokens_details": {"audio_tokens": 7}}},
+        (1207, 0, 0, 300),
+    ),
+    "cache above the input": (
+        {"usage": USAGE | {"prompt_tokens_details": {"cached_tokens": 9999}}},
+        (1200, 1200, 0, 300),
+    ),
+    "deepseek": ({"usage": USAGE | {"prompt_cache_hit_tokens": 64}}, (1200, 64, 0, 300)),
+    "groq stream": (sse(chunk(finish="stop", x_groq={"usage": USAGE}), "[DONE]"), (1200, 0, 0, 300)),
+    "zeros": ({"usage": dict.fromkeys(USAGE, 0)}, None),
+    "a negative count": ({"usage": USAGE | {"completion_tokens": -1}}, None),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_shape_whole_and_byte_by_byte(shape):
+    body, expected = SHAPES[shape]
+    whole, bytewise = read(body), read(body, cuts=range(1, 3_000))
+    assert counts(whole) == counts(bytewise) == expected
+    assert whole.evidence(CALL, 1) == bytewise.evidence(CALL, 1)
+    assert whole.evidence(CALL, 1).outcome == Outcome.SUCCESS
+
+
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if "stream" in shape and SHAPES[shape][1]])
+def test_a_stream_cut_at_any_byte_gives_its_true_counts_or_none(shape):
+    body, expected = SHAPES[shape]
+    assert {counts(read(body[:end])) for end in range(len(body) + 1)} == {None, expected}
+
+
+def test_hiding_usage_removes_that_chunk_and_nothing_else_at_any_split():
+    asked, unasked = chat(STREAMED), chat({"model": "m", "stream": True}).encode()
+    assert {read(asked, cuts=[cut], hide_usage=True).passed for cut in range(len(asked))} == {unasked}
+    with_text = sse(chunk("last words", "stop", usage=USAGE), "[DONE]")
+    assert read(with_text, hide_usage=True).passed == with_text.encode()
+
+
+@pytest.mark.parametrize(
+    ("usage", "nano"),
+    [
+        ({"cost": 0.5}, 500_000_000),
+        ({"cost": {"total_cost": 0.5}}, 500_000_000),
+        ({"cost": 0.1, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.4}}, 500_000_000),
+        ({"cost": 0.1, "is_byok": True}, None),
+        ({"cost_in_usd_ticks": 50}, 5),
+        ({"cost_in_usd_ticks": 0}, None),
+        ({"cost": -1}, None),
+    ],
+)
+def test_a_providers_stated_charge(usage, nano):
+    assert read({"usage": USAGE | usage}).reported == nano
+
+
+def test_only_the_two_totals_among_the_headers_count_and_never_on_a_stream():
+    siblings = {f"x-litellm-response-cost-{name}": "9" for name in ("input", "output", "margin-amount")}
+    assert read({}, siblings | {"x-litellm-key-spend": "9"}).reported is None
+    assert read({}, {"x-litellm-response-cost": "0", "x-litellm-response-cost-original": "2"}).reported == 2 * 10**9
+    assert read(chat(STREAMED), STREAM | {"x-litellm-response-cost": "2"}).reported is None
+
+
+def test_billed_tools_and_tiers_are_kept_for_the_price():
+    reply = responses({"model": "m"}) | {"output": [{"type": "web_search_call"}] * 2, "service_tier": "flex"}
+    known = read(reply).evidence(CALL, 1)
+    assert (known.other_usage, known.service_tier) == ('{"web_searches":2}', "flex")
+
+
+@pytest.mark.parametrize("body", [sse(chunk("a"), {"error": {"message": "x"}}), named_events({"type": "error"})])
+def test_an_error_after_status_200_is_a_failure(body):
+    assert read(body).evidence(CALL, 1).outcome == Outcome.FAILED
+
+
+def test_memory_does_not_grow_with_the_stream():
+    reader, piece = ReplyReader(200, STREAM), sse(chunk("word " * 20)).encode()
+    tracemalloc.start()
+    for _ in range(5_000):
+        reader.feed(piece)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert (peak < 100_000, reader.characters) == (True, 500_000)
+
+
+WORDS = """usage usageMetadata prompt_tokens completion_tokens total_tokens input_tokens output_tokens promptTokenCount
+    prompt_tokens_details cached_tokens iterations cost cost_details is_byok cost_in_usd_ticks choices delta type model
+    message response output candidates error x_groq service_tier message_delta promptTokensDetails modality""".split()  # noqa: SIM905
+words = st.sampled_from(WORDS)
+junk = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | words | st.text(max_size=3),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(words, inner, max_size=5),
+)
+blocks = st.dictionaries(words, junk, max_size=6)
+
+
+@given(st.lists(blocks | blocks.map(lambda block: {"usage": USAGE | block, "choices": []}), min_size=1), st.binary())
+def test_no_reply_can_crash_the_reader_or_give_impossible_counts(events, noise):
+    for reader in (read(events[0]), read(sse(*events).encode() + noise, hide_usage=True)):
+        known = reader.evidence(CALL, 1, provider="openai")
+        assert known.reported_nano is None or known.reported_nano > 0
+        if known.input_tokens is not None:
+            assert 0 <= known.cache_read_tokens + known.cache_write_tokens <= known.input_tokens <= MAX_TOKENS
+
+
+@pytest.mark.skipif(not RECORDED.exists(), reason="other projects' recorded replies are not part of this repository")
+def test_replies_recorded_from_real_providers_whole_and_split():
+    cases = [json.loads(line) for line in RECORDED.read_text().splitlines()]
+    cases = [case for case in cases if not case["name"].startswith(("bedrock", "cohere", "ollama-native"))]
+    assert len(cases) > 120
+    for case in cases:
+        reply, expect = case["response"], case["expect"]
+        tokens = tuple(expect[f"{kind}_tokens"] for kind in ("input", "cache_read", "cache_write", "output"))
+        cost = expect["reported_cost_usd"] and to_nano(Decimal(expect["reported_cost_usd"]))
+        size = len(body := reply["body"].encode())
+        for cuts in ((), range(1, size), sorted(random.Random(size).choices(range(size), k=9))):
+            reader = read(body, reply["headers"], reply["status"], cuts)
+            got = (reader.model, counts(reader) or (None,) * 4, reader.reported)
+            assert got == (expect["model"], tokens, cost), case["name"]

@@ -1,0 +1,119 @@
+"""A ledger written by each released schema still opens, whole. Run as a script, this writes the current schema's."""
+
+import gzip
+import json
+import re
+import subprocess
+import tempfile
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Server, Tenant, estimated, eventually, local, measured, unpriced
+from postgres import Postgres, program
+from sqlalchemy import MetaData, func, select
+from standin import Standin
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source
+from aisoc_cost.ledger import keys, prices
+from aisoc_cost.ledger.migrations import REVISIONS
+from aisoc_cost.ledger.write import open_calls
+from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.published import PriceList
+
+FOLDER = ROOT / "tests/data/ledgers"
+READS = ("/calls", "/investigations", "/investigations/r/events", "/prices")
+# Their rows are meant to age out, or to be settled at the next start.
+PASSING = ("open_calls", "sessions", "spend")
+ACME = Card("one model", "openai/acme-2", {"input": Decimal(1), "output": Decimal(2)})
+
+
+def contents(tenant):
+    """What a user can read back, whatever today's date."""
+    report = json.loads(tenant.cli("report", "--month", "2026-09", "--json"))
+    bills = [day for day in tenant.read("/costs/reconciliation")["days"] if day["billed_usd"]]
+    read = {path: tenant.read(path) for path in READS}
+    return read | {"report": report, "bills": bills, "caps": tenant.read("/budget")["caps"]}
+
+
+def row_counts(server):
+    with server.database.read() as db:
+        (stored := MetaData()).reflect(db)
+        return {name: db.scalar(select(func.count()).select_from(table)) for name, table in stored.tables.items()}
+
+
+def holds(now, then):
+    """A later version may add keys, and nothing else."""
+    if isinstance(then, dict):
+        return all(key in now and holds(now[key], value) for key, value in then.items())
+    if isinstance(then, list):
+        return len(now) == len(then) and all(map(holds, now, then))
+    return now == then
+
+
+@pytest.mark.filterwarnings("ignore:.*expression-based index")
+@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("kind", ["sqlite", "sql"])
+def test_it_opens_whole(own_server, request, revision, kind):
+    stored, then = FOLDER / f"{revision}.{kind}.gz", json.loads((FOLDER / f"{revision}.json").read_text())
+    url = request.getfixturevalue("postgres").create_database() if kind == "sql" else None
+    server = own_server(AISOC_DATABASE_URL=url)
+    if url:
+        restore = [program("psql"), "-q", "-v", "ON_ERROR_STOP=1", url]
+        subprocess.run(restore, input=gzip.decompress(stored.read_bytes()), check=True)
+    else:
+        server.data_dir.mkdir()
+        (server.data_dir / "ledger.db").write_bytes(gzip.decompress(stored.read_bytes()))
+    counts = row_counts(server)
+    assert {name: counts[name] for name in then["rows"]} == then["rows"]
+    tenant = Tenant(server.start(), "acme", then["key"])
+    eventually(lambda: tenant.calls(reason="outcome_unknown"))
+    now = contents(tenant)
+    assert [name for name, value in then["contents"].items() if not holds(now[name], value)] == []
+    tenant.report(measured(run_id="r"))
+    server.cli("db", "verify")
+
+
+def fill(server):
+    tenant, at = server.start().tenant("acme"), {"started_at": "2026-09-14T08:00:00Z"}
+    labels = at | {"run_id": "r", "case_id": "案件", "step": "enrich", "latency_ms": 7}
+    tenant.report(
+        *(kind(**labels) for kind in (measured, local, estimated, unpriced)), unpriced(cache_read_tokens=1, **at)
+    )
+    tenant.write("/investigations/r/events", {"events": [{"kind": "note", "payload": {"n": 1}}]})
+    tenant.write("/investigations/r/close", {"verdict": "benign", "analyst_note": "Agreed."})
+    tenant.write("/prices", {"model": "openai/acme-1", "input": 2, "output": 10}, "PUT")
+    tenant.write("/budget", {"hard_usd": 0.001, "window": "month", "time_zone": "Europe/Paris"}, "PUT")
+    assert [tenant.chat("aisoc-report").status_code for _ in range(2)] == [200, 402]
+    tenant.cli("bills", "import", ROOT / "tests/data/bills/openai-costs.csv")
+    eventually(lambda: "tag tripped" in tenant.get("/budgets").text)
+    server.stop()
+    with server.database.write() as db:
+        prices.publish(db, PriceList("one model", {ACME.model: [ACME]}, {ACME.model: ACME.model}, clock.now()))
+        crashed = Evidence("aisoc_crashed", Source.REPLY, Outcome.PENDING, clock.now(), "aisoc-triage")
+        owner = keys.live(db, keys.digest(tenant.key)).tenant_id
+        open_calls.add(db, [open_calls.OpenCall(owner, crashed, open_calls.Hold())])
+    return tenant
+
+
+def write_files():
+    with tempfile.TemporaryDirectory() as folder, Standin() as upstream, Postgres() as postgres:
+        server, url = Server(Path(folder), LLM_GATEWAY_URL=upstream.url), postgres.create_database()
+        tenant = fill(server)
+        server.cli("db", "backup", backup := Path(folder, "backup.db"))
+        server.cli("db", "copy", env={"AISOC_DATABASE_URL": url})
+        dump = subprocess.check_output([program("pg_dump"), "--no-owner", "--no-privileges", url])
+        dump = re.sub(rb"(?m)^\\(un)?restrict .*\n", b"", dump)  # Older versions of psql do not know these.
+        for kind, data in (("sqlite", backup.read_bytes()), ("sql", dump)):
+            (FOLDER / f"{REVISIONS[-1]}.{kind}.gz").write_bytes(gzip.compress(data, mtime=0))
+        rows = {name: count for name, count in row_counts(server).items() if name not in PASSING}
+        assert all(rows.values()), f"every table needs a row: {rows}"
+        server.start()
+        then = {"key": tenant.key, "rows": rows, "contents": contents(tenant)}
+        server.close()
+        (FOLDER / f"{REVISIONS[-1]}.json").write_text(json.dumps(then, indent=1, ensure_ascii=False) + "\n")
+
+
+if __name__ == "__main__":
+    write_files()
