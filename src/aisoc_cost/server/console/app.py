@@ -46,7 +46,7 @@ def create(state: AppState) -> ASGIApp:
         forged = scope["method"] not in ("GET", "HEAD") and _from_another_site(Headers(scope=scope))
         await (Response("This form came from another site.", 403) if forged else app)(scope, receive, send_protected)
 
-    return ProxyHeadersMiddleware(protected, list(app.settings.trusted_proxies))  # type: ignore[arg-type, return-value]
+    return ProxyHeadersMiddleware(protected, list(state.settings.trusted_proxies))  # type: ignore[arg-type, return-value]
 
 
 def _from_another_site(headers: Headers) -> bool:
