@@ -212,6 +212,6 @@ def test_totals_keep_each_kind_apart():
 
 
 def test_what_is_unpriced_never_sorts_as_cheapest():
-    dearest_first = [Totals(2, 1), Totals(1, 1, 9, 1), Totals(0, 0, 9, 1), Totals(unpriced_count=1), Totals(0, 5)]
-    mixed = [dearest_first[index] for index in (4, 2, 0, 3, 1)]
-    assert sorted(mixed, key=lambda totals: totals.dearest_first) == dearest_first
+    most_expensive_first = [Totals(1, 1, 9, 1), Totals(0, 0, 9, 1), Totals(2, 1), Totals(0, 0, 0, 0, 1), Totals(0, 5)]
+    mixed = [most_expensive_first[index] for index in (4, 2, 0, 3, 1)]
+    assert sorted(mixed, key=lambda totals: totals.most_expensive_first) == most_expensive_first

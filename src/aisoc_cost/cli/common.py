@@ -1,12 +1,14 @@
 """What the commands share: their options, opening the ledger, and printing tables."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 if TYPE_CHECKING:
+    from aisoc_cost.cost.period import PeriodRequest
     from aisoc_cost.ledger.database import Database
     from aisoc_cost.ledger.tenants import Tenant
     from aisoc_cost.ledger.write.filing import Filer
@@ -16,6 +18,12 @@ DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: 
 TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
 WindowDays = Annotated[int, typer.Option("--days", min=1, max=365, help="Whole UTC days, ending today.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
+
+Days = Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Whole days, ending today.")]
+Month = Annotated[str | None, typer.Option("--month", help="One month, such as 2026-12.")]
+From = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The first day.")]
+To = Annotated[datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day.  [default: today]")]
+TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europe/Berlin.  [default: the tenant's]")]
 
 
 class Opened(NamedTuple):
@@ -27,6 +35,14 @@ class Opened(NamedTuple):
 
 def group(name: str, description: str) -> typer.Typer:
     return typer.Typer(name=name, help=description, no_args_is_help=True)
+
+
+def period_request(
+    days: int | None, month: str | None, first: datetime | None, last: datetime | None, time_zone: str | None
+) -> "PeriodRequest":
+    from aisoc_cost.cost.period import PeriodRequest
+
+    return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None, time_zone)
 
 
 def open_ledger(data_dir: Path | None) -> "tuple[Settings, Database]":

@@ -1,7 +1,7 @@
 """The one type for a sum of calls: measured and estimated money kept apart, each with its count."""
 
 from collections.abc import Iterable
-from operator import add
+from operator import add, sub
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -23,6 +23,17 @@ class Totals(Struct, frozen=True, gc=False):
     output_tokens: int = 0
     latency_ms: int = 0
     timed_count: int = 0
+    cache_read_tokens: int = 0
+    """Of the input tokens, those that came from the provider's cache."""
+    cache_write_tokens: int = 0
+    failed_count: int = 0
+    """Of the unpriced calls, those that failed."""
+    gateway_unpriced_count: int = 0
+    """Of the unpriced calls, those that a gateway answered without pricing them."""
+    floor_nano: NanoUsd = 0
+    """The least that unpriced calls are known to have cost. Budgets count it, and no cost includes it."""
+    floor_count: int = 0
+    floor_tokens: int = 0
 
     @classmethod
     def of(cls, cost: Cost, evidence: Evidence) -> "Totals":
@@ -43,6 +54,9 @@ class Totals(Struct, frozen=True, gc=False):
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(*map(add, astuple(self), astuple(other)))
 
+    def __sub__(self, other: "Totals") -> "Totals":
+        return Totals(*map(sub, astuple(self), astuple(other)))
+
     @property
     def calls(self) -> int:
         return self.measured_count + self.estimated_count + self.unpriced_count
@@ -56,9 +70,13 @@ class Totals(Struct, frozen=True, gc=False):
         return self.latency_ms / self.timed_count if self.timed_count else None
 
     @property
-    def dearest_first(self) -> tuple[NanoUsd, NanoUsd, int]:
+    def cached_share(self) -> float | None:
+        return self.cache_read_tokens / self.input_tokens if self.input_tokens else None
+
+    @property
+    def most_expensive_first(self) -> tuple[NanoUsd, int]:
         """A sort key. What has no price comes ahead of what is known to be free, so it never looks cheapest."""
-        return -self.measured_nano, -self.estimated_nano, -self.unpriced_count
+        return -self.measured_nano - self.estimated_nano, -self.unpriced_count
 
 
 class Average(Struct, frozen=True):

@@ -158,6 +158,6 @@ def _with_costs(db: Connection, tenant_id: int, rows: Collection[Any]) -> list[R
             )
             for model, members in parts[fields[0]].items()
         ]
-        fields.append(sorted(models, key=lambda cost: (*cost.totals.dearest_first, cost.model)))
+        fields.append(sorted(models, key=lambda cost: (*cost.totals.most_expensive_first, cost.model)))
         found.append(Run(*fields))
     return found

@@ -214,7 +214,7 @@ def grouped(db: Connection, tenant_id: int, window: Window, parts: list[Slice]) 
         by_model[part.model].append(part)
     runs = _runs(db, tenant_id, window, "model", by_model)
     models = [_group(name, members, *runs[name]) for name, members in by_model.items()]
-    models.sort(key=lambda group: (*group.totals.dearest_first, group.name))
+    models.sort(key=lambda group: (*group.totals.most_expensive_first, group.name))
     return _group("__total__", parts, *_runs(db, tenant_id, window, "all", [""])[""]), models
 
 
@@ -293,7 +293,7 @@ def _by_lifetime_cost(db: Connection, tenant_id: int, window: Window) -> list[tu
         if len(bounds) < count:
             return top
         *least, name = bounds[-1]
-        if len(top) == TOP_CASES and _rank(top[-1]) <= (*(-amount for amount in least), name):
+        if len(top) == TOP_CASES and _rank(top[-1]) <= (-least[0] - least[1], -least[2], name):
             return top
     return None
 
@@ -308,4 +308,4 @@ def _dearest(db: Connection, tenant_id: int, window: Window, names: Collection[s
 
 
 def _rank(case: tuple[str, Totals]) -> tuple[Any, ...]:
-    return *case[1].dearest_first, case[0]
+    return *case[1].most_expensive_first, case[0]

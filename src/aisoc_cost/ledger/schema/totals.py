@@ -6,7 +6,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.schema.columns import key, rollup
 
 # Rollups: `rollups.py` says what each one sums. An empty name in a key stands for none.
-TOTALS = Totals.__struct_fields__
+TOTALS = Totals.__struct_fields__[:10]
 
 _OF_A_MODEL = ("run_measured_nano", "counted_calls", "list_nano", "listed_count", "listed_paid_nano", "listed_tokens")
 day_totals, week_totals = (

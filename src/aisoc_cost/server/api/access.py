@@ -1,12 +1,13 @@
 """What routes depend on: the app state, the caller's key, and the types of common parameters."""
 
 import base64
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 from urllib.parse import unquote
 
 import msgspec
 from fastapi import Depends, Path, Query, Request
+from fastapi.dependencies.models import Dependant
 from fastapi.security import APIKeyHeader, HTTPBearer
 from pydantic import AfterValidator, StringConstraints, TypeAdapter
 
@@ -52,6 +53,27 @@ WindowDays = Annotated[int, Query(ge=1, le=365, description="Whole UTC days, end
 Cursor = Annotated[str | None, Query(max_length=2_000, description="From the previous page.")]
 
 Place = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
+
+
+async def refuse_unknown_parameters(request: Request) -> None:
+    """A misspelt filter would otherwise give the sum of the wrong calls."""
+    if request.scope["query_string"]:
+        known = dict(_query_parameters(request.scope["route"].dependant))
+        for name in request.query_params:
+            if name not in known:
+                takes = ", ".join(sorted(known)) or "none"
+                raise UserError(f"{name[:60]!r} is not a query parameter of this route. It takes: {takes}.")
+            if not known[name] and len(request.query_params.getlist(name)) > 1:
+                raise UserError(f"{name} is given more than once, and takes one value.")
+
+
+def _query_parameters(dependant: Dependant) -> Iterator[tuple[str, bool]]:
+    """Each one's name, and whether it takes several values."""
+    for field in dependant.query_params:
+        kind = field.field_info.annotation
+        yield field.alias, list in map(get_origin, (kind, *get_args(kind)))
+    for dependency in dependant.dependencies:
+        yield from _query_parameters(dependency)
 
 
 def to_cursor(position: object) -> str:

@@ -3,7 +3,7 @@
 from importlib.metadata import version
 from typing import Any
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
@@ -22,6 +22,7 @@ from aisoc_cost.server.api import (
     reconciliation,
     run_log,
 )
+from aisoc_cost.server.api.access import refuse_unknown_parameters
 from aisoc_cost.server.state import AppState
 
 PREFIX = "/api/v1"
@@ -44,7 +45,7 @@ class Api(FastAPI):
             exception_handlers={UserError: problem, RequestValidationError: problem, ClientDisconnect: problem},
         )
         self.state.app, self.state.batch_queue = app, ingest.BatchQueue()
-        api = APIRouter(prefix=PREFIX)
+        api = APIRouter(prefix=PREFIX, dependencies=[Depends(refuse_unknown_parameters)])
         for module in (ingest, calls, costs, investigations, run_log, funnel, budget, prices, reconciliation):
             api.include_router(module.router)
         for router in (api, metrics.router):

@@ -1,9 +1,9 @@
 """The dashboard's data, under the keys that AiSOC's clients read."""
 
 from datetime import date, datetime
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 
 from aisoc_cost.cost import clock, wording
@@ -13,7 +13,11 @@ from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.states import Reason
 from aisoc_cost.ledger.read import dashboard
 from aisoc_cost.ledger.read.dashboard import Group, Window
+from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
+from aisoc_cost.reports import breakdown
+from aisoc_cost.reports.breakdown import MAX_LIMIT, CostBreakdown
 from aisoc_cost.server.api.access import CurrentApp, Reader, WindowDays
+from aisoc_cost.server.parameters import FilterParameters, GroupByParameter, PeriodParameters
 
 router = APIRouter(tags=["costs"])
 
@@ -193,3 +197,18 @@ def _gap(gap: dashboard.Slice, tenant: str) -> CoverageGap:
 @router.get("/costs/dashboard")
 def get_dashboard(key: Reader, app: CurrentApp, window_days: WindowDays = 30) -> CostDashboard:
     return CostDashboard.of(app.dashboard(key.tenant_id, Window.last(window_days)))
+
+
+@router.get("/costs/breakdown")
+def get_breakdown(
+    key: Reader,
+    app: CurrentApp,
+    asked: PeriodParameters,
+    filters: FilterParameters,
+    group_by: GroupByParameter,
+    limit: Annotated[int, Query(ge=1, le=MAX_LIMIT)] = DEFAULT_LIMIT,
+) -> CostBreakdown:
+    """Who spent what: the calls of a period, filtered and grouped by any of their labels."""
+    with app.database.read() as db:
+        period, query = breakdown.select(db, key.tenant_id, asked, filters)
+        return CostBreakdown.of(period, breakdown.read(db, query, group_by, limit))

@@ -1,0 +1,72 @@
+"""The dimensions that calls are filtered and grouped by."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Literal, get_args
+
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.cost.states import Reason, Rule, State
+from aisoc_cost.errors import UserError
+
+TAG = "tag:"
+# `reason` is why a call is not measured, and `basis` is that or the rule that gave it an amount.
+LABELS = ("key", "user", "provider", "model", "resolved_model", "step", "case_id", "run_id")
+OF_A_CALL = (*LABELS, "state", "source", "reason", "basis")
+CALENDAR = ("day", "month")
+DIMENSIONS = (*OF_A_CALL, *CALENDAR, "tenant")
+MAX_GROUP_BY = 4
+MAX_FILTER_VALUES = 100
+
+SourceName = Literal["trace", "import", "batch", "reply", "callback"]
+# For each dimension, the values of which a call must have one. None matches a call without that label.
+Filters = Mapping[str, Collection[str | None]]
+
+_CHOICES: dict[str, Collection[str]] = {
+    "state": list(State),
+    "source": get_args(SourceName),
+    "reason": list(Reason),
+    "basis": [*Rule, *Reason],
+}
+
+
+def check_dimension(name: str, known: Sequence[str] = DIMENSIONS) -> str:
+    tag = name.removeprefix(TAG)
+    if name in known or (name.startswith(TAG) and _is_value(tag) and not {'"', "\\"}.intersection(tag)):
+        return name
+    raise UserError(f"{name[:60]!r} is not a dimension. Use one of {', '.join(known)} or tag:NAME.")
+
+
+def parse_group_by(names: Iterable[str]) -> tuple[str, ...]:
+    """Each item is a dimension, or several with commas between them."""
+    found = tuple(dict.fromkeys(check_dimension(name.strip()) for item in names for name in item.split(",")))
+    if len(found) > MAX_GROUP_BY:
+        raise UserError(f"Group by at most {MAX_GROUP_BY} dimensions, not {len(found)}.")
+    return found
+
+
+def parse_filters(
+    values: Mapping[str, Iterable[str] | None], tags: Iterable[str] | None = None, without: Iterable[str] | None = None
+) -> Filters:
+    """`tags` are written `name=value`, and `without` names the dimensions whose label a call may lack."""
+    pairs: list[tuple[str, str | None]] = [(name, value) for name, given in values.items() for value in given or ()]
+    for tag in tags or ():
+        name, equals, text = tag.partition("=")
+        if not equals:
+            raise UserError(f"{tag[:60]!r} is not a tag. Write it as name=value, such as env=prod.")
+        pairs.append((TAG + name, text))
+    pairs += [(name, None) for name in without or ()]
+    if len(pairs) > MAX_FILTER_VALUES:
+        raise UserError(f"Filter by at most {MAX_FILTER_VALUES} values, not {len(pairs)}.")
+    filters: dict[str, tuple[str | None, ...]] = {}
+    for name, value in pairs:
+        check_dimension(name, OF_A_CALL)
+        if value is not None and not _is_value(value):
+            raise UserError(f"{name}: a value has 1 to {MAX_ID_LENGTH} characters. For calls with none, use `without`.")
+        if value is not None and value not in _CHOICES.get(name, [value]):
+            raise UserError(f"{name}: {value[:60]!r} is not one of {', '.join(_CHOICES[name])}.")
+        filters[name] = (*filters.get(name, ()), value)
+    return filters
+
+
+def _is_value(text: str) -> bool:
+    # PostgreSQL cannot hold a NUL, and a command line can carry bytes that are not text.
+    return 0 < len(text) <= MAX_ID_LENGTH and not any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text)

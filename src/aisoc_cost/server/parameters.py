@@ -1,0 +1,53 @@
+"""The query parameters that the API and the console share: a period, filters and groups."""
+
+from datetime import date
+from typing import Annotated
+
+from fastapi import Depends, Query
+
+from aisoc_cost.cost.dimensions import Filters, SourceName, parse_filters, parse_group_by
+from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cost.states import Reason, State
+
+_Values = Annotated[list[str] | None, Query(description="Repeat it to match any of several values.")]
+
+
+async def _period(
+    window_days: Annotated[int | None, Query(ge=1, le=365, description="Whole days, ending today.")] = None,
+    month: Annotated[str | None, Query(examples=["2026-12"])] = None,
+    first: Annotated[date | None, Query(alias="from", description="The first day.")] = None,
+    last: Annotated[date | None, Query(alias="to", description="The last day, included. By default today.")] = None,
+    time_zone: Annotated[str | None, Query(description="By default the tenant's.", examples=["Europe/Berlin"])] = None,
+) -> PeriodRequest:
+    return PeriodRequest(window_days, month, first, last, time_zone)
+
+
+async def _filters(
+    key: Annotated[list[str] | None, Query(description="A key's id or name.")] = None,
+    user: _Values = None,
+    provider: _Values = None,
+    model: _Values = None,
+    resolved_model: _Values = None,
+    step: _Values = None,
+    case_id: _Values = None,
+    run_id: _Values = None,
+    state: Annotated[list[State] | None, Query()] = None,
+    source: Annotated[list[SourceName] | None, Query()] = None,
+    reason: Annotated[list[Reason] | None, Query()] = None,
+    tag: Annotated[list[str] | None, Query(description="Written as name=value.")] = None,
+    without: Annotated[list[str] | None, Query(description="Calls that lack a label, such as `tag:env`.")] = None,
+) -> Filters:
+    models = {"provider": provider, "model": model, "resolved_model": resolved_model}
+    labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
+    return parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
+
+
+async def _group_by(
+    group_by: Annotated[list[str] | None, Query(description="A dimension, such as `user` or `tag:env`.")] = None,
+) -> tuple[str, ...]:
+    return parse_group_by(group_by or ())
+
+
+PeriodParameters = Annotated[PeriodRequest, Depends(_period)]
+FilterParameters = Annotated[Filters, Depends(_filters)]
+GroupByParameter = Annotated[tuple[str, ...], Depends(_group_by)]
