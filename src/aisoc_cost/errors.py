@@ -1,8 +1,16 @@
 """Failures that are the user's to mend. Each message is one line that names the cause and the cure."""
 
+from collections.abc import Mapping
+
 
 class UserError(Exception):
     status = 422
+    details: Mapping[str, object] = {}
+    """What the proxy's error body says beside the message."""
+
+
+class BadRequest(UserError):
+    status = 400
 
 
 class NotFound(UserError):
@@ -23,6 +31,10 @@ class TooLarge(UserError):
 
 class Busy(UserError):
     status = 429
+
+
+class BadGateway(UserError):
+    status = 502
 
 
 class Unavailable(UserError):

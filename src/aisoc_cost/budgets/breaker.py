@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.standing import Standing, reached, run_sentence
-from aisoc_cost.cost.clock import SECOND, Micros
+from aisoc_cost.cost.clock import SECOND, Micros, to_datetime
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import runs, tenants
 from aisoc_cost.ledger.read import spend
@@ -24,6 +24,7 @@ class Refusal(UserError):
     def __init__(self, cause: Cause, why: str, lifts_at: Micros | None = None) -> None:
         super().__init__(f"deterministic_only: {why} Self-hosted models still answer.")
         self.cause, self.why, self.lifts_at = cause, why, lifts_at
+        self.details = {"code": "deterministic_only", "budget": cause, "lifts_at": lifts_at and to_datetime(lifts_at)}
 
 
 class Breaker:

@@ -1,0 +1,168 @@
+"""A caller's request: checked, sized only when that is needed, and changed only where metering needs it."""
+
+import re
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Meta
+
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
+from aisoc_cost.dialects import chat, gemini, protocol, raw_json
+from aisoc_cost.dialects.routes import Route
+from aisoc_cost.dialects.size import Size
+from aisoc_cost.dialects.usage import name
+from aisoc_cost.errors import BadRequest, UserError
+
+_RECEIPT = protocol.RECEIPT_HEADER.encode()
+_LIGHT_VALUES = 10_000
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_SETTINGS = {
+    key: msgspec.json.Decoder(kind | None).decode
+    for key, kind in dict[str, Any](
+        dict.fromkeys(_LIMITS, Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]),
+        model=str,
+        stream=bool,
+        background=bool,
+        stream_options=dict[str, Any],
+        n=Annotated[int, Meta(ge=1, le=1_000)],
+    ).items()
+}
+
+_GATEWAYS_HEADERS = (b"anthropic-version", b"anthropic-beta", b"openai-beta")
+_CLIENTS_HEADER = re.compile(
+    rb"(anthropic|openai|x-openai|x-codex|x-claude|x-stainless)-.*|user-agent|x-app|originator|version|session-id"
+    rb"|thread-id|x-client-request-id|x-goog-api-client|http-referer|x-title"
+)
+# These would bill another account than the one that the operator's key belongs to.
+_ACCOUNT_HEADER = re.compile(rb"organization|project|workspace|profile|account|auth|key|token")
+
+
+class Request:
+    def __init__(
+        self,
+        route: Route,
+        body: bytes,
+        headers: Mapping[bytes, bytes],
+        allowed_keys: frozenset[str],
+        query: str = "",
+    ) -> None:
+        """Raises a UserError that names what is wrong with it."""
+        self.route, self.api, self.method = route, route.api, route.method
+        self.wants_receipt = _RECEIPT in headers
+        self._body, self._headers, self._query = body, headers, query
+        self.allowed_keys = allowed_keys
+        self._size: Size | None = None
+        try:
+            self.keys = raw_json.fields(body) if route.method == "POST" else {}
+            self.response_ids = self.api.earlier_ids(self.keys)
+        except (ValueError, RecursionError) as error:
+            raise _invalid(error) from None
+        self._settings = settings = {key: self._setting(key) for key in self.keys if key in _SETTINGS}
+        model = name(route.model or settings.get("model"))
+        # LiteLLM takes a list with commas for several calls at once, and reports the cost of one.
+        if model is None or "," in model:
+            raise BadRequest(f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters.")
+        self.model = model
+        self.stream = route.path == gemini.STREAM if self.api is gemini.API else bool(settings.get("stream"))
+        if settings.get("background") and not self.stream:
+            raise BadRequest("A `background` call cannot be metered, since its reply comes before its cost. Stream it.")
+        if route.path == gemini.STREAM and "alt=sse" not in query.split("&"):
+            raise BadRequest("A Gemini stream is metered only as server-sent events. Add ?alt=sse.")
+        self._options = settings.get("stream_options") or {}
+        self.hides_usage = self.stream and self.api is chat.API and not self._options.get("include_usage")
+        self.unlisted_key = None if allowed_keys.issuperset(self.keys) else self._first_unlisted(allowed_keys)
+        """The first body key that a provider may get, and a gateway may not."""
+
+    @property
+    def size(self) -> Size:
+        self._size = self._size or self._measure()
+        return self._size
+
+    def check_for_gateway(self) -> None:
+        if self.unlisted_key is not None:
+            raise BadRequest(
+                f"The body key {self.unlisted_key[:100]!r} is not passed on, since unknown keys can steer the gateway."
+                " The operator can allow it with AISOC_EXTRA_BODY_KEYS."
+            )
+
+    def path(self, model: str | None = None) -> str:
+        """Below the API's version, with its query. `model` is the provider's name for the model, if that differs."""
+        if self.api is gemini.API:
+            return f"/models/{quote(model or self.model, safe='')}{self.route.path}{'?alt=sse' * self.stream}"
+        return f"{self.route.path}?{self._query}" if self._query and self.route.kind == "stored" else self.route.path
+
+    def headers(self, *, direct: bool) -> dict[str, str]:
+        """Those of the caller's headers that may go to a provider, or else to a gateway."""
+        return {
+            passed: value.decode("ascii", "ignore")
+            for header, value in self._headers.items()
+            if (passed := _passed_header(header, direct))
+        }
+
+    def body(
+        self, model: str | None = None, changes: Mapping[str, Any] | None = None, without: Collection[str] = ()
+    ) -> bytes:
+        """As it goes upstream: with the provider's name for the model, and asking a chat stream for its usage."""
+        if self.method != "POST":
+            return b""
+        changed = dict(changes or ())
+        if (model or self.model) != (self.model if self.api is gemini.API else self._settings.get("model")):
+            changed |= self.api.naming(self.keys, model or self.model)
+        if self.hides_usage:
+            changed["stream_options"] = self._options | {"include_usage": True}
+        # LiteLLM would route by `tags`, and would prefer a Gemini body's `model` to the path's.
+        dropped = self.keys.keys() & (*without, "tags", *(("model",) if self.api is gemini.API else ()))
+        if not changed and not dropped:
+            return self._body
+        whole = self.keys | changed
+        for key in dropped:
+            del whole[key]
+        return msgspec.json.encode(whole)
+
+    def _setting(self, key: str) -> Any:
+        if len(self.keys[key]) > raw_json.MAX_SETTING_BYTES:
+            raise BadRequest(f"`{key}` is over {raw_json.MAX_SETTING_BYTES // 1024} KiB long.")
+        try:
+            return _SETTINGS[key](self.keys[key])
+        except (ValueError, RecursionError) as error:
+            raise BadRequest(f"The body is not a valid request: `{key}`: {error}") from None
+
+    def _first_unlisted(self, allowed_keys: frozenset[str]) -> str | None:
+        unlisted = [key for key in self.keys if key not in allowed_keys and key != "tags"]
+        for key in unlisted:
+            # Servers written in Go match keys in any case, so `MODEL` would replace the model that was checked.
+            if key.casefold() in allowed_keys:
+                raise BadRequest(f"The body key {key!r} must be in lower case.")
+        return next(iter(unlisted), None)
+
+    def _measure(self) -> Size:
+        limit = max(self._settings.get(key) or 0 for key in _LIMITS)
+        size = Size(text_bytes=len(self._body), output_tokens=limit if limit > 0 else None)
+        size.choices = self._settings.get("n") or 1
+        try:
+            self.api.measure(self.keys, size)
+        except (ValueError, RecursionError) as error:
+            raise _invalid(error) from None
+        return size
+
+
+def is_heavy(body: bytes) -> bool:
+    """Reading and sizing it could take long enough to hold up other calls, so both belong in a thread."""
+    if len(body) > raw_json.SMALL:
+        return True
+    return len(body) > 4 * _LIGHT_VALUES and body.count(b",") + body.count(b"{") > _LIGHT_VALUES
+
+
+def _invalid(error: Exception) -> UserError:
+    if isinstance(error, RecursionError):
+        return raw_json.too_deep()
+    return BadRequest(f"The body is not a valid request: {error}")
+
+
+@lru_cache(maxsize=512)
+def _passed_header(header: bytes, direct: bool) -> str | None:
+    is_clients = direct and _CLIENTS_HEADER.fullmatch(header) and not _ACCOUNT_HEADER.search(header)
+    return header.decode() if is_clients or header in _GATEWAYS_HEADERS else None
