@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import stat
 import subprocess
 import sys
@@ -11,9 +12,10 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 import pytest
-from harness import eventually
+from harness import ROOT, eventually
 from standin import Reply, Standin
 
 from aisoc_cost import CostTracker, current_cost_tracker
@@ -231,6 +233,69 @@ for worker in workers: worker.join()
     assert sorted(call["model"] for call in tenant.calls()) == ["a", "b", "before"]
 
 
+def test_a_pools_calls_are_stored_when_the_block_ends_though_its_workers_were_terminated(tenant):
+    code = """
+import multiprocessing
+def work(_): aisoc_cost.current_cost_tracker().record('gpt-4o-mini', 1200, 300)
+with tracker, multiprocessing.get_context('fork').Pool(4) as pool:
+    pool.map(work, range(200))
+os._exit(0)
+"""
+    ended(agent(code, tenant.server.url, tenant.key))
+    assert len(tenant.calls(run_id="run")) == 200
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGKILL])
+def test_the_calls_of_a_killed_process_are_sent_by_the_next(tenant, sent):
+    code = f"for _ in range(50): tracker.record('gpt-4o-mini', 1200, 300)\nos.kill(os.getpid(), {sent:d})"
+    with agent(code, tenant.server.url, tenant.key) as process:
+        assert process.wait(60) == -sent
+    assert tracker_of(tenant).flush()
+    assert len(tenant.calls()) == 50
+
+
+def test_no_call_is_lost_while_threads_write_and_other_processes_send():
+    code = """
+import threading
+def work(name):
+    for number in range(400):
+        tracker.record('gpt-4o-mini', 1, 1, call_id=f'{os.getpid()}-{name}-{number}')
+        if number % 40 == name: tracker.flush()
+for name in range(3): threading.Thread(target=work, args=(name,)).start()
+"""
+    with Standin() as server:
+        server.scripts["/api/v1/calls"] = Reply({"stored": 1})
+        for process in [agent(code, server.url, "sk-aisoc-1") for _ in range(3)]:
+            ended(process)
+        assert CostTracker(url=server.url, api_key="sk-aisoc-1").flush()
+    assert len({call["call_id"] for seen in server.seen for call in seen.body["calls"]}) == 3 * 3 * 400
+
+
+def test_a_spool_left_by_version_0_1_is_sent_whole(tenant, tmp_path):
+    folder = tmp_path / "spool" / sha256(f"{tenant.server.url} {tenant.key}".encode()).hexdigest()[:32]
+    shutil.copytree(ROOT / "tests/data/spool", folder)
+    assert tracker_of(tenant).flush()
+    written = [
+        json.loads(line) for file in (ROOT / "tests/data/spool").iterdir() for line in file.read_text().splitlines()
+    ]
+    stored = [tenant.call(call) for call in written]
+    assert [call["state"] for call in stored] == ["measured", "measured", "estimated", "not_measured", "not_measured"]
+    for before, after in zip(written, stored, strict=True):
+        for field in ("started_at", "model", "run_id", "case_id", "step", "input_tokens", "output_tokens"):
+            assert after[field] == before.get(field)
+    assert not list(folder.iterdir())
+
+
+def test_flush_says_so_once_when_the_server_refused_a_call(caplog):
+    with Standin() as server:
+        server.scripts["/api/v1/calls"] = Reply({"detail": "no"}, status=422)
+        tracker = CostTracker(url=server.url, api_key="sk-aisoc-1")
+        tracker.record("gpt-4o-mini", 1200, 300)
+        assert not tracker.flush()
+        assert tracker.flush()
+    assert "A call was dropped" in caplog.text
+
+
 def test_calls_wait_on_disk_for_an_absent_server_and_arrive_once(own_server, tmp_path):
     server = own_server()
     first, second = server.tenant(), server.tenant()
@@ -289,7 +354,7 @@ def test_a_server_that_hangs_holds_up_one_run_and_not_the_next(tmp_path):
             with CostTracker(url=server.url, api_key="sk-aisoc-1") as tracker:
                 tracker.record("gpt-4o-mini", 1200, 300)
         assert time.monotonic() - began < 14, "It waited for the request to time out."
-        assert [len(file.read_text().splitlines()) for file in (tmp_path / "spool").glob("*/*")] == [30]
+        assert sum(file.read_text().count("call_id") for file in (tmp_path / "spool").glob("*/*")) == 30
         answer.set()
         assert tracker.flush()
 

@@ -1,4 +1,4 @@
-"""Getting calls to the server: in batches, from a background thread, by way of the spool when it is away."""
+"""Getting calls to the server: each goes into the spool, which a background thread sends in batches."""
 
 import atexit
 import logging
@@ -13,10 +13,10 @@ from pathlib import Path
 import platformdirs
 
 from aisoc_cost.sdk.remote import Rejected, Remote
-from aisoc_cost.sdk.spool import Spool, remove
+from aisoc_cost.sdk.spool import Spool
 
 BATCH_CALLS = 2_000
-QUEUE_CALLS = 100_000
+MEMORY_CALLS = 100_000
 TICK_SECONDS = 1
 WAIT_SECONDS = 2
 MAX_RETRY_SECONDS = 30
@@ -30,22 +30,20 @@ class Outbox:
         self.reset()
 
     def reset(self) -> None:
-        """A forked child starts afresh: what was queued is its parent's to send."""
+        """A forked child starts afresh, with a file and a thread of its own."""
         self._spool = Spool(self._spool_root, self.remote)
-        self._queue: deque[bytes] = deque(maxlen=QUEUE_CALLS)
-        self._sending: list[bytes] = []
-        self._moving = threading.RLock()
-        """Held while calls pass from the queue to the wire or the spool."""
+        self._unspooled: deque[bytes] = deque(maxlen=MEMORY_CALLS)
         self._wake = threading.Event()
-        self._waiting: deque[threading.Event] = deque()
+        self._waiting: deque[tuple[threading.Event, bool]] = deque()
         self._unstarted = threading.Lock()
         self._failures, self._retry_at = 0, 0.0
-        self._backlog = self._stalled = self._overflowed = self._unwritable = False
+        self._unsent = self._sending = self._stalled = self._refused = False
+        self._overflowed = self._unwritable = self.has_forked = False
 
     def start(self) -> None:
         if not self._unstarted.acquire(blocking=False):
             return
-        # No thread can start once the interpreter is exiting. `flush` then falls back on the spool.
+        # No thread can start once the interpreter is exiting. The calls then stay in the spool.
         with suppress(RuntimeError):
             threading.Thread(target=self._run, name="aisoc-cost", daemon=True).start()
         # A worker of `multiprocessing` leaves without running `atexit`.
@@ -57,55 +55,63 @@ class Outbox:
 
     def put(self, call: bytes) -> None:
         """It waits on no lock, since the garbage collector may call it at any point to settle an abandoned stream."""
-        if len(self._queue) == QUEUE_CALLS and not self._overflowed:
-            self._overflowed = True
-            log.warning("%d calls are waiting in memory, so the oldest are being dropped.", QUEUE_CALLS)
-        self._queue.append(call)
+        try:
+            self._spool.append(call)
+        except OSError as error:
+            self._keep_in_memory(call, error)
+        self._unsent = True
         self.start()
+
+    def _keep_in_memory(self, call: bytes, error: OSError) -> None:
+        if not self._unwritable:
+            self._unwritable = True
+            log.warning("Calls wait only in memory: %s. Set AISOC_SPOOL_DIR to a writable folder.", error)
+        if len(self._unspooled) == MEMORY_CALLS and not self._overflowed:
+            self._overflowed = True
+            log.warning("%d calls are waiting in memory, so the oldest are being dropped.", MEMORY_CALLS)
+        self._unspooled.append(call)
 
     @property
     def pending(self) -> bool:
-        return bool(self._queue or self._sending)
+        """This process, or a worker that it forked, may have calls that the server lacks."""
+        return self._unsent or self._sending or self.has_forked
 
     def hand_over(self) -> None:
-        """Leave nothing only in memory, and do not wait for a server that is known to be away."""
-        if self.pending and (self._failures or self._stalled or not self._round(WAIT_SECONDS)):
-            self._stash()
+        """Send what is pending, but do not wait for a server that is known to be away."""
+        if self.pending and not self._failures and not self._stalled:
+            self._send_now(WAIT_SECONDS, eager=self.has_forked)
 
     def flush(self, seconds: float = WAIT_SECONDS) -> bool:
-        """True once the server has every call, spooled ones included. Otherwise the rest are in the spool."""
-        deadline = time.monotonic() + seconds
-        while self._round(deadline - time.monotonic()) and not self._failures:
-            if not self._backlog:
-                return True
-        self._stash()
-        return False
+        """True if the server has every call in the spool, and has refused none since the last flush."""
+        sent = self._send_now(seconds, eager=True) and not self._failures
+        refused, self._refused = self._refused, False
+        return sent and not refused
 
-    def _round(self, seconds: float) -> bool:
-        """Have the thread send now. False if it took too long."""
+    def _send_now(self, seconds: float, *, eager: bool) -> bool:
+        """False if the thread took too long."""
         self.start()
-        self._waiting.append(done := threading.Event())
+        self._waiting.append((done := threading.Event(), eager))
         self._wake.set()
         self._stalled = not done.wait(max(seconds, 0))
         return done.is_set()
 
     def _run(self) -> None:
         while True:
-            self._wake.wait(0 if self._backlog and not self._failures else TICK_SECONDS)
+            self._wake.wait(TICK_SECONDS)
             self._wake.clear()
             waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
             if waiting or time.monotonic() >= self._retry_at:
-                self._attempt()
-                self._stalled = False
-            if self._failures:
-                self._stash()
-            for done in waiting:
+                self._sending, self._unsent = True, False
+                self._attempt(eager=any(eager for _, eager in waiting))
+                self._sending = self._stalled = False
+            for done, _ in waiting:
                 done.set()
 
-    def _attempt(self) -> None:
+    def _attempt(self, *, eager: bool) -> None:
         try:
-            self._send_queued()
-            self._send_spooled()
+            self._send_unspooled()
+            for calls in self._spool.oldest_first(eager=eager):
+                self._deliver(calls)
             self._failures = 0
         except Exception as error:
             if not self._failures:
@@ -113,27 +119,14 @@ class Outbox:
             self._retry_at = time.monotonic() + min(2 ** min(self._failures, 10), MAX_RETRY_SECONDS)
             self._failures += 1
 
-    def _send_queued(self) -> None:
-        for _ in range(0, len(self._queue), BATCH_CALLS):
-            with self._moving:
-                self._sending = batch = self._take()
-            self._deliver(batch)
-            self._sending = []
-
-    def _send_spooled(self) -> None:
-        """A batch's worth, so that a long backlog does not hold up new calls."""
-        paths: list[Path] = []
-        batch: list[bytes] = []
-        for path, calls in self._spool.oldest_first():
-            paths.append(path)
-            batch += calls
-            if len(batch) >= BATCH_CALLS:
-                break
-        self._deliver(batch)
-        for path in paths:
-            remove(path)
-        # A file that cannot be removed would otherwise be sent again without a pause.
-        self._backlog = len(batch) >= BATCH_CALLS and not paths[0].exists()
+    def _send_unspooled(self) -> None:
+        for _ in range(0, len(self._unspooled), BATCH_CALLS):
+            batch = [self._unspooled.popleft() for _ in range(min(len(self._unspooled), BATCH_CALLS))]
+            try:
+                self._deliver(batch)
+            except Exception:
+                self._unspooled.extendleft(reversed(batch))
+                raise
 
     def _deliver(self, calls: list[bytes]) -> None:
         """The server takes a batch whole or not at all, so a refused one is halved until the fault stands alone."""
@@ -142,26 +135,10 @@ class Outbox:
                 self.remote.report(calls)
         except Rejected as error:
             if len(calls) == 1:
+                self._refused = True
                 return log.warning("A call was dropped. %s", error)
             self._deliver(calls[: len(calls) // 2])
             self._deliver(calls[len(calls) // 2 :])
-
-    def _take(self) -> list[bytes]:
-        return [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_CALLS))]
-
-    def _stash(self) -> None:
-        with self._moving:
-            for _ in range(len(self._queue) // BATCH_CALLS + 2):
-                batch, self._sending = self._sending or self._take(), []
-                try:
-                    if batch:
-                        self._spool.write(batch)
-                except OSError as error:
-                    self._queue.extendleft(reversed(batch))
-                    if not self._unwritable:
-                        log.warning("Calls wait only in memory: %s. Set AISOC_SPOOL_DIR to a writable folder.", error)
-                    self._unwritable = True
-                    return
 
 
 _outboxes: dict[tuple[Remote, str], Outbox] = {}
@@ -193,5 +170,10 @@ def _reset_all() -> None:
         outbox.reset()
 
 
+def _note_fork() -> None:
+    for outbox in _outboxes.values():
+        outbox.has_forked = True
+
+
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_reset_all)
+    os.register_at_fork(after_in_child=_reset_all, after_in_parent=_note_fork)

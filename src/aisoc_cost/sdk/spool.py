@@ -1,13 +1,14 @@
-"""Calls that wait on disk for their server, one to a line.
+"""Calls that wait on disk for their server, one to a line, from the moment that they are recorded.
 
-Processes share it without locks: a file appears whole and never changes, and a call sent twice is stored once.
+Threads and processes share it without locks. A process appends to an `.open` file of its own. Whoever sends a file
+first renames it to `.jsonl`, and only then reads it. A writer that finds its file gone after a write cannot tell
+whether the sender saw that line, so it writes the line again in a new file. A call sent twice is stored once.
 """
 
 import logging
 import os
-import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -18,64 +19,97 @@ MAX_BYTES = 64 * 1024 * 1024
 FILE_BYTES = 256 * 1024
 # What the smallest file takes up on a disk.
 BLOCK_BYTES = 4096
+# Another process gets this long to send its own file, so that busy processes do not all send each other's calls.
+GRACE_NANOSECONDS = 5 * 10**9
+TRIES = 10
 
 log = logging.getLogger("aisoc_cost")
+
+
+class _OpenFile:
+    """It is closed when the last thread lets go of it, so no thread can write to a descriptor that has been reused."""
+
+    _descriptor = -1
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.size = str(path), 0
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL, 0o600)
+
+    def append(self, call: bytes) -> bool:
+        """True if whoever sends this file will see the call."""
+        # The line break comes first, so that a write that was cut short cannot spoil the next one.
+        written = os.write(self._descriptor, b"\n" + call)
+        self.size += written
+        if written <= len(call):
+            raise OSError("the disk is full")
+        return os.access(self.path, os.F_OK)
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        if self._descriptor >= 0:
+            close(self._descriptor)
 
 
 class Spool:
     def __init__(self, root: Path, remote: Remote) -> None:
         # The key decides the tenant, so a call must only ever be sent with the key that it was made under.
         self.folder = root / sha256(f"{remote.url} {remote.key}".encode()).hexdigest()[:32]
-        self._newest: Path | None = None
+        self._owner = os.urandom(8).hex()
+        self._file: _OpenFile | None = None
 
-    def write(self, calls: list[bytes]) -> None:
-        """Raises OSError if they could not be kept."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # A trickle through a long outage grows one file, instead of leaving thousands.
-        earlier = self._newest
-        content = b"\n".join([*(_read(earlier) if earlier else ()), *calls])
-        descriptor, draft = tempfile.mkstemp(".draft", f"{time.time_ns():020}-", self.folder)
+    def append(self, call: bytes) -> None:
+        """Raises OSError if the call could not be kept."""
+        file = self._file
+        for _ in range(TRIES):
+            if file and file.size < FILE_BYTES and file.append(call):
+                return
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._make_room()
+            name = f"{time.time_ns():020}-{self._owner}-{os.urandom(4).hex()}.open"
+            file = self._file = _OpenFile(self.folder / name)
+        raise OSError(f"files keep vanishing from {self.folder}")
+
+    def oldest_first(self, *, eager: bool) -> Iterator[list[bytes]]:
+        """Each file's calls. A file is removed when the caller comes back for the next, so an error keeps it.
+
+        Unless `eager`, the files that other processes have only just begun are left to them.
+        """
+        now = time.time_ns()
+        recent = f"{now - GRACE_NANOSECONDS:020}", f"{now + GRACE_NANOSECONDS:020}"
+        for path in self._files():
+            if not eager and self._owner not in path.name and recent[0] < path.name < recent[1]:
+                continue
+            closed = path.with_suffix(".jsonl")
+            if path.suffix == ".open":
+                if self._file and self._file.path == str(path):
+                    self._file = None  # Windows cannot rename a file that is open.
+                # Another process may have renamed it first.
+                with suppress(OSError):
+                    path.rename(closed)
+            if (calls := _read(closed)) is not None:
+                yield calls
+                with suppress(OSError):
+                    closed.unlink()
+
+    def _files(self) -> list[Path]:
         try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-            written = Path(draft).replace(Path(draft).with_suffix(".jsonl"))
-        finally:
-            remove(Path(draft))
-        self._newest = written if len(content) < FILE_BYTES else None
-        if earlier:
-            remove(earlier)
-        self._trim()
-
-    def oldest_first(self) -> Iterator[tuple[Path, list[bytes]]]:
-        for path in self._files("*.jsonl"):
-            if calls := _read(path):
-                yield path, calls
-
-    def _files(self, pattern: str) -> list[Path]:
-        try:
-            return sorted(self.folder.glob(pattern))
+            return sorted(self.folder.iterdir())
         except OSError:
             return []
 
-    def _trim(self) -> None:
-        room = MAX_BYTES
-        for path in reversed(self._files("*")):
+    def _make_room(self) -> None:
+        room = MAX_BYTES - FILE_BYTES - BLOCK_BYTES
+        for path in reversed(self._files()):
             with suppress(OSError):
                 room -= max(path.stat().st_size, BLOCK_BYTES)
                 if room < 0:
-                    lost = len(_read(path))
+                    lost = len(_read(path) or ())
                     path.unlink()
                     log.warning("The spool in %s is full, so its oldest %d calls were dropped.", self.folder, lost)
 
 
-def remove(path: Path) -> None:
-    """Another process may have removed it first, or on Windows may have it open."""
-    with suppress(OSError):
-        path.unlink()
-
-
-def _read(path: Path) -> list[bytes]:
+def _read(path: Path) -> list[bytes] | None:
+    """None if it cannot be read. A line that was cut short is left out: its writer died, or kept the call."""
     try:
-        return list(filter(bytes.strip, path.read_bytes().splitlines()))
+        return [line for line in path.read_bytes().splitlines() if line.endswith(b"}")]
     except OSError:
-        return []
+        return None
