@@ -55,6 +55,7 @@ class Settings(BaseSettings):
     self_hosted_models: Words = ()
     extra_body_keys: Words = ()
     max_open_calls: int = Field(4096, ge=1)
+    body_memory_mib: int = Field(512, ge=256)
     byok_reference_model: str | None = None
 
     budget_hard_usd: Dollars | None = None

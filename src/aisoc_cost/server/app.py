@@ -1,22 +1,27 @@
 """One ASGI application: the proxy on its own fast path, and everything else through FastAPI."""
 
 import asyncio
+from contextlib import AsyncExitStack
 
-from fastapi import Response
+from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from aisoc_cost.dialects import routes
+from aisoc_cost.dialects.raw_json import check_shape
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger.database import PATIENCE_SECONDS
 from aisoc_cost.server.api import app as api
-from aisoc_cost.server.bodies import MIB, read_body
+from aisoc_cost.server.bodies import ALWAYS_READ, MIB
 from aisoc_cost.server.console import app as console
+from aisoc_cost.server.keyring import Unauthorized
 from aisoc_cost.server.proxy import app as proxy
 from aisoc_cost.server.state import AppState
 
-MAX_BODY = 4 * MIB
+MAX_BODY, MAX_VALUES = 4 * MIB, 200_000
+_SIGN_IN = "/sign-in"
 _API_PATHS = (f"{api.PREFIX}/", "/openapi.json", "/healthz", "/readyz", "/metrics")
 
 
@@ -31,20 +36,38 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if path.startswith(f"{proxy.PREFIX}/"):
+        if path.startswith(routes.PREFIXES) and path not in api.LARGE_BODY_PATHS:
             return await self.proxy(scope, receive, send)
         # Routes match the path as it was sent, so that an id in it may hold an encoded slash.
         scope["path"] = scope["raw_path"].decode("latin-1")
-        if scope["method"] not in ("GET", "HEAD") and path not in api.LARGE_BODY_PATHS:
+        if path in api.LARGE_BODY_PATHS:
+            return await self._api(scope, receive, send)
+        is_api = path.startswith(_API_PATHS)
+        async with AsyncExitStack() as stack:
             try:
-                receive = _replaying(await read_body(scope, receive, MAX_BODY), receive)
+                body = await self._body(scope, receive, stack, is_api=is_api)
             except (UserError, ClientDisconnect) as error:
                 return await (await api.problem(None, error))(scope, receive, send)
-        if not path.startswith(_API_PATHS):
-            return await self._console(scope, receive, send)
-        # The API takes only JSON, whatever `curl -d` calls it. It reads no cookie, so no form can pass for a caller.
-        MutableHeaders(scope=scope)["content-type"] = "application/json"
-        await self._api(scope, receive, send)
+            await (self._api if is_api else self._console)(scope, _replaying(body, receive), send)
+
+    async def _body(self, scope: Scope, receive: Receive, stack: AsyncExitStack, *, is_api: bool) -> bytes:
+        """FastAPI would read a body of any size, and only then check the key."""
+        state = self._state
+        if scope["method"] in ("GET", "HEAD"):
+            return b""
+        if scope["path"] == _SIGN_IN:
+            return await stack.enter_async_context(state.bodies.read(scope, receive, ALWAYS_READ, None))
+        try:
+            key = await state.keyring.viewer(Request(scope))
+        except Unauthorized:
+            # The route refuses such a caller itself, in its own form.
+            return b""
+        body = await stack.enter_async_context(state.bodies.read(scope, receive, MAX_BODY, key.tenant_id))
+        if is_api:
+            check_shape(body, MAX_VALUES)
+            # The API takes only JSON, whatever `curl -d` calls it. Its routes take no cookie, so no form gets in.
+            MutableHeaders(scope=scope)["content-type"] = "application/json"
+        return body
 
     async def _healthy(self) -> Response:
         """It has begun to take calls. This stays true through an outage that a restart would not mend."""
@@ -72,6 +95,11 @@ def _replaying(body: bytes, receive: Receive) -> Receive:
     pending: list[Message] = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:
-        return pending.pop() if pending else await receive()
+        if pending:
+            return pending.pop()
+        # What is left of a body that was not read is passed over.
+        while (message := await receive())["type"] == "http.request":
+            pass
+        return message
 
     return replay

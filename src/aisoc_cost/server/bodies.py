@@ -1,46 +1,152 @@
 """Reading a request's body within its limits, and sending a whole response, in plain ASGI."""
 
-from array import array
-from collections.abc import Iterable
-from itertools import accumulate
+import asyncio
+import zlib
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from aisoc_cost.errors import TooLarge, UserError
+from aisoc_cost.dialects.raw_json import check_shape
+from aisoc_cost.errors import BadRequest, Busy, TooLarge, UserError
 
-MIB = 1024 * 1024
-MAX_NESTING = 200
+KIB, MIB = 1024, 1024 * 1024
+# The HTTP server buffers this much of any request, so refusing such a body would save nothing.
+ALWAYS_READ = 64 * KIB
 
 Header = tuple[bytes, bytes]
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_NOT_OPENING = bytes(set(range(256)) - set(b"[{"))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+# Apart from the default threads, so that large bodies never keep a key's look-up waiting.
+_READERS = ThreadPoolExecutor(2, "bodies")
+
+
+class UnknownEncoding(UserError):
+    status = 415
+
+
+class Bodies:
+    """The memory that request bodies take. An owner may have half of what the others leave, so none can take it all."""
+
+    def __init__(self, limit: int) -> None:
+        self._free = limit
+        self._taken: Counter[Hashable] = Counter()
+
+    def read(
+        self, scope: Scope, receive: Receive, limit: int, owner: Hashable, refusal: type[UserError] = Busy
+    ) -> "_Body":
+        """For `async with`. The body counts against its owner, usually a tenant's id, until the block ends."""
+        return _Body(self, scope, receive, limit, owner, refusal)
+
+    def take(self, owner: Hashable, size: int) -> bool:
+        if self._taken[owner] + size > self._free - size:
+            return False
+        self._taken[owner] += size
+        self._free -= size
+        return True
+
+    def give_back(self, owner: Hashable, size: int) -> None:
+        self._taken[owner] -= size
+        self._free += size
+
+
+class _Body:
+    def __init__(
+        self, bodies: Bodies, scope: Scope, receive: Receive, limit: int, owner: Hashable, refusal: type[UserError]
+    ) -> None:
+        self._bodies, self._scope, self._receive = bodies, scope, receive
+        self._limit, self._owner, self._refusal = limit, owner, refusal
+        self._parts: list[bytes] = []
+        self._size = self._taken = 0
+
+    async def __aenter__(self) -> bytes:
+        try:
+            return await self._read()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        finally:
+            self._parts.clear()
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._taken:
+            self._bodies.give_back(self._owner, self._taken)
+
+    async def _read(self) -> bytes:
+        inflater = None
+        for header, value in self._scope["headers"]:
+            if header == b"content-length":
+                self._make_room(int(value))
+            elif header == b"content-encoding":
+                inflater = _inflater(value.decode("latin-1").lower())
+        more, sent = True, 0
+        while more:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            part, more = message.get("body", b""), message.get("more_body", False)
+            if inflater is None:
+                self._add(part)
+            else:
+                self._make_room(sent := sent + len(part))
+                await self._inflate(inflater, part, last=not more)
+        # Joining releases the interpreter's lock.
+        return await off_loop(b"".join, self._parts) if self._size > MIB else b"".join(self._parts)
+
+    async def _inflate(self, inflater: "zlib._Decompress", part: bytes, *, last: bool) -> None:
+        try:
+            while inflated := inflater.decompress(part, MIB):
+                self._add(inflated)
+                part = inflater.unconsumed_tail
+                await asyncio.sleep(0)
+        except zlib.error as error:
+            raise BadRequest(f"The body is not compressed as its Content-Encoding says: {error}.") from None
+        if inflater.unused_data or (last and not inflater.eof):
+            raise BadRequest("The compressed body is cut short, or has more after its end.")
+
+    def _add(self, part: bytes) -> None:
+        self._size += len(part)
+        self._make_room(self._size)
+        # A body that comes a few bytes at a time would otherwise take many times its size.
+        if self._parts and len(self._parts[-1]) < KIB:
+            part = self._parts.pop() + part
+        self._parts.append(part)
+
+    def _make_room(self, size: int) -> None:
+        if size > self._limit:
+            limit = f"{self._limit // MIB} MiB" if self._limit >= MIB else f"{self._limit // KIB} KiB"
+            raise TooLarge(f"The body is over this route's limit of {limit}.")
+        if size > ALWAYS_READ and size > self._taken:
+            if not self._bodies.take(self._owner, size - self._taken):
+                raise self._refusal(
+                    "Requests in progress have taken this tenant's share of the memory for bodies"
+                    " (AISOC_BODY_MEMORY_MIB). Try again shortly."
+                )
+            self._taken = size
+
+
+def _inflater(encoding: str) -> "zlib._Decompress | None":
+    if encoding in ("gzip", "x-gzip", "deflate"):
+        # The 32 makes it take either gzip's header or deflate's.
+        return zlib.decompressobj(zlib.MAX_WBITS + 32)
+    if encoding not in ("", "identity"):
+        raise UnknownEncoding(f"Content-Encoding {encoding[:50]!r} is not read. Send the body as it is, or as gzip.")
+    return None
+
+
+async def off_loop(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
+    """Work on a large body in a thread, so that other calls go on meanwhile."""
+    return await asyncio.get_running_loop().run_in_executor(_READERS, work, *arguments)
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
-    message = None
-    declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
-    parts, size = [], 0
-    while max(declared, size) <= limit:
-        if message and not message.get("more_body"):
-            return _within_nesting(b"".join(parts))
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        parts.append(message.get("body", b""))
-        size += len(parts[-1])
-    raise TooLarge(f"The body is over this route's limit of {limit // MIB} MiB.")
-
-
-def _within_nesting(body: bytes) -> bytes:
-    if len(body.translate(None, _NOT_OPENING)) > MAX_NESTING:
-        unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
-        outside_strings = unescaped.translate(_STEPS, _NOT_STRUCTURE).replace(b'""', b"").split(b'"')[::2]
-        if max(accumulate(array("b", b"".join(outside_strings))), default=0) > MAX_NESTING:
-            raise UserError(f"The body is nested more than {MAX_NESTING} levels deep.")
-    return body
+    async with Bodies(2 * limit).read(scope, receive, limit, None) as body:
+        await off_loop(check_shape, body, 10**9) if len(body) > MIB else check_shape(body, 10**9)
+        return body
 
 
 async def respond(send: Send, status: int, headers: Iterable[Header], body: bytes) -> None:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping
 
 from msgspec import Struct
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
 
 from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import Forbidden, Unavailable, UserError
@@ -16,6 +18,7 @@ from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.prices.book import PriceBook
 
 TRUST_SECONDS = 2.0
+COOKIE = "aisoc_session"
 
 
 class Unauthorized(UserError):
@@ -53,6 +56,19 @@ class Keyring:
         require(caller.key, *any_of)
         return caller
 
+    async def viewer(self, request: Request) -> Key:
+        """The key that a request presents, whatever its scopes, or else the one that its browser signed in with."""
+
+        def of_session() -> Key | None:
+            with self._database.read() as db:
+                return keys.of_session(db, request.cookies.get(COOKIE, ""))
+
+        if secret := presented(dict(request.scope["headers"])):
+            return (await self.caller(secret, *Scope)).key
+        if key := await run_in_threadpool(of_session):
+            return key
+        raise Unauthorized("Sign in with a key to see this page.")
+
     async def _look_up(self, secret: str) -> Caller | None:
         """Calls that arrive together share one look-up."""
         if secret not in self._lookups:
@@ -86,4 +102,6 @@ def presented(headers: Mapping[bytes, bytes]) -> str:
     scheme, _, bearer = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
     if scheme.lower() == "bearer" and (bearer := bearer.strip()).startswith(KEY_PREFIX):
         return bearer
-    return headers.get(b"x-api-key", b"").decode("latin-1") or bearer
+    # The headers of Anthropic's, Azure's and Google's clients.
+    own = headers.get(b"x-api-key") or headers.get(b"api-key") or headers.get(b"x-goog-api-key", b"")
+    return own.decode("latin-1") or bearer

@@ -28,6 +28,7 @@ from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.litellm.process import FLUSH_SECONDS
 from aisoc_cost.server import logs
 from aisoc_cost.server.app import App
+from aisoc_cost.server.connections import Connection
 from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import Settings
 
@@ -123,6 +124,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
         loop.add_signal_handler(number, stop.set)
     config = uvicorn.Config(
         app,
+        http=Connection,
         lifespan="off",
         ws="none",
         interface="asgi3",

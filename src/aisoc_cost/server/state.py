@@ -11,6 +11,7 @@ from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.writer import Writer
 from aisoc_cost.routing import pins
 from aisoc_cost.routing.litellm.gateway import Gateway
+from aisoc_cost.server.bodies import MIB, Bodies
 from aisoc_cost.server.keyring import Keyring
 from aisoc_cost.settings import Settings
 
@@ -28,6 +29,7 @@ class AppState:
         self.caps = Caps.defaults(self.settings)
         self.filer = Filer(SelfHosted(self.settings.self_hosted_models))
         self.writer = Writer(self.database, self.filer, Breaker(self.caps), self.settings.budget_wait_seconds)
+        self.bodies = Bodies(self.settings.body_memory_mib * MIB)
         self.keyring = Keyring(self.database, self.filer.books)
 
     def dashboard(self, tenant_id: int, window: dashboard.Window) -> dashboard.Dashboard:

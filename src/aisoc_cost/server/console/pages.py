@@ -7,16 +7,12 @@ from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.server.api.access import CurrentApp
-from aisoc_cost.server.keyring import Unauthorized, presented, require
-
-COOKIE = "aisoc_session"
+from aisoc_cost.server.keyring import require
 
 
 def link(path: str, *ids: str, **query: object) -> str:
@@ -45,16 +41,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
 
 def viewer_with(scope: Scope) -> Callable[..., Awaitable[Key]]:
     async def authorise(request: Request, app: CurrentApp) -> Key:
-        def of_session() -> Key | None:
-            with app.database.read() as db:
-                return keys.of_session(db, request.cookies.get(COOKIE, ""))
-
-        if secret := presented(dict(request.scope["headers"])):
-            key: Key | None = (await app.keyring.caller(secret, *Scope)).key
-        else:
-            key = await run_in_threadpool(of_session)
-        if key is None:
-            raise Unauthorized("Sign in with a key to see this page.")
+        key = await app.keyring.viewer(request)
         request.state.key = key
         require(key, scope)
         await app.writer.caught_up()

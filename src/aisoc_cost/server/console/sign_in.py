@@ -11,7 +11,8 @@ from aisoc_cost.cost.clock import SECOND
 from aisoc_cost.errors import Busy
 from aisoc_cost.ledger import keys
 from aisoc_cost.server.api.access import CurrentApp
-from aisoc_cost.server.console.pages import COOKIE, render
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.keyring import COOKIE
 
 FAILURES_A_MINUTE = 10
 HOME = "/costs/dashboard"

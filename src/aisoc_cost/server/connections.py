@@ -1,0 +1,82 @@
+"""uvicorn's HTTP protocol, with two limits that it has no setting for: large headers, and stalled requests."""
+
+import asyncio
+from http import HTTPStatus
+
+import msgspec
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+MAX_HEADER_BYTES = 64 * 1024
+MAX_PIPELINED = 64
+# An unfinished request is dropped unless this many bytes of it arrive in each period.
+STALL_SECONDS, STALL_BYTES = 10, 10 * 1024
+
+
+class Connection(HttpToolsProtocol):
+    _room = MAX_HEADER_BYTES
+    """How many more bytes may come before the headers end. A chunked body's trailers have the same limit."""
+    _awaited = True
+    """A request has begun and not ended, or the connection's first has yet to come."""
+    _received: int | None = 0
+    """Bytes of that request since the last check. None if it began after that check."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(STALL_SECONDS, self._check)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._awaited = True
+        if self._received is not None:
+            self._received += len(data)
+        while data and not self.transport.is_closing():
+            piece, data = data[: self._room], data[self._room :]
+            self._room -= len(piece)
+            super().data_received(piece)
+            if not self._room:
+                self._refuse(431, f"The request's headers are over the limit of {MAX_HEADER_BYTES // 1024} KiB.")
+            elif len(self.pipeline) > MAX_PIPELINED:
+                self.transport.close()
+
+    def on_headers_complete(self) -> None:
+        self._room = MAX_HEADER_BYTES
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._room = MAX_HEADER_BYTES
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._room, self._awaited, self._received = MAX_HEADER_BYTES, False, None
+        super().on_message_complete()
+        if self.cycle.response_complete:
+            # It was answered before its end came, and its last bytes stopped the timer of an idle connection.
+            self.on_response_complete()
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """Some clients try a WebSocket first. The proxy's answer sends them to HTTP, and nothing is wrong."""
+
+    def _check(self) -> None:
+        cycle = self.cycle
+        answering = cycle is not None and not cycle.response_complete
+        is_our_turn = self.flow.read_paused or (answering and (cycle.waiting_for_100_continue or not cycle.more_body))
+        if not self._awaited or is_our_turn:
+            self._received = None
+        elif self._received is None or self._received >= STALL_BYTES:
+            self._received = 0
+        elif answering:
+            return self._refuse(408, f"Under {STALL_BYTES // 1024} KiB of the request came in {STALL_SECONDS} seconds.")
+        else:
+            return self.transport.abort()
+        self._timer = self.loop.call_later(STALL_SECONDS, self._check)
+
+    def _refuse(self, status: int, message: str) -> None:
+        if self.cycle is None or self.cycle.response_complete or not self.cycle.response_started:
+            # The API's clients look for `detail`, and the proxy's for `error`.
+            body = msgspec.json.encode({"detail": message, "error": {"message": message}})
+            head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"
+            self.transport.write(f"{head}content-length: {len(body)}\r\nconnection: close\r\n\r\n".encode() + body)
+        self.transport.close()
