@@ -283,7 +283,7 @@ def test_calls_that_arrive_together_count_each_others_holds(server, tenant, caps
     call = Evidence("c", Source.REPLY, Outcome.PENDING, clock.now(), "m", run_id="r")
     with server.database.write() as db:
         together = [OpenCall(tenants.named(db, tenant.name).id, call, Hold(500_000_000, 5, hosted=True))] * 3
-        assert Breaker(caps)(db, together) == ["admit", "admit", "wait"]
+        assert Breaker(caps, wait_seconds=60)(db, together) == ["admit", "admit", "wait"]
 
 
 def test_a_run_cap_of_zero_refuses_a_run_that_does_not_exist_yet(tenant):

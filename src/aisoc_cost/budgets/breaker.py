@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.standing import Standing, reached, run_sentence
 from aisoc_cost.cost.clock import SECOND, Micros, to_datetime
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger import runs, tenants
 from aisoc_cost.ledger.read import spend
 from aisoc_cost.ledger.write.open_calls import OpenCall
@@ -28,8 +28,8 @@ class Refusal(UserError):
 
 
 class Breaker:
-    def __init__(self, defaults: Caps) -> None:
-        self.defaults = defaults
+    def __init__(self, defaults: Caps, wait_seconds: float) -> None:
+        self.defaults, self._wait_seconds = defaults, wait_seconds
         self._tripped: dict[int, tuple[object, Refusal]] = {}
 
     def __call__(self, db: Connection, calls: Sequence[OpenCall]) -> list[Verdict]:
@@ -67,7 +67,7 @@ class Breaker:
                 why = f"The budget refuses hosted models with no price, and none is known for {call.evidence.model}."
                 verdicts.append(Refusal("unpriced_model", f"{why} Check the name, or give its model a price."))
             elif standing.full(nano, tokens) or (run and reached(run_spent[run] + run_held[run], run_cap)):
-                verdicts.append("wait")
+                verdicts.append(self._wait(call, standing.now))
             else:
                 verdicts.append("admit")
                 nano, tokens = nano + call.hold.nano, tokens + call.hold.tokens
@@ -80,6 +80,11 @@ class Breaker:
             degraded = {name: {"deterministic_only": True} for call, _ in refused if (name := call.evidence.run_id)}
             runs.save(db, tenant_id, degraded, standing.now)
         return verdicts
+
+    def _wait(self, call: OpenCall, now: Micros) -> Verdict:
+        if now - call.evidence.started_at > self._wait_seconds * SECOND:
+            return Unavailable("Calls in flight hold the rest of the budget. Try again once they finish.")
+        return "wait"
 
     def _trip(self, db: Connection, standing: Standing) -> Refusal:
         # Working out when it lifts walks the window, which a flood of refused calls must not do each time.

@@ -28,7 +28,7 @@ class AppState:
     def __post_init__(self) -> None:
         self.caps = Caps.defaults(self.settings)
         self.filer = Filer(SelfHosted(self.settings.self_hosted_models))
-        self.writer = Writer(self.database, self.filer, Breaker(self.caps), self.settings.budget_wait_seconds)
+        self.writer = Writer(self.database, self.filer, Breaker(self.caps, self.settings.budget_wait_seconds))
         self.bodies = Bodies(self.settings.body_memory_mib * MIB)
         self.keyring = Keyring(self.database, self.filer.books)
 

@@ -20,6 +20,8 @@ class WriteThread:
         self.failure: str | None = None
         """Why the last write failed, until one succeeds."""
         self.hung = False
+        self.turn = asyncio.Lock()
+        """Held by whoever is writing. It is fair, so opening calls, filing them and batches take turns."""
         self._executor = ThreadPoolExecutor(1, "ledger-writer")
         self._busy_since: float | None = None
         self._failed_at = -float("inf")

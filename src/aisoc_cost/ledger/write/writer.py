@@ -36,14 +36,13 @@ GROUP_CALLS = 2_000
 class _Asking(NamedTuple):
     call: OpenCall
     answer: asyncio.Future[None]
-    deadline: float
 
 
 class Writer:
-    def __init__(self, database: Database, filer: Filer, gate: Gate, wait_seconds: float) -> None:
+    def __init__(self, database: Database, filer: Filer, gate: Gate) -> None:
         self.touched: set[int] = set()
         """Tenants whose ledgers have changed. Whoever watches them empties it."""
-        self._database, self._filer, self._gate, self._wait_seconds = database, filer, gate, wait_seconds
+        self._database, self._filer, self._gate = database, filer, gate
         self._thread = WriteThread()
         self._work = asyncio.Event()
         self._opening: list[_Asking] = []
@@ -81,7 +80,7 @@ class Writer:
         if self._thread.hung:
             raise Unavailable(SILENT)
         future = self._loop.create_future()
-        self._opening.append(_Asking(call, future, time.monotonic() + self._wait_seconds))
+        self._opening.append(_Asking(call, future))
         self._work.set()
         return future
 
@@ -126,7 +125,7 @@ class Writer:
     def _schedule_upkeep(self, due: bool = False) -> None:
         self._upkeep_due = due
         if self._thread.check_hung():
-            for _, future, _ in (*self._opening, *self._asking, *self._waiting):
+            for _, future in (*self._opening, *self._asking, *self._waiting):
                 _finish(future, Unavailable(SILENT))
             self._opening, self._waiting = [], []
         self._work.set()
@@ -154,18 +153,17 @@ class Writer:
         asking, self._waiting, self._opening = self._waiting + self._opening, [], []
         self._asking = asking
         try:
-            verdicts = await self._thread.run(self._open, [call for call, _, _ in asking])
+            verdicts = await self._thread.run(self._open, [call for call, _ in asking])
         except Exception as error:
-            for call, future, _ in asking:
+            for call, future in asking:
                 _finish(future, error)
                 # The commit may have gone through although its answer was lost.
                 self.release(call.evidence.call_id)
             return
         finally:
             self._asking = []
-        now = time.monotonic()
         for waiter, verdict in zip(asking, verdicts, strict=True):
-            call, future, deadline = waiter
+            call, future = waiter
             if verdict == "admit":
                 self._held.add(call.evidence.call_id)
                 self._unfiled[call.evidence.call_id] = (call.tenant_id, call.evidence)
@@ -175,8 +173,6 @@ class Writer:
             elif verdict != "wait":
                 self.touched.add(call.tenant_id)
                 _finish(future, verdict)
-            elif now > deadline:
-                _finish(future, Unavailable("Calls in flight hold the rest of the budget. Try again once they finish."))
             elif not future.done():
                 self._waiting.append(waiter)
         if self._waiting:
