@@ -3,6 +3,7 @@
 import shutil
 from contextlib import ExitStack
 
+import gateways
 import pytest
 from harness import Server, missing
 from hypothesis import settings
@@ -81,6 +82,15 @@ def server(new_server, upstream):
 def tenant(server):
     with server.tenant() as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def gateway_server(new_server, upstream):
+    """One server with the real bundled LiteLLM before the stand-in. `gateways.py` has its models. Never stop it."""
+    shared = gateways.bundled(new_server, upstream)
+    yield shared.start()
+    shared.close()
+    assert "Traceback" not in shared.output, shared.output
 
 
 @pytest.fixture(scope="session")

@@ -56,7 +56,10 @@ def test_the_first_config_maps_every_role_to_what_the_operator_has(own_server, u
     assert [httpx2.get(f"{server.url}{path}").status_code for path in ("/sign-in", "/healthz")] == [200, 503]
     text = (server.data_dir / "gateway.yaml").read_text()
     entries = {entry["model_name"]: entry["litellm_params"]["model"] for entry in yaml.safe_load(text)["model_list"]}
-    assert (entries, "sk-provider" in text) == ({f"aisoc-{role}": model for role in ROLES}, False)
+    roles = {name: value for name, value in entries.items() if "*" not in name}
+    assert roles == {f"aisoc-{role}": model for role in ROLES}
+    assert ("claude-*" in entries, "gpt-*" in entries) == (has == "ANTHROPIC_API_KEY", has == "OPENAI_API_KEY")
+    assert "sk-provider" not in text
     eventually(lambda: gateway_processes(server))
     server.kill()
     eventually(lambda: not gateway_processes(server))

@@ -30,8 +30,14 @@ def doctor(
     with database.read() as db:
         own = prices.own(db, tenants.named(db, tenant).id) if tenant else []
         book = PriceBook(prices.PriceBooks().published(db), own)
-    asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
-    found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
+
+    async def survey() -> None:
+        async with gateway.surveyed(lambda line: typer.echo(line, err=True)):
+            pass
+
+    asyncio.run(survey())
+    reach = {name: gateway.catalog.reach(name) for name in gateway.catalog.names}
+    found = diagnosis.of(reach, pinned, book, SelfHosted(settings.self_hosted_models))
     rows: list[tuple[str, ...]] = [
         (one.alias, one.model or "unknown", one.route, one.cost.state, basis(one.cost)) for one in found
     ]

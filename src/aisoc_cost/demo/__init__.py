@@ -28,7 +28,7 @@ def run(host: str, port: int) -> None:
         address = {"api_base": f"http://127.0.0.1:{listener.getsockname()[1]}", "api_key": "demo"}
         config.write(
             Path(folder, config.FILE_NAME),
-            config.model_list({role: {"model": model} | address for role, model in history.MODELS.items()}),
+            config.model_list({f"aisoc-{role}": {"model": model} | address for role, model in history.MODELS.items()}),
         )
 
         async def show(app: AppState, url: str, key: str) -> None:

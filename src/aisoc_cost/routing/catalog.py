@@ -1,6 +1,9 @@
-"""What a gateway says that each alias can resolve to, and at what price."""
+"""What a gateway says that each name can resolve to, and at what price."""
 
+import re
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -8,7 +11,7 @@ import aiohttp
 from msgspec import Struct
 
 from aisoc_cost.cost.models import concrete, split
-from aisoc_cost.dialects.usage import name, objects, part
+from aisoc_cost.dialects.usage import Json, name, objects, part
 
 _FALLBACK_TYPES = ("general", "context_window", "content_policy")
 _TIMEOUT = aiohttp.ClientTimeout(10)
@@ -16,12 +19,19 @@ _TIMEOUT = aiohttp.ClientTimeout(10)
 
 class Deployment(Struct, frozen=True, cache_hash=True):
     model: str | None
-    """None if it cannot be told, as behind a wildcard."""
+    """None if it cannot be told."""
     input_usd: float = 0
     """The dearest of the gateway's rates for one token."""
     output_usd: float = 0
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
+    wildcard: bool = False
+    """Only a wildcard serves the name, so the operator never chose this model."""
+    search_usd: float = 0
+    """The dearest of the gateway's fees for one search."""
+    margin_ratio: float = 0
+    """What the operator has the gateway add to each call, as a share of its cost and as a fixed amount."""
+    margin_usd: float = 0
 
     @property
     def is_priced(self) -> bool:
@@ -34,53 +44,104 @@ class Deployment(Struct, frozen=True, cache_hash=True):
 
 
 UNKNOWN = (Deployment(None),)
-Catalog = dict[str, tuple[Deployment, ...]]
+
+
+class Catalog:
+    def __init__(self, page: Json | None = None, *, has_hook: bool = False) -> None:
+        """`page` has the shape of the hook's `/aisoc-cost/catalog`."""
+        self._page = page or {}
+        self.has_hook = has_hook
+        self.unwatched: list[str] = self._page.get("unwatched", [])
+        self._entries: dict[str, list[Json]] = defaultdict(list)
+        for entry in objects(self._page.get("data")):
+            if alias := name(entry.get("model_name")):
+                self._entries[alias].append(entry)
+        self.names = [alias for alias in self._entries if "*" not in alias]
+        # As LiteLLM tries them: the longest first.
+        self.wildcards = sorted(self._entries.keys() - self.names, key=lambda one: (-len(one), -one.count("*"), one))
+        self.reach = lru_cache(maxsize=4096)(self._reach)
+
+    def get(self, model: str, _: object) -> tuple[Deployment, ...]:
+        return self.reach(model)
+
+    def _reach(self, model: str) -> tuple[Deployment, ...]:
+        """Every deployment that can answer a call to this name, through fallbacks too."""
+        names = [model]
+        for reached in names:
+            names += [other for other in dict.fromkeys(self._fallbacks(reached)) if other not in names]
+        return tuple(dict.fromkeys(one for reached in names for one in self._own(reached)))
+
+    def _fallbacks(self, model: str) -> Iterator[str]:
+        spellings = ("*", model, model.partition("/")[2], concrete(model))
+        for entry in self._page.get("fallbacks", ()):
+            for source, targets in (entry if isinstance(entry, dict) else {"*": [entry]}).items():
+                if source in spellings:
+                    yield from (str(one.get("model") if isinstance(one, dict) else one) for one in targets or ())
+
+    def _own(self, model: str) -> Iterator[Deployment]:
+        patterns = (
+            (alias, re.match(re.escape(alias).replace(r"\*", "(.*)"), spelling))
+            for spelling in (model, concrete(model) or model)
+            for alias in self.wildcards
+        )
+        alias, match = (model, None) if model in self._entries else next((p for p in patterns if p[1]), ("", None))
+        if not alias:
+            yield from UNKNOWN
+        for entry in self._entries.get(alias, ()):
+            yield self._deployment(entry, match)
+            # A deployment can carry fallbacks of its own, which the gateway's list of them leaves out.
+            if any(key.endswith("fallbacks") and value for key, value in part(entry, "litellm_params").items()):
+                yield from UNKNOWN
+
+    def _deployment(self, entry: Json, match: re.Match[str] | None) -> Deployment:
+        parameters, info = part(entry, "litellm_params"), part(entry, "model_info")
+        written = name(parameters.get("model")) or "*"
+        wildcard = match is not None and "*" in written
+        if match and wildcard and len(match.groups()) > written.count("*"):
+            written = match.string
+        for piece in match.groups() if match else ():
+            written = written.replace("*", piece, 1)
+        model = None if "*" in written else concrete(written, name(parameters.get("custom_llm_provider")))
+        if wildcard:
+            info = part(part(self._page, "prices"), model or "") | info
+        numbers = {key: value for key, value in info.items() if type(value) in (int, float) and 0 < value < 1e9}
+        margins = part(self._page, "margins")
+        margin = margins.get((model or "").partition("/")[0], margins.get("global", 0))
+        margin = margin if isinstance(margin, dict) else {"percentage": margin}
+
+        def dearest(*prefixes: str) -> float:
+            return float(max((usd for key, usd in numbers.items() if key.startswith(prefixes)), default=0))
+
+        return Deployment(
+            model,
+            input_usd=dearest("input_cost_per_token", "input_cost_per_audio_token", "cache_creation_input_token_cost"),
+            output_usd=dearest(
+                "output_cost_per_token", "output_cost_per_audio_token", "output_cost_per_reasoning_token"
+            ),
+            max_input_tokens=int(numbers.get("max_input_tokens", 0)) or None,
+            max_output_tokens=int(numbers.get("max_output_tokens", 0)) or None,
+            wildcard=wildcard,
+            search_usd=max(filter(None, part(info, "search_context_cost_per_query").values()), default=0),
+            margin_ratio=float(margin.get("percentage", 0)),
+            margin_usd=float(margin.get("fixed_amount", 0)),
+        )
 
 
 async def fetch(session: aiohttp.ClientSession, url: str, headers: dict[str, str]) -> Catalog:
-    """Every deployment that can answer each alias, through fallbacks too."""
-
-    async def get(path: str, *, optional: bool = False) -> dict[str, Any]:
+    async def get(path: str, *absent: int) -> dict[str, Any]:
         async with session.get(f"{url}{path}", headers=headers, timeout=_TIMEOUT) as response:
-            if optional and response.status == 404:
+            if response.status in absent:
                 return {}
             response.raise_for_status()
             body = await response.json(content_type=None)
             return body if isinstance(body, dict) else {}
 
-    own: dict[str, list[Deployment]] = defaultdict(list)
-    for entry in objects((await get("/model/info")).get("data")):
-        if alias := name(entry.get("model_name")):
-            own[alias].append(_deployment(entry))
-            # A deployment can carry fallbacks of its own, which the gateway's list of them leaves out.
-            if any(key.endswith("fallbacks") and value for key, value in part(entry, "litellm_params").items()):
-                own[alias] += UNKNOWN
-    fallbacks: dict[str, list[str]] = defaultdict(list)
-    for alias in own:
-        for kind in _FALLBACK_TYPES:
-            found = await get(f"/fallback/{quote(alias, safe='')}?fallback_type={kind}", optional=True)
-            fallbacks[alias] += map(str, found.get("fallback_models") or ())
-    catalog = {}
-    for alias in own:
-        reach = [alias]
-        for reached in reach:
-            reach += [other for other in fallbacks.get(reached, ()) if other not in reach]
-        catalog[alias] = tuple(dict.fromkeys(one for other in reach for one in own.get(other, UNKNOWN)))
-    return catalog
-
-
-def _deployment(entry: dict[str, Any]) -> Deployment:
-    parameters, info = part(entry, "litellm_params"), part(entry, "model_info")
-    model = concrete(name(parameters.get("model")), name(parameters.get("custom_llm_provider")))
-    numbers = {key: value for key, value in info.items() if type(value) in (int, float) and 0 < value < 1e9}
-
-    def dearest(*prefixes: str) -> float:
-        return float(max((usd for key, usd in numbers.items() if key.startswith(prefixes)), default=0))
-
-    return Deployment(
-        None if model is None or "*" in model else model,
-        dearest("input_cost_per_token", "input_cost_per_audio_token", "cache_creation_input_token_cost"),
-        dearest("output_cost_per_token", "output_cost_per_audio_token", "output_cost_per_reasoning_token"),
-        int(numbers.get("max_input_tokens", 0)) or None,
-        int(numbers.get("max_output_tokens", 0)) or None,
-    )
+    if page := await get("/aisoc-cost/catalog", 401, 403, 404):
+        return Catalog(page, has_hook=True)
+    page = {"data": (await get("/model/info")).get("data")}
+    fallbacks = [
+        {alias: (await get(f"/fallback/{quote(alias, safe='')}?fallback_type={kind}", 404)).get("fallback_models")}
+        for alias in Catalog(page).names
+        for kind in _FALLBACK_TYPES
+    ]
+    return Catalog(page | {"fallbacks": fallbacks})

@@ -24,6 +24,7 @@ from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing import pins
+from aisoc_cost.routing.litellm.bundled import Callback
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.litellm.process import FLUSH_SECONDS
 from aisoc_cost.server import logs
@@ -147,7 +148,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
             log.warning("%s", state.gateway.problem)
         log.info("Ready on %s", url)
 
-    callback = (f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
+    callback = Callback(f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
     jobs = [state.gateway.run(callback, log.info), announce()]
     jobs.append(Watch(state.database, state.caps, notify=settings.webhook_url is not None).run(state.writer.touched))
     if settings.webhook_url:

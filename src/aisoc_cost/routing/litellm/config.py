@@ -20,10 +20,25 @@ NO_MODEL = (
     f" to {FILE_NAME} in the data folder; then start aisoc-cost again."
 )
 
-_HEADER = "# A plain LiteLLM config, and yours to edit. Restart aisoc-cost to apply a change.\n"
-_UNFILLED = f"{_HEADER}# While it is left like this, each start looks for a provider and fills it in.\nmodel_list: []\n"
+_HEADER = "# A plain LiteLLM config, and yours to edit. A running server takes up each change.\n"
+_UNFILLED = "# While it is left like this, each start looks for a provider and fills it in.\nmodel_list: []\n"
 _HOSTED = {"OPENAI_API_KEY": "openai/gpt-4o-mini", "ANTHROPIC_API_KEY": "anthropic/claude-haiku-4-5"}
+# Each provider with its key's variable, and how the names of its models start when a client leaves the provider out.
+_WILDCARDS = {
+    "openai": ("OPENAI_API_KEY", "gpt- chatgpt- codex- o1 o3 o4 text-embedding-"),
+    "anthropic": ("ANTHROPIC_API_KEY", "claude-"),
+    "gemini": ("GEMINI_API_KEY", "gemini-"),
+    "mistral": ("MISTRAL_API_KEY", "mistral- ministral- magistral- codestral- devstral-"),
+    "deepseek": ("DEEPSEEK_API_KEY", "deepseek-"),
+    "xai": ("XAI_API_KEY", "grok-"),
+    "groq": ("GROQ_API_KEY", ""),
+    "openrouter": ("OPENROUTER_API_KEY", ""),
+    "azure": ("AZURE_OPENAI_API_KEY", ""),
+}
 _CALLBACK = "aisoc_cost_ledger"
+_HOOKS = ("aisoc_cost_hook.hook", "aisoc_cost_bundled.hook")
+# LiteLLM reads these before it looks values up in the environment, and none of them is a secret.
+_READ_EARLY = re.compile(r"model|model_name|include|callbacks|key_management_\w+|\w+_ref")
 
 
 class _Entry(msgspec.Struct):
@@ -42,10 +57,11 @@ def load(data_dir: Path) -> dict[str, Any] | None:
     """The operator's config, written first if there is none. None if no provider could be found for it."""
     path = private_folder(data_dir) / FILE_NAME
     try:
-        if not path.exists() or path.read_bytes() == _UNFILLED.encode():
-            parameters = _first_model()
-            write(path, _HEADER + model_list(dict.fromkeys(ROLES, parameters)) if parameters else _UNFILLED)
-            if not parameters:
+        if not path.exists() or path.read_bytes().partition(b"\n")[2] == _UNFILLED.encode():
+            first = _first_model()
+            models = ({ALIAS_PREFIX + role: first for role in ROLES} if first else {}) | _wildcards()
+            write(path, _HEADER + (model_list(models) if models else _UNFILLED))
+            if not models:
                 return None
         config: dict[str, Any] = yaml.safe_load(path.read_bytes())
         for entry in msgspec.convert(config, _Shape).model_list or ():
@@ -71,19 +87,46 @@ def write(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
 
 
-def model_list(by_role: dict[str, dict[str, str]]) -> str:
-    models = [{"model_name": ALIAS_PREFIX + role, "litellm_params": dict(one)} for role, one in by_role.items()]
-    return yaml.safe_dump({"model_list": models}, sort_keys=False)
+def model_list(by_name: dict[str, dict[str, str]]) -> str:
+    models = [{"model_name": name, "litellm_params": dict(one)} for name, one in by_name.items()]
+    return yaml.safe_dump({"model_list": models}, sort_keys=False, default_flow_style=None, width=120)
 
 
-def overlaid(config: dict[str, Any], callback_url: str | None) -> str:
-    """The config as the gateway runs it. Secrets stay in the environment."""
+def opened_providers(config: dict[str, Any]) -> list[str]:
+    """The providers whose models can be called without being listed one by one."""
+    models = (entry["litellm_params"]["model"] for entry in config.get("model_list") or ())
+    return list(dict.fromkeys(model.partition("/")[0] for model in models if "*" in model))
+
+
+def overlaid(config: dict[str, Any], callback_url: str | None) -> tuple[str, dict[str, str]]:
+    """The config as the gateway runs it, and the variables that it names. Any value may be a key, so none is in it."""
+    variables: dict[str, str] = {}
+
+    def by_reference(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict) and not _READ_EARLY.fullmatch(key):
+            return {name: by_reference(item, str(name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [by_reference(item) if isinstance(item, dict) else item for item in value]
+        if not isinstance(value, str) or _READ_EARLY.fullmatch(key) or value.startswith(("os.environ/", "oidc/")):
+            return value
+        # LiteLLM would read these as true or false.
+        if value.strip().lower() in ("", "true", "false"):
+            return value
+        variables[variable := f"AISOC_CONFIG_{len(variables)}"] = value
+        return f"os.environ/{variable}"
+
+    config = by_reference(config)
     own = {**(config.get("litellm_settings") or {}), "telemetry": False, "turn_off_message_logging": True}
     general = {**(config.get("general_settings") or {}), "master_key": "os.environ/LITELLM_MASTER_KEY"}
-    callbacks = dict(config.get("callback_settings") or {})
+    # The proxy checks whose response an id names, and an encrypted id would not outlive the gateway's key.
+    general["disable_responses_id_security"] = True
+    callbacks, others = dict(config.get("callback_settings") or {}), own.get("callbacks") or []
+    own["callbacks"] = [
+        *_HOOKS,
+        *(one for one in (others if isinstance(others, list) else [others]) if one not in _HOOKS),
+    ]
     if callback_url:
-        others = own.get("callbacks") or []
-        own["callbacks"] = [*(others if isinstance(others, list) else [others]), _CALLBACK]
+        own["callbacks"].append(_CALLBACK)
         callbacks[_CALLBACK] = {
             "callback_type": "generic_api",
             "endpoint": callback_url,
@@ -91,9 +134,19 @@ def overlaid(config: dict[str, Any], callback_url: str | None) -> str:
             "max_retries": 6,
             "retry_delay": 1,
         }
-    return yaml.safe_dump(
-        config | {"litellm_settings": own, "general_settings": general, "callback_settings": callbacks}
-    )
+    sections = {"litellm_settings": own, "general_settings": general, "callback_settings": callbacks}
+    return yaml.safe_dump(config | sections), variables
+
+
+def _wildcards() -> dict[str, dict[str, str]]:
+    models = {}
+    for provider, (variable, starts) in _WILDCARDS.items():
+        address = {"api_base": "os.environ/AZURE_OPENAI_ENDPOINT"} if provider == "azure" else {}
+        if os.environ.get(variable) and (not address or os.environ.get("AZURE_OPENAI_ENDPOINT")):
+            parameters = {"api_key": f"os.environ/{variable}", **address}
+            models[f"{provider}/*"] = {"model": f"{provider}/*", **parameters}
+            models |= {f"{start}*": {"model": f"{provider}/{start}*", **parameters} for start in starts.split()}
+    return models
 
 
 def _first_model() -> dict[str, str] | None:

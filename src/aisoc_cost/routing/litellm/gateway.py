@@ -1,24 +1,27 @@
-"""The server's link to its gateway: one that already runs, one that it supervises, or none."""
+"""The server's gateway: one that already runs, one that it supervises, or none."""
 
 import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
 
-from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.errors import UserError
 from aisoc_cost.routing import catalog
 from aisoc_cost.routing.litellm import config, process
+from aisoc_cost.routing.litellm.bundled import Bundled, Callback
 from aisoc_cost.routing.litellm.install import install
 from aisoc_cost.settings import Settings
 
 REFRESH_SECONDS = 60
 RETRY_SECONDS = 2
+WATCH_SECONDS = 0.5
 OFF = "This server was started with --no-gateway. Set LLM_GATEWAY_URL, or pin the role with AISOC_MODEL_PIN_<ROLE>."
+STOPPED = "The gateway stopped, and is being started again. Try again shortly."
 
 log = logging.getLogger(__name__)
 
@@ -27,23 +30,27 @@ class Gateway:
     def __init__(self, settings: Settings, *, bundled: bool = True) -> None:
         """Raises UserError if the bundled gateway is needed and its config is broken."""
         self._settings = settings
+        self._outside_url = settings.gateway_url and settings.gateway_url.removesuffix("/v1")
+        self._supervises = bundled and not self._outside_url
         self._config: dict[str, Any] | None = None
-        self.url = settings.gateway_url and settings.gateway_url.removesuffix("/v1")
-        """None while it cannot take calls, and `problem` then says why."""
+        self._answers = True
+        self.bundled: Bundled | None = None
+        """The run of the bundled gateway that new calls go to, or the last one that did."""
         self.problem = OFF
-        self.catalog: catalog.Catalog = {}
+        self.catalog = catalog.Catalog()
         self.loaded = asyncio.Event()
         """Set once there is nothing more to wait for."""
-        key = settings.gateway_key.get_secret_value() if settings.gateway_key else None
-        if not self.url and bundled:
-            self._config, key = config.load(settings.data_dir), f"sk-{secrets.token_hex(24)}"
+        self._key = settings.gateway_key.get_secret_value() if settings.gateway_key else ""
+        if self._supervises:
+            self._config, self._key = self._load_config(), f"sk-{secrets.token_hex(24)}"
             self.problem = config.NO_MODEL if self._config is None else "The gateway is starting. Try again shortly."
-            for variable in config.unset_variables(self._config):
-                log.warning(
-                    "gateway.yaml uses %s, which is not set, so its calls will fail. Set it and restart.", variable
-                )
-        self._key, self._answers = key, True
-        self.headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._edits = self._last_edits()
+        self.headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
+
+    @property
+    def url(self) -> str | None:
+        """None while it cannot take calls, and `problem` then says why."""
+        return self.bundled.url if self.bundled else self._outside_url
 
     @property
     def is_bundled(self) -> bool:
@@ -53,76 +60,109 @@ class Gateway:
     def is_up(self) -> bool:
         return self.url is not None and self._answers
 
-    async def survey(self, progress: Callable[[str], None]) -> None:
-        """Fill in the catalog once, starting the bundled gateway for a moment if that is the one in use."""
-        async with aiohttp.ClientSession() as session:
-            if self.is_bundled:
-                progress("Starting the gateway to ask it about its models")
-                async with self.started(session, progress):
-                    return
-            if self.url:
-                await self.refresh(session)
+    @asynccontextmanager
+    async def surveyed(self, progress: Callable[[str], None]) -> AsyncIterator[None]:
+        """A block in which the catalog is filled in, and the bundled gateway runs if that is the one in use."""
+        if self.is_bundled:
+            progress("Starting the gateway to ask it about its models")
+        running, loading = asyncio.create_task(self.run(None, progress)), asyncio.create_task(self.loaded.wait())
+        try:
+            await asyncio.wait([running, loading], return_when=asyncio.FIRST_COMPLETED)
+            if running.done():
+                running.result()
+            yield
+        finally:
+            running.cancel()
+            loading.cancel()
+            await asyncio.wait([running])
 
-    async def run(self, callback: tuple[str, str], progress: Callable[[str], None]) -> None:
-        """Keep the link up until cancelled. `callback` is the URL and key to which a bundled gateway reports.
+    async def run(self, callback: Callback | None, progress: Callable[[str], None]) -> None:
+        """Keep the gateway up, and the catalog current, until cancelled.
 
         Raises UserError if a bundled gateway cannot be installed, or fails its first start.
         """
         async with aiohttp.ClientSession() as session:
-            while self.is_bundled:
+            if self._supervises:
+                runs: set[asyncio.Task[None]] = set()
                 try:
-                    async with self.started(session, progress, callback) as gateway:
-                        await gateway.wait()
-                except UserError as error:
-                    if not self.loaded.is_set():
-                        raise
-                    log.error("%s", error)
-                    await asyncio.sleep(RETRY_SECONDS)
-                self.problem = "The gateway stopped, and is being started again. Try again shortly."
-                log.warning("The gateway stopped; starting it again")
-            while self.url:
-                try:
-                    await self.refresh(session)
-                    pause = REFRESH_SECONDS
-                except Unavailable as error:
-                    log.log(logging.DEBUG if self.loaded.is_set() else logging.WARNING, "%s", error)
-                    pause = RETRY_SECONDS
+                    await self._supervise(session, callback, progress, runs)
+                finally:
+                    for run in runs:
+                        run.cancel()
+                    await asyncio.gather(*runs, return_exceptions=True)
+            while self._outside_url:
+                pause = REFRESH_SECONDS if await self._refresh(session, self._outside_url) else RETRY_SECONDS
                 self.loaded.set()
                 await asyncio.sleep(pause)
         self.loaded.set()
 
-    async def refresh(self, session: aiohttp.ClientSession, url: str | None = None) -> None:
+    async def _refresh(self, session: aiohttp.ClientSession, url: str) -> bool:
         try:
-            self.catalog, self._answers = await catalog.fetch(session, url or self.url or "", self.headers), True
+            self.catalog, self._answers = await catalog.fetch(session, url, self.headers), True
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             self._answers = isinstance(error, aiohttp.ClientResponseError) and error.status < 500
             cause = f"status {error.status}" if isinstance(error, aiohttp.ClientResponseError) else type(error).__name__
-            raise Unavailable(
+            self.problem = (
                 f"The gateway did not list its models ({cause}), so a budget takes every alias for hosted."
                 " Check LLM_GATEWAY_URL and LITELLM_MASTER_KEY."
-            ) from None
+            )
+            log.log(logging.DEBUG if self.loaded.is_set() else logging.WARNING, "%s", self.problem)
+            return False
+        return True
 
-    @asynccontextmanager
-    async def started(
-        self, session: aiohttp.ClientSession, progress: Callable[[str], None], callback: tuple[str, str] | None = None
-    ) -> AsyncIterator[asyncio.subprocess.Process]:
-        """The bundled gateway, installed if need be, and running until the block ends."""
-        assert self._config is not None
-        settings, (callback_url, callback_key) = self._settings, callback or (None, "")
-        program = await install(settings.cache_dir, progress)
-        # Beside gateway.yaml, since LiteLLM looks there for the files that a config names.
-        path = settings.data_dir.absolute() / f".gateway-{urlsplit(callback_url or '').port or 'survey'}.yaml"
-        config.write(path, config.overlaid(self._config, callback_url))
-        variables = {"LITELLM_MASTER_KEY": self._key or "", config.CALLBACK_KEY_VARIABLE: f"Bearer {callback_key}"}
-        try:
-            async with process.running(program, path, variables, settings.gateway_workers, session) as (url, gateway):
-                if self._config.get("model_list") or self._config.get("include"):
-                    await self.refresh(session, url)
-                self.url = url
-                self.loaded.set()
-                try:
-                    yield gateway
-                finally:
-                    self.url = None
-        finally:
-            path.unlink(missing_ok=True)
+    async def _supervise(
+        self,
+        session: aiohttp.ClientSession,
+        callback: Callback | None,
+        progress: Callable[[str], None],
+        runs: set[asyncio.Task[None]],
+    ) -> None:
+        """A new run takes over only once it answers, so a change drops no call and a broken one changes nothing."""
+
+        async def start(wanted: dict[str, Any]) -> None:
+            program = await install(self._settings.cache_dir, progress)
+            new = Bundled(self._settings, wanted, self._key)
+            runs.add(run := await new.start(program, session, callback))
+            run.add_done_callback(runs.discard)
+            if self.bundled:
+                self.bundled.is_retired = True
+            self.bundled, self.catalog, self._config, self.problem = new, new.catalog, wanted, STOPPED
+            if providers := config.opened_providers(wanted):
+                progress(f"Every model of these providers can be called by its own name: {', '.join(providers)}")
+
+        if self._config is not None:
+            await start(self._config)
+        self.loaded.set()
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            try:
+                if (edits := self._last_edits()) != self._edits:
+                    self._edits = edits
+                    if (wanted := self._load_config()) is not None:
+                        await start(wanted)
+                        log.info("The gateway has taken up the change to its config or prices")
+                elif self.bundled and self.bundled.has_ended and self._config is not None:
+                    log.warning("The gateway stopped; starting it again")
+                    await start(self._config)
+            except UserError as error:
+                log.error("%s%s", error, " The last good config stays in use." if self.url else "")
+                await asyncio.sleep(0 if self.url else RETRY_SECONDS)
+
+    def _load_config(self) -> dict[str, Any] | None:
+        loaded = config.load(self._settings.data_dir)
+        for variable in config.unset_variables(loaded):
+            log.warning("gateway.yaml uses %s, which is not set, so its calls will fail. Set it and restart.", variable)
+        return loaded
+
+    def _last_edits(self) -> list[tuple[int, int] | None]:
+        return [
+            _last_edit(self._settings.data_dir / config.FILE_NAME),
+            _last_edit(process.prices_file(self._settings.cache_dir)),
+        ]
+
+
+def _last_edit(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_mtime_ns, status.st_size
+    return None

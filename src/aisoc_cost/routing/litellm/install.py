@@ -22,6 +22,12 @@ def environment(cache_dir: Path) -> Path:
     return cache_dir.absolute() / f"gateway-py{sys.version_info.major}.{sys.version_info.minor}-{pins}"
 
 
+def packaged_prices(cache_dir: Path) -> Path:
+    """The price map that came with the gateway, once that is installed."""
+    packages = environment(cache_dir) / f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
+    return packages / "litellm/model_prices_and_context_window_backup.json"
+
+
 async def install(cache_dir: Path, progress: Callable[[str], None]) -> Path:
     """The path of the `litellm` program, installed first if need be."""
     folder = environment(cache_dir)

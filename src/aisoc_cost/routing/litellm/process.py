@@ -14,12 +14,24 @@ import aiohttp
 from aisoc_cost.errors import Unavailable
 
 FLUSH_SECONDS = 1
+PROBE_SECONDS = 4
 START_SECONDS = 180
 STOP_SECONDS = 5
 
 # Standard input is a pipe from us. If it closes, we were killed, and the gateway's whole group goes too.
 _TETHER = 'exec 3<&0; (read _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" </dev/null 3<&-'
-_DEFAULTS = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
+_DEFAULTS = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+    "LITELLM_MODE": "PRODUCTION",
+    "LITELLM_LOG": "ERROR",
+}
+HOOKS = Path(__file__).with_name("hooks")
+
+
+def prices_file(cache_dir: Path) -> Path:
+    """A price map here takes the place of the gateway's packaged one."""
+    return cache_dir.absolute() / "litellm-prices.json"
 
 
 def free_port() -> int:
@@ -37,10 +49,11 @@ async def running(
     # LiteLLM would migrate any database that it finds in DATABASE_URL, so that is passed only to a config that asks.
     dropped = ("PYTHON", "AISOC_", *(() if "DATABASE_URL" in config.read_text("utf-8") else ("DATABASE_URL",)))  # noqa: ASYNC240
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    own = {"DEFAULT_FLUSH_INTERVAL_SECONDS": str(FLUSH_SECONDS), "PYTHONPATH": str(HOOKS)}
     process = await asyncio.create_subprocess_exec(
         *("sh", "-c", _TETHER, "sh", str(program), "--config", str(config)),
         *("--host", "127.0.0.1", "--port", str(port), "--num_workers", str(workers)),
-        env=_DEFAULTS | inherited | variables | {"DEFAULT_FLUSH_INTERVAL_SECONDS": str(FLUSH_SECONDS)},
+        env=_DEFAULTS | inherited | variables | own,
         cwd=config.parent,
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.DEVNULL,
@@ -59,6 +72,7 @@ async def running(
         yield url, process
     finally:
         _signal(process, signal.SIGTERM)
+        _signal(process, signal.SIGCONT)
         try:
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), STOP_SECONDS)
@@ -67,14 +81,19 @@ async def running(
             reading.cancel()
 
 
+async def is_alive(session: aiohttp.ClientSession, url: str) -> bool:
+    with suppress(aiohttp.ClientError, TimeoutError):
+        async with session.get(f"{url}/health/liveliness", timeout=aiohttp.ClientTimeout(PROBE_SECONDS)) as response:
+            return response.ok
+    return False
+
+
 async def _comes_up(process: asyncio.subprocess.Process, url: str, session: aiohttp.ClientSession) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(START_SECONDS):
             while process.returncode is None:
-                with suppress(aiohttp.ClientError):
-                    async with session.get(f"{url}/health/liveliness") as response:
-                        if response.ok:
-                            return True
+                if await is_alive(session, url):
+                    return True
                 await asyncio.sleep(0.2)
     return False
 

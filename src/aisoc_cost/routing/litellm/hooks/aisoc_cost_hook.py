@@ -1,0 +1,262 @@
+"""Makes a LiteLLM gateway tell aisoc-cost what its own reports leave out. It needs nothing but LiteLLM.
+
+Put this file beside the gateway's config, and add `aisoc_cost_hook.hook` to `litellm_settings.callbacks`. Replies and
+callback records then carry an `aisoc_cost` object, where there is something to say:
+
+    guessed    The gateway made the token counts up.
+    own_rates  The deployment has rates that the operator set.
+    usage      The provider's usage block, where the gateway would lose a part of it.
+    attempts   How many earlier attempts failed after the provider may have billed them.
+"""
+
+import functools
+import inspect
+import json
+import pkgutil
+import re
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any
+
+import litellm
+from fastapi import Depends
+from litellm.integrations.custom_logger import CustomLogger
+from litellm.litellm_core_utils.litellm_logging import use_custom_pricing_for_model
+from litellm.proxy import proxy_server
+
+Json = dict[str, Any]
+
+KEY, HEADER = "aisoc_cost", b"x-aisoc-hook"
+LEDGER_PATH = "/api/v1/ingest/litellm"
+MAX_FIELD_BYTES = 8_192
+
+_BULK = ("messages", "response", "error_str", "model_map_information")
+_NEVER_SENT = re.compile(r"Connect(Error|Timeout)|ClientConnector")
+# The modules that count a plain reply's tokens themselves when its provider gives no counts.
+_COUNTS_ITS_OWN = re.compile(
+    r"litellm\.llms\.(bedrock\.chat\.(invoke_|agentcore)|sagemaker|replicate|predibase|huggingface|langgraph|langflow"
+    r"|a2a|databricks\.agent|azure_ai\.agents|vertex_ai\.(agent_engine|gemini_embeddings))"
+)
+
+
+class Notes:
+    """What has been seen of one request. Each request has its own, so concurrent calls cannot mark one another."""
+
+    def __init__(self) -> None:
+        self.headers: dict[bytes, bytes] = {}
+        self.is_reported = True
+        self.earlier_attempts = 0
+        self.report_failure: Callable[[], Awaitable[None]] | None = None
+        self.begin_attempt(own_rates=False)
+
+    def begin_attempt(self, *, own_rates: bool) -> None:
+        self.own_rates = own_rates
+        self.guesses: dict[str, bool] = {}
+        self.usage: Json = {}
+        self.failed_after_billing = self.is_in_ledger = False
+
+    def told(self) -> Json:
+        loses_usage = "iterations" in self.usage or "is_byok" in self.usage
+        facts = {
+            "guessed": any(self.guesses.values()),
+            "own_rates": self.own_rates,
+            "usage": loses_usage and self.usage,
+        }
+        return {name: fact for name, fact in facts.items() if fact}
+
+
+current: ContextVar[Notes | None] = ContextVar("aisoc_cost_notes", default=None)
+unwatched: list[str] = []
+"""The functions that this version of LiteLLM does not have where the hook looks for them."""
+
+
+def was_refused(error: BaseException) -> bool:
+    """The provider never got the call, or turned it down without running it."""
+    cause: BaseException | None = error
+    for _ in range(10):
+        if cause and _NEVER_SENT.match(type(cause).__name__):
+            return True
+        cause = cause and (cause.__cause__ or cause.__context__)
+    status = getattr(error, "status_code", None) or 500
+    if status == 500 and "overloaded_error" in str(error):  # Anthropic's 529 loses its status on the way.
+        return True
+    return status in (503, 529) or (400 <= status < 500 and status not in (408, 499))
+
+
+class Hook(CustomLogger):  # type: ignore[misc]
+    async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: object) -> None:
+        if notes := current.get():
+            notes.earlier_attempts += notes.failed_after_billing
+            notes.begin_attempt(own_rates=use_custom_pricing_for_model(kwargs))
+
+    async def async_post_call_failure_deployment_hook(
+        self, request_data: Json, exception: Exception, call_type: object, fallback_depth: int | None = None
+    ) -> None:
+        if notes := current.get():
+            notes.failed_after_billing = not notes.is_in_ledger and not was_refused(exception)
+
+
+def wrap(place: str, wrapper: Callable[..., Any]) -> None:
+    """Put `wrapper(original, ...)` in the place of one of LiteLLM's functions, named as `module:Class.function`."""
+    module, _, path = place.partition(":")
+    holder, _, name = path.rpartition(".")
+    try:
+        owner = pkgutil.resolve_name(f"litellm.{module}:{holder}")
+        original = getattr(owner, name)
+    except (ImportError, AttributeError):
+        return unwatched.append(path)
+    wrapped = functools.wraps(original)(lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+    is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
+    setattr(owner, name, staticmethod(wrapped) if is_static else wrapped)
+
+
+def _watch(place: str, see: Callable[[Notes, Any, list[Any]], None]) -> None:
+    """Show `see` the result and the arguments of each call to a function."""
+
+    def watched(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        if notes := current.get():
+            see(notes, result, [*args, *kwargs.values()])
+        return result
+
+    wrap(place, watched)
+
+
+def _watch_for_guess(place: str, is_guess: Callable[[Any], bool] = lambda _: True) -> None:
+    _watch(place, lambda notes, result, _: notes.guesses.update({place: is_guess(result)}))
+
+
+def _see_counting(notes: Notes, *_: object) -> None:
+    # Past `watched`, the wrapper and `token_counter`, to whatever asked for the count.
+    if _COUNTS_ITS_OWN.match(sys._getframe(4).f_globals["__name__"]):
+        notes.guesses["plain reply"] = True
+
+
+def _see_usage(notes: Notes, usage: object) -> None:
+    if isinstance(usage, dict):
+        notes.usage |= {name: value for name, value in usage.items() if value is not None}
+
+
+def _marked(events: bytes, told: Json) -> bytes:
+    lines = events.split(b"\n")
+    for index, line in enumerate(lines):
+        if line.startswith(b"data:") and b'"usage"' in line:
+            with suppress(ValueError, KeyError, TypeError, AttributeError):
+                event = json.loads(line[5:])
+                (event.get("response") or event.get("message") or event)["usage"][KEY] = told
+                lines[index] = b"data: " + json.dumps(event).encode()
+    return b"\n".join(lines)
+
+
+async def _serve(app: Callable[..., Awaitable[None]], scope: Json, receive: object, send: Callable[..., Any]) -> None:
+    if scope["type"] != "http":
+        return await app(scope, receive, send)
+    notes, streamed = scope.get(KEY) or Notes(), False
+    notes.headers = dict(scope["headers"])
+    current.set(notes)
+
+    async def send_marked(message: Json) -> None:
+        nonlocal streamed
+        if message["type"] == "http.response.start":
+            headers = list(message.get("headers", ()))
+            streamed = any(value.startswith(b"text/event-stream") for _, value in headers)
+            if not streamed and (told := notes.told()):
+                message = message | {"headers": [*headers, (HEADER, json.dumps(told).encode())]}
+        elif streamed and b'"usage"' in message.get("body", b"") and (told := notes.told()):
+            message = message | {"body": _marked(message["body"], told)}
+        await send(message)
+
+    try:
+        await app(scope, receive, send_marked)
+    finally:
+        # LiteLLM reports only the first failure of a request, before it knows how many more will follow.
+        if notes.report_failure and notes.earlier_attempts:
+            await notes.report_failure()
+
+
+def _lean(fields: Json) -> Json:
+    """A caller's large `metadata` would otherwise make the ledger refuse a batch that holds other callers' records."""
+    return {name: value for name, value in fields.items() if len(json.dumps(value, default=str)) <= MAX_FIELD_BYTES}
+
+
+async def _report(original: Callable[..., Any], logger: Any, kwargs: Json, *more: Any, **named: Any) -> None:
+    notes, record = current.get() or Notes(), kwargs.get("standard_logging_object")
+    if not record or not logger.endpoint.endswith(LEDGER_PATH):
+        return await original(logger, kwargs, *more, **named)  # type: ignore[no-any-return]
+    nested = {name: _lean(record.get(name) or {}) for name in ("metadata", "model_parameters")}
+    lean = _lean({name: value for name, value in record.items() if name not in (*_BULK, *nested)}) | nested
+
+    async def report() -> None:
+        told = notes.told() | ({"attempts": notes.earlier_attempts} if notes.earlier_attempts else {})
+        await original(logger, {"standard_logging_object": lean | {KEY: told}}, *more, **named)
+
+    if notes.is_reported:
+        notes.report_failure = report if record.get("status") == "failure" else None
+        await report()
+
+
+def _rates(model: str) -> Json:
+    with suppress(Exception):
+        return dict(litellm.get_model_info(model))
+    return {}
+
+
+def catalog() -> Json:
+    """What `/model/info` and `/fallback` tell, in one answer, with each wildcard as it was written and the margins."""
+    router = proxy_server.llm_router
+    rows, behind_wildcards = [], set()
+    for deployment in router.get_model_list() if router else ():
+        given, info = deployment["litellm_params"], deployment.get("model_info") or {}
+        model, provider = given["model"], given.get("custom_llm_provider")
+        own = {name: value for name, value in (info | given).items() if value and re.search("cost|^max_.*tokens", name)}
+        shown = {"model": model, "custom_llm_provider": provider}
+        shown |= {name: True for name, value in given.items() if name.endswith("fallbacks") and value}
+        if "*" in model:
+            behind_wildcards.add(provider or model.partition("/")[0])
+        listed = {} if "*" in model else _rates(info.get("base_model") or given.get("base_model") or model)
+        rows.append({"model_name": deployment["model_name"], "litellm_params": shown, "model_info": listed | own})
+    prices = {
+        f"{provider}/{name.removeprefix(f'{provider}/')}": rates
+        for name, rates in litellm.model_cost.items()
+        if (provider := rates.get("litellm_provider")) in behind_wildcards
+    }
+    kinds = ("fallbacks", "context_window_fallbacks", "content_policy_fallbacks")
+    fallbacks = [entry for kind in kinds for entry in getattr(router, kind, None) or ()]
+    margins = getattr(litellm, "cost_margin_config", {})
+    return {"data": rows, "fallbacks": fallbacks, "prices": prices, "margins": margins, "unwatched": unwatched}
+
+
+def _install() -> Hook:
+    _watch_for_guess(
+        "litellm_core_utils.streaming_chunk_builder_utils:ChunkProcessor._calculate_usage_per_chunk",
+        lambda counts: counts["prompt_tokens"] is None or counts["completion_tokens"] is None,
+    )
+    _watch_for_guess("responses.streaming_iterator:_estimate_usage_from_text")
+    _watch_for_guess("llms.openai.common_utils:_output_token_limit_completion")
+    _watch_for_guess(
+        "proxy.pass_through_endpoints.llm_provider_handlers.anthropic_passthrough_logging_handler"
+        ":AnthropicPassthroughLoggingHandler._stream_was_interrupted",
+        bool,
+    )
+    _watch("utils:get_token_counter_new", _see_counting)
+    _watch(
+        "llms.openrouter.chat.transformation:OpenRouterChatCompletionStreamingHandler.chunk_parser",
+        lambda notes, _, arguments: _see_usage(notes, arguments[1].get("usage")),
+    )
+    _watch(
+        "llms.anthropic.chat.transformation:AnthropicConfig.calculate_usage",
+        lambda notes, _, arguments: _see_usage(notes, arguments[1]),
+    )
+    _watch("exceptions:MidStreamFallbackError.__init__", lambda notes, *_: setattr(notes, "failed_after_billing", True))
+    for name in ("async_log_success_event", "async_log_failure_event"):
+        wrap(f"integrations.generic_api.generic_api_callback:GenericAPILogger.{name}", _report)
+    app = proxy_server.app
+    app.add_api_route("/aisoc-cost/catalog", catalog, dependencies=[Depends(proxy_server.user_api_key_auth)])
+    app.middleware_stack = functools.partial(_serve, app.middleware_stack or app.build_middleware_stack())
+    return Hook()
+
+
+# LiteLLM runs this file again each time that it reads its config.
+hook = litellm.aisoc_cost_hook = vars(litellm).get("aisoc_cost_hook") or _install()
