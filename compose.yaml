@@ -11,8 +11,6 @@ services:
     restart: unless-stopped
     ports: ["${AISOC_LISTEN:-127.0.0.1:8400}:8400"]
     volumes: ["./deploy/nginx.conf:/etc/nginx/nginx.conf:ro"]
-    depends_on:
-      replica: {condition: service_healthy}
 
   replica:
     build: {context: ., target: aisoc-cost}
@@ -31,6 +29,8 @@ services:
     depends_on:
       postgres: {condition: service_healthy}
       gateway: {condition: service_healthy}
+      # Services stop in the reverse of this order. Draining calls and their callbacks still pass through the front.
+      front: {condition: service_started}
 
   # Makes the key for the gateway's callback, unless the ledger knows the one that is there.
   callback-key:
@@ -50,6 +50,8 @@ services:
       - AISOC_CALLBACK_AUTHORIZATION="Bearer $$(cat /callback/key)" exec litellm --config /gateway.yaml --port 4000
     environment:
       LITELLM_MASTER_KEY: ${LITELLM_MASTER_KEY:?set it in .env to sk- and a long random text}
+      # A replica that is stopping waits two seconds for the callback of its last call.
+      DEFAULT_FLUSH_INTERVAL_SECONDS: "1"
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
     volumes: ["./deploy/gateway.yaml:/gateway.yaml:ro", "callback:/callback:ro"]

@@ -21,13 +21,14 @@ from aisoc_cost.server.proxy import app as proxy
 from aisoc_cost.server.state import AppState
 
 MAX_BODY, MAX_VALUES = 4 * MIB, 200_000
-_SIGN_IN = "/sign-in"
+_SIGN_IN, _CALLBACK = "/sign-in", f"{api.PREFIX}/ingest/litellm"
 _API_PATHS = (f"{api.PREFIX}/", "/openapi.json", "/healthz", "/readyz", "/metrics")
 
 
 class App:
     def __init__(self, state: AppState) -> None:
         self._state = state
+        self.gets_callbacks = state.gateway.is_bundled
         self.proxy = proxy.Proxy(state)
         self._api = api.Api(state)
         self._api.add_api_route("/healthz", self._healthy, include_in_schema=False)
@@ -41,6 +42,7 @@ class App:
         # Routes match the path as it was sent, so that an id in it may hold an encoded slash.
         scope["path"] = scope["raw_path"].decode("latin-1")
         if path in api.LARGE_BODY_PATHS:
+            self.gets_callbacks |= path == _CALLBACK
             return await self._api(scope, receive, send)
         is_api = path.startswith(_API_PATHS)
         async with AsyncExitStack() as stack:
