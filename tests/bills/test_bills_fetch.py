@@ -3,8 +3,9 @@
 import json
 import threading
 import time
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -22,7 +23,12 @@ class Handler(BaseHTTPRequestHandler):
         url = urlsplit(self.path)
         self.server.seen.append((dict(parse_qsl(url.query)), self.headers, time.monotonic()))
         replies = self.server.replies[url.path]
-        status, headers, body = replies.pop(0) if len(replies) > 1 else replies[0]
+        reply = replies.pop(0) if len(replies) > 1 else replies[0]
+        if callable(reply):
+            with suppress(OSError):
+                reply(self)
+            return
+        status, headers, body = reply
         self.send_response(status)
         for name, value in headers.items():
             self.send_header(name, value)
@@ -33,10 +39,22 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def hang(handler):
+    handler.rfile.read()
+
+
+def trickle(handler):
+    handler.send_response(200)
+    handler.end_headers()
+    while True:
+        handler.wfile.write(b" ")
+        time.sleep(0.05)
+
+
 @pytest.fixture
 def admin(tenant):
     """Gives each path's `replies` in turn, and the last for ever."""
-    with HTTPServer(("127.0.0.1", 0), Handler) as mock:
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
         url = f"http://127.0.0.1:{mock.server_port}"
         env = {"AISOC_PROVIDER_URL_OPENAI": f"{url}/v1", "AISOC_PROVIDER_URL_ANTHROPIC": url, "no_proxy": "*"}
         env |= {"OPENAI_ADMIN_KEY": "sk-admin-secret", "ANTHROPIC_ADMIN_KEY": "sk-ant-admin-secret"}
@@ -89,3 +107,20 @@ def test_only_a_provider_with_a_key_is_asked(admin, tenant):
     assert "Set OPENAI_ADMIN_KEY." in admin.fetch("--provider", "openai", ok=False, OPENAI_ADMIN_KEY="")
     admin.fetch(OPENAI_ADMIN_KEY="")
     assert (len(admin.seen), billed(tenant)) == (1, [13.229357, 4.812695])
+
+
+@pytest.mark.parametrize(("path", "stall"), [(OPENAI, hang), (ANTHROPIC, trickle)])
+def test_a_provider_that_stalls_twice_is_given_up(admin, tenant, path, stall):
+    admin.replies[path] = [stall]
+    assert "no whole reply in 1.5 seconds" in admin.fetch("--timeout", 1.5, ok=False)
+    assert billed(tenant) == []
+
+
+def test_anthropic_s_pages_are_followed_through_a_stall_and_a_rate_limit(admin, tenant):
+    first, *others = json.loads(REPORT[2])["data"]
+    pages = [{"data": [first], "has_more": True, "next_page": "two"}, {"data": others, "has_more": False}]
+    one, two = ((200, {}, json.dumps(page)) for page in pages)
+    admin.replies[ANTHROPIC] = [one, hang, (429, {"retry-after": "0"}, ""), two]
+    admin.fetch("--provider", "anthropic", "--timeout", 2)
+    assert [query.get("page") for query, _, _ in admin.seen] == [None, "two", "two", "two"]
+    assert billed(tenant) == [13.229357, 4.812695]

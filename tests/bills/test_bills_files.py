@@ -6,11 +6,14 @@ import itertools
 import json
 import random
 import re
+import tracemalloc
+import zipfile
 from collections import Counter
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import openpyxl
 import pytest
 from harness import ROOT
 from hypothesis import given, settings
@@ -154,6 +157,96 @@ def test_pages_may_be_saved_as_one_list(read):
     assert read(f"[{sample(PAGE_1)}, {sample(PAGE_2)}]") == EXPECTED[OPENAI]
 
 
+def test_a_bucket_s_start_may_follow_its_results(read):
+    assert read(json.dumps(json.loads(sample(REPORT)), sort_keys=True).encode("utf-8-sig")) == EXPECTED[REPORT]
+
+
+def test_a_null_amount_states_nothing(read):
+    def bucket(start, *values):
+        results = [{"amount": {"value": value, "currency": "usd"}} for value in values]
+        return {"start_time": start, "results": [*results, {"amount": None}]}
+
+    assert read(json.dumps({"data": [bucket(1789344000, None, 2), bucket(1789430400, None)]})) == {"2026-09-14": 2}
+
+
+EMPTY = [
+    HEADER,
+    sample(OPENAI).partition("\n")[0],
+    "start_time,end_time,start_time_iso,end_time_iso\n1789344000,1789430400,2026-09-14T00:00:00,2026-09-15T00:00:00\n",
+    '{"object": "page", "data": [], "has_more": false}',
+]
+
+
+def test_an_export_with_no_spend_is_an_empty_bill_that_clears_nothing(tenant, tmp_path):
+    tenant.cli("bills", "import", SAMPLES / OPENAI)
+    paths = [tmp_path / str(number) for number in range(len(EMPTY))]
+    for path, content in zip(paths, EMPTY, strict=True):
+        path.write_text(content)
+    assert "no spend" in tenant.cli("bills", "import", *paths)
+    assert billed(tenant) == EXPECTED[OPENAI]
+
+
+def workbook(*sheets):
+    book, out = openpyxl.Workbook(), io.BytesIO()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    book.save(out)
+    return out.getvalue()
+
+
+def typed(cell):
+    """A cell as a spreadsheet takes it from CSV."""
+    for kind in (int, float, lambda text: datetime.fromisoformat(text).replace(tzinfo=None)):
+        with suppress(ValueError):
+            return kind(cell)
+    return cell or None
+
+
+@pytest.mark.parametrize("cell", [str, typed])
+@pytest.mark.parametrize("name", [OPENAI, ANTHROPIC])
+def test_a_workbook_gives_the_totals_of_the_csv_that_it_was_saved_from(read, name, cell):
+    rows = [list(map(cell, row)) for row in csv.reader(io.StringIO(sample(name)))]
+    assert read(workbook([["Notes"]], [["September"], [], *rows, [], ["Total"]])) == EXPECTED[name]
+
+
+def test_a_number_in_a_workbook_is_never_read_by_the_marks_of_its_text(read):
+    header = ["usage_date_utc", "cost_usd"]
+    assert read(workbook([header, [date(2026, 4, 3), 1.234]])) == {"2026-04-03": Decimal("1.234")}
+    with pytest.raises(UserError, match="line 3: '0,50' is spelt unlike"):
+        read(workbook([header, [date(2026, 4, 3), 1.234], [date(2026, 4, 3), "0,50"]]))
+
+
+def test_a_workbook_that_unpacks_to_too_much_is_refused(read):
+    packed = io.BytesIO(workbook([["usage_date_utc", "cost_usd"]]))
+    with zipfile.ZipFile(packed, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/sharedStrings2.xml", bytes(11_000_000))
+    with pytest.raises(UserError, match="unpacks to over"):
+        read(packed.getvalue())
+
+
+@pytest.mark.parametrize("kind", ["csv", "json"])
+def test_memory_does_not_grow_with_the_file(tmp_path, kind):
+    def peak(rows):
+        amounts = [f"0.{n:07d}" for n in range(rows)]
+        results = [{"amount": {"value": usd}, "line_item": "gpt-4.1, input"} for usd in amounts]
+        (tmp_path / "bill").write_text(
+            HEADER + "".join(f"2026-09-14,m,{usd}\n" for usd in amounts)
+            if kind == "csv"
+            else json.dumps({"data": [{"start_time": 1789344000, "results": results}]})
+        )
+        tracemalloc.start()
+        try:
+            [bill] = read_file(tmp_path / "bill")
+            assert to_decimal(bill.nano) == sum(map(Decimal, amounts))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2_000) + 50_000 > peak(8_000)
+
+
 REFUSED = [
     ("start_time,end_time,num_model_requests,input_tokens\n1789344000,1789430400,3,900\n", "usage export"),
     ("usage_date_utc,model_version,usage_input_tokens_no_cache\n2026-09-14,claude-haiku-4-5,9\n", "usage export"),
@@ -183,8 +276,13 @@ REFUSED = [
     (HEADER + ",m,1\n", "line 2: '' is not a date"),
     (HEADER + "2026-09-14T00:00:00+02:00,m,1\n", "not midnight UTC"),
     (HEADER + f"{datetime.now(UTC).year + 2}-01-01,m,1\n", "and today"),
-    (HEADER, "covers no day"),
-    ("", "covers no day"),
+    ("", "it is empty"),
+    (HEADER + "2026-09-14,m," + "1" * 200_000, "a row of over 100,000 characters"),
+    (HEADER + '"\n",' * 50_000, "a row of over 100,000 characters"),
+    ('{"data": [], "x": ' + "[" * 100_000, "nested too deeply"),
+    ('{"data": [], "x": ' + "1" * 100_000, "a value is over 20,000 bytes"),
+    ('{"data": [7]}', "`data.item` is not an object"),
+    (b"PK\x03\x04" + bytes(100), "no whole Excel workbook"),
 ]
 
 

@@ -1,5 +1,7 @@
 """Bills from the providers' admin APIs."""
 
+import asyncio
+import io
 import os
 import re
 import time
@@ -7,8 +9,8 @@ from collections.abc import Iterator
 
 import httpx2
 
-from aisoc_cost.bills.lines import ANTHROPIC, OPENAI
-from aisoc_cost.bills.pages import read_pages
+from aisoc_cost.bills.lines import ANTHROPIC, MAX_FILE_BYTES, OPENAI
+from aisoc_cost.bills.pages import read_report
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger.bills import Bill
@@ -18,11 +20,11 @@ from aisoc_cost.settings import url_from, variables_under
 
 KEY_VARIABLES = {OPENAI: "OPENAI_ADMIN_KEY", ANTHROPIC: "ANTHROPIC_ADMIN_KEY"}
 ATTEMPTS = 6
-TIMEOUT_SECONDS = 60
+MAX_TIMEOUTS = 2
 LONGEST_WAIT_SECONDS = 120
 
 
-def fetch(provider: str | None, window: Window) -> Iterator[tuple[str, Bill]]:
+def fetch(provider: str | None, window: Window, timeout: float) -> Iterator[tuple[str, Bill]]:
     """Each day's bill and the page that it came on, from one provider or from all whose key is set."""
     asked = [provider] if provider else list(KEY_VARIABLES)
     keys = {name: key for name in asked if (key := os.environ.get(KEY_VARIABLES[name], "").strip())}
@@ -30,12 +32,11 @@ def fetch(provider: str | None, window: Window) -> Iterator[tuple[str, Bill]]:
         raise UserError(
             f"Fetching a bill takes an admin key. Set {' or '.join(KEY_VARIABLES[name] for name in asked)}."
         )
-    with httpx2.Client(timeout=TIMEOUT_SECONDS) as client:
-        for name, key in keys.items():
-            yield from _pages(client, name, _request(client, name, key, window), window.days)
+    for name, key in keys.items():
+        yield from _pages(name, _request(name, key, window), window.days, timeout)
 
 
-def _request(client: httpx2.Client, provider: str, key: str, window: Window) -> httpx2.Request:
+def _request(provider: str, key: str, window: Window) -> httpx2.Request:
     if not re.fullmatch(r"[!-~]+", key):
         raise UserError(f"{KEY_VARIABLES[provider]} holds characters that no key has. Copy the key again.")
     default_url, path, _, _ = PROVIDERS[provider]
@@ -45,25 +46,24 @@ def _request(client: httpx2.Client, provider: str, key: str, window: Window) -> 
     if provider == OPENAI:
         query = {"start_time": window.start // clock.SECOND, "limit": 180, "group_by[]": "line_item"}
         headers = {"authorization": f"Bearer {key}"}
-        return client.build_request("GET", f"{url}/organization/costs", params=query, headers=headers)
+        return httpx2.Request("GET", f"{url}/organization/costs", params=query, headers=headers)
     query = {"starting_at": f"{clock.to_date(window.first_day)}T00:00:00Z", "limit": 31, "group_by[]": "description"}
     headers = {"x-api-key": key, "anthropic-version": "2023-06-01"}
-    return client.build_request("GET", f"{url}/organizations/cost_report", params=query, headers=headers)
+    return httpx2.Request("GET", f"{url}/organizations/cost_report", params=query, headers=headers)
 
 
-def _pages(client: httpx2.Client, provider: str, request: httpx2.Request, days: int) -> Iterator[tuple[str, Bill]]:
+def _pages(provider: str, request: httpx2.Request, days: int, timeout: float) -> Iterator[tuple[str, Bill]]:
     cursors: set[str] = set()
     while True:
-        source, text = f"page {len(cursors) + 1} from {provider}", _get(client, provider, request)
+        source, body = f"page {len(cursors) + 1} from {provider}", _get(provider, request, timeout)
         try:
-            pages = read_pages(text)
-            bills = [bill for page in pages for bill in page.bills()]
+            report = read_report(io.BytesIO(body))
         except UserError as error:
             raise UserError(f"On {source}: {error}") from None
-        yield from ((source, bill) for bill in bills)
-        if not pages or not pages[-1].has_more:
+        yield from ((source, bill) for bill in report.bills)
+        if not report.has_more:
             return
-        cursor = pages[-1].next_page
+        cursor = report.next_page
         # A page holds at least a day, and midnight may pass meanwhile.
         if not cursor or cursor in cursors or len(cursors) > days:
             raise Unavailable(f"The pages from {provider} do not come to an end. Try again later.")
@@ -71,28 +71,42 @@ def _pages(client: httpx2.Client, provider: str, request: httpx2.Request, days: 
         request.url = request.url.copy_set_param("page", cursor)
 
 
-def _get(client: httpx2.Client, provider: str, request: httpx2.Request) -> str:
+def _get(provider: str, request: httpx2.Request, timeout: float) -> bytes:
     # No message quotes a reply or an error's text, since either may repeat the key.
     advice = f"Try again later, or check {URL_PREFIX}{provider.upper()}."
+    timeouts = 0
     for attempt in range(1, ATTEMPTS + 1):
         wait = 2.0 ** (attempt - 1)
         try:
-            reply = client.send(request)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            # The client's own timeouts are for each read, so a reply that trickles would never meet them.
+            reply, body = asyncio.run(asyncio.wait_for(_send(provider, request), timeout))
+        except httpx2.ConnectError:
             raise Unavailable(f"{provider} cannot be reached at {request.url.host}. {advice}") from None
+        except TimeoutError:
+            problem, timeouts, wait = f"no whole reply in {timeout:g} seconds", timeouts + 1, 0
         except httpx2.HTTPError as error:
             problem = type(error).__name__
         else:
             problem = f"status {reply.status_code}"
             if reply.status_code == 200:
-                return reply.text
+                return body
             if reply.status_code in (401, 403):
                 raise UserError(f"{provider} refused {KEY_VARIABLES[provider]} ({problem}). It must be an admin key.")
             if reply.status_code != 429 and reply.status_code < 500:
                 break
             if re.fullmatch(r"[0-9]+(\.[0-9]+)?", asked := reply.headers.get("retry-after", "")):
                 wait = float(asked)
-        if attempt == ATTEMPTS or wait > LONGEST_WAIT_SECONDS:
+        if attempt == ATTEMPTS or timeouts == MAX_TIMEOUTS or wait > LONGEST_WAIT_SECONDS:
             break
         time.sleep(wait)
     raise Unavailable(f"{provider} gave no cost report ({problem}). {advice}")
+
+
+async def _send(provider: str, request: httpx2.Request) -> tuple[httpx2.Response, bytes]:
+    async with httpx2.AsyncClient(timeout=None) as client:
+        reply, body = await client.send(request, stream=True), bytearray()
+        async for chunk in reply.aiter_bytes():
+            body += chunk
+            if len(body) > MAX_FILE_BYTES:
+                raise Unavailable(f"A page from {provider} is over 100 MB. Fetch fewer days at a time.")
+        return reply, bytes(body)

@@ -1,34 +1,53 @@
-"""Bills from files. What a file holds decides how it is read, whatever its name."""
+"""Bills from files. What a file holds decides how it is read, whatever its name. No file is held in memory."""
 
+import io
 import re
+from codecs import BOM_UTF8
 from pathlib import Path
+from typing import IO
 
-from aisoc_cost.bills.pages import read_pages
-from aisoc_cost.bills.sheets import read_sheet
+from aisoc_cost.bills import tables
+from aisoc_cost.bills.lines import MAX_FILE_BYTES, TOO_LARGE
+from aisoc_cost.bills.pages import read_report
+from aisoc_cost.bills.sheets import NoHeader, read_sheet
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.bills import Bill
-
-MAX_CHARACTERS = 100_000_000
 
 
 def read_file(path: Path, date_order: str | None = None) -> list[Bill]:
     try:
-        # Dates and amounts are ASCII, so a name in a spreadsheet's own code page need not stop the import.
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            return _read(file.read(MAX_CHARACTERS + 1), date_order)
+        with path.open("rb") as file:
+            return read_stream(file, str(path), date_order)
     except OSError as error:
         raise UserError(f"{str(path)!r} cannot be read: {error.strerror}.") from None
+
+
+def read_stream(stream: IO[bytes], name: str, date_order: str | None = None) -> list[Bill]:
+    """An export with no spend gives no bills."""
+    try:
+        if stream.seekable() and stream.seek(0, io.SEEK_END) - stream.seek(0) > MAX_FILE_BYTES:
+            raise UserError(TOO_LARGE)
+        return _read(io.BufferedReader(stream), date_order)  # type: ignore[type-var]
     except UserError as error:
-        raise UserError(f"{str(path)!r}: {error}") from None
+        raise UserError(f"{name!r}: {error}") from None
 
 
-def _read(text: str, date_order: str | None) -> list[Bill]:
-    if len(text) > MAX_CHARACTERS:
-        raise UserError("it is over 100 MB. Export fewer days at a time.")
-    if re.match(r"\s*(\{|\[\s*[{\]])", text):
-        bills = [bill for page in read_pages(text) for bill in page.bills()]
-    else:
-        bills = read_sheet(text, date_order) if text.strip() else []
-    if not bills:
-        raise UserError("it covers no day. Export the bill again, for days that had spend.")
-    return bills
+def _read(file: io.BufferedReader, date_order: str | None) -> list[Bill]:
+    if file.peek().startswith(BOM_UTF8):
+        file.read(len(BOM_UTF8))
+    start = file.peek()
+    if not start:
+        raise UserError("it is empty, without even a header. Export the bill again.")
+    if re.match(rb"\s*(\{|\[\s*[{\]])", start):
+        return read_report(file).bills
+    if not start.startswith(b"PK\x03\x04"):
+        return read_sheet(tables.of_csv(file), date_order)
+    found = []
+    for table in tables.of_workbook(file):
+        try:
+            found.append(read_sheet(table, date_order))
+        except NoHeader:
+            continue
+    if not found:
+        raise NoHeader
+    return [bill for bills in found for bill in bills]

@@ -4,16 +4,23 @@ import re
 from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
+from functools import lru_cache
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
-from aisoc_cost.cost.money import NANO_PER_USD, to_nano
+from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd, to_nano
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.bills import Bill
 
 OPENAI, ANTHROPIC = "openai", "anthropic"
 USAGE_EXPORT = "it is a usage export, which counts tokens and holds no money. Export the costs instead."
+
+MAX_FILE_BYTES = 100_000_000
+TOO_LARGE = "it is over 100 MB. Export fewer days at a time."
+MAX_LINES = 100_000
+
+Lines = dict[tuple[str | None, str], NanoUsd]
 
 _FIRST_DATE = date(2020, 1, 1)
 # Far above any real charge. It catches the numbers that a spreadsheet makes when it drops a decimal point.
@@ -30,23 +37,31 @@ def billing_day(start: datetime) -> Day:
     return day
 
 
-def charge(bill: Bill, amount: Decimal, currency: str | None, model: str | None, item: str, per_usd: int = 1) -> None:
+def within_limit(lines: int) -> None:
+    if lines > MAX_LINES:
+        raise UserError(f"it has over {MAX_LINES:,} different days, models and items. Export fewer days at a time.")
+
+
+def charge(
+    lines: Lines, provider: str, amount: Decimal, currency: str | None, model: str | None, item: str, per_usd: int = 1
+) -> None:
     """Add one row to a bill. A credit is negative."""
     if currency and currency.strip().lower() != "usd":
         raise UserError(f"the currency is {currency!r:.40}, and the ledger is in US dollars. Export the bill in USD.")
-    model, item = _tidy(model or ""), _tidy(item)
-    if not model and bill.provider == OPENAI and (named := _LINE_ITEM.fullmatch(item)):
+    model, item = _tidy((model or "")[:MAX_ID_LENGTH]), _tidy(item[:MAX_ID_LENGTH])
+    if not model and provider == OPENAI and (named := _LINE_ITEM.fullmatch(item)):
         model = named[1] or named[2]
     name = (model if model.strip("-") else None, item)
     if amount.is_finite() and amount.copy_abs() <= _MAX_LINE_USD * per_usd:
-        bill.lines[name] = bill.lines.get(name, 0) + to_nano(amount / per_usd)
-        if abs(bill.lines[name]) <= _MAX_LINE_USD * NANO_PER_USD:
+        lines[name] = lines.get(name, 0) + to_nano(amount / per_usd)
+        if abs(lines[name]) <= _MAX_LINE_USD * NANO_PER_USD:
             return
     raise UserError(f"{amount!s:.40} cannot be a day's charge. Use the file as the provider gave it.")
 
 
+@lru_cache(maxsize=1024)
 def _tidy(text: str) -> str:
-    return " ".join("".join(char if char.isprintable() else " " for char in text[:MAX_ID_LENGTH]).split())
+    return " ".join("".join(char if char.isprintable() else " " for char in text).split())
 
 
 def each_day_once(sourced: Iterable[tuple[str, Bill]]) -> tuple[list[Bill], list[str]]:

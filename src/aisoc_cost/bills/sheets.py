@@ -1,170 +1,184 @@
-"""OpenAI's and Anthropic's cost exports in CSV, as they come and as spreadsheets save them again."""
+"""OpenAI's and Anthropic's cost exports as tables, as they come and as spreadsheets save them again."""
 
-import csv
-import io
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from aisoc_cost.bills import cells
-from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, billing_day, charge
+from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, billing_day, charge, within_limit
+from aisoc_cost.bills.tables import HEADER_WITHIN_ROWS, Table
 from aisoc_cost.cost.clock import Day
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.bills import Bill
 
 T = TypeVar("T")
 
-_HEADER_WITHIN_LINES = 50
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum(me)?|gesamt", re.IGNORECASE)
+_DIGIT = re.compile(r"\d")
+# All that OpenAI writes for a period with no spend.
+_ONLY_TIMES = {"start_time", "end_time", "start_time_iso", "end_time_iso"}
 
 
-class _Row(NamedTuple):
-    line: int
+class NoHeader(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "it does not start as JSON does, and has neither OpenAI's columns (start_time, amount_value) nor"
+            " Anthropic's (usage_date_utc, cost_usd). Give a cost export, as JSON, as CSV in UTF-8, or as .xlsx."
+        )
+
+
+class _Charge(NamedTuple):
+    """What a row is for. Rows that differ only by key or project are for the same, and are summed as they are read."""
+
     start: str
     start_again: str
-    amount: str
     currency: str
     model: str
     item: str
     kind: str
 
 
-# Each provider's names for the fields of `_Row`.
+# Each provider's names for the amount, and then for the fields of `_Charge`.
 _COLUMNS = {
-    OPENAI: ("start_time", "start_time_iso", "amount_value", "amount_currency", "model", "line_item", None),
-    ANTHROPIC: ("usage_date_utc", None, "cost_usd", "currency", "model", "token_type", "cost_type"),
+    OPENAI: ("amount_value", "start_time", "start_time_iso", "amount_currency", "model", "line_item", None),
+    ANTHROPIC: ("cost_usd", "usage_date_utc", None, "currency", "model", "token_type", "cost_type"),
 }
 
 
-def read_sheet(text: str, date_order: str | None = None) -> list[Bill]:
-    provider, separator, header_line, header = _find_header(text)
-    rows = list(_rows(text, separator, header_line, header, _COLUMNS[provider]))
-    # A provider writes commas between cells and points in numbers, so there 1.234 is not in doubt.
-    amounts = _column(
-        {row.amount: row.line for row in reversed(rows) if row.amount},
+class _Column(Generic[T]):
+    """One convention must read all of a column's cells, so any cell can settle it, even the last."""
+
+    def __init__(self, readings: Callable[[str], dict[str, T]], kind: str, doubt: str) -> None:
+        self._readings, self._kind, self._doubt = readings, kind, doubt
+        self._possible: list[str] = []
+        self._ambiguous = ""
+
+    def read(self, cell: str, line: int, usual: bool = False) -> dict[str, T]:
+        """Its value under each convention. If nothing settles a `usual` cell, the first convention is taken."""
+        values = self._readings(cell)
+        self._possible = [name for name in self._possible or values if name in values]
+        if not self._possible:
+            problem = "is spelt unlike those above it. Spell them all one way" if values else f"is not {self._kind}"
+            raise UserError(f"line {line}: {cell!r:.40} {problem}.")
+        if not usual and not self._ambiguous and len(set(values.values())) > 1:
+            self._ambiguous = f"line {line}: {cell!r:.40} is ambiguous, since {self._doubt}."
+        return values
+
+    def convention(self) -> str:
+        if self._ambiguous and len(self._possible) > 1:
+            raise UserError(self._ambiguous)
+        return self._possible[0]
+
+
+def read_sheet(table: Table, date_order: str | None = None) -> list[Bill]:
+    provider, header = _find_header(table)
+    if provider is None:
+        return []
+    amounts = _Column(
         cells.amounts,
-        lambda cell: cells.POINT if separator == "," and "," not in cell else None,
         "an amount in US dollars. Use the file as the provider gave it, in USD",
         "its mark may be for decimals or for thousands. Save the amounts with no thousands mark and four decimals",
     )
+    first_lines: dict[_Charge, int] = {}
+    sums: dict[tuple[_Charge, str], Decimal] = defaultdict(Decimal)
+    for line, amount, what in _rows(table, header, _COLUMNS[provider]):
+        first_lines.setdefault(what, line)
+        within_limit(len(first_lines))
+        if amount:
+            # A provider writes commas between cells and points in numbers, so there 1.234 is not in doubt.
+            for convention, value in amounts.read(amount, line, table.separator == "," and "," not in amount).items():
+                sums[what, convention] += value
+        elif provider == ANTHROPIC or what.currency or what.item:
+            raise UserError(f"line {line}: the amount is missing. Export the bill again.")
+    convention = amounts.convention() if sums else ""
     bills: dict[Day, Bill] = {}
-    for row, day in zip(rows, _days(rows, date_order), strict=True):
+    for (what, line), day in zip(first_lines.items(), _days(first_lines, date_order), strict=True):
         bill = bills.setdefault(day, Bill(provider, day, {}))
-        with _at(row.line):
-            if row.amount:
-                charge(bill, amounts[row.amount], row.currency, row.model, row.item.strip("-") or row.kind)
-            elif provider == ANTHROPIC or row.currency or row.item:
-                raise UserError("the amount is missing. Export the bill again.")
+        if (usd := sums.get((what, convention))) is not None:
+            with _at(line):
+                charge(bill.lines, provider, usd, what.currency, what.model, what.item.strip("-") or what.kind)
     return list(bills.values())
 
 
-def _find_header(text: str) -> tuple[str, str, int, list[str]]:
-    """The provider, the separator, the header's line and its names."""
-    for number, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN_LINES), 1):
-        separator = max(",;\t|", key=line.count)
-        names = [_column_name(cell) for cell in line.split(separator)]
-        dated = [provider for provider, columns in _COLUMNS.items() if set(columns[:2]) & set(names)]
+def _find_header(table: Table) -> tuple[str | None, list[str]]:
+    """The provider, or None for an export with no column for spend, and the header's names."""
+    for _, record in islice(table.rows, HEADER_WITHIN_ROWS):
+        names = [_column_name(cell) for cell in record]
+        dated = [provider for provider, columns in _COLUMNS.items() if set(columns[1:3]) & set(names)]
         if not dated:
             continue
         money = [name for name in names if name in ("amount_value", "cost_usd")]
         if len(money) > 1:
             raise UserError(f"it is ambiguous, with {len(money)} columns for the amount. Keep the provider's own.")
         for provider in dated:
-            if _COLUMNS[provider][2] in money:
-                return provider, separator, number, names
+            if _COLUMNS[provider][0] in money:
+                return provider, names
+        if set(filter(None, names)) == _ONLY_TIMES:
+            return None, names
         for name in filter(re.compile(r"(cost|amount)_[a-z]{3}").fullmatch, names):
             raise UserError(f"its amounts are in {name}, not in the provider's own column. Export the bill in USD.")
         if any(name.endswith(("tokens", "requests", "model_version")) for name in names):
             raise UserError(USAGE_EXPORT)
-    raise UserError(
-        "it does not start as JSON does, and has neither OpenAI's columns (start_time, amount_value) nor Anthropic's"
-        " (usage_date_utc, cost_usd). Give a cost export, as plain JSON or as CSV in UTF-8."
-    )
+    raise NoHeader
 
 
-def _rows(
-    text: str, separator: str, header_line: int, header: list[str], columns: tuple[str | None, ...]
-) -> Iterator[_Row]:
+def _rows(table: Table, header: list[str], columns: tuple[str | None, ...]) -> Iterator[tuple[int, str, _Charge]]:
     places = [header.index(name) if name in header else None for name in columns]
-    lines = islice(io.StringIO(text), header_line, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     width = 0
-    try:
-        for record in reader:
-            picked = (record[place] if place is not None and place < len(record) else "" for place in places)
-            row = _Row(header_line + reader.line_num, *map(_plain, picked))
-            if _column_name(row.amount) in columns:
-                raise csv.Error("a second header, as when files are joined, which could double a day")
-            if _is_decoration(row, record):
-                continue
-            # Some programs end each row with a separator, but a row wider than the first has a cell that split.
-            width = width or max(len(header), len(record))
-            if len(record) > width or "".join(record[len(header) :]).strip():
-                raise csv.Error(f"more cells than the header, perhaps from a {separator!r} outside quotes")
-            if len(record) < len(header) and not text.endswith("\n") and row.line > text.count("\n"):
-                raise csv.Error("the file ends in the middle of a row")
-            yield row
-    except csv.Error as error:
-        raise UserError(f"line {header_line + reader.line_num}: {error}. Export the bill again.") from None
+    for line, record in table.rows:
+        amount, *rest = (_plain(record[at]) if at is not None and at < len(record) else "" for at in places)
+        what = _Charge(*(cell[:MAX_ID_LENGTH] for cell in rest))
+        if not _DIGIT.search(amount) and _column_name(amount) in columns:
+            raise UserError(f"line {line}: a second header, which could double a day. Import each file apart.")
+        if _is_decoration(amount, what, record):
+            continue
+        # Some programs end each row with a separator, but a row wider than the first has a cell that split.
+        width = width or max(len(header), len(record))
+        if len(record) > width or "".join(record[len(header) :]).strip():
+            raise UserError(
+                f"line {line}: more cells than the header, perhaps from a {table.separator!r} outside quotes."
+                " Export the bill again."
+            )
+        yield line, amount, what
 
 
-def _is_decoration(row: _Row, record: list[str]) -> bool:
+def _is_decoration(amount: str, what: _Charge, record: list[str]) -> bool:
     """A blank row, a row of units, or a total, which would double what it sums."""
-    if re.search(r"\d", row.start + row.start_again):
-        return bool(_TOTAL.fullmatch(row.model or row.item))
-    return not re.search(r"\d", row.amount) or any(_TOTAL.fullmatch(cell.strip()) for cell in record)
+    if _DIGIT.search(what.start + what.start_again):
+        return bool(_TOTAL.fullmatch(what.model or what.item))
+    return not _DIGIT.search(amount) or any(_TOTAL.fullmatch(cell.strip()) for cell in record)
 
 
-def _days(rows: list[_Row], order: str | None) -> list[Day]:
+def _days(first_lines: dict[_Charge, int], order: str | None) -> list[Day]:
     def read(starts: list[str]) -> list[Day]:
-        lines = {start: row.line for start, row in zip(reversed(starts), reversed(rows), strict=True)}
-        moments = _column(
-            lines,
+        column = _Column(
             lambda cell: {name: date for name, date in cells.dates(cell).items() if order in (None, name)},
-            lambda _: None,
             f"a date{f' in the order {order}' if order else ''}. Write dates as YYYY-MM-DD",
             "the day or the month may come first. Say which with --date-order dmy or --date-order mdy",
         )
+        lines: dict[str, int] = {}
+        for start, line in zip(starts, first_lines.values(), strict=True):
+            lines.setdefault(start, line)
+        moments = {start: column.read(start, line) for start, line in lines.items()}
         days = {}
-        for start, moment in moments.items():
-            with _at(lines[start]):
+        for start, line in lines.items():
+            moment = moments[start][column.convention()]
+            with _at(line):
                 days[start] = billing_day(moment)
         return [days[start] for start in starts]
 
     # A spreadsheet may round Unix seconds to 1.79E+09, and then the same time in words is all that is left.
-    if any(row.start_again for row in rows):
+    if any(what.start_again for what in first_lines):
         with suppress(UserError):
-            return read([row.start for row in rows])
-        return read([row.start_again for row in rows])
-    return read([row.start for row in rows])
-
-
-def _column(
-    lines: dict[str, int],
-    read: Callable[[str], dict[str, T]],
-    usual: Callable[[str], str | None],
-    kind: str,
-    doubt: str,
-) -> dict[str, T]:
-    """The value of each cell, given with its line. One convention must read them all, so any cell can settle it."""
-    readings = {cell: read(cell) for cell in sorted(lines, key=lines.__getitem__)}
-    possible: set[str] | None = None
-    for cell, values in readings.items():
-        possible = set(values) if possible is None else possible & set(values)
-        if not possible:
-            problem = "is spelt unlike those above it. Spell them all one way" if values else f"is not {kind}"
-            raise UserError(f"line {lines[cell]}: {cell!r:.40} {problem}.")
-    settled = {}
-    for cell, values in readings.items():
-        left = {name: value for name, value in values.items() if name in (possible or ())}
-        choice = next(iter(left)) if len(set(left.values())) == 1 else usual(cell)
-        if choice is None:
-            raise UserError(f"line {lines[cell]}: {cell!r:.40} is ambiguous, since {doubt}.")
-        settled[cell] = left[choice]
-    return settled
+            return read([what.start for what in first_lines])
+        return read([what.start_again for what in first_lines])
+    return read([what.start for what in first_lines])
 
 
 def _column_name(cell: str) -> str:

@@ -48,13 +48,14 @@ def fetch_bills(
     tenant: TenantName,
     provider: Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Only this one.")] = None,
     days: WindowDays = 30,
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for each page.")] = 60,
     data_dir: DataDir = None,
 ) -> None:
     """Read the admin APIs, with OPENAI_ADMIN_KEY and ANTHROPIC_ADMIN_KEY, whichever are set."""
     from aisoc_cost.bills.fetch import fetch
     from aisoc_cost.ledger.read.dashboard import Window
 
-    _store(open_tenant(data_dir, tenant), fetch(provider, Window.last(days)))
+    _store(open_tenant(data_dir, tenant), fetch(provider, Window.last(days), timeout))
 
 
 def _store(opened: Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
@@ -76,7 +77,7 @@ def _store(opened: Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
     if rows:
         print_table(("Provider", "Day", "Billed", "Replaces"), rows)
     days = [bill.day for bill in found if bill.lines]
-    notes.append(f"Stored {wording.counted(len(days), 'daily bill')}.")
+    notes.append(f"Stored {wording.counted(len(days), 'daily bill')}{'' if days else ': there was no spend'}.")
     if days:
         options = f"--tenant {shlex.quote(opened.tenant.name)} --days {max(1, clock.today() - min(days) + 1)}"
         notes.append(f"To compare with the ledger: aisoc-cost reconcile {options}")
