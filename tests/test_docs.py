@@ -72,7 +72,7 @@ def test_every_link_leads_somewhere():
         ("docs/budgets.md", ["calendar month in Europe/Paris", '"hard_usd":25.0']),
         ("docs/commands.md", ["LLM cost, Dec 1 – 31, 2026", '"window_days": 7']),
         ("docs/configuration.md", ["blue-team"]),
-        ("docs/prices.md", ["No call would change.", "cache read: $0.2"]),
+        ("docs/prices.md", ["No call would change.", "cache read: $0.20"]),
     ],
 )
 def test_the_examples_run(server, tenant, tmp_path, page, printed):

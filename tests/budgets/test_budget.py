@@ -199,16 +199,16 @@ def test_unpriced_models_can_be_refused_until_they_have_a_price(tenant):
 
 def test_hanging_up_on_streams_is_no_way_round(tenant, upstream):
     cap(tenant, hard_usd=0.0005)
-    model = upstream.answers(Reply([sse(chunk("word" * 1_000)), *[0.05, ": wait\n\n"] * 200], HOSTED))
+    model = upstream.answers(Reply([sse(chunk("words " * 1_000)), *[0.05, ": wait\n\n"] * 200], HOSTED))
     with tenant.stream("POST", "/v1/chat/completions", json=chat(model, stream=True)) as reply:
         next(reply.iter_lines())
     budget = eventually(lambda: (now := tenant.read("/budget"))["cut_off"]["estimated_call_count"] and now)
-    assert (budget["cut_off"]["estimated_cost_usd"], budget["spend"]["display"]["amount"]) == (0.00060090, "—")
+    assert (budget["cut_off"]["estimated_cost_usd"], budget["spend"]["display"]["amount"]) == (0.000600225, "—")
     assert "streams that were cut off, ~$0.00060" in tenant.chat("aisoc-report").json()["error"]["message"]
-    assert (tenant.headline()["display"]["amount"], budget["hosted_tokens"]) == ("—", 1_006)
+    assert (tenant.headline()["display"]["amount"], budget["hosted_tokens"]) == ("—", 1_003)
     tenant.write("/prices", {"model": "openai/gpt-4o-mini", "input": 0, "output": 0.1}, "PUT")
     budget = tenant.read("/budget")
-    assert (budget["cut_off"]["estimated_cost_usd"], budget["state"]) == (0.0001, "ok")
+    assert (budget["cut_off"]["estimated_cost_usd"], budget["state"]) == (0.000100225, "ok")
 
 
 def test_the_command_line_sets_shows_and_resets(tenant):

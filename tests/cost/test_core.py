@@ -1,4 +1,4 @@
-"""The rule, the merge, totals and wording."""
+"""Money, totals and wording."""
 
 from decimal import Decimal
 from functools import reduce
@@ -9,96 +9,15 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.classify import classify
-from aisoc_cost.cost.evidence import Evidence, Outcome, Source, merge
-from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import reported_nano, to_nano
 from aisoc_cost.cost.states import OPERATOR, Estimated, Measured, NotMeasured, Price, Reason, Rule
 from aisoc_cost.cost.totals import Average, Totals
+from aisoc_cost.cost.usage import Usage
 
-HOSTED, LOCAL, DECLARED = "openai/gpt-4o", "ollama/qwen2:1.5b", "openai/Own-1"
+HOSTED = "openai/gpt-4o"
 PRICED = Estimated(7, Price("a list", HOSTED, ()))
-CALL = Evidence("c", Source.REPLY, Outcome.SUCCESS, 0, "aisoc-triage", resolved_model=HOSTED, via_gateway=True)
-CALL = replace(CALL, input_tokens=807, output_tokens=96)
-
-
-@pytest.mark.parametrize(
-    ("differences", "cost"),
-    [
-        ({"cache_hit": True, "reported_nano": 5}, Measured(0, Rule.CACHE_HIT)),
-        ({"resolved_model": DECLARED, "reported_nano": 5}, Measured(0, Rule.DECLARED_SELF_HOSTED)),
-        ({"resolved_model": "azure/bare-name"}, Measured(0, Rule.DECLARED_SELF_HOSTED)),
-        ({"resolved_model": DECLARED, "outcome": Outcome.FAILED}, NotMeasured(Reason.FAILED)),
-        ({"reported_nano": 5}, Measured(5, Rule.REPORTED)),
-        ({"reported_nano": 5, "outcome": Outcome.FAILED}, Measured(5, Rule.REPORTED)),
-        ({"reported_nano": 5, "resolved_model": LOCAL}, Measured(5, Rule.REPORTED)),
-        ({"reported_nano": 5, "via_gateway": False}, Measured(5, Rule.REPORTED)),
-        ({"reported_nano": 5, "outcome": Outcome.CANCELLED}, Estimated(5, None)),
-        ({"outcome": Outcome.FAILED, "resolved_model": LOCAL}, NotMeasured(Reason.FAILED)),
-        ({"outcome": Outcome.PENDING}, NotMeasured(Reason.IN_FLIGHT)),
-        ({"outcome": Outcome.UNKNOWN}, NotMeasured(Reason.OUTCOME_UNKNOWN)),
-        ({"resolved_model": LOCAL, "input_tokens": None}, Measured(0, Rule.SELF_HOSTED)),
-        ({"resolved_model": "Ollama_Chat/llama3"}, Measured(0, Rule.SELF_HOSTED)),
-        ({"resolved_model": "ollama/gpt-oss:120b-cloud"}, NotMeasured(Reason.NO_PUBLISHED_PRICE)),
-        ({"resolved_model": LOCAL, "via_gateway": False}, NotMeasured(Reason.BYPASSED_GATEWAY)),
-        ({"resolved_model": DECLARED, "via_gateway": False}, NotMeasured(Reason.BYPASSED_GATEWAY)),
-        ({}, PRICED),
-        ({"resolved_model": None}, NotMeasured(Reason.MODEL_UNKNOWN)),
-        ({"output_tokens": None}, NotMeasured(Reason.NO_USAGE)),
-        ({"input_tokens": None}, NotMeasured(Reason.NO_USAGE)),
-        ({"historical_nano": 0, "resolved_model": LOCAL}, NotMeasured(Reason.RECORDED_BEFORE_PROVENANCE)),
-    ],
-)
-def test_the_first_rule_that_matches_decides(differences, cost):
-    def estimate(call):
-        return PRICED if call.resolved_model == HOSTED else None
-
-    assert classify(replace(CALL, **differences), estimate, SelfHosted(["OpenAI/own-*", "bare-name"])) == cost
-
-
-def maybe(*values):
-    return st.sampled_from([None, *values])
-
-
-@st.composite
-def accounts(draw):
-    tokens = draw(maybe(1, 2))
-    return Evidence(
-        "c",
-        draw(st.sampled_from(Source)),
-        draw(st.sampled_from(Outcome)),
-        draw(st.integers(0, 1)),
-        draw(st.sampled_from("ab")),
-        run_id=draw(maybe("r", "s")),
-        step=draw(maybe("x")),
-        latency_ms=draw(maybe(0, 9)),
-        resolved_model=draw(maybe(HOSTED, LOCAL)),
-        via_gateway=draw(st.booleans()),
-        cache_hit=draw(maybe(True)),
-        input_tokens=tokens,
-        output_tokens=tokens and draw(st.integers(0, 1)),
-        service_tier=tokens and draw(maybe("flex")),
-        reported_nano=draw(maybe(1, 2)),
-        guessed_input_tokens=draw(maybe(3)),
-    )
-
-
-@given(st.lists(accounts(), min_size=1, max_size=5), st.randoms())
-def test_accounts_of_a_call_merge_alike_in_any_order_and_any_number_of_times(pieces, chance):
-    again = pieces + chance.choices(pieces, k=3)
-    chance.shuffle(again)
-    assert reduce(merge, again) == reduce(merge, pieces)
-
-
-def test_what_outranks_what_in_a_merge():
-    reply = replace(CALL, reported_nano=5, started_at=9, run_id="r")
-    callback = replace(CALL, source=Source.CALLBACK, model="fallback", run_id="moved", input_tokens=1, output_tokens=1)
-    batch = replace(CALL, source=Source.BATCH, reported_nano=99, run_id="z", case_id="k")
-    failure = replace(callback, outcome=Outcome.FAILED, resolved_model=LOCAL, latency_ms=4)
-    merged = reduce(merge, [failure, batch, callback, reply])
-    assert (merged.outcome, merged.resolved_model, merged.latency_ms) == (Outcome.SUCCESS, HOSTED, None)
-    assert (merged.input_tokens, merged.reported_nano, merged.run_id, merged.case_id) == (1, 5, "r", "k")
-    assert (merged.model, merged.started_at, merged.source) == ("aisoc-triage", 9, Source.CALLBACK)
+CALL = Evidence("c", Source.REPLY, Outcome.SUCCESS, 0, "aisoc-triage", resolved_model=HOSTED, usage=Usage(807, 96))
 
 
 @pytest.mark.parametrize(
@@ -183,7 +102,7 @@ def test_the_wording_of_means_rates_and_changes():
     assert wording.repriced(Totals(), Totals(0, 1), False) == change.format("changed")
     assert str(wording.cut_off(Totals(0, 0, CENTS, 1))) == "~$0.42 (estimate from the text of 1 call, not billed)"
     assert wording.rate("cache_read", Decimal("0.0750")) == "cache read: $0.075 per million tokens"
-    assert wording.rate("web_searches", Decimal(10)) == "web searches: $10 per 1,000"
+    assert wording.rate("web_searches", Decimal(10)) == "web searches: $10.00 per 1,000"
     assert [wording.inline(one) for one in (Totals(), Totals(0, 1))] == [
         "no calls in this window",
         "$0.00 measured over 1 call",
@@ -200,7 +119,7 @@ def test_totals_keep_each_kind_apart():
         Totals.of(Measured(5, Rule.REPORTED), three),
         Totals.of(PRICED, CALL),
         Totals.of(Estimated(11, Price(OPERATOR, HOSTED, ())), CALL),
-        Totals.of(NotMeasured(Reason.NO_USAGE), replace(three, input_tokens=None, output_tokens=None, latency_ms=None)),
+        Totals.of(NotMeasured(Reason.NO_USAGE), replace(three, usage=None, latency_ms=None)),
     ]
     total = Totals.sum(parts)
     assert total == reduce(Totals.__add__, parts) == Totals(5, 3, 18, 2, 3, 1, 3 * 807, 3 * 96, 30, 3)

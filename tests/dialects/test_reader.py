@@ -118,20 +118,25 @@ def test_hiding_usage_removes_that_chunk_and_nothing_else_at_any_split():
     ],
 )
 def test_a_providers_stated_charge(usage, nano):
-    assert read({"usage": USAGE | usage}).reported == nano
+    assert read({"usage": USAGE | usage}).evidence(CALL, 1).reported_nano == nano
 
 
 def test_only_the_two_totals_among_the_headers_count_and_never_on_a_stream():
     siblings = {f"x-litellm-response-cost-{name}": "9" for name in ("input", "output", "margin-amount")}
-    assert read({}, siblings | {"x-litellm-key-spend": "9"}).reported is None
-    assert read({}, {"x-litellm-response-cost": "0", "x-litellm-response-cost-original": "2"}).reported == 2 * 10**9
-    assert read(chat(STREAMED), STREAM | {"x-litellm-response-cost": "2"}).reported is None
+    assert read({}, siblings | {"x-litellm-key-spend": "9"}).evidence(CALL, 1).reported_nano is None
+    assert (
+        read({}, {"x-litellm-response-cost": "0", "x-litellm-response-cost-original": "2"})
+        .evidence(CALL, 1)
+        .reported_nano
+        == 2 * 10**9
+    )
+    assert read(chat(STREAMED), STREAM | {"x-litellm-response-cost": "2"}).evidence(CALL, 1).reported_nano is None
 
 
 def test_billed_tools_and_tiers_are_kept_for_the_price():
     reply = responses({"model": "m"}) | {"output": [{"type": "web_search_call"}] * 2, "service_tier": "flex"}
     known = read(reply).evidence(CALL, 1)
-    assert (known.other_usage, known.service_tier) == ('{"web_searches":2}', "flex")
+    assert (known.usage.other, known.usage.service_tier) == ({"web_searches": 2}, "flex")
 
 
 @pytest.mark.parametrize("body", [sse(chunk("a"), {"error": {"message": "x"}}), named_events({"type": "error"})])
@@ -165,8 +170,8 @@ def test_no_reply_can_crash_the_reader_or_give_impossible_counts(events, noise):
     for reader in (read(events[0]), read(sse(*events).encode() + noise, hide_usage=True)):
         known = reader.evidence(CALL, 1, provider="openai")
         assert known.reported_nano is None or known.reported_nano > 0
-        if known.input_tokens is not None:
-            assert 0 <= known.cache_read_tokens + known.cache_write_tokens <= known.input_tokens <= MAX_TOKENS
+        if known.usage:
+            assert 0 <= known.usage.cache_read + known.usage.cache_write <= known.usage.input <= MAX_TOKENS
 
 
 @pytest.mark.skipif(not RECORDED.exists(), reason="other projects' recorded replies are not part of this repository")
@@ -177,9 +182,9 @@ def test_replies_recorded_from_real_providers_whole_and_split():
     for case in cases:
         reply, expect = case["response"], case["expect"]
         tokens = tuple(expect[f"{kind}_tokens"] for kind in ("input", "cache_read", "cache_write", "output"))
-        cost = expect["reported_cost_usd"] and to_nano(Decimal(expect["reported_cost_usd"]))
+        cost = to_nano(Decimal(expect["reported_cost_usd"] or 0)) or None
         size = len(body := reply["body"].encode())
         for cuts in ((), range(1, size), sorted(random.Random(size).choices(range(size), k=9))):
             reader = read(body, reply["headers"], reply["status"], cuts)
-            got = (reader.model, counts(reader) or (None,) * 4, reader.reported)
+            got = (reader.model, counts(reader) or (None,) * 4, reader.evidence(CALL, 1, provider="any").reported_nano)
             assert got == (expect["model"], tokens, cost), case["name"]

@@ -116,8 +116,8 @@ def test_a_real_gateways_rows_get_their_true_states(tenant):
         "no-usage": ("no_usage", "—"),
         "no-such-model": ("failed", "—"),
         "rate-limited": ("failed", "—"),
-        "broken-stream": ("cancelled_stream", "~$0.000056"),
-        "hung-up": ("cancelled_stream", "~$0.000040"),
+        "broken-stream": ("no_usage", "—"),
+        "hung-up": ("no_usage", "—"),
     }
     assert [calls["hosted"][label] for label in ("run_id", "case_id", "step")] == ["run-1", "case-1", "triage"]
     assert (calls["fallback"]["model"], calls["fallback"]["resolved_model"]) == ("aisoc-recon", "openai/gpt-4o-mini")

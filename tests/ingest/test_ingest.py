@@ -24,7 +24,7 @@ def record(call_id, **fields):
         (estimated(model="prod", provider="azure", reply_model="gpt-4o-mini"), "~$0.00036", "list_price"),
         (estimated(model="text-embedding-3-small", output_tokens=None), "~$0.000024", "list_price"),
         (measured(0), "~$0.00036", "list_price"),
-        (measured(status="cancelled"), "~$0.42", "cancelled_stream"),
+        (measured(status="cancelled"), "—", "no_usage"),
         (estimated(output_tokens=None), "—", "no_usage"),
         (estimated(input_tokens=0, output_tokens=0), "—", "no_usage"),
         (estimated(status="failed"), "—", "failed"),

@@ -12,6 +12,7 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Reason, State
+from aisoc_cost.dialects.charges import gateway_report
 from aisoc_cost.ledger import runs, schema, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import VERSION_TABLE
@@ -36,7 +37,15 @@ def made(numbers, age=0, source=Source.BATCH):
         (
             1,
             Evidence(
-                f"c{n}", source, Outcome.SUCCESS, at - n, "m", f"r{n // 3}", f"k{n // 9}", "s", reported_nano=n + 1
+                f"c{n}",
+                source,
+                Outcome.SUCCESS,
+                at - n,
+                "m",
+                f"r{n // 3}",
+                f"k{n // 9}",
+                "s",
+                report=gateway_report((n + 1) / 1e9),
             ),
         )
         for n in numbers

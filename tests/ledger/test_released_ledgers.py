@@ -26,6 +26,7 @@ FOLDER = ROOT / "tests/data/ledgers"
 READS = ("/calls", "/investigations", "/investigations/r/events", "/prices")
 # Their rows are meant to age out, or to be settled at the next start.
 PASSING = ("open_calls", "sessions", "spend")
+WORDING = ("display", "explanation", "fix", "fix_lines")
 ACME = Card("one model", "openai/acme-2", {"input": Decimal(1), "output": Decimal(2)})
 
 
@@ -43,17 +44,20 @@ def row_counts(server):
         return {name: db.scalar(select(func.count()).select_from(table)) for name, table in stored.tables.items()}
 
 
-def holds(now, then):
-    """A later version may add keys, and nothing else."""
+def differences(now, then, place=""):
+    """A later version may add keys and change its wording, and nothing else."""
     if isinstance(then, dict):
-        return all(key in now and holds(now[key], value) for key, value in then.items())
-    if isinstance(then, list):
-        return len(now) == len(then) and all(map(holds, now, then))
-    return now == then
+        for key in then.keys() - WORDING:
+            yield from differences(now.get(key, "absent"), then[key], f"{place}.{key}")
+    elif isinstance(then, list) and len(now) == len(then):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            yield from differences(*pair, f"{place}[{index}]")
+    elif now != then:
+        yield place, now, then
 
 
 @pytest.mark.filterwarnings("ignore:.*expression-based index")
-@pytest.mark.parametrize("revision", REVISIONS)
+@pytest.mark.parametrize("revision", sorted(path.stem for path in FOLDER.glob("*.json")))
 @pytest.mark.parametrize("kind", ["sqlite", "sql"])
 def test_it_opens_whole(own_server, request, revision, kind):
     stored, then = FOLDER / f"{revision}.{kind}.gz", json.loads((FOLDER / f"{revision}.json").read_text())
@@ -70,7 +74,7 @@ def test_it_opens_whole(own_server, request, revision, kind):
     tenant = Tenant(server.start(), "acme", then["key"])
     eventually(lambda: tenant.calls(reason="outcome_unknown"))
     now = contents(tenant)
-    assert [name for name, value in then["contents"].items() if not holds(now[name], value)] == []
+    assert list(differences(now, then["contents"])) == []
     tenant.report(measured(run_id="r"))
     server.cli("db", "verify")
 

@@ -1,17 +1,17 @@
 """The price rule, on the real list."""
 
-import json
 import random
 from datetime import UTC, datetime
 
+import genai_prices
 import pytest
-from genai_prices import Usage
 from genai_prices.data import providers
 from msgspec.structs import replace
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.models import ROLES, concrete
 from aisoc_cost.cost.money import to_nano
+from aisoc_cost.cost.usage import Usage
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.prices.published import bundled
 
@@ -19,9 +19,10 @@ BOOK = PriceBook(bundled())
 NEW_YEAR = datetime(2027, 1, 1, 12, tzinfo=UTC)
 
 
-def price(model, provider=None, at=NEW_YEAR, other=None, **fields):
-    used = {"input_tokens": 1200, "output_tokens": 300, "other_usage": other and json.dumps(other)} | fields
-    estimate = BOOK.estimate(replace(sample_call(concrete(model, provider)), started_at=clock.to_micros(at), **used))
+def price(model, provider=None, at=NEW_YEAR, named_by_reply=False, call_count=1, **counts):
+    usage = Usage(**{"input": 1200, "output": 300} | {kind.removesuffix("_tokens"): n for kind, n in counts.items()})
+    call = replace(sample_call(concrete(model, provider)), started_at=clock.to_micros(at), usage=usage)
+    estimate = BOOK.estimate(replace(call, named_by_reply=named_by_reply, call_count=call_count))
     return estimate and estimate.priced / 1e9
 
 
@@ -94,6 +95,37 @@ def test_there_must_be_a_rate_for_all_that_was_used(model, used, usd):
     assert price(model, **used) == usd
 
 
+@pytest.mark.parametrize(
+    ("at", "usd"),
+    [
+        ("2027-01-01T07:00Z", 2),
+        ("2027-01-02T07:00Z", 1),
+        ("2027-01-03T02:00Z", 1),
+        ("2027-01-04T02:00Z", 2),
+        ("2026-08-22T07:00Z", 2),
+    ],
+)
+def test_deepseek_has_no_peak_hours_at_weekends(at, usd):
+    off_peak = price("deepseek/deepseek-v4-pro")
+    assert price("deepseek/deepseek-v4-pro", at=datetime.fromisoformat(at)) == usd * off_peak
+
+
+@pytest.mark.parametrize(
+    ("model", "used", "usd"),
+    [
+        ("deepseek/deepseek-v4-pro", {"at": datetime(2026, 8, 10, 7, tzinfo=UTC)}, None),
+        ("gpt-4.1", {"other": {"web_search_previews": 1}}, None),
+        ("gpt-5", {"other": {"web_search_previews": 1}}, 0.0145),
+        ("gpt-5-search-api", {}, None),
+        ("perplexity/sonar", {}, None),
+        ("gpt-5.6", {"input": 100_000, "cache_write": 100_000, "other": {"cache_write_12h": 100_000}}, 1.259),
+        ("gpt-5.6", {"service_tier": "regional"}, None),
+    ],
+)
+def test_where_the_list_is_not_enough_an_estimate_is_right_or_absent(model, used, usd):
+    assert price(model, **used) == usd
+
+
 def test_a_plain_call_costs_what_the_library_says_for_every_model_date_and_hour():
     chance, compared = random.Random(1), 0
     for provider in providers:
@@ -102,9 +134,10 @@ def test_a_plain_call_costs_what_the_library_says_for_every_model_date_and_hour(
             asked = chance.choice((900, 300_000))
             name = f"{provider.id}/{model.id}"
             ours = price(name, at=at, input_tokens=asked, named_by_reply=True)
-            if ours is not None and bundled().names[name.lower()] == name.lower():
+            is_corrected = provider.id == "deepseek" and at.weekday() >= 5
+            if ours is not None and not is_corrected and bundled().names[name.lower()] == name.lower():
                 theirs = model.calc_price(
-                    Usage(input_tokens=asked, output_tokens=300), provider, genai_request_timestamp=at
+                    genai_prices.Usage(input_tokens=asked, output_tokens=300), provider, genai_request_timestamp=at
                 )
                 assert abs(to_nano(ours) - to_nano(theirs.total_price)) <= 1, name
                 compared += 1

@@ -28,7 +28,7 @@ def test_a_price_makes_and_unmakes_estimates_and_never_a_measurement(tenant):
     }
     assert tenant.read("/investigations/r")["estimated_cost_usd"] == 0.0054
     assert tenant.read("/budget")["spend"]["estimated_cost_usd"] == 0.00576
-    assert "input: $2 per million tokens" in tenant.cli("prices", "list")
+    assert "input: $2.00 per million tokens" in tenant.cli("prices", "list")
 
     assert "1 call changed" in tenant.cli("prices", "remove", "OpenAI/Acme-1")
     assert tenant.read("/costs/dashboard") == before

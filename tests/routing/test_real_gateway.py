@@ -118,12 +118,12 @@ def test_a_providers_rate_limit_reaches_the_caller(agent, upstream):
     assert agent.call(reply)["reason"] == "failed"
 
 
-def test_a_stream_that_the_caller_hangs_up_on_is_an_estimate(agent, upstream):
+def test_a_stream_that_the_caller_hangs_up_on_has_no_figure(agent, upstream):
     upstream.scripts["gpt-4.1"] = Reply([sse(chunk("word ")), 0.05] * 200)
     with agent.stream("POST", "/v1/chat/completions", json=chat("scripted", stream=True)) as reply:
         next(reply.iter_bytes())
     (call,) = called_back(agent)
-    assert (call["state"], call["rule"], call["status"]) == ("estimated", "cancelled_stream", "cancelled")
+    assert (call["state"], call["reason"], call["status"]) == ("not_measured", "no_usage", "cancelled")
 
 
 def test_a_stream_that_the_provider_cuts_short_is_never_measured(agent, upstream):

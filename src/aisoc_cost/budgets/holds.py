@@ -9,9 +9,9 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd, to_nano
+from aisoc_cost.cost.usage import is_tokens
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook, sample_call
-from aisoc_cost.prices.card import PER_THOUSAND
 from aisoc_cost.routing.catalog import UNKNOWN, Deployment
 
 # Providers add tokens of their own, such as a system prompt for tools.
@@ -96,7 +96,7 @@ def _dearest_rates(deployment: Deployment, book: PriceBook) -> tuple[float, floa
         (kind.startswith("output"), float(usd) * 1000)
         for card in book.cards(sample_call(deployment.model))
         for kind, usd in card.rates.items()
-        if kind not in PER_THOUSAND
+        if is_tokens(kind)
     ]
     if not rates:
         return None

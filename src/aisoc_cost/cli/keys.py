@@ -16,16 +16,24 @@ def create(
     scope: Annotated[
         list[str] | None, typer.Option(help="call, ingest, read, admin or gateway.  [default: the first three]")
     ] = None,
+    name: Annotated[str | None, typer.Option(help="What to call the key in reports.")] = None,
+    user: Annotated[str | None, typer.Option(help="The user of all of its calls.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag on all of its calls.")] = None,
+    model: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="It may call only such models.")] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
+    from aisoc_cost.cost.labels import parse_tags
     from aisoc_cost.ledger import keys, tenants
 
     for unknown in set(scope or ()) - set(keys.Scope):
         raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.Scope)}.")
     _, database = open_ledger(data_dir)
     with database.write() as db:
-        key = keys.create(db, tenants.ensure(db, tenant).id, [keys.Scope(one) for one in scope or keys.DEFAULT_SCOPES])
+        scopes, tags = [keys.Scope(one) for one in scope or keys.DEFAULT_SCOPES], parse_tags(tag or ())
+        key = keys.create(
+            db, tenants.ensure(db, tenant).id, scopes, name=name, user=user, tags=tags, models=model or ()
+        )
     typer.echo(key)
 
 

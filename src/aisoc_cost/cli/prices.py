@@ -1,7 +1,7 @@
 """`prices`."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -31,12 +31,16 @@ def set_price(
     cache_write_1h: Rate = None,
     input_audio: Rate = None,
     output_audio: Rate = None,
+    rate: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND=USD", help="Any other kind. A tool's fee is in dollars per thousand uses."),
+    ] = None,
     since: Since = None,
     service_tier: Tier = None,
     dry_run: DryRun = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Give a model a price, and estimate the calls that it covers. --input and --output are required."""
+    """Set some of a model's rates, and estimate the calls that they cover. `none` removes a rate."""
     options = locals()
     from pydantic import ValidationError
 
@@ -44,13 +48,18 @@ def set_price(
     from aisoc_cost.prices.own import NewPrice
     from aisoc_cost.settings import first_problem
 
+    def unless_none(given: dict[str, Any]) -> dict[str, Any]:
+        return {name: None if value == "none" else value for name, value in given.items()}
+
+    named = unless_none({name: options[name] for name in NewPrice.model_fields if options.get(name)})
+    other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
     try:
-        price = NewPrice.model_validate({name: options[name] for name in NewPrice.model_fields if options[name]})
+        price = NewPrice.model_validate(named | {"other": other})
     except ValidationError as error:
         field, problem = first_problem(error)
-        raise UserError(f"--{field.replace('_', '-')}: {problem}.") from None
-    card, opened = price.card(), open_tenant(data_dir, tenant)
-    _tell(repricing.set_price(opened.database, opened.tenant.id, card, dry_run=dry_run), dry_run)
+        raise UserError(f"--{field.replace('_', '-').replace('other', 'rate')}: {problem}.") from None
+    opened = open_tenant(data_dir, tenant)
+    _tell(repricing.set_price(opened.database, opened.tenant.id, price, dry_run=dry_run), dry_run)
 
 
 @app.command("list")

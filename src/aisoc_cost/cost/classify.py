@@ -1,10 +1,13 @@
 """The one rule that decides a call's state. The first match wins."""
 
-from collections.abc import Callable
+from typing import Protocol
+
+from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import SelfHosted, runs_on_own_hardware
-from aisoc_cost.cost.states import Cost, Estimated, Measured, NotMeasured, Reason, Rule
+from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.cost.states import Cost, Doubt, Estimated, Measured, MissingRates, NotMeasured, Reason, Rule
 
 _UNANSWERED = {
     Outcome.PENDING: Reason.IN_FLIGHT,
@@ -13,7 +16,14 @@ _UNANSWERED = {
 }
 
 
-def classify(call: Evidence, estimate: Callable[[Evidence], Estimated | None], self_hosted: SelfHosted) -> Cost:
+class Prices(Protocol):
+    def doubt(self, call: Evidence) -> Doubt | None: ...
+    def estimate(self, call: Evidence) -> Estimated | None: ...
+    def floor(self, call: Evidence) -> NanoUsd | None: ...
+    def missing(self, call: Evidence) -> tuple[MissingRates, ...]: ...
+
+
+def classify(call: Evidence, prices: Prices, self_hosted: SelfHosted) -> Cost:
     model, unanswered = call.resolved_model, _UNANSWERED.get(call.outcome)
     if call.historical_nano is not None:
         return NotMeasured(Reason.RECORDED_BEFORE_PROVENANCE)
@@ -24,16 +34,17 @@ def classify(call: Evidence, estimate: Callable[[Evidence], Estimated | None], s
             return NotMeasured(Reason.BYPASSED_GATEWAY)
         if model and self_hosted.declared(model):
             return Measured(0, Rule.DECLARED_SELF_HOSTED)
-    if call.reported_nano:
-        if call.outcome == Outcome.CANCELLED:
-            return Estimated(call.reported_nano, None)
-        return Measured(call.reported_nano, Rule.REPORTED)
+    doubt = prices.doubt(call) if call.report else None
+    if call.report and not doubt:
+        return Measured(call.report.nano, Rule.REPORTED)
     if unanswered:
-        return NotMeasured(unanswered)
+        return NotMeasured(unanswered, None if model in self_hosted else prices.floor(call), doubt)
     if model is None:
-        return NotMeasured(Reason.MODEL_UNKNOWN)
+        return NotMeasured(Reason.MODEL_UNKNOWN, prices.floor(call), doubt)
     if runs_on_own_hardware(model):
         return Measured(0, Rule.SELF_HOSTED)
-    if call.input_tokens is None or call.output_tokens is None:
-        return NotMeasured(Reason.NO_USAGE)
-    return estimate(call) or NotMeasured(Reason.NO_PUBLISHED_PRICE)
+    if call.usage is None or call.usage.output is None:
+        return NotMeasured(Reason.NO_USAGE, prices.floor(call), doubt)
+    if estimate := prices.estimate(call):
+        return replace(estimate, doubt=doubt) if doubt else estimate
+    return NotMeasured(Reason.NO_PUBLISHED_PRICE, prices.floor(call), doubt, prices.missing(call))

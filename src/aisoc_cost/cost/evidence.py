@@ -1,15 +1,15 @@
-"""What is known about a call, whichever way it came in, and how two accounts of one call combine."""
+"""What is known about a call, whichever way it came in."""
 
 import os
 from enum import IntEnum
-from operator import itemgetter
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
-from msgspec.structs import astuple, replace
 
 from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.models import split
 from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.cost.usage import Usage
 
 MAX_ID_LENGTH = 200
 MAX_TOKENS = 100_000_000
@@ -22,8 +22,9 @@ Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
 
 
 class Source(IntEnum):
-    """Who gave the evidence, least trusted first."""
+    """Who gave an account of a call."""
 
+    TRACE = 0
     IMPORT = 1
     BATCH = 2
     REPLY = 3
@@ -40,7 +41,23 @@ class Outcome(IntEnum):
     SUCCESS = 4
 
 
+class Report(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a gateway or a provider said that a call cost."""
+
+    nano: NanoUsd
+    """Always positive: a reported zero proves nothing."""
+    original_nano: NanoUsd | None = None
+    """Before the operator's discount or margin, if there was one."""
+    tools_nano: NanoUsd | None = None
+    """The part that the gateway put down to tools, if it said."""
+    by_provider: bool = False
+    own_rates: bool = False
+    """The gateway used rates that the operator set."""
+
+
 class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
+    """One account of a call, or several that `merging` has combined."""
+
     call_id: str
     source: Source
     outcome: Outcome
@@ -50,95 +67,48 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     run_id: str | None = None
     case_id: str | None = None
     step: str | None = None
+    key_id: str | None = None
+    user: str | None = None
+    tags: dict[str, str] | None = None
+    response_id: str | None = None
     latency_ms: int | None = None
     resolved_model: str | None = None
     via_gateway: bool = False
     named_by_reply: bool = False
     """The provider's own reply gave `resolved_model`, so it is not the name of a deployment."""
+    route: str | None = None
+    """Which way the proxy sent it, and why."""
     cache_hit: bool | None = None
-    input_tokens: int | None = None
-    """Cached ones included."""
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    other_usage: str | None = None
-    """Counts that have rates of their own, such as audio tokens and web searches, as a JSON object."""
-    service_tier: str | None = None
-    reported_nano: NanoUsd | None = None
-    """Always positive: a reported zero proves nothing."""
-    guessed_input_tokens: int | None = None
-    """From the text of a stream that ended before its usage came. Only a budget counts these two."""
-    guessed_output_tokens: int | None = None
+    usage: Usage | None = None
+    """The provider's own counts, and never a guess."""
+    report: Report | None = None
+    guessed: bool = False
+    """The gateway never got the provider's counts, so any that it gives, and its cost, are made up."""
+    at_least: Usage | None = None
+    """What a stream that ended before its counts came is known to have used."""
+    unvouched: bool = False
+    """It is a gateway's record, but the key that sent it was only an `ingest` key."""
     call_count: int = 1
     """An imported row may stand for several calls."""
     historical_nano: NanoUsd | None = None
     """What another tool once booked. It is kept, and never summed."""
-    ranks: str | None = None
-    """The source of each group of fields, where they are not all `source`."""
+    sources: dict[str, Source] | None = None
+    """Where accounts were combined, whose each claim is."""
 
-    def as_guessed(self) -> "Evidence":
-        return replace(self, input_tokens=self.guessed_input_tokens, output_tokens=self.guessed_output_tokens)
+    @property
+    def origin(self) -> Source:
+        """The way in which the call came. A callback about a proxied call does not change it."""
+        return self.sources["labels"] if self.sources else self.source
+
+    @property
+    def provider(self) -> str | None:
+        return split(self.resolved_model)[0] or None if self.resolved_model else None
+
+    @property
+    def reported_nano(self) -> NanoUsd | None:
+        return self.report.nano if self.report else None
 
 
 def mint_call_id(started_at: Micros, prefix: str = MINTED_PREFIX) -> str:
     """Time-ordered, so that the ledger's index grows at one end."""
     return f"{prefix}{started_at:014x}{os.urandom(8).hex()}"
-
-
-def _span(first: str, last: str | None = None) -> slice:
-    fields = Evidence.__struct_fields__
-    return slice(fields.index(first), fields.index(last or first) + 1)
-
-
-# Fields that are taken together from one account, in the order of the struct. The first says if a group is known.
-_REQUEST = _span("started_at", "model")
-_LABELS = (_span("run_id"), _span("case_id"), _span("step"))
-_RESULTS = (
-    _span("latency_ms"),
-    _span("resolved_model", "named_by_reply"),
-    _span("cache_hit"),
-    _span("input_tokens", "service_tier"),
-    _span("reported_nano"),
-)
-_GROUPS = (
-    _REQUEST,
-    *_LABELS,
-    *_RESULTS,
-    _span("guessed_input_tokens", "guessed_output_tokens"),
-    _span("call_count", "historical_nano"),
-)
-# Only the proxy saw what was asked. After a fallback the callback names the alias that answered, and it takes labels
-# from the body, where a caller could move a call out of the run whose cap admitted it.
-_REQUEST_TRUST = {Source.IMPORT: 1, Source.BATCH: 2, Source.CALLBACK: 3, Source.REPLY: 4}
-
-
-def _claims(evidence: Evidence) -> list[tuple[tuple[Any, ...], Source, tuple[Any, ...]]]:
-    """Each group's values with their source, behind a key that orders any two claims to that group."""
-    fields = astuple(evidence)
-    ranks = evidence.ranks or f"{evidence.source:d}" * len(_GROUPS)
-    claims = []
-    for group, digit in zip(_GROUPS, ranks, strict=True):
-        values, rank = fields[group], Source(int(digit))
-        key: tuple[Any, ...]
-        if group is _REQUEST:
-            key = (_REQUEST_TRUST[rank], -values[0], values[1])
-        else:
-            known = values[0] is not None
-            tie_break = [(value is not None, value) for value in values]
-            # A failed attempt's model and tokens must not fill the gaps in a success.
-            outcome = evidence.outcome if group in _RESULTS else 0
-            trust = _REQUEST_TRUST[rank] if group in _LABELS else rank
-            key = (outcome, known, trust if known else 0, tie_break)
-        claims.append((key, rank, values))
-    return claims
-
-
-def merge(one: Evidence, other: Evidence) -> Evidence:
-    """Combine two accounts of a call. Any order and any repetition give the same result."""
-    source = max(one.source, other.source)
-    best = [max(pair, key=itemgetter(0)) for pair in zip(_claims(one), _claims(other), strict=True)]
-    ranks = [source if values[0] is None else rank for _, rank, values in best]
-    mixed = "".join(f"{rank:d}" for rank in ranks) if set(ranks) != {source} else None
-    fields: list[Any] = [value for _, _, values in best for value in values]
-    fields.append(mixed)
-    return Evidence(one.call_id, source, max(one.outcome, other.outcome), *fields)

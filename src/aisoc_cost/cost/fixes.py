@@ -2,11 +2,13 @@
 
 import json
 import shlex
+from collections.abc import Sequence
 
 from msgspec import Struct
 
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
-from aisoc_cost.cost.states import Reason
+from aisoc_cost.cost.states import MissingRates, Reason
+from aisoc_cost.cost.usage import UPSTREAM_CHARGE
 
 
 class Fix(Struct, frozen=True):
@@ -15,39 +17,59 @@ class Fix(Struct, frozen=True):
     """Each with what it does, and the command or config that does it."""
 
 
+_OPTIONS = ("input", "output", "cache_read", "cache_write")
 _ADVICE = {
     Reason.NO_USAGE: "Ask for usage on streams, and let the gateway's callback reach /api/v1/ingest/litellm.",
     Reason.MODEL_UNKNOWN: "Send the call through the proxy, or report it with `resolved_model` or a `provider`.",
-    Reason.FAILED: "Mend what makes it fail. Providers seldom bill a failure; `aisoc-cost reconcile` shows if one did.",
+    Reason.FAILED: "Fix what makes it fail. Providers seldom bill a failure; `aisoc-cost reconcile` shows if one did.",
     Reason.IN_FLIGHT: "Nothing to do: it settles when the reply ends.",
     Reason.OUTCOME_UNKNOWN: "The gateway's callback settles it, or `aisoc-cost import litellm` if it keeps a log.",
     Reason.RECORDED_BEFORE_PROVENANCE: "Nothing can recover it. `aisoc-cost bills import` shows what those days cost.",
 }
 
 
-def fix(reason: Reason, model: str, resolved_model: str | None, tenant: str) -> Fix:
+def fix(
+    reason: Reason, model: str, resolved_model: str | None, tenant: str, missing: Sequence[MissingRates] = ()
+) -> Fix:
     """Names come from callers, so each is quoted for the shell or the YAML that it lands in."""
     if reason is Reason.NO_PUBLISHED_PRICE and resolved_model:
-        name = shlex.quote(resolved_model)
-        command = f"aisoc-cost prices set --tenant {shlex.quote(tenant)} --input USD --output USD -- {name}"
-        rates = "    input_cost_per_token: USD\n    output_cost_per_token: USD"
-        return Fix(
-            "Give the model a price, or declare it self-hosted.",
-            [
-                ("Estimate past and future calls, in dollars per million tokens", command),
-                (
-                    "Measure future calls, in gateway.yaml, in dollars per token",
-                    f"{_entry(model, resolved_model)}\n{rates}",
-                ),
-                ("If it runs on your own hardware", f"AISOC_SELF_HOSTED_MODELS={name}"),
-            ],
-        )
+        return _price_it(model, resolved_model, tenant, missing or [MissingRates(resolved_model, ("input", "output"))])
     if reason is Reason.BYPASSED_GATEWAY and resolved_model:
         options = [("Add it to gateway.yaml", _entry(model, resolved_model))]
         if (role := model.removeprefix(ALIAS_PREFIX)) in ROLES:
             options.append(("Then remove the pin", f"unset AISOC_MODEL_PIN_{role.upper()}"))
         return Fix("Send it through the gateway, where a self-hosted model is measured as free.", options)
     return Fix(_ADVICE.get(reason, _ADVICE[Reason.MODEL_UNKNOWN]))
+
+
+def _price_it(model: str, resolved_model: str, tenant: str, missing: Sequence[MissingRates]) -> Fix:
+    kinds = list(dict.fromkeys(kind for one in missing for kind in one.kinds))
+    if UPSTREAM_CHARGE in kinds:
+        return Fix("The gateway drops OpenRouter's full charge from a stream. Load the hook, which passes it on.")
+    what = "Estimate past and future calls, in dollars per million tokens or per thousand uses"
+    options = [(what, _command(one, tenant)) for one in missing]
+    advice = f"It lacks a rate for {', '.join(kind.replace('_', ' ') for kind in kinds)}"
+    if tier := missing[0].service_tier:
+        advice += f" in the tier {tier}"
+    elif missing[0].model == resolved_model and {"input", "output"} <= set(missing[0].kinds):
+        rates = "    input_cost_per_token: USD\n    output_cost_per_token: USD"
+        options += [
+            (
+                "Measure future calls, in gateway.yaml, in dollars per token",
+                f"{_entry(model, resolved_model)}\n{rates}",
+            ),
+            ("If it runs on your own hardware", f"AISOC_SELF_HOSTED_MODELS={shlex.quote(resolved_model)}"),
+        ]
+        return Fix(f"{advice}. Give the model a price, or declare it self-hosted.", options)
+    return Fix(f"{advice}.", options)
+
+
+def _command(missing: MissingRates, tenant: str) -> str:
+    words = ["aisoc-cost", "prices", "set", "--tenant", tenant]
+    for kind in missing.kinds:
+        words += [f"--{kind.replace('_', '-')}", "USD"] if kind in _OPTIONS else ["--rate", f"{kind}=USD"]
+    tier = [f"--service-tier={missing.service_tier}"] if missing.service_tier else []
+    return shlex.join([*words, *tier, "--", missing.model])
 
 
 def _entry(model: str, resolved_model: str) -> str:

@@ -48,6 +48,7 @@ def vendor(provider: str) -> str:
     return _VENDORS.get(provider.lower(), provider.lower())
 
 
+@lru_cache(maxsize=4096)
 def split(model: str) -> tuple[str, str]:
     """The vendor (empty if the name gives none) and the model's own name, both in lower case."""
     provider, slash, name = model.lower().partition("/")

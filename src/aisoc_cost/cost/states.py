@@ -42,6 +42,14 @@ class Reason(StrEnum):
     RECORDED_BEFORE_PROVENANCE = "recorded_before_provenance"
 
 
+class Doubt(StrEnum):
+    """Why a reported cost was not believed."""
+
+    GUESSED_COUNTS = "guessed_counts"
+    EXTRA_CHARGES = "extra_charges"
+    OLD_PRICE = "old_price"
+
+
 BASES: dict[State, tuple[Rule | Reason, ...]] = {
     State.MEASURED: (Rule.CACHE_HIT, Rule.DECLARED_SELF_HOSTED, Rule.REPORTED, Rule.SELF_HOSTED),
     State.ESTIMATED: (Rule.CANCELLED_STREAM, Rule.LIST_PRICE, Rule.OWN_PRICE),
@@ -49,12 +57,22 @@ BASES: dict[State, tuple[Rule | Reason, ...]] = {
 }
 
 
-class Price(Struct, frozen=True, cache_hash=True):
+class Price(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """The rates behind an estimate. `source` is a price list's version, or OPERATOR."""
 
     source: str
     model: str
     rates: tuple[tuple[str, Decimal], ...]
+    steps: "tuple[Price, ...]" = ()
+    """The rates of each of the call's steps, if it ran in steps."""
+
+
+class MissingRates(Struct, frozen=True):
+    """What would have to be priced for a call to have an estimate."""
+
+    model: str
+    kinds: tuple[str, ...]
+    service_tier: str | None = None
 
 
 class Measured(Struct, frozen=True, gc=False):
@@ -67,12 +85,17 @@ class Estimated(Struct, frozen=True, gc=False):
     state: ClassVar[State] = State.ESTIMATED
     priced: NanoUsd
     price: Price | None
-    """None when the gateway priced its own guess at a cancelled stream's tokens."""
+    """None under the rule `cancelled_stream`, which only calls filed under schema 0001 have."""
+    doubt: Doubt | None = None
 
 
 class NotMeasured(Struct, frozen=True, gc=False):
     state: ClassVar[State] = State.NOT_MEASURED
     reason: Reason
+    floor: NanoUsd | None = None
+    """It cost at least this. Budgets count it, and no sum of costs does."""
+    doubt: Doubt | None = None
+    missing: tuple[MissingRates, ...] = ()
 
 
 Cost = Measured | Estimated | NotMeasured

@@ -45,7 +45,8 @@ class Totals(Struct, frozen=True, gc=False):
         else:
             money = (0, 0, 0, 0, calls, 0)
         timing = (0, 0) if latency is None else (latency, calls)
-        return cls(*money, evidence.input_tokens or 0, evidence.output_tokens or 0, *timing)
+        tokens = (evidence.usage.input, evidence.usage.output or 0) if evidence.usage else (0, 0)
+        return cls(*money, *tokens, *timing)
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":

@@ -5,8 +5,9 @@ from decimal import ROUND_HALF_UP, Decimal
 from msgspec import Struct
 
 from aisoc_cost.cost.money import NanoUsd, to_decimal
-from aisoc_cost.cost.states import Reason, Rule
+from aisoc_cost.cost.states import Doubt, Reason, Rule
 from aisoc_cost.cost.totals import Average, Totals
+from aisoc_cost.cost.usage import is_tokens
 
 DASH = "—"
 
@@ -30,7 +31,11 @@ def dollars(nano: NanoUsd) -> str:
 
 
 def roughly(nano: NanoUsd) -> str:
-    return f"~{dollars(nano)}"
+    return f"{'-' if nano < 0 else ''}~{dollars(abs(nano))}"
+
+
+def at_least(floor: NanoUsd | None) -> str | None:
+    return None if floor is None else f"at least {dollars(floor)}"
 
 
 def stated(nano: NanoUsd | None) -> str | None:
@@ -132,19 +137,23 @@ def time_to_resolve(mean_seconds: float | None, runs: int) -> Display:
 
 
 def rate(kind: str, usd: Decimal) -> str:
-    unit = "1,000" if kind.endswith(("searches", "requests")) else "million tokens"
-    return f"{kind.replace('_', ' ')}: ${usd.normalize():f} per {unit}"
+    unit = "million tokens" if is_tokens(kind) else "1,000"
+    places = max(2, -int(usd.normalize().as_tuple().exponent))
+    return f"{kind.replace('_', ' ')}: ${usd:,.{places}f} per {unit}"
 
 
-WHY: dict[Rule | Reason, str] = {
+WHY: dict[Rule | Reason | Doubt, str] = {
+    Doubt.GUESSED_COUNTS: "The gateway never got the provider's token counts, so its figure rests on a guess.",
+    Doubt.EXTRA_CHARGES: "The gateway's figure omits or misprices a tool, a step, a cache or an upstream fee.",
+    Doubt.OLD_PRICE: "The gateway's figure is the list price of an earlier date.",
     Rule.CACHE_HIT: "The gateway answered from its own cache, so no provider was called.",
     Rule.DECLARED_SELF_HOSTED: "The gateway used a model that the operator has declared self-hosted.",
     Rule.REPORTED: "The gateway or the provider reported what the call cost.",
     Rule.CANCELLED_STREAM: "The stream was cut short, so the gateway priced its own guess at the tokens.",
     Rule.SELF_HOSTED: "The gateway resolved the call to a self-hosted provider.",
-    Rule.LIST_PRICE: "No cost was reported, so the tokens are priced at the model's published rates.",
-    Rule.OWN_PRICE: "No cost was reported, so the tokens are priced at the operator's own rates.",
-    Reason.NO_PUBLISHED_PRICE: "No cost was reported, and no price covers this model and all that the call used.",
+    Rule.LIST_PRICE: "No believable cost was reported, so the usage is priced at the model's published rates.",
+    Rule.OWN_PRICE: "No believable cost was reported, so the usage is priced at the operator's own rates.",
+    Reason.NO_PUBLISHED_PRICE: "No believable cost was reported, and no price covers all that was used.",
     Reason.MODEL_UNKNOWN: "Nothing says which model answered, and an alias has no price.",
     Reason.NO_USAGE: "The reply had no token counts, or the stream ended before they came.",
     Reason.BYPASSED_GATEWAY: "The call went straight to a self-hosted model, so no gateway saw it.",

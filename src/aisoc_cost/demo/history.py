@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from aisoc_cost.budgets import caps
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, MINUTE, SECOND, Micros
-from aisoc_cost.cost.evidence import Evidence, Outcome, Source
+from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
 from aisoc_cost.cost.models import split
+from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import bills, runs
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.published import bundled
@@ -79,17 +80,16 @@ def _calls(chance: random.Random, book: PriceBook, at: Micros, run_id: str, case
             run_id,
             case_id,
             role,
-            chance.randint(400, 6_000),
-            _PINNED.get(role, MODELS[role]),
+            latency_ms=chance.randint(400, 6_000),
+            resolved_model=_PINNED.get(role, MODELS[role]),
             via_gateway=role not in _PINNED,
         )
         if chance.random() < 0.01:
             made.append(replace(call, outcome=Outcome.FAILED))
             continue
-        tokens = {"input_tokens": chance.randint(2_000, 60_000), "output_tokens": chance.randint(150, 2_500)}
-        call = replace(call, **tokens, cache_read_tokens=0, cache_write_tokens=0)
+        call = replace(call, usage=Usage(chance.randint(2_000, 60_000), chance.randint(150, 2_500)))
         charged = book.estimate(call) if call.via_gateway else None
-        made.append(replace(call, reported_nano=charged.priced if charged else None))
+        made.append(replace(call, report=Report(charged.priced) if charged else None))
     return made
 
 

@@ -1,29 +1,22 @@
 """The one reader of replies. Fed bytes in any split, it gives the same evidence, and keeps one line of a stream."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from aisoc_cost.cost.evidence import Evidence, Outcome
+from aisoc_cost.cost.evidence import Evidence, Outcome, Report
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.money import NanoUsd, reported_nano
-from aisoc_cost.dialects import protocol
-from aisoc_cost.dialects.usage import Json, Usage, name, objects, part, read_cost, read_usage
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects import charges, protocol, tools
+from aisoc_cost.dialects.usage import Json, name, objects, part, read_usage, region
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
-# In order of preference. Other headers share their prefix, and none of those is a total.
-COST_HEADERS = ("x-litellm-response-cost", "x-litellm-response-cost-original")
+# Ordinary text has about four, so a count made with this is too low.
+MOST_CHARACTERS_PER_TOKEN = 6
 
-# Tools that the provider runs and bills by use.
-_BILLED_TOOLS = {
-    "web_search_call": "web_searches",
-    "file_search_call": "storage_searches",
-    "code_interpreter_call": "code_sessions",
-    "image_generation_call": "generated_images",
-}
 _NOT_TEXT = frozenset({"type", "role", "model", "data", "signature"})
 _LAST_EVENTS = ("message_delta", "response.completed", "response.incomplete", "response.failed")
 
@@ -31,6 +24,8 @@ _LAST_EVENTS = ("message_delta", "response.completed", "response.incomplete", "r
 class _Event(msgspec.Struct):
     """The parts of a body or stream event that bear on cost. Providers disagree on their types."""
 
+    id: Any = None
+    responseId: Any = None
     type: Any = None
     model: Any = None
     modelVersion: Any = None
@@ -43,6 +38,10 @@ class _Event(msgspec.Struct):
     candidates: Any = None
     delta: Any = None
     output: Any = None
+    tools: Any = None
+    content: Any = None
+    content_block: Any = None
+    cost: Any = None
     message: Any = None
     response: Any = None
 
@@ -57,6 +56,7 @@ class ReplyReader:
         """`hide_usage` keeps a chat stream's usage chunk out of what `feed` returns, and `whole_lines` a part line."""
         self.streamed = headers.get("content-type", "").startswith("text/event-stream")
         self.model: str | None = None
+        self.response_id: str | None = None
         self.characters = 0
         """How much text the stream has carried."""
         self.receipt: Evidence | None = None
@@ -66,9 +66,10 @@ class ReplyReader:
         self._hide_usage = hide_usage
         self._hid_last_line = False
         self._buffer = bytearray()
-        self._block: Json = {}
-        self._tier: object = None
-        self._tools: Mapping[str, int] = {}
+        self.block: Json = {}
+        """The usage as the provider wrote it."""
+        self.tier: object = None
+        self._tools: Counter[str] = Counter()
         self._answered = False
         self.counted = not self.streamed
         """The token counts, if any have come, are final."""
@@ -98,49 +99,81 @@ class ReplyReader:
     @property
     def usage(self) -> Usage | None:
         """None until the counts are final: a stream's running counts would price only part of the call."""
-        usage = read_usage(self._block, self._tier) if self.counted and self._block else None
-        if usage and self._tools:
-            usage.other |= self._tools
-        return usage
-
-    @property
-    def reported(self) -> NanoUsd | None:
-        # A stream's headers are sent before it has run.
-        for header in () if self.streamed else COST_HEADERS:
-            if nano := reported_nano(self._headers.get(header)):
-                return nano
-        return read_cost(self._block) if self.counted else None
+        return self._read_usage() if self.counted else None
 
     def evidence(
-        self, call: Evidence, latency_ms: int, *, provider: str | None = None, cut: Outcome | None = None
+        self,
+        call: Evidence,
+        latency_ms: int,
+        *,
+        provider: str | None = None,
+        url: str | None = None,
+        cut: Outcome | None = None,
+        prompt: Callable[[], object] | None = None,
     ) -> Evidence:
-        """`call` with what its reply showed. `provider` names whoever was called, if that was no gateway.
+        """`call` with what its reply showed. `provider` and `url` name whoever was called, if that was no gateway.
 
-        `cut` is the outcome to give a reply that was broken off before its counts came.
+        `cut` is the outcome to give a reply that was broken off before its counts came, and `prompt` then gives the
+        request, for the least that it can have used.
         """
-        usage = self.usage
+        via_gateway = provider is None
+        notes = charges.hook_notes(self._headers, self.block) if via_gateway else {}
+        usage = self._read_usage(notes, url) if self.counted else None
         if self._failed:
             outcome = Outcome.FAILED
         elif self.streamed and usage is None and (cut or not self._answered):
             outcome = cut or Outcome.UNKNOWN
         else:
             outcome = cut if cut and usage is None else Outcome.SUCCESS
-        if provider is None:
+        if via_gateway:
             resolved, named = concrete(name(self._headers.get("x-litellm-model-name"))), False
         else:
             resolved = concrete(self.model, provider)
             resolved, named = resolved or call.resolved_model, resolved is not None
+        report = self._report(notes, via_gateway) if self.counted else None
+        if via_gateway and self.streamed:
+            charges.mark_unseen_charge(usage, report, resolved)
+        guessed = bool(notes.get("guessed")) or (via_gateway and outcome == Outcome.UNKNOWN and cut is None)
+        uncounted = self.streamed and (guessed or usage is None) and (self.characters or outcome != Outcome.FAILED)
         return replace(
             call,
             outcome=outcome,
+            response_id=name(notes.get("response_id")) or self.response_id,
             latency_ms=latency_ms,
             resolved_model=resolved,
-            via_gateway=provider is None,
+            via_gateway=via_gateway,
             named_by_reply=named,
-            cache_hit=(provider is None and "x-litellm-cache-key" in self._headers) or None,
-            reported_nano=self.reported or None,
-            **(usage.fields() if usage else {}),
+            cache_hit=(via_gateway and "x-litellm-cache-key" in self._headers) or None,
+            usage=None if guessed else usage,
+            report=report,
+            guessed=guessed,
+            at_least=self._at_least(None if self.counted else self._read_usage(), prompt) if uncounted else None,
         )
+
+    def _read_usage(self, notes: Json | None = None, url: str | None = None) -> Usage | None:
+        tiers = (self.tier, region(url or self._headers.get("x-litellm-model-api-base")))
+        usage = read_usage((notes and part(notes, "usage")) or self.block, *tiers) if self.block else None
+        if usage and self._tools:
+            usage.other = self._tools | Counter(usage.other)
+            # Anthropic does not charge for the code that filters what a search or a fetch found.
+            if any(count for kind, count in part(self.block, "server_tool_use").items() if kind.startswith("web_")):
+                usage.other.pop("code_sessions", None)
+            usage.other = dict(usage.other)
+        return usage
+
+    def _report(self, notes: Json, via_gateway: bool) -> Report | None:
+        # A stream's headers are sent before it has run.
+        report = None if self.streamed else charges.header_report(self._headers)
+        report = report or charges.gateway_report(None if self.block.get("is_byok") else self.block.get("cost"))
+        return charges.best_report(report, self.block, notes, from_provider=not (via_gateway and self.streamed))
+
+    def _at_least(self, so_far: Usage | None, prompt: Callable[[], object] | None) -> Usage:
+        answered = self.characters // MOST_CHARACTERS_PER_TOKEN
+        if so_far:
+            return replace(so_far, output=max(answered, so_far.output or 0), steps=())
+        asked = text_length(prompt()) // MOST_CHARACTERS_PER_TOKEN if prompt else 0
+        # For all we know, the whole prompt came from the provider's cache.
+        return Usage(asked, answered, cache_read=asked)
 
     def _read_line(self, line: bytes) -> bool:
         """False for the lines of a chunk that holds usage and nothing else."""
@@ -167,19 +200,21 @@ class ReplyReader:
             event = msgspec.convert(inner, _Event)
         self._failed = self._failed or bool(event.error) or event.type == "error"
         self.model = name(event.model or event.modelVersion) or self.model
-        self._tier = event.service_tier or self._tier
+        self.tier = event.service_tier or self.tier
+        self.response_id = self.response_id or name(event.id or event.responseId)
         if event.output:
-            tools = (_BILLED_TOOLS.get(str(item.get("type"))) for item in objects(event.output))
-            self._tools = Counter(filter(None, tools))
-        if event.candidates and any(part(one, "groundingMetadata") for one in objects(event.candidates)):
-            self._tools = {"grounded_prompts": 1}
+            self._tools = tools.in_responses(event.output, event.tools)
+        elif event.content or event.content_block:
+            self._tools += tools.in_messages(objects(event.content or [event.content_block]))
+        elif event.candidates and any(map(tools.is_grounded, objects(event.candidates))):
+            self._tools = Counter(grounded_prompts=1)
         spoke = self.streamed and self._read_text(event)
         block = event.usage or event.usageMetadata or (isinstance(event.x_groq, dict) and event.x_groq.get("usage"))
         if not isinstance(block, dict):
             return False
         if event.type == "message_delta":
-            block = self._block | {key: value for key, value in block.items() if value is not None}
-        self._block = block
+            block = self.block | {key: value for key, value in block.items() if value is not None}
+        self.block = block | {"cost": event.cost} if isinstance(event.cost, dict) else block
         self.counted = self.counted or self._answered or event.choices == []
         return event.choices is not None and not spoke and not event.error
 

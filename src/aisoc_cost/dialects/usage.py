@@ -1,50 +1,55 @@
 """The usage blocks of the OpenAI, Anthropic and Gemini APIs, and their dialects, as one set of counts."""
 
+import re
 from collections import Counter
 from typing import Any
 
-import msgspec
-
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
-from aisoc_cost.cost.money import NanoUsd, reported_nano
+from aisoc_cost.cost.evidence import MAX_TOKENS
+from aisoc_cost.cost.labels import is_text
+from aisoc_cost.cost.usage import Usage
 
 Json = dict[str, Any]
 
 _STANDARD_TIERS = frozenset({"", "default", "standard", "auto", "on_demand", "global", "not_available"})
+_REGIONAL_HOST = re.compile(r"(^|//)[\w-]+\.api\.openai\.com(?![\w.-])")
 _NOTHING: Json = {}
 
+# For each place in a usage block, the kind that a count there is billed as. None is for a count that is free, or that
+# is read by name. A count that is not listed gets a kind of its own, which has no rate.
+_TOOLS = {
+    "web_search_requests": "web_searches",
+    "code_execution_requests": "code_sessions",
+    **dict.fromkeys(("web_fetch_requests", "tool_search_requests", "advisor_requests")),
+}
+_PLAIN = """text_tokens cached_tokens cache_write_tokens cache_creation_tokens reasoning_tokens thinking_tokens
+    accepted_prediction_tokens rejected_prediction_tokens cached_text_tokens tool_use_tokens"""
+_INPUT = {
+    "audio_tokens": "input_audio",
+    "image_tokens": "input_image",
+    "video_tokens": "input_video",
+    "web_search_requests": "web_searches",
+    **dict.fromkeys(_PLAIN.split()),
+}
+_OUTPUT = {"audio_tokens": "output_audio", "image_tokens": "output_image", **dict.fromkeys(_PLAIN.split())}
+_LIFETIMES = {
+    "ephemeral_1h_input_tokens": "cache_write_1h",
+    "ttl_12h_tokens": "cache_write_12h",
+    **dict.fromkeys(("ephemeral_5m_input_tokens", "ttl_30m_tokens")),
+}
+_MAIN = """prompt_tokens completion_tokens input_tokens output_tokens total_tokens cache_read_input_tokens
+    cache_creation_input_tokens prompt_cache_hit_tokens prompt_cache_miss_tokens num_cached_tokens"""
+_TOP = {"num_server_side_tools_used": "server_tools", **dict.fromkeys(f"{_MAIN} {_PLAIN}".split())}
+_COUNT_ENDINGS = ("_tokens", "_requests", "_calls", "_queries", "_used")
 
-class Usage(msgspec.Struct):
-    input: int
-    """Cached tokens included."""
-    output: int
-    """Reasoning included."""
-    cache_read: int = 0
-    cache_write: int = 0
-    other: dict[str, int] = {}
-    """Parts of the counts above, and uses of tools, that have rates of their own."""
-    service_tier: str | None = None
 
-    def fields(self) -> Json:
-        """As the fields of a call's evidence."""
-        return {
-            "input_tokens": self.input,
-            "output_tokens": self.output,
-            "cache_read_tokens": self.cache_read,
-            "cache_write_tokens": self.cache_write,
-            "other_usage": encode_other(self.other),
-            "service_tier": self.service_tier,
-        }
-
-
-def encode_other(counts: dict[str, int]) -> str | None:
-    used = {kind: count for kind, count in counts.items() if count}
-    return msgspec.json.encode(used, order="sorted").decode() if used else None
-
-
-def name(value: object) -> str | None:
+def name(value: Any) -> str | None:
     """A name from another program, if it is one that the ledger can hold."""
-    return value if isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH and "\0" not in value else None
+    return value if is_text(value) else None
+
+
+def kind_name(text: object) -> str:
+    """Another program's name for something billed, in the form that an operator can set a rate for."""
+    return re.sub(r"^[^a-z]*", "", re.sub(r"[^a-z0-9]", "_", str(text)[:60].lower())) or "unknown"
 
 
 def part(block: Json, key: str) -> Json:
@@ -62,7 +67,12 @@ def service_tier(*names: object) -> str | None:
     return "+".join(dict.fromkeys(special)) or None
 
 
-def read_usage(block: Json, tier: object = None) -> Usage | None:
+def region(url: object) -> str | None:
+    """A tier for a host that charges more than the list, which has only the global rate."""
+    return "regional" if isinstance(url, str) and _REGIONAL_HOST.search(url) else None
+
+
+def read_usage(block: Json, *tiers: object) -> Usage | None:
     """None when the block has no counts, or counts that cannot be right."""
     try:
         if "promptTokenCount" in block:
@@ -73,30 +83,19 @@ def read_usage(block: Json, tier: object = None) -> Usage | None:
             usage = _openai(block, "input_tokens", "output_tokens")
         else:
             usage = _anthropic(block)
+        if len(steps := objects(block.get("iterations"))) > 1:
+            usage = _in_steps([_anthropic(step) for step in steps[:1_000]])
+        usage.other |= _kinds(block, _TOP) | _kinds(part(block, "server_tool_use"), _TOOLS)
     except ValueError:
         return None
-    if not (usage.input or usage.output) or usage.input > MAX_TOKENS or usage.output > MAX_TOKENS:
+    if not usage.tokens or usage.input > MAX_TOKENS or (usage.output or 0) > MAX_TOKENS:
         return None
     usage.cache_read = min(usage.cache_read, usage.input)
     usage.cache_write = min(usage.cache_write, usage.input - usage.cache_read)
     usage.service_tier = service_tier(
-        tier, usage.service_tier, block.get("service_tier"), block.get("speed"), block.get("inference_geo")
+        *tiers, usage.service_tier, block.get("service_tier"), block.get("speed"), block.get("inference_geo")
     )
     return usage
-
-
-def read_cost(block: Json) -> NanoUsd | None:
-    """The charge that a usage block states, if it states one."""
-    cost = block.get("cost")
-    if cost is None:
-        ticks = block.get("cost_in_usd_ticks")
-        return reported_nano(ticks / 1e10) if type(ticks) is int and 0 < ticks < 2**63 else None
-    nano = reported_nano(cost.get("total_cost") if isinstance(cost, dict) else cost)
-    if nano is not None and block.get("is_byok"):
-        # OpenRouter's own charge is then only its fee; the provider bills the rest.
-        upstream = reported_nano(part(block, "cost_details").get("upstream_inference_cost"))
-        return None if upstream is None else nano + upstream
-    return nano
 
 
 def _count(block: Json, key: str) -> int:
@@ -108,45 +107,56 @@ def _count(block: Json, key: str) -> int:
     return int(value)
 
 
+def _kinds(block: Json, known: dict[str, str | None]) -> dict[str, int]:
+    """The counts that have a rate of their own, or that we do not recognise: unknown usage is not free."""
+    found = {}
+    for key, value in block.items():
+        if value and type(value) in (int, float):
+            kind = known[key] if key in known else kind_name(key) if key.endswith(_COUNT_ENDINGS) else None
+            if kind and not key.startswith("_"):
+                found[kind] = _count(block, key)
+    return found
+
+
 def _openai(block: Json, input_key: str, output_key: str) -> Usage:
-    usage = Usage(_count(block, input_key), _count(block, output_key))
-    if asked := part(block, f"{input_key}_details"):
-        usage.cache_read = _count(asked, "cached_tokens")
-        usage.cache_write = _count(asked, "cache_write_tokens") or _count(asked, "cache_creation_tokens")
-        usage.other = {
-            "input_audio": _count(asked, "audio_tokens"),
-            "input_image": _count(asked, "image_tokens"),
-            "cache_write_1h": _count(part(asked, "cache_creation_token_details"), "ephemeral_1h_input_tokens"),
-        }
-    if answered := part(block, f"{output_key}_details"):
-        usage.other["output_audio"] = _count(answered, "audio_tokens")
-        usage.other["output_image"] = _count(answered, "image_tokens")
-    if tools := part(block, "server_tool_use"):
-        usage.other["web_searches"] = _count(tools, "web_search_requests")
+    asked, answered = _count(block, input_key), _count(block, output_key)
+    usage = Usage(asked, answered)
+    if details := part(block, f"{input_key}_details"):
+        usage.cache_read = _count(details, "cached_tokens")
+        usage.cache_write = _count(details, "cache_write_tokens") or _count(details, "cache_creation_tokens")
+        lifetimes = part(details, "cache_write_tokens_details") or part(details, "cache_creation_token_details")
+        usage.other = _kinds(details, _INPUT) | _kinds(lifetimes, _LIFETIMES)
+    if details := part(block, f"{output_key}_details"):
+        usage.other |= _kinds(details, _OUTPUT)
     if not usage.cache_read:
-        usage.cache_read = _count(block, "prompt_cache_hit_tokens") or _count(block, "num_cached_tokens")
+        cached = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+        usage.cache_read = next((_count(block, key) for key in cached if block.get(key)), 0)
     # Only the total shows Mistral's audio input, and Gemini's and xAI's reasoning.
-    if (unlisted := _count(block, "total_tokens") - usage.input - usage.output) > 0:
+    if (unlisted := _count(block, "total_tokens") - asked - answered) > 0:
         if unlisted == usage.other.get("input_audio") or not (input_key in block or output_key in block):
             usage.input += unlisted
         else:
-            usage.output += unlisted
+            usage.output = answered + unlisted
     return usage
 
 
 def _anthropic(block: Json) -> Usage:
-    usage = Usage(0, 0)
-    other = Counter({"web_searches": _count(part(block, "server_tool_use"), "web_search_requests")})
-    for step in objects(block.get("iterations")) or [block]:
-        read, written = _count(step, "cache_read_input_tokens"), _count(step, "cache_creation_input_tokens")
-        usage.input += _count(step, "input_tokens") + read + written
-        usage.output += _count(step, "output_tokens")
-        usage.cache_read += read
-        usage.cache_write += written
-        other["cache_write_1h"] += _count(part(step, "cache_creation"), "ephemeral_1h_input_tokens")
-        other["steps_on_another_model"] += "model" in step
-    usage.other = dict(other)
-    return usage
+    read, written = _count(block, "cache_read_input_tokens"), _count(block, "cache_creation_input_tokens")
+    asked, lifetimes = _count(block, "input_tokens") + read + written, _kinds(part(block, "cache_creation"), _LIFETIMES)
+    model = name(block.get("model")) if "type" in block else None
+    return Usage(asked, _count(block, "output_tokens"), read, written, lifetimes, model=model)
+
+
+def _in_steps(steps: list[Usage]) -> Usage:
+    """Anthropic's top-level counts leave out the steps that compact a context or ask another model."""
+    return Usage(
+        sum(step.input for step in steps),
+        sum(step.output or 0 for step in steps),
+        sum(step.cache_read for step in steps),
+        sum(step.cache_write for step in steps),
+        dict(sum((Counter(step.other) for step in steps), Counter())),
+        steps=tuple(steps),
+    )
 
 
 _MODALITIES = {"IMAGE": "image", "VIDEO": "video", "AUDIO": "audio", "2": "image", "3": "video", "4": "audio"}
@@ -166,6 +176,7 @@ def _gemini(block: Json) -> Usage:
     for detail in objects(block.get("cacheTokensDetails")):
         if _MODALITIES.get(str(detail.get("modality"))) == "audio":
             usage.other["cache_audio_read"] = _count(detail, "tokenCount")
+    usage.other = {kind: count for kind, count in usage.other.items() if count}
     traffic = str(block.get("trafficType", "1"))
     usage.service_tier = service_tier(block.get("serviceTier"), traffic != "1" and traffic.removeprefix("ON_DEMAND_"))
     return usage

@@ -5,12 +5,15 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from aisoc_cost.cost.clock import DAY, HOUR, Micros, to_micros
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Outcome, Source, Tokens
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Outcome, Report, Source, Tokens
+from aisoc_cost.cost.labels import check_tags
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.money import MAX_CALL_USD, to_nano
-from aisoc_cost.dialects.usage import encode_other, service_tier
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects.usage import kind_name, service_tier
 from aisoc_cost.errors import TooLarge, UserError
 
 MAX_BATCH_CALLS = 10_000
@@ -34,6 +37,21 @@ def plausible_start(started_at: Micros, now: Micros) -> bool:
     return _YEAR_2000 <= started_at <= now + HOUR
 
 
+Counts = Annotated[dict[Id, Tokens], Meta(max_length=20, description="Counts that have rates of their own.")]
+Usd = Annotated[float, Meta(ge=0, le=MAX_CALL_USD)]
+
+
+class ReportedStep(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """A part of a call that the provider billed by itself. The call's own counts include it."""
+
+    input_tokens: Tokens
+    output_tokens: Tokens
+    cache_read_tokens: Tokens | None = None
+    cache_write_tokens: Tokens | None = None
+    other_usage: Counts | None = None
+    model: Annotated[Id, Meta(description="If it is not the call's own.")] | None = None
+
+
 class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     """One call. A `resolved_model` or a `reported_cost_usd` says that a gateway answered it."""
 
@@ -52,52 +70,85 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
     cache_read_tokens: Tokens | None = None
     cache_write_tokens: Tokens | None = None
     output_tokens: Annotated[Tokens, Meta(description="Reasoning included.")] | None = None
-    other_usage: Annotated[dict[Id, Tokens], Meta(max_length=20, description="Counts rated apart.")] | None = None
+    other_usage: Counts | None = None
     service_tier: Id | None = None
     cache_hit: Annotated[bool, Meta(description="A gateway answered from its own cache.")] | None = None
-    reported_cost_usd: Annotated[float, Meta(ge=0, le=MAX_CALL_USD)] | None = None
+    reported_cost_usd: Usd | None = None
+    reported_original_cost_usd: Annotated[Usd, Meta(description="Before a discount or margin.")] | None = None
+    reported_tool_cost_usd: Annotated[Usd, Meta(description="The part that was for tools.")] | None = None
+    reported_by_provider: Annotated[bool, Meta(description="The provider's own reply stated the cost.")] = False
+    steps: Annotated[list[ReportedStep], Meta(max_length=1_000)] | None = None
+    response_id: Annotated[Id, Meta(description="The id in the provider's reply.")] | None = None
+    user: Id | None = None
+    tags: Annotated[dict[str, str], Meta(description="At most 16.")] | None = None
 
-    def evidence(self, now: Micros) -> Evidence:
-        """Raises ValueError, starting with the field at fault, for a call that cannot be right."""
+    def evidence(self, now: Micros, source: Source = Source.BATCH) -> Evidence:
+        """Raises ValueError or UserError, starting with the field at fault, for a call that cannot be right."""
         started_at = to_micros(self.started_at)
         if not plausible_start(started_at, now):
             raise ValueError("started_at must lie between the year 2000 and an hour from now")
-        asked, read, written = self.input_tokens, self.cache_read_tokens or 0, self.cache_write_tokens or 0
-        if read + written > (asked or 0):
-            field = "cache_read_tokens" if read > (asked or 0) else "cache_write_tokens"
-            raise ValueError(f"{field} puts the cached tokens above input_tokens, which must include them")
-        reported = self.reported_cost_usd
-        via_gateway = self.resolved_model is not None or reported is not None or bool(self.cache_hit)
+        if self.tags:
+            check_tags(self.tags)
+        via_gateway = self.resolved_model is not None or self.reported_cost_usd is not None or bool(self.cache_hit)
         name = self.resolved_model if via_gateway else self.reply_model or self.model
         resolved = concrete(name or self.reply_model, self.provider)
-        if self.other_usage and not _MAIN_KINDS.isdisjoint(self.other_usage):
-            raise ValueError("other_usage must not repeat a count that has a field of its own")
-        answered = self.output_tokens
-        if answered is None and asked and "embed" in (name or self.model):
-            answered = 0
-        counted = bool(asked or answered)
+        usage, report = _usage(self), self._report()
+        if usage:
+            if usage.output is None and "embed" in (name or self.model):
+                usage.output = 0
+            if self.service_tier:
+                usage.service_tier = service_tier(self.service_tier)
+            if self.steps:
+                usage.steps = self._steps(usage)
+        # A gateway that priced a cancelled stream can only have guessed its counts.
+        guessed = self.status == "cancelled" and report is not None and not report.by_provider
         return Evidence(
             self.call_id,
-            Source.BATCH,
+            source,
             _OUTCOMES[self.status or "success"],
             started_at,
             self.model,
             self.run_id,
             self.case_id,
             self.step,
-            None if self.latency_ms is None else round(self.latency_ms),
-            resolved,
-            via_gateway,
-            resolved is not None and self.resolved_model is None and self.reply_model is not None,
-            self.cache_hit or None,
-            asked if counted else None,
-            answered if counted else None,
-            read if counted else None,
-            written if counted else None,
-            encode_other(self.other_usage) if counted and self.other_usage else None,
-            service_tier(self.service_tier) if counted and self.service_tier else None,
-            (to_nano(reported) or None) if reported else None,
+            user=self.user,
+            tags=self.tags or None,
+            response_id=self.response_id,
+            latency_ms=None if self.latency_ms is None else round(self.latency_ms),
+            resolved_model=resolved,
+            via_gateway=via_gateway,
+            named_by_reply=resolved is not None and self.resolved_model is None and self.reply_model is not None,
+            cache_hit=self.cache_hit or None,
+            usage=None if guessed else usage,
+            report=report,
+            guessed=guessed,
         )
+
+    def _report(self) -> Report | None:
+        if not self.reported_cost_usd or not (nano := to_nano(self.reported_cost_usd)):
+            return None
+        original, tools = self.reported_original_cost_usd, self.reported_tool_cost_usd
+        tools_nano = None if tools is None else to_nano(tools)
+        return Report(nano, to_nano(original) if original else None, tools_nano, self.reported_by_provider)
+
+    def _steps(self, whole: Usage) -> tuple[Usage, ...]:
+        steps = [replace(usage, model=step.model) for step in self.steps or () if (usage := _usage(step))]
+        if sum(step.tokens for step in steps) != whole.tokens:
+            raise ValueError("steps must add up to input_tokens and output_tokens")
+        return tuple(steps)
+
+
+def _usage(counts: ReportedCall | ReportedStep) -> Usage | None:
+    asked, read, written = counts.input_tokens, counts.cache_read_tokens or 0, counts.cache_write_tokens or 0
+    if read + written > (asked or 0):
+        field = "cache_read_tokens" if read > (asked or 0) else "cache_write_tokens"
+        raise ValueError(f"{field} puts the cached tokens above input_tokens, which must include them")
+    other = {kind_name(kind): n for kind, n in counts.other_usage.items() if n} if counts.other_usage else {}
+    if not _MAIN_KINDS.isdisjoint(other):
+        raise ValueError("other_usage must not repeat a count that has a field of its own")
+    if asked is None or not (asked or counts.output_tokens):
+        return None
+    return Usage(asked, counts.output_tokens, read, written, other)
 
 
 class Batch(msgspec.Struct, forbid_unknown_fields=True):
@@ -121,11 +172,11 @@ def _decode_naming_non_finite(body: bytes) -> Batch:
 
 def _refuse_nul(call: ReportedCall) -> None:
     for field, value in msgspec.structs.asdict(call).items():
-        if isinstance(value, str) and "\0" in value:
+        if "\0" in ("".join(step.model or "" for step in value or ()) if field == "steps" else str(value)):
             raise ValueError(f"{field} holds a NUL, which the ledger cannot store")
 
 
-def read_batch(body: bytes, now: Micros) -> list[Evidence]:
+def read_batch(body: bytes, now: Micros, source: Source = Source.BATCH) -> list[Evidence]:
     """Every call of a batch, or an error that names the item and field at fault."""
     try:
         batch = _decode_naming_non_finite(body)
@@ -139,7 +190,7 @@ def read_batch(body: bytes, now: Micros) -> list[Evidence]:
         for call in batch.calls:
             if may_hold_nul:
                 _refuse_nul(call)
-            calls.append(call.evidence(now))
-    except ValueError as error:
+            calls.append(call.evidence(now, source))
+    except (ValueError, UserError) as error:
         raise UserError(f"calls[{len(calls)}].{error}. Nothing was stored.") from None
     return calls

@@ -1,24 +1,38 @@
 """The records that a LiteLLM gateway posts to its callback."""
 
+import re
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from aisoc_cost.cost import labels
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Id, Outcome, Source
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.money import reported_nano
-from aisoc_cost.dialects.usage import name, part, read_usage
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects import charges
+from aisoc_cost.dialects.usage import name, part, read_usage, region
 from aisoc_cost.errors import TooLarge, UserError
 from aisoc_cost.ingest.batch import MAX_BATCH_CALLS, plausible_start
 
+# A failed attempt that may have cost money goes under its call's id and this suffix.
+ATTEMPT = re.compile(r"-attempt-\d+$")
+MAX_ATTEMPTS = 100
+
 _CLIENT_HUNG_UP = "499"
+# LiteLLM's name for whoever holds its master key, and the tags that it adds to every call by itself.
+_NOBODY, _AUTOMATIC_TAGS = "default_user_id", ("User-Agent:", "Credential:")
 
 
 class _Metadata(msgspec.Struct):
     usage_object: dict[str, Any] | None = None
     spend_logs_metadata: Any = None
     requester_custom_headers: Any = None
+    user_api_key_end_user_id: Any = None
+    user_api_key_user_id: Any = None
+    user_api_key_team_alias: Any = None
+    user_api_key_team_id: Any = None
 
 
 class _Parameters(msgspec.Struct):
@@ -48,6 +62,12 @@ class Record(msgspec.Struct):
     metadata: _Metadata | None = None
     cost_breakdown: dict[str, Any] | None = None
     error_information: _Failure | None = None
+    id: Any = None
+    api_base: Any = None
+    end_user: Any = None
+    request_tags: Any = None
+    aisoc_cost: dict[str, Any] | None = None
+    """Our hook's notes."""
 
     def evidence(self, now: Micros, source: Source = Source.CALLBACK) -> Evidence:
         """Raises ValueError or OverflowError for a record that cannot be right."""
@@ -55,39 +75,93 @@ class Record(msgspec.Struct):
         if not plausible_start(started_at, now):
             raise ValueError("startTime")
         latency_ms = None if self.endTime is None else round((self.endTime - self.startTime) * 1000)
-        reported = reported_nano(self.response_cost) or None
+        metadata, notes, breakdown = self.metadata or _Metadata(), self.aisoc_cost or {}, self.cost_breakdown or {}
+        block = metadata.usage_object or {}
+        parts = (breakdown.get("original_cost"), breakdown.get("tool_usage_cost")) if self.response_cost else ()
+        report = charges.best_report(charges.gateway_report(self.response_cost, *parts), block, notes)
         streamed = self.stream or (self.model_parameters is not None and self.model_parameters.stream is True)
         if self.status == "failure":
             # When a provider breaks off a stream, the gateway prices guessed tokens, as it does for a cancelled one.
-            outcome = Outcome.CANCELLED if streamed and reported else Outcome.FAILED
+            outcome = Outcome.CANCELLED if streamed and report else Outcome.FAILED
         elif self.error_information and str(self.error_information.error_code) == _CLIENT_HUNG_UP:
             outcome = Outcome.CANCELLED
         else:
             outcome = Outcome.SUCCESS
-        metadata = self.metadata or _Metadata()
+        guessed = outcome == Outcome.CANCELLED or bool(notes.get("guessed"))
         counts = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
-        tier = (self.cost_breakdown or {}).get("service_tier")
-        usage = read_usage(metadata.usage_object or {}, tier) or read_usage(counts, tier)
-        labels = msgspec.structs.asdict(metadata)
-        own, headers = part(labels, "spend_logs_metadata"), part(labels, "requester_custom_headers")
+        tiers = (breakdown.get("service_tier"), region(self.api_base))
+        usage = read_usage(part(notes, "usage") or block, *tiers) or read_usage(counts, *tiers)
         # With no provider, the gateway never resolved the name, and `model` only repeats what was asked.
         provider, model = name(self.custom_llm_provider), name(self.model)
+        resolved = concrete(model, provider) if provider or (model and "/" in model) else None
+        if streamed:
+            charges.mark_unseen_charge(usage, report, resolved)
         return Evidence(
             self.litellm_call_id,
             source,
             outcome,
             started_at,
             name(self.model_group) or model or "unknown",
-            run_id=name(own.get("run_id") or headers.get("x-aisoc-run-id")),
-            case_id=name(own.get("case_id") or headers.get("x-aisoc-case-id")),
-            step=name(own.get("step") or headers.get("x-aisoc-step")),
+            response_id=name(notes.get("response_id") or (self.id != self.litellm_call_id and self.id)),
             latency_ms=latency_ms if latency_ms is not None and 0 <= latency_ms <= MAX_LATENCY_MS else None,
-            resolved_model=concrete(model, provider) if provider or (model and "/" in model) else None,
+            resolved_model=resolved,
             via_gateway=True,
             cache_hit=self.cache_hit or None,
-            reported_nano=reported,
-            **(usage.fields() if usage else {}),
+            usage=None if guessed else usage,
+            report=report,
+            guessed=guessed,
+            at_least=_below(usage) if usage and outcome == Outcome.CANCELLED else None,
+            **self._labels(metadata),
         )
+
+    def earlier_attempts(self, call: Evidence) -> list[Evidence]:
+        """Each attempt that failed after the provider may have billed it is a call, with no figure."""
+        count = (self.aisoc_cost or {}).get("attempts")
+        unknown = {
+            "response_id": None,
+            "latency_ms": None,
+            "usage": None,
+            "at_least": None,
+            "report": None,
+            "cache_hit": None,
+        }
+        return [
+            replace(call, call_id=f"{call.call_id}-attempt-{number + 1}", outcome=Outcome.UNKNOWN, **unknown)
+            for number in range(min(count, MAX_ATTEMPTS) if type(count) is int else 0)
+        ]
+
+    def _labels(self, metadata: _Metadata) -> dict[str, Any]:
+        known = msgspec.structs.asdict(metadata)
+        own, headers = part(known, "spend_logs_metadata"), part(known, "requester_custom_headers")
+        users = (headers.get("x-aisoc-user"), self.end_user, metadata.user_api_key_end_user_id)
+        user = next(filter(name, (*users, metadata.user_api_key_user_id)), None)
+        written = str(headers.get("x-aisoc-tags", "")).split(",")
+        if team := name(metadata.user_api_key_team_alias) or name(metadata.user_api_key_team_id):
+            written.append(f"team={team}")
+        return {
+            "run_id": name(own.get("run_id") or headers.get("x-aisoc-run-id")),
+            "case_id": name(own.get("case_id") or headers.get("x-aisoc-case-id")),
+            "step": name(own.get("step") or headers.get("x-aisoc-step")),
+            "user": None if user == _NOBODY else user,
+            "tags": _tags([*written, *self.request_tags] if isinstance(self.request_tags, list) else written),
+        }
+
+
+def _below(guess: Usage) -> Usage:
+    """The gateway counted real text, but perhaps with another model's tokenizer, and cannot know what was cached."""
+    asked = guess.input * 2 // 3
+    return Usage(asked, (guess.output or 0) * 2 // 3, cache_read=asked)
+
+
+def _tags(written: list[Any]) -> dict[str, str] | None:
+    """LiteLLM's tags are free text: `env=prod`, `env:prod` or a bare word. A record is never lost over one."""
+    tags: dict[str, str] = {}
+    for text in written:
+        if isinstance(text, str) and not text.startswith(_AUTOMATIC_TAGS) and len(tags) < labels.MAX_TAGS:
+            tag, _, value = (piece.strip() for piece in text.partition("=" if "=" in text else ":"))
+            if labels.is_tag_name(tag) and labels.is_text(value or "true"):
+                tags.setdefault(tag, value or "true")
+    return tags or None
 
 
 _decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -102,10 +176,13 @@ def read_callback(body: bytes, now: Micros) -> tuple[list[Evidence], int]:
         raise UserError(f"The body must be a JSON list of LiteLLM records: {error}") from None
     if len(items) > MAX_BATCH_CALLS:
         raise TooLarge(f"A callback holds at most {MAX_BATCH_CALLS:,} records, and this one has {len(items):,}.")
-    calls = []
+    calls: list[Evidence] = []
+    malformed = 0
     for item in items:
         try:
-            calls.append(_decode_record(item).evidence(now))
+            call = (record := _decode_record(item)).evidence(now)
         except (ValueError, OverflowError, RecursionError):
-            continue
-    return calls, len(items) - len(calls)
+            malformed += 1
+        else:
+            calls += [call, *record.earlier_attempts(call)]
+    return calls, malformed

@@ -4,16 +4,23 @@ import hashlib
 import secrets
 from collections.abc import Collection
 from enum import StrEnum
+from fnmatch import fnmatchcase
+from itertools import islice
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection, delete, insert, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import HOUR, Micros
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
+from aisoc_cost.cost.labels import MAX_TAGS, check_tags, is_text
 from aisoc_cost.dialects.protocol import KEY_PREFIX
-from aisoc_cost.errors import NotFound
+from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, sessions, tenants
-from aisoc_cost.ledger.sql import Condition
+from aisoc_cost.ledger.sql import Condition, as_list
 
 SESSION_LIFE = 12 * HOUR
 LINK_LIFE = HOUR
@@ -37,16 +44,47 @@ class Key(Struct, frozen=True):
     scopes: frozenset[Scope]
     created_at: Micros = 0
     revoked_at: Micros | None = None
+    name: str | None = None
+    user: str | None = None
+    tags: dict[str, str] = {}
+    models: tuple[str, ...] = ()
+    """Globs for the names that it may ask for. With none, it may ask for any."""
+
+    def may_call(self, model: str) -> bool:
+        return not self.models or any(fnmatchcase(model, glob) for glob in self.models)
+
+    def label(self, call: Evidence, *, trim: bool = False) -> Evidence:
+        """The call under this key, whose labels outrank its own. Too many tags are refused, or with `trim` dropped."""
+        tags = call.tags
+        if self.tags:
+            tags = {**self.tags, **(tags or {}), **self.tags}
+            tags = dict(islice(tags.items(), MAX_TAGS)) if trim else tags
+            if len(tags) > MAX_TAGS:
+                check_tags(tags)
+        return replace(call, key_id=self.id, user=self.user or call.user, tags=tags)
 
 
 def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def create(db: Connection, tenant_id: int, scopes: Collection[Scope]) -> str:
+def create(
+    db: Connection,
+    tenant_id: int,
+    scopes: Collection[Scope],
+    *,
+    name: str | None = None,
+    user: str | None = None,
+    tags: dict[str, str] | None = None,
+    models: Collection[str] = (),
+) -> str:
+    check_tags(tags or {})
+    if not all(text is None or is_text(text) for text in (name, user, *models)):
+        raise UserError(f"A key's name, its user and each of its models must have 1 to {MAX_ID_LENGTH} characters.")
     key_id = secrets.token_hex(5)
     secret = f"{KEY_PREFIX}{key_id}-{secrets.token_hex(24)}"
     row = {"id": key_id, "digest": digest(secret), "tenant_id": tenant_id, "created_at": clock.now()}
+    row |= {"name": name, "user": user, "tags": write_tags(tags), "models": as_list(models) if models else None}
     db.execute(insert(keys).values(**row, scopes=" ".join(sorted(set(scopes)))))
     return secret
 
@@ -91,8 +129,23 @@ def end_session(db: Connection, token: str) -> bool:
 
 
 def _find(db: Connection, *conditions: Condition) -> list[Key]:
-    query = select(keys, tenants.c.name).join(tenants, tenants.c.id == keys.c.tenant_id).where(*conditions)
+    query = (
+        select(keys, tenants.c.name.label("tenant_name"))
+        .join(tenants, tenants.c.id == keys.c.tenant_id)
+        .where(*conditions)
+    )
     return [
-        Key(row.id, row.tenant_id, row.name, frozenset(map(Scope, row.scopes.split())), row.created_at, row.revoked_at)
+        Key(
+            row.id,
+            row.tenant_id,
+            row.tenant_name,
+            frozenset(map(Scope, row.scopes.split())),
+            row.created_at,
+            row.revoked_at,
+            name=row.name,
+            user=row.user,
+            tags=msgspec.json.decode(row.tags or "{}"),
+            models=tuple(msgspec.json.decode(row.models or "[]")),
+        )
         for row in db.execute(query.order_by(keys.c.created_at))
     ]

@@ -23,6 +23,7 @@ class Tenant(Struct, frozen=True):
     frozen_before: Day
     budget: str | None
     budget_state: str
+    time_zone: str
 
 
 def ensure(db: Connection, name: str) -> Tenant:

@@ -4,13 +4,23 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
-from aisoc_cost.cost.models import is_alias, split
-from aisoc_cost.cost.states import Estimated
-from aisoc_cost.prices.card import Card
+from aisoc_cost.cost.models import concrete, is_alias, split
+from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd
+from aisoc_cost.cost.states import OPERATOR, Doubt, Estimated, MissingRates
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.prices import corrections, doubts
+from aisoc_cost.prices.card import Card, quantities
 from aisoc_cost.prices.published import PriceList
 
+# A part of a call that has one card: its model, that card if there is one, and what it used by kind.
+Part = tuple[str, Card | None, dict[str, int]]
+
+_DISCOUNTED_TIERS = re.compile("flex|batch")
 _DATED = re.compile(r"(-latest|[-@]20\d\d(-?)(0[1-9]|1[0-2])\2[0-3]\d)$")
 
 
@@ -25,45 +35,108 @@ def price_keys(model: str) -> tuple[str, ...]:
 
 def sample_call(model: str | None) -> Evidence:
     """An ordinary call to a model, made now, for asking what would become of one."""
-    return Evidence(
-        "", Source.REPLY, Outcome.SUCCESS, clock.now(), "", resolved_model=model, input_tokens=1, output_tokens=0
-    )
+    return Evidence("", Source.REPLY, Outcome.SUCCESS, clock.now(), "", resolved_model=model, usage=Usage(1, 0))
 
 
 class PriceBook:
     def __init__(self, published: PriceList, own: Iterable[Card] = ()) -> None:
         self.published = published
         self._own: dict[str, list[Card]] = {}
-        for card in sorted(own, key=lambda card: -card.since):
+        for card in sorted(own, key=lambda card: card.since):
             self._own.setdefault(card.model, []).append(card)
-        self._listed = lru_cache(maxsize=4096)(self._find_listed)
+        self.listed: PriceBook = PriceBook(published) if self._own else self
+        """The same book without the operator's own prices."""
+        self._listed_cards = lru_cache(maxsize=4096)(self._find_listed)
+        self._overlays: dict[tuple[int, ...], tuple[Card, object]] = {}
+
+    def doubt(self, call: Evidence) -> Doubt | None:
+        return doubts.ground(call, self.listed)
 
     def estimate(self, call: Evidence) -> Estimated | None:
-        card = self.card(call)
-        return card.estimate(call) if card else None
+        """None unless there is a rate for all that the call used."""
+        if call.resolved_model is None or call.usage is None or call.usage.output is None:
+            return None
+        nano, prices = 0, []
+        for _, card, used in self._parts(call, call.usage):
+            if card is None or (charge := card.charge(used)) is None:
+                return None
+            nano += charge
+            prices.append(card.price)
+        price = prices[0]
+        if len(prices) > 1:
+            source = OPERATOR if any(one.source == OPERATOR for one in prices) else price.source
+            price = replace(price, source=source, steps=tuple(prices[1:]))
+        return Estimated(nano, price) if nano <= MAX_CALL_USD * NANO_PER_USD else None
 
-    def at_list_price(self, call: Evidence) -> Estimated | None:
-        card = self._listed_card(call)
-        return card.estimate(call) if card else None
+    def missing(self, call: Evidence) -> tuple[MissingRates, ...]:
+        kinds: dict[str, dict[str, int]] = {}
+        for model, card, used in self._parts(call, call.usage) if call.usage else ():
+            lacking = {kind: n for kind, n in used.items() if n and (card is None or kind not in card.rates)}
+            kinds[model] = kinds.get(model, {}) | lacking
+        tier = call.usage.service_tier if call.usage else None
+        return tuple(MissingRates(model, tuple(lacking), tier) for model, lacking in kinds.items() if lacking)
+
+    def floor(self, call: Evidence) -> NanoUsd | None:
+        """The least that a call with no figure can have cost: the part of it that does have a price."""
+        if call.report and not call.guessed:
+            return max(0, call.report.nano - (call.report.tools_nano or 0)) or None
+        usage = call.usage or call.at_least
+        if usage is None:
+            return None
+        parts = self._parts(call, usage)
+        if parts and parts[0][1] is None and not _DISCOUNTED_TIERS.search(usage.service_tier or ""):
+            parts = self._parts(call, replace(usage, service_tier=None))
+        charges = (card.charge({kind: n}) for _, card, used in parts if card for kind, n in used.items())
+        return min(sum(filter(None, charges)), MAX_CALL_USD * NANO_PER_USD) or None
 
     def card(self, call: Evidence) -> Card | None:
-        return (self._own and _in_force(self._own_cards(call), call)) or self._listed_card(call)
+        """The rates in force for the call's own model."""
+        return self._parts(call, call.usage)[0][1] if call.usage and call.resolved_model else None
 
     def cards(self, call: Evidence) -> list[Card]:
         """Every card for the call's model, whatever its date, size or tier."""
-        listed = self._listed(call.resolved_model, call.named_by_reply) if call.resolved_model else ()
-        return [*self._own_cards(call), *listed]
+        model = call.resolved_model
+        return [*self._own_cards(model), *self._listed_cards(model, call.named_by_reply)] if model else []
 
-    def _own_cards(self, call: Evidence) -> list[Card]:
-        keys = price_keys(call.resolved_model) if call.resolved_model else ()
-        return [card for key in keys for card in self._own.get(key, ())]
+    def _parts(self, call: Evidence, usage: Usage) -> list[Part]:
+        """The call's own model comes first. If the call ran in steps, that part has only the fees."""
+        if (model := call.resolved_model) is None:
+            return []
+        tier, implied = usage.service_tier, corrections.fees_of_every_call(model)
+        card = self._card(model, call, tier, 0 if usage.steps else usage.input)
+        used = usage.fees if usage.steps else quantities(usage, card.rates if card else ())
+        if card and "requests" in card.rates:
+            implied = (*implied, "requests")
+        for kind in implied:
+            used.setdefault(kind, call.call_count)
+        parts = [(model, card, used)]
+        for step in usage.steps:
+            name = (concrete(step.model, split(model)[0]) or step.model) if step.model else model
+            card = self._card(name, call, tier, step.input)
+            parts.append((name, card, quantities(step, card.rates if card else ())))
+        return parts
 
-    def _listed_card(self, call: Evidence) -> Card | None:
-        if call.resolved_model is None:
-            return None
-        card = _in_force(self._listed(call.resolved_model, call.named_by_reply), call)
+    def _card(self, model: str, call: Evidence, tier: str | None, input_tokens: int) -> Card | None:
+        listed = _in_force(self._listed_cards(model, call.named_by_reply), call.started_at, tier, input_tokens)
         # The rate for long prompts goes by one call's size, which a row for several calls does not give.
-        return None if card and card.above_input_tokens and call.call_count > 1 else card
+        if listed and listed.above_input_tokens and call.call_count > 1:
+            listed = None
+        if self._own and (own := [one for one in self._own_cards(model) if one.covers(call.started_at, tier, 0)]):
+            return self._overlay([listed, *own] if listed else own)
+        return listed
+
+    def _overlay(self, layers: list[Card]) -> Card:
+        """Own prices override the list rate by rate, so setting one never takes an estimate away."""
+        key = tuple(map(id, layers))
+        if key not in self._overlays:
+            rates = {kind: usd for layer in layers for kind, usd in layer.rates.items()}
+            # The layers are kept too, so that their ids stay theirs.
+            self._overlays[key] = (Card(OPERATOR, layers[-1].model, rates), layers)
+        return self._overlays[key][0]
+
+    def _own_cards(self, model: str) -> list[Card]:
+        """The one that takes precedence comes last."""
+        return [card for key in reversed(price_keys(model)) for card in self._own.get(key, ())]
 
     def _find_listed(self, model: str, named_by_reply: bool) -> Sequence[Card]:
         keys = price_keys(model)
@@ -74,11 +147,18 @@ class PriceBook:
             # A deployment may be called anything; only the reply knows what runs behind it.
             keys = (*keys, *(key.replace("azure/", "openai/", 1) for key in keys)) if named_by_reply else ()
         names = self.published.names
-        return next((self.published.cards[names[key]] for key in keys if key in names), ())
+        found: Sequence[Card] = next((self.published.cards[names[key]] for key in keys if key in names), ())
+        return [corrections.corrected(card) for card in found]
 
 
-def _in_force(cards: Sequence[Card], call: Evidence) -> Card | None:
-    for card in cards:
-        if card.covers(call.started_at, call.service_tier, call.input_tokens or 0):
-            return card
+def _in_force(cards: Sequence[Card], started_at: Micros, tier: str | None, input_tokens: int) -> Card | None:
+    for index, card in enumerate(cards):
+        if card.covers(started_at, tier, input_tokens):
+            if card.hours is None:
+                return card
+            # The list cannot date a rate for certain hours, so it is known only since the latest change of price.
+            if any(later.since > started_at for later in cards[index:] if later.service_tier == tier):
+                return None
+            if not corrections.is_off_peak_all_day(card, started_at):
+                return card
     return None

@@ -1,18 +1,18 @@
 """One set of rates, and what a call comes to at them."""
 
+from collections.abc import Collection
 from decimal import Decimal
 from functools import cached_property
 
 import msgspec
 
 from aisoc_cost.cost.clock import DAY, Micros
-from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd
-from aisoc_cost.cost.states import Estimated, Price
+from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.cost.states import Price
+from aisoc_cost.cost.usage import PART_OF, Usage, is_tokens
 
-PER_THOUSAND = frozenset({"requests", "web_searches", "storage_searches"})
 # A model with no rate of its own for these bills them as ordinary input.
-_PLAIN_INPUT_UNLESS_RATED = ("input_image", "input_video")
+PLAIN_INPUT_UNLESS_RATED = ("input_image", "input_video")
 _ATTO_PER_NANO = 10**9
 
 
@@ -28,6 +28,11 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
     above_input_tokens: int = 0
     service_tier: str | None = None
 
+    @property
+    def slot(self) -> tuple[str, Micros, str | None]:
+        """A tenant has one price of its own for each."""
+        return self.model, self.since, self.service_tier
+
     def covers(self, started_at: Micros, service_tier: str | None, input_tokens: int) -> bool:
         if started_at < self.since or service_tier != self.service_tier:
             return False
@@ -41,7 +46,7 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
 
     @cached_property
     def _atto_each(self) -> dict[str, int]:
-        return {kind: round(usd.scaleb(15 if kind in PER_THOUSAND else 12)) for kind, usd in self.rates.items()}
+        return {kind: round(usd.scaleb(12 if is_tokens(kind) else 15)) for kind, usd in self.rates.items()}
 
     def charge(self, used: dict[str, int]) -> NanoUsd | None:
         """None unless there is a rate for everything in `used`: a partial price is a wrong one."""
@@ -53,35 +58,33 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
                 atto += count * each[kind]
         return (atto + _ATTO_PER_NANO // 2) // _ATTO_PER_NANO
 
-    def estimate(self, call: Evidence) -> Estimated | None:
-        if call.input_tokens is None or call.output_tokens is None:
-            return None
-        read, written = call.cache_read_tokens or 0, call.cache_write_tokens or 0
-        used = {
-            "input": call.input_tokens - read - written,
-            "output": call.output_tokens,
-            "cache_read": read,
-            "cache_write": written,
-        }
-        if "requests" in self.rates:
-            used["requests"] = call.call_count
-        if call.other_usage and not self._separate(used, msgspec.json.decode(call.other_usage)):
-            return None
-        nano = self.charge(used)
-        return None if nano is None or nano > MAX_CALL_USD * NANO_PER_USD else Estimated(nano, self.price)
 
-    def _separate(self, used: dict[str, int], other: dict[str, int]) -> bool:
-        """Take the specially rated tokens out of the counts that include them. False if that cannot be done."""
-        for kind in _PLAIN_INPUT_UNLESS_RATED:
-            if self.rates.get(kind) in (None, self.rates.get("input")):
-                other.pop(kind, None)
-            elif kind in other and used["cache_read"]:
-                return False
-        if cached_audio := other.get("cache_audio_read"):
-            other["input_audio"] = other.get("input_audio", 0) - cached_audio
-        for kind, count in other.items():
-            whole = {"cache_audio_read": "cache_read", "cache_write_1h": "cache_write"}.get(kind, kind.split("_")[0])
-            if whole in ("input", "output", "cache_read", "cache_write"):
-                used[whole] -= count
-            used[kind] = count
-        return True
+def quantities(usage: Usage, rated: Collection[str]) -> dict[str, int]:
+    """Each token and use once, under the kind at whose rate it is billed. `rated` is the kinds that have a rate."""
+    used = {
+        "input": usage.input - usage.cache_read - usage.cache_write,
+        "output": usage.output or 0,
+        "cache_read": usage.cache_read,
+        "cache_write": usage.cache_write,
+    }
+    for kind, count in usage.other.items():
+        if kind in PLAIN_INPUT_UNLESS_RATED:
+            if kind not in rated:
+                continue
+            if usage.cache_read:
+                # Nothing says how many of them came from the cache, so no rate can be right.
+                kind = f"{kind}_partly_cached"
+        if kind == "input_audio":
+            count -= usage.other.get("cache_audio_read", 0)
+        if kind in PART_OF:
+            used[PART_OF[kind]] -= count
+        used[kind] = count
+    return used
+
+
+def itemised(usage: Usage, price: Price) -> list[tuple[str, str, int, Decimal]]:
+    """An estimate's sum: each model, kind and quantity, with its rate."""
+    rates = dict(price.rates)
+    used = usage.fees if price.steps else quantities(usage, rates)
+    own = [(price.model, kind, count, rates[kind]) for kind, count in used.items() if count and kind in rates]
+    return [*(line for step in zip(usage.steps, price.steps, strict=False) for line in itemised(*step)), *own]

@@ -1,5 +1,6 @@
 """A price that the operator sets, checked before it can give anyone an estimate."""
 
+from collections.abc import Iterable
 from datetime import date
 from decimal import Decimal
 from typing import Annotated
@@ -12,6 +13,7 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.models import concrete, runs_on_own_hardware
 from aisoc_cost.cost.states import OPERATOR
+from aisoc_cost.cost.usage import is_tokens
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import UserError
 from aisoc_cost.prices.book import price_keys
@@ -35,34 +37,39 @@ ModelName = Annotated[
 ]
 
 
+Kind = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$", examples=["web_searches"])]
+
+
 class NewPrice(BaseModel):
-    """Rates are dollars per million tokens. A call that uses a kind with no rate stays unpriced."""
+    """Dollars per million tokens, or per thousand uses of a tool. A rate left out stays, and a null one goes."""
 
     model_config = ConfigDict(extra="forbid")
 
     model: ModelName
-    input: Dollars
-    output: Dollars
+    input: Dollars | None = None
+    output: Dollars | None = None
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
     cache_write_1h: Dollars | None = None
     input_audio: Dollars | None = None
     output_audio: Dollars | None = None
+    other: dict[Kind, Dollars | None] = Field({}, max_length=20, description="Any other kind, such as a tool's fee.")
     since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
     service_tier: str | None = Field(None, max_length=MAX_ID_LENGTH, description="Null for the standard tier.")
 
-    def card(self) -> Card:
+    def card(self, existing: Iterable[Card] = ()) -> Card:
+        """With the rates that it leaves out taken from the one of `existing` that it replaces."""
         name = price_name(self.model)
         if runs_on_own_hardware(name):
             raise UserError(f"{name} is self-hosted. Through the gateway it is measured as free, and never estimated.")
-        rates = self.model_dump(exclude={"model", "since", "service_tier"}, exclude_none=True)
-        for kind, usd in rates.items():
-            if usd and not LOWEST_RATE <= usd <= HIGHEST_RATE:
+        given = self.other | self.model_dump(exclude={"model", "since", "service_tier", "other"}, exclude_unset=True)
+        for kind, usd in given.items():
+            if usd and is_tokens(kind) and not LOWEST_RATE <= usd <= HIGHEST_RATE:
                 raise UserError(f"The {kind} rate looks a million times off. The unit is dollars per million tokens.")
-        return Card(
-            OPERATOR,
-            name,
-            {kind: round(usd, 9).normalize() + 0 for kind, usd in rates.items()},
-            since=max(0, clock.to_day(self.since)) * DAY if self.since else 0,
-            service_tier=service_tier(self.service_tier),
-        )
+        since = max(0, clock.to_day(self.since)) * DAY if self.since else 0
+        card = Card(OPERATOR, name, {}, since, service_tier=service_tier(self.service_tier))
+        rates = next((one.rates for one in existing if one.slot == card.slot), {}) | given
+        card.rates = {kind: round(usd, 9).normalize() + 0 for kind, usd in rates.items() if usd is not None}
+        if not given or not card.rates:
+            raise UserError("Give at least one rate, such as those for input and output.")
+        return card

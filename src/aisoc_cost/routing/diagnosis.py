@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aisoc_cost.cost.classify import classify
+from aisoc_cost.cost.evidence import Report
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost
 from aisoc_cost.prices.book import PriceBook, sample_call
@@ -25,10 +26,8 @@ def of(catalog: Catalog, pins: dict[str, Pin], book: PriceBook, self_hosted: Sel
     for alias in dict.fromkeys([*catalog, *pins]):
         pin = pins.get(alias)
         for deployment in (Deployment(pin.model),) if pin else catalog[alias]:
-            reported = 1 if deployment.is_priced or deployment.states_its_charge else None
-            call = replace(
-                sample_call(deployment.model), via_gateway=not pin, named_by_reply=bool(pin), reported_nano=reported
-            )
-            cost = classify(call, book.estimate, self_hosted)
+            report = Report(1) if deployment.is_priced or deployment.states_its_charge else None
+            call = replace(sample_call(deployment.model), via_gateway=not pin, named_by_reply=bool(pin), report=report)
+            cost = classify(call, book, self_hosted)
             found.append(Diagnosis(alias, deployment.model, pin.variable if pin else "the gateway", cost))
     return found

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, MINTED_PREFIX, Evidence, Outcome, Source
 from aisoc_cost.cost.money import to_wire
+from aisoc_cost.cost.usage import Usage
 from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.usage import name
-from aisoc_cost.ingest.batch import ReportedCall
+from aisoc_cost.ingest.batch import ReportedCall, ReportedStep
 from aisoc_cost.sdk import providers
 from aisoc_cost.sdk.outbox import Outbox
 from aisoc_cost.sdk.reports import checked, label, new_id
@@ -74,6 +75,7 @@ class Call:
         known = providers.known(url.host)
         self._provider = known or provider or providers.unknown(url.scheme, url.host, url.port)
         self._proxied = not known and _is_for_proxy(request, self._outbox)
+        self._host = url.host
         self._by_token, self._began = by_token, time.monotonic()
         self._reader: ReplyReader | None = None
         self._receipt: Evidence | None = None
@@ -152,7 +154,7 @@ class Call:
             if self._proxied:
                 receipt = self._receipt or (self._reader and self._reader.receipt)
                 # Only the proxy knows which model answered, and so whether a stated cost is a real one.
-                evidence = receipt or replace(seen, reported_nano=None)
+                evidence = receipt or replace(seen, report=None)
             else:
                 line, evidence = checked(self._reported(seen))
                 if self._outbox:
@@ -168,12 +170,16 @@ class Call:
         if self._reader is None:
             return replace(self._call, outcome=cut, latency_ms=latency_ms)
         direct = not (self._via_gateway or self._proxied)
-        seen = self._reader.evidence(self._call, latency_ms, provider=self._provider if direct else None)
+        seen = self._reader.evidence(
+            self._call, latency_ms, provider=self._provider if direct else None, url=self._host if direct else None
+        )
         # Clients close a stream at its last event, which is not cutting it short.
         return replace(seen, outcome=cut) if seen.outcome == Outcome.UNKNOWN else seen
 
     def _reported(self, seen: Evidence) -> ReportedCall:
-        gateway = self._via_gateway
+        gateway, usage = self._via_gateway, seen.usage
+        # The ledger must not take a guess for a report.
+        report = None if seen.guessed else seen.report
         return ReportedCall(
             seen.call_id,
             clock.to_datetime(seen.started_at),
@@ -186,16 +192,22 @@ class Call:
             case_id=seen.case_id,
             step=seen.step,
             latency_ms=seen.latency_ms,
-            input_tokens=seen.input_tokens,
-            output_tokens=seen.output_tokens,
-            cache_read_tokens=seen.cache_read_tokens,
-            cache_write_tokens=seen.cache_write_tokens,
-            other_usage=msgspec.json.decode(seen.other_usage) if seen.other_usage else None,
-            service_tier=seen.service_tier,
+            response_id=seen.response_id,
+            **(_counts(usage) if usage else {}),
+            service_tier=usage.service_tier if usage else None,
+            steps=[ReportedStep(**_counts(step), model=step.model) for step in usage.steps] or None if usage else None,
             cache_hit=seen.cache_hit,
             # A zero says only that a gateway answered.
-            reported_cost_usd=to_wire(seen.reported_nano) if seen.reported_nano else 0 if gateway else None,
+            reported_cost_usd=to_wire(report.nano) if report else 0 if gateway else None,
+            reported_original_cost_usd=to_wire(report.original_nano) if report and report.original_nano else None,
+            reported_tool_cost_usd=to_wire(report.tools_nano) if report and report.tools_nano else None,
+            reported_by_provider=bool(report and report.by_provider),
         )
+
+
+def _counts(usage: Usage) -> dict[str, Any]:
+    counts = {f"{kind}_tokens": getattr(usage, kind) for kind in ("input", "output", "cache_read", "cache_write")}
+    return counts | {"other_usage": usage.other or None}
 
 
 def _is_for_proxy(request: "Request", outbox: Outbox | None) -> bool:

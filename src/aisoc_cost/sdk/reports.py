@@ -17,7 +17,15 @@ log = logging.getLogger("aisoc_cost")
 _encode = msgspec.json.Encoder(enc_hook=operator.index).encode
 _decode = msgspec.json.Decoder(ReportedCall).decode
 
-_COUNTS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "other_usage", "service_tier")
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "other_usage",
+    "service_tier",
+    "steps",
+)
 # What to give up, in turn, until a call can be stored. The rest of a faulty set of counts would give a false price.
 _EXPENDABLE = ((), ("latency_ms",), _COUNTS, (*_COUNTS, "latency_ms"))
 

@@ -12,7 +12,6 @@ from functools import cache
 from aisoc_cost.cost.classify import classify
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.states import Estimated
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.published import bundled
@@ -49,14 +48,10 @@ class Tally:
         with _folding:
             for _ in range(len(self._unread)):
                 call = self._unread.popleft()
-                self._totals += Totals.of(classify(call, _estimate, self._self_hosted), call)
+                self._totals += Totals.of(classify(call, _book(), self._self_hosted), call)
             return self._totals
 
 
 @cache
 def _book() -> PriceBook:
     return PriceBook(bundled())
-
-
-def _estimate(call: Evidence) -> Estimated | None:
-    return _book().estimate(call)

@@ -10,7 +10,9 @@ from aisoc_cost.cost.clock import to_micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence, Outcome, Source
 from aisoc_cost.cost.models import concrete, is_alias
 from aisoc_cost.cost.money import reported_nano
-from aisoc_cost.dialects.usage import Usage, name
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects.charges import gateway_report
+from aisoc_cost.dialects.usage import name
 
 # In the order in which a run passes through them.
 STAGES = {"running": 0, "completed": 1, "failed": 1, "closed": 2}
@@ -85,7 +87,7 @@ class CostRow(Struct):
             # A mixed row does not say whose its tokens are, and its resolved model is only one call's. So the tokens
             # go to the last piece, which is never the measured one and names no model: nothing can price them.
             named = kind == "measured" or len(kinds) == 1
-            counted = not calls_left and usage.input + usage.output > 0
+            counted = not calls_left and usage.tokens > 0
             resolved = concrete(name(self.resolved_model) or (None if via_gateway else model))
             piece = Evidence(
                 f"import-{run.id}-{row_key}-{kind}",
@@ -98,13 +100,13 @@ class CostRow(Struct):
                 latency_ms=latency,
                 resolved_model=resolved if named else None,
                 via_gateway=via_gateway,
-                reported_nano=(reported_nano(self.measured_cost_usd) or None) if kind == "measured" else None,
+                report=gateway_report(self.measured_cost_usd) if kind == "measured" else None,
                 call_count=calls,
                 # Since the migration, measurements have been added to the same column as the old guesses.
                 historical_nano=(reported_nano(self.total_cost_usd - self.measured_cost_usd) or 0)
                 if kind == "old"
                 else None,
-                **(usage.fields() if counted else {}),
+                usage=usage if counted else None,
             )
             pieces.append(piece)
         return pieces

@@ -1,6 +1,5 @@
 """Filing calls from LiteLLM's spend log, each under the tenant that it belongs to, and once."""
 
-import re
 from collections.abc import Iterable
 from itertools import islice
 
@@ -8,15 +7,13 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
+from aisoc_cost.ingest.callback import ATTEMPT
 from aisoc_cost.ingest.history.intake import PRUNED, Intake
 from aisoc_cost.ingest.history.spend_rows import storable
 from aisoc_cost.ledger import imports, tenants
 from aisoc_cost.ledger.write.filing import Entry
 
 CALLS_AT_ONCE = 250
-
-# A failed attempt that cost money has a row of its own, under its call's id and this suffix.
-_ATTEMPT = re.compile(r"-attempt-\d+$")
 
 
 def import_calls(intake: Intake, calls: Iterable[Evidence], since: Micros, until: Micros | None) -> None:
@@ -28,13 +25,13 @@ def import_calls(intake: Intake, calls: Iterable[Evidence], since: Micros, until
 
 
 def _attribute(intake: Intake, calls: list[Evidence]) -> list[Entry]:
-    ids = {one for call in calls for one in (call.call_id, _ATTEMPT.sub("", call.call_id), _unminted(call.call_id))}
+    ids = {one for call in calls for one in (call.call_id, ATTEMPT.sub("", call.call_id), _unminted(call.call_id))}
     with intake.database.read() as db:
         holders = imports.holders(db, ids)
         first_open = {tenant.id: tenant.frozen_before * DAY for tenant in tenants.every(db)}
     entries = []
     for call in calls:
-        parent = _ATTEMPT.sub("", call.call_id)
+        parent = ATTEMPT.sub("", call.call_id)
         minted = parent.startswith(MINTED_PREFIX)
         metered_by = [tenant_id for tenant_id, metered in holders[parent].items() if metered or minted]
         owner = metered_by[0] if metered_by and intake.tenant_id not in metered_by else intake.tenant_id

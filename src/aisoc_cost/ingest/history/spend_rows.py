@@ -27,6 +27,11 @@ class _Row(msgspec.Struct):
     status: Literal["success", "failure", ""] | None = None
     cache_hit: str | bool | None = None
     metadata: Json | str | None = None
+    api_base: Any = None
+    user: Any = None
+    end_user: Any = None
+    team_id: Any = None
+    request_tags: list[Any] | str | None = None
 
 
 def read_row(raw: Any, now: Micros) -> Evidence:
@@ -35,7 +40,15 @@ def read_row(raw: Any, now: Micros) -> Evidence:
     metadata = row.metadata or {}
     if isinstance(metadata, str):
         metadata = msgspec.json.decode(metadata, type=Json | None) or {}
+    tags = row.request_tags
+    if isinstance(tags, str):
+        tags = msgspec.json.decode(tags) if tags.startswith("[") else tags.split(",")
+    owners = {"user_api_key_user_id": row.user, "user_api_key_team_id": row.team_id}
     record = {
+        "id": row.request_id,
+        "api_base": row.api_base,
+        "end_user": row.end_user,
+        "request_tags": tags,
         "litellm_call_id": storable(row.litellm_call_id or name(metadata.get("litellm_call_id")) or row.request_id),
         "status": row.status or metadata.get("status") or "success",
         "startTime": to_micros(row.startTime) / SECOND,
@@ -50,7 +63,7 @@ def read_row(raw: Any, now: Micros) -> Evidence:
         "stream": "cost" in part(metadata, "usage_object") or bool(metadata.get("billed_retry_attempt")),
         "prompt_tokens": row.prompt_tokens,
         "completion_tokens": row.completion_tokens,
-        "metadata": metadata,
+        "metadata": metadata | {key: value for key, value in owners.items() if value},
         "cost_breakdown": part(metadata, "cost_breakdown"),
         "error_information": part(metadata, "error_information"),
     }

@@ -8,25 +8,22 @@ from sqlalchemy import Connection, Select, select, tuple_, union_all
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.cost.states import BASES, Cost, Estimated, Measured, NotMeasured, Reason, Rule, State, basis
+from aisoc_cost.cost.states import BASES, Cost, Reason, Rule, State, basis
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
-from aisoc_cost.ledger import prices
+from aisoc_cost.ledger import rows
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.prices import prices_used
 from aisoc_cost.ledger.schema.totals import week_totals
 from aisoc_cost.ledger.sql import Condition, call_count, const, total
-from aisoc_cost.ledger.write.filing import EVIDENCE
 
 # A call's place in time: its start, then its row.
 Position = tuple[Micros, int]
 
-_RULES = {rule.value: rule for rule in Rule}
-_REASONS = {reason.value: NotMeasured(reason) for reason in Reason}
 _c = calls.c
 _price = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery()
-CALLS = select(_c.id, _c.state, _c.basis, _c.cost_nano, _price.label("price"), _c.list_nano, *EVIDENCE)
+CALLS = select(*(column for column in _c if column is not _c.accounts), _price.label("price"))
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -141,12 +138,4 @@ def _walks(db: Connection, tenant_id: int, only: CallFilter) -> list[list[Condit
 
 
 def to_call(row: Any) -> Call:
-    row_id, state, why, nano, price, list_nano = row[:6]
-    cost: Cost
-    if state == State.MEASURED:
-        cost = Measured(nano, _RULES[why])
-    elif state == State.ESTIMATED:
-        cost = Estimated(nano, price and prices.read_used(price))
-    else:
-        cost = _REASONS[why]
-    return Call(row_id, Evidence(*row[6:]), cost, list_nano)
+    return Call(row.id, rows.to_evidence(row), rows.to_cost(row), row.list_nano)

@@ -15,6 +15,7 @@ tenants = Table(
     required("frozen_before", Integer, "0"),
     Column("budget", Text),
     required("budget_state", Name, "'ok'"),
+    required("time_zone", Name, "'UTC'"),
 )
 
 keys = Table(
@@ -26,6 +27,11 @@ keys = Table(
     required("scopes"),
     required("created_at", BigInteger),
     Column("revoked_at", BigInteger),
+    Column("name", Name),
+    Column("user", Name),
+    # As JSON: an object of tags, and the globs of the models that it may call.
+    Column("tags", Text),
+    Column("models", Text),
 )
 
 sessions = Table(

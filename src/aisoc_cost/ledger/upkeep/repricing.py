@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Dialect, select, tuple_
 
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.models import SelfHosted, split
-from aisoc_cost.cost.states import Reason, Rule
+from aisoc_cost.cost.states import Estimated, Reason, Rule
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import NotFound, UserError
@@ -26,12 +26,13 @@ from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.own import NewPrice
 
 BATCH_CALLS = 600
 # Long enough for a server to file one call and admit the next, so that none waits behind two batches.
 PAUSE_SECONDS = 0.002
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
-# Among these are the streams whose text a budget counts.
+# Among these are the streams that have a floor.
 CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
 
 
@@ -42,10 +43,11 @@ class Change(Struct, frozen=True):
     after: Totals
 
 
-def set_price(database: Database, tenant_id: int, card: Card, *, dry_run: bool = False) -> Change:
+def set_price(database: Database, tenant_id: int, price: NewPrice, *, dry_run: bool = False) -> Change:
     with database.read() as db:
+        card = price.card(existing := prices.own(db, tenant_id))
         _refuse_alias(db, tenant_id, card.model)
-        others = [one for one in prices.own(db, tenant_id) if _slot(one) != _slot(card)]
+    others = [one for one in existing if one.slot != card.slot]
     if not dry_run:
         with database.write() as db:
             prices.set_own(db, tenant_id, card)
@@ -59,7 +61,7 @@ def remove_price(
     with database.read() as db:
         cards = prices.own(db, tenant_id)
     slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
-    going = [card for card in cards if card.model == model and slot in (None, _slot(card))]
+    going = [card for card in cards if card.model == model and slot in (None, card.slot)]
     kept = [card for card in cards if card not in going]
     if not dry_run:
         with database.write() as db:
@@ -90,11 +92,11 @@ def reprice(
             book = supposed or filer.books.of(db, tenants.lock(db, [tenant_id])[tenant_id])
             found = map(to_call, db.execute(_by_id(db.dialect), {"ids": as_list(ids)}).all())
             costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]
-            changed = [(call, cost) for call, cost in costs if cost != call.cost]
+            moved = [(call, cost) for call, cost in costs if cost != call.cost]
             if not supposed:
-                moved = changed + [(call, cost) for call, cost in costs if call.basis in CUT_OFF]
                 filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in moved})
         time.sleep(PAUSE_SECONDS)
+        changed = [(call, cost) for call, cost in moved if Estimated in (type(cost), type(call.cost))]
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return Change(before, after)
@@ -110,11 +112,11 @@ def _batches(
 ) -> Iterator[list[int]]:
     c = calls.c
     with database.read() as db:
-        names = {resolved for _, resolved in _models(db, tenant_id) if model is None or model in price_keys(resolved)}
+        names = {resolved for _, resolved in _models(db, tenant_id) if _may_use(resolved, model)}
         start = tenants.get(db, tenant_id).frozen_before * DAY
     for basis in bases if names else ():
         query = select(c.started_at, c.id, c.resolved_model).where(c.tenant_id == tenant_id, c.basis == basis)
-        query = query.where(c.hosted, c.guessed_input_tokens.is_not(None)) if basis in CUT_OFF else query
+        query = query.where(c.hosted, c.floor_tokens.is_not(None)) if basis in CUT_OFF else query
         query, after = query.order_by(c.started_at, c.id).limit(BATCH_CALLS), (start, -1)
         while True:
             with database.read() as db:
@@ -142,5 +144,6 @@ def _refuse_alias(db: Connection, tenant_id: int, name: str) -> None:
                 raise UserError(f"{name!r} lacks its provider. In the ledger it is {resolved!r}.")
 
 
-def _slot(card: Card) -> tuple[str, int, str | None]:
-    return card.model, card.since, card.service_tier
+def _may_use(resolved: str, model: str | None) -> bool:
+    """Any of Anthropic's models can run a step on another."""
+    return model is None or model in price_keys(resolved) or ("claude" in model and "claude" in resolved)

@@ -83,9 +83,7 @@ _c = calls.c
 _day = _c.started_at // const(DAY)
 _measured, _estimated, _unpriced = (_c.state == const(state) for state in State)
 _listed = _c.list_nano.is_not(None)
-_tokens = func.coalesce(_c.input_tokens, _c.guessed_input_tokens, const(0)) + func.coalesce(
-    _c.output_tokens, _c.guessed_output_tokens, const(0)
-)
+_tokens = func.coalesce(_c.input_tokens + func.coalesce(_c.output_tokens, const(0)), _c.floor_tokens, const(0))
 _TOTALS = [
     total(_c.cost_nano, _measured),
     total(_c.call_count, _measured),
@@ -98,8 +96,8 @@ _TOTALS = [
     total(_c.latency_ms),
     total(_c.call_count, _c.latency_ms.is_not(None)),
 ]
-_budgeted = _c.source != const(Source.IMPORT)
-_cut_off = _c.cut_off_nano.is_not(None)
+_budgeted = _c.origin > const(Source.IMPORT)
+_cut_off = _c.floor_nano.is_not(None)
 
 
 def _of_calls(table: Table, keys: list[Expression], sums: list[Expression], *conditions: Condition) -> Rollup:
@@ -142,13 +140,13 @@ CASE_BOUNDS = _coarser(schema.totals.case_bounds, BY_CASE, lambda c: [c.case_id]
 BY_RUN = _of_calls(
     run_totals,
     [_c.run_id, _c.model, _or_empty(_c.resolved_model), _or_empty(_c.case_id), _day],
-    [*_TOTALS, total(func.coalesce(_c.cost_nano, _c.cut_off_nano), _budgeted & _c.hosted)],
+    [*_TOTALS, total(func.coalesce(_c.cost_nano, _c.floor_nano), _budgeted & _c.hosted)],
     _c.run_id.is_not(None),
 )
 
 
 def _spend(scope: RowFilter) -> Any:
-    sums = [*_TOTALS[:6], total(_tokens, _c.hosted), total(_c.cut_off_nano), total(_c.call_count, _cut_off)]
+    sums = [*_TOTALS[:6], total(_tokens, _c.hosted), total(_c.floor_nano), total(_c.call_count, _cut_off)]
     levels = (
         _grouped(
             [_c.tenant_id, const(width) + const(0), _c.started_at - _c.started_at % const(width)],

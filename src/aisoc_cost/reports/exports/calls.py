@@ -7,12 +7,14 @@ from aisoc_cost.cost.evidence import Outcome
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call, CallFilter
+from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 
 _TEXTS = ("call_id", "model", "resolved_model", "run_id", "case_id", "step")
-_COUNTS = ("call_count", "input_tokens", "cache_read_tokens", "cache_write_tokens", "output_tokens", "latency_ms")
+_TOKENS = ("input", "cache_read", "cache_write", "output")
+_COUNTS = ("call_count", *(f"{kind}_tokens" for kind in _TOKENS), "latency_ms")
 _COST = ("state", "basis", "total_cost_usd", "estimated_cost_usd", "display")
-COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST)
+COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST, "key", "user", "provider", "tags")
 
 
 def as_csv(database: Database, tenant_id: int, only: CallFilter) -> Iterator[str]:
@@ -27,10 +29,13 @@ def _row(call: Call) -> list[object]:
         clock.to_datetime(known.started_at).isoformat(),
         *[text_cell(getattr(known, name)) for name in _TEXTS],
         Outcome(known.outcome).name.lower(),
-        *[getattr(known, name) for name in _COUNTS],
+        known.call_count,
+        *[known.usage and getattr(known.usage, kind) for kind in _TOKENS],
+        known.latency_ms,
         call.cost.state,
         call.basis,
         wording.exact(totals.measured_nano, totals.measured_count),
         wording.exact(totals.estimated_nano, totals.estimated_count),
         wording.display(totals).amount,
+        *map(text_cell, (known.key_id, known.user, known.provider, write_tags(known.tags))),
     ]

@@ -11,8 +11,7 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.figures import Figures, figures, optional_usd
-from aisoc_cost.cost.models import split
-from aisoc_cost.cost.states import Estimated, Reason, Rule, State
+from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Reason, Rule, State
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import CallFilter
 from aisoc_cost.ledger.read.dashboard import Window
@@ -22,7 +21,7 @@ from aisoc_cost.server.state import AppState
 router = APIRouter(tags=["calls"])
 
 Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
-Origin = Literal["import", "batch", "reply", "callback"]
+Origin = Literal["trace", "import", "batch", "reply", "callback"]
 
 
 class PriceUsed(BaseModel):
@@ -33,7 +32,11 @@ class PriceUsed(BaseModel):
 
 class CallEvidence(BaseModel):
     source: Origin = Field(description="The most trusted of the accounts that were merged.")
+    sources: dict[str, Origin] = Field(description="Where accounts were merged, whose each claim is.")
     via_gateway: bool
+    route: str | None
+    doubt: Doubt | None = Field(description="Why the reported cost was not believed.")
+    floor_usd: float | None = Field(description="The least that an unpriced call cost, or null. Never summed.")
     cache_hit: bool
     service_tier: str | None
     other_usage: dict[str, int]
@@ -50,6 +53,10 @@ class Call(Figures):
     run_id: str | None
     case_id: str | None
     step: str | None
+    key: str | None = Field(description="The id of the key that made or reported it.")
+    user: str | None
+    tags: dict[str, str]
+    response_id: str | None
     status: Status
     call_count: int = Field(description="1, unless an imported row stands for several calls.")
     input_tokens: int | None
@@ -67,19 +74,30 @@ class Call(Figures):
     @classmethod
     def of(cls, call: calls.Call) -> "Call":
         known, why = call.evidence, call.basis
+        usage, cost = known.usage, call.cost
         price = call.cost.price if isinstance(call.cost, Estimated) else None
         evidence = {
             "source": Source(known.source).name.lower(),
+            "sources": {claim: source.name.lower() for claim, source in (known.sources or {}).items()},
+            "route": known.route,
+            "doubt": None if isinstance(cost, Measured) else cost.doubt,
+            "floor_usd": optional_usd(cost.floor if isinstance(cost, NotMeasured) else None),
             "via_gateway": known.via_gateway,
             "cache_hit": bool(known.cache_hit),
-            "service_tier": known.service_tier,
-            "other_usage": msgspec.json.decode(known.other_usage or "{}"),
+            "service_tier": usage and usage.service_tier,
+            "other_usage": usage.other if usage else {},
             "reported_cost_usd": optional_usd(known.reported_nano),
             "historical_cost_usd": optional_usd(known.historical_nano),
         }
         derived = {
             "started_at": clock.to_datetime(known.started_at),
-            "provider": split(known.resolved_model or "")[0] or None,
+            "provider": known.provider,
+            "key": known.key_id,
+            "tags": known.tags or {},
+            **{
+                f"{kind}_tokens": usage and getattr(usage, kind)
+                for kind in ("input", "output", "cache_read", "cache_write")
+            },
             "status": Outcome(known.outcome).name.lower(),
             "state": call.cost.state,
             "reason": why if isinstance(why, Reason) else None,

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, Request
+from msgspec.structs import replace
 from pydantic import BaseModel, Field
 from starlette.types import Message
 
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
+from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
 from aisoc_cost.ingest.batch import Batch, read_batch
 from aisoc_cost.ingest.callback import read_callback
@@ -76,8 +77,12 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
 async def report_calls(request: Request, key: Sender, app: CurrentApp) -> Stored:
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
     async with request.app.state.batch_queue.take(key.tenant_id, Busy):
-        calls = read_batch(await _body(request, MAX_BATCH_BODY), clock.now())
-        entries, refused = await _attribute(app, key, calls)
+        calls = read_batch(
+            await _body(request, MAX_BATCH_BODY),
+            clock.now(),
+            Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH,
+        )
+        entries, refused = await _attribute(app, key, [key.label(call) for call in calls])
         if refused:
             raise Forbidden(
                 f"calls[{refused[0]}].call_id starts with {MINTED_PREFIX}, as do the ids of calls that the proxy has"
@@ -93,7 +98,9 @@ async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Store
     # A 503, since LiteLLM never retries a 4xx.
     async with request.app.state.batch_queue.take(key.tenant_id, Unavailable):
         calls, malformed = read_callback(await _body(request, MAX_CALLBACK_BODY), clock.now())
-        entries, refused = await _attribute(app, key, calls)
+        entries, refused = await _attribute(
+            app, key, [key.label(replace(call, unvouched=Scope.GATEWAY not in key.scopes), trim=True) for call in calls]
+        )
         await app.writer.file(entries)
     return Stored(stored=len(entries), rejected=malformed + len(refused))
 

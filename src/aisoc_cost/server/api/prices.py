@@ -22,7 +22,7 @@ class OwnPrice(BaseModel):
     model: str
     since: date | None
     service_tier: str | None
-    rates: dict[str, str] = Field(description="Dollars per million tokens.")
+    rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand uses.")
 
 
 class Repriced(BaseModel):
@@ -57,7 +57,7 @@ def list_prices(key: Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))],
 @router.put("")
 def set_price(key: Admin, app: CurrentApp, price: NewPrice, dry_run: bool = False) -> Repriced:
     """Answers once the calls that the price covers have been estimated again."""
-    return Repriced.of(repricing.set_price(app.database, key.tenant_id, price.card(), dry_run=dry_run), dry_run)
+    return Repriced.of(repricing.set_price(app.database, key.tenant_id, price, dry_run=dry_run), dry_run)
 
 
 @router.delete("")

@@ -45,7 +45,7 @@ def show_call(request: Request, key: Viewer, app: CurrentApp, call_id: PathId) -
     with app.database.read() as db:
         call = calls.get(db, key.tenant_id, call_id)
     known, cost = call.evidence, call.cost
-    cure = (
-        fix(cost.reason, known.model, known.resolved_model, key.tenant_name) if isinstance(cost, NotMeasured) else None
-    )
+    cure = None
+    if isinstance(cost, NotMeasured):
+        cure = fix(cost.reason, known.model, known.resolved_model, key.tenant_name, cost.missing)
     return render(request, "call.html", call=call, told=Call.of(call), cure=cure)

@@ -43,9 +43,7 @@ async def set_price(request: Request, key: Editor, app: CurrentApp) -> Response:
 
 def _set(request: Request, key: Key, app: AppState, typed: dict[str, str], dry_run: bool) -> Response:
     try:
-        change = repricing.set_price(
-            app.database, key.tenant_id, NewPrice.model_validate(typed).card(), dry_run=dry_run
-        )
+        change = repricing.set_price(app.database, key.tenant_id, NewPrice.model_validate(typed), dry_run=dry_run)
     except ValidationError as error:
         return _page(request, key, app, 422, typed=typed, problem="{}: {}.".format(*first_problem(error)))
     except UserError as error:

@@ -26,7 +26,7 @@ from aisoc_cost.server.keyring import Caller, presented
 from aisoc_cost.server.proxy import upstream
 from aisoc_cost.server.proxy.dialects import BODY_KEYS, BadGateway, BadRequest, error_body
 from aisoc_cost.server.proxy.exchange import Exchange
-from aisoc_cost.server.proxy.request import Request, labels
+from aisoc_cost.server.proxy.request import Request, labelled, labels
 from aisoc_cost.server.state import AppState
 
 PREFIX = "/v1"
@@ -109,6 +109,7 @@ class Proxy:
             resolved_model=pin.model if pin else None,
             via_gateway=pin is None,
         )
+        call = labelled(call, asked, request.user, caller.key)
         hold = self._holds.of((tenant_id, request.model), reach, request.size, caller.book)
         await writer.open(OpenCall(tenant_id, call, hold))
         if clock.now() - now > clock.SECOND and await _has_left(receive):
@@ -170,10 +171,7 @@ class Proxy:
 
 def _awaits_callback(call: Evidence, caller: Caller) -> bool:
     """It used tokens of a model that the gateway has a price for, and nothing else gives it an amount."""
-    used = call if call.guessed_input_tokens is None else call.as_guessed()
-    if call.reported_nano or call.cache_hit or used.input_tokens is None:
-        return False
-    return caller.book.estimate(used) is None
+    return not (call.report or call.cache_hit or call.usage is None) and caller.book.estimate(call) is None
 
 
 async def _has_left(receive: Receive) -> bool:

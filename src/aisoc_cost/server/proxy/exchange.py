@@ -14,14 +14,12 @@ from starlette.types import Receive, Send
 
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
 from aisoc_cost.dialects import protocol
-from aisoc_cost.dialects.reader import ReplyReader, text_length
+from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
 from aisoc_cost.server.proxy.dialects import BadGateway, error_event
 from aisoc_cost.server.proxy.request import Request
 from aisoc_cost.server.proxy.stall import Stall
-
-CHARACTERS_PER_TOKEN = 4
 
 _BROKEN = (aiohttp.ClientError, TimeoutError)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
@@ -55,6 +53,7 @@ class Exchange:
     ) -> None:
         """Raises BadGateway, having sent nothing to the caller, if no reply came."""
         outcome, request = Outcome.UNKNOWN, self._request
+        self._url = url if self._provider else None
         try:
             async with session.post(
                 upstream.parsed_url(url), data=body, headers=headers, allow_redirects=False
@@ -133,13 +132,9 @@ class Exchange:
 
     def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
-        call = reader.evidence(self._call, latency_ms, provider=self._provider, cut=cut)
-        cut_off = reader.streamed and call.input_tokens is None and call.outcome != Outcome.SUCCESS
-        if cut_off and (reader.characters or call.outcome != Outcome.FAILED):
-            # It did cost money, so a budget counts its text. Otherwise hanging up would be a way round a cap.
-            lengths = (text_length(self._request.prompt()), reader.characters)
-            asked, answered = (-(-length // CHARACTERS_PER_TOKEN) for length in lengths)
-            call = replace(call, guessed_input_tokens=asked, guessed_output_tokens=answered)
+        call = reader.evidence(
+            self._call, latency_ms, provider=self._provider, url=self._url, cut=cut, prompt=self._request.prompt
+        )
         self._settled = True
         return self._on_settled(call)
 

@@ -5,15 +5,19 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Raw
+from msgspec.structs import replace
 
 from aisoc_cost.budgets.holds import Size
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS, Evidence
 from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.usage import name
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.keys import Key
 from aisoc_cost.routing.pins import CHAT
 from aisoc_cost.server.proxy.dialects import BadRequest
 
 _LABEL_HEADERS = [header.encode() for header in protocol.LABEL_HEADERS]
+_USER_HEADER, _TAGS_HEADER = protocol.USER_HEADER.encode(), protocol.TAGS_HEADER.encode()
 # Signs of input whose size in tokens the request does not show: files, images, and what the provider will fetch.
 _OUTSIDE_KEYS = frozenset({"previous_response_id", "conversation", "prompt", "thread", "container", "mcp_servers"})
 _OUTSIDE_MARKS = (b'url"', b'"file_', b'"web_', b'"base64"')
@@ -29,6 +33,7 @@ class _Fields(msgspec.Struct):
     max_tokens: _Limit | None = None
     max_completion_tokens: _Limit | None = None
     max_output_tokens: _Limit | None = None
+    user: Any = None
     n: Annotated[int, Meta(ge=1, le=1_000)] | None = None
 
 
@@ -54,6 +59,7 @@ class Request:
         if fields.background and not fields.stream:
             raise BadRequest("A `background` call cannot be metered, since its reply comes before its cost. Stream it.")
         self.route, self.model, self.wants_receipt, self._body = route, fields.model, wants_receipt, body
+        self.user = fields.user
         self._options = fields.stream_options or {}
         self.hides_usage = bool(route == CHAT and fields.stream and not self._options.get("include_usage"))
         outside = not _OUTSIDE_KEYS.isdisjoint(self._keys) or any(map(body.__contains__, _OUTSIDE_MARKS))
@@ -78,6 +84,18 @@ class Request:
 def labels(headers: Mapping[bytes, bytes]) -> list[str | None]:
     """The run, case and step that a call belongs to."""
     return [_label(header, value) if (value := headers.get(header)) else None for header in _LABEL_HEADERS]
+
+
+def labelled(call: Evidence, headers: Mapping[bytes, bytes], body_user: object, key: Key) -> Evidence:
+    """The call with its user, its tags and its key."""
+    user, tags = headers.get(_USER_HEADER), headers.get(_TAGS_HEADER)
+    if not user and isinstance(body_user, str) and body_user and name(body_user) is None:
+        raise BadRequest(f"`user` must be text of 1 to {MAX_ID_LENGTH} characters.")
+    try:
+        user_name = _label(_USER_HEADER, user) if user else name(body_user)
+        return key.label(replace(call, user=user_name, tags=protocol.read_tags(tags) if tags else None))
+    except UserError as error:
+        raise BadRequest(str(error)) from None
 
 
 def _label(header: bytes, value: bytes) -> str:

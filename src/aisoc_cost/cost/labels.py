@@ -1,0 +1,42 @@
+"""A call's user and tags: their limits, and how they are written in a header or on a command line."""
+
+from collections.abc import Iterable, Mapping
+
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.errors import UserError
+
+MAX_TAGS = 16
+MAX_TAG_NAME_LENGTH = 64
+_NOT_IN_NAMES = frozenset('=,"\\')
+
+
+def is_text(value: object, limit: int = MAX_ID_LENGTH) -> bool:
+    """It is a name that the ledger can hold. PostgreSQL cannot hold a NUL."""
+    return isinstance(value, str) and 0 < len(value) <= limit and "\0" not in value
+
+
+def is_tag_name(name: str) -> bool:
+    return is_text(name, MAX_TAG_NAME_LENGTH) and _NOT_IN_NAMES.isdisjoint(name) and name.isprintable()
+
+
+def check_tags(tags: Mapping[str, str]) -> None:
+    if len(tags) > MAX_TAGS:
+        raise UserError(f"tags: a call has at most {MAX_TAGS} tags, its key's included, and this has {len(tags)}")
+    for name, value in tags.items():
+        if not is_tag_name(name):
+            rule = f"a name has 1 to {MAX_TAG_NAME_LENGTH} characters, and no =, comma, quote or backslash"
+            raise UserError(f"tags: {rule}: {name[:80]!r}")
+        if not is_text(value):
+            raise UserError(f"tags: the value of {name!r} must be text of 1 to {MAX_ID_LENGTH} characters")
+
+
+def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
+    """From `name=value` pairs as people type them."""
+    tags = {}
+    for pair in filter(str.strip, pairs):
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UserError(f"tags: write {pair.strip()[:80]!r} as name=value")
+        tags[name.strip()] = value.strip()
+    check_tags(tags)
+    return tags

@@ -1,0 +1,74 @@
+"""What a reply says that a call cost: the provider's own charge, and the gateway's figure."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from aisoc_cost.cost.evidence import Report
+from aisoc_cost.cost.models import split
+from aisoc_cost.cost.money import NanoUsd, reported_nano
+from aisoc_cost.cost.usage import UPSTREAM_CHARGE, Usage
+from aisoc_cost.dialects.usage import Json, part
+
+# The total, then the total before a discount or margin. Other headers share their prefix, and none is a total.
+COST_HEADERS = ("x-litellm-response-cost", "x-litellm-response-cost-original")
+TOOL_COST_HEADER = "x-litellm-response-cost-tool-usage"
+# Where our hook in the gateway leaves its notes: under this key of a usage block or a record, or in this header.
+HOOK_KEY, HOOK_HEADER = "aisoc_cost", "x-aisoc-hook"
+
+
+def hook_notes(headers: Mapping[str, str], block: Json) -> Json:
+    try:
+        return part(block, HOOK_KEY) or msgspec.json.decode(headers.get(HOOK_HEADER, "{}"), type=Json)
+    except (ValueError, RecursionError):
+        return {}
+
+
+def gateway_report(total: object, original: object = None, tools: object = None) -> Report | None:
+    before = reported_nano(original) or None
+    nano = reported_nano(total) or before
+    return Report(nano, None if before == nano else before, reported_nano(tools)) if nano else None
+
+
+def header_report(headers: Mapping[str, str]) -> Report | None:
+    return gateway_report(*map(headers.get, (*COST_HEADERS, TOOL_COST_HEADER)))
+
+
+def stated_charge(block: Json) -> NanoUsd | None:
+    """The charge that a usage block states, if it states one."""
+    cost = block.get("cost")
+    if type(ticks := block.get("cost_in_usd_ticks")) is int and 0 < ticks < 2**63:
+        return reported_nano(ticks / 1e10)
+    nano = reported_nano(cost.get("total_cost", cost.get("usd")) if isinstance(cost, dict) else cost)
+    if nano is not None and block.get("is_byok"):
+        # OpenRouter's own charge is then only its fee; the provider bills the rest.
+        upstream = reported_nano(part(block, "cost_details").get("upstream_inference_cost"))
+        return None if upstream is None else nano + upstream
+    return nano
+
+
+def best_report(gateway: Report | None, block: Json, notes: Json, *, from_provider: bool = False) -> Report | None:
+    """The provider's own charge outranks the gateway's sum, but for one at rates that the operator has set.
+
+    A gateway writes its figure into a stream's usage block too, as a bare `cost`.
+    """
+    block, from_provider = (notes["usage"], True) if part(notes, "usage") else (block, from_provider)
+    signed = "is_byok" in block or block.get("cost_in_usd_ticks") or isinstance(block.get("cost"), dict)
+    if gateway and notes.get("own_rates"):
+        return replace(gateway, own_rates=True)
+    if (from_provider or signed) and (stated := stated_charge(block)):
+        agrees = gateway and (gateway.original_nano or gateway.nano) == stated
+        return replace(gateway, by_provider=True) if gateway and agrees else Report(stated, by_provider=True)
+    return gateway
+
+
+def mark_unseen_charge(usage: Usage | None, report: Report | None, model: str | None) -> None:
+    """For a stream through a gateway, which drops OpenRouter's word that the caller's own key was billed too."""
+    if (
+        usage
+        and model
+        and split(model)[0] == "openrouter"
+        and not (report and (report.by_provider or report.own_rates))
+    ):
+        usage.other[UPSTREAM_CHARGE] = 1
