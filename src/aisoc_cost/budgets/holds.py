@@ -10,6 +10,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd, to_nano
 from aisoc_cost.cost.usage import is_tokens
+from aisoc_cost.dialects.size import Size
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing.catalog import UNKNOWN, Deployment
@@ -23,15 +24,6 @@ _FREE = Hold()
 
 # A tenant, and the name that it asks for.
 Asker = tuple[int, str]
-
-
-class Size(Struct, frozen=True, gc=False):
-    """What a request says about its own size."""
-
-    input_tokens: int | None
-    """At most. None if it refers to input that is not in the request, such as a file or an earlier response."""
-    output_tokens: int | None
-    choices: int
 
 
 class _Ceiling(Struct, frozen=True):
@@ -57,9 +49,8 @@ class Holds:
         ceiling = self._ceiling(reach + answered_by if UNKNOWN[0] in reach else reach, book, clock.today())
         if not ceiling.hosted:
             return _FREE
-        asked = (
-            ceiling.max_input if size.input_tokens is None else min(size.input_tokens + HIDDEN_TOKENS, LARGEST_INPUT)
-        )
+        most = size.input_tokens(reach[0].model if len(reach) == 1 else None)
+        asked = ceiling.max_input if most is None else min(most + HIDDEN_TOKENS, LARGEST_INPUT)
         answered = (size.output_tokens or ceiling.max_output) * size.choices
         nano = math.ceil(asked * ceiling.input_nano + answered * ceiling.output_nano)
         # Margins and fees are in no rate, so they are held once a call has shown them.

@@ -8,6 +8,8 @@ from aisoc_cost.errors import UserError
 MAX_TAGS = 16
 MAX_TAG_NAME_LENGTH = 64
 _NOT_IN_NAMES = frozenset('=,"\\')
+# The tags that LiteLLM adds to every call by itself.
+_AUTOMATIC_TAGS = ("User-Agent:", "Credential:")
 
 
 def is_text(value: object, limit: int = MAX_ID_LENGTH) -> bool:
@@ -40,3 +42,14 @@ def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
         tags[name.strip()] = value.strip()
     check_tags(tags)
     return tags
+
+
+def free_tags(written: Iterable[object]) -> dict[str, str] | None:
+    """LiteLLM's tags are free text: `env=prod`, `env:prod` or a bare word. A call is never lost over one."""
+    tags: dict[str, str] = {}
+    for text in written:
+        if isinstance(text, str) and not text.startswith(_AUTOMATIC_TAGS) and len(tags) < MAX_TAGS:
+            tag, _, value = (piece.strip() for piece in text.partition("=" if "=" in text else ":"))
+            if is_tag_name(tag) and is_text(value or "true"):
+                tags.setdefault(tag, value or "true")
+    return tags or None

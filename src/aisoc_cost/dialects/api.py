@@ -72,6 +72,14 @@ class Api:
         """For a stream that has begun, so that the client raises instead of taking a part for the whole."""
         return b"\n\ndata: %s\n\n" % self.error_body(error)
 
+    def model_entry(self, model: str) -> dict[str, Any]:
+        """In a form that both OpenAI's and Anthropic's clients can read."""
+        made = {"created": 0, "created_at": "1970-01-01T00:00:00Z", "owned_by": "aisoc-cost"}
+        return {"id": model, "display_name": model, "object": "model", "type": "model", **made}
+
+    def model_list(self, models: list[str]) -> dict[str, Any]:
+        return {"object": "list", "data": [self.model_entry(model) for model in models], "has_more": False}
+
     def naming(self, body: Fields, model: str) -> dict[str, Any]:
         """The changes that make a body ask for this model."""
         return {"model": model}

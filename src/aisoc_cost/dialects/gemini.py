@@ -47,6 +47,12 @@ class Gemini(Api):
         status = _STATUSES.get(error.status, "INVALID_ARGUMENT")
         return {"error": {**error.details, "code": error.status, "message": str(error), "status": status}}
 
+    def model_entry(self, model: str) -> dict[str, Any]:
+        return {"name": f"models/{model}", "displayName": model}
+
+    def model_list(self, models: list[str]) -> dict[str, Any]:
+        return {"models": [self.model_entry(model) for model in models]}
+
     def naming(self, body: Fields, model: str) -> dict[str, Any]:
         """A body may repeat the path's model, once for each request that it holds. Gemini refuses any other there."""
         named = {"model": f"models/{model}"}

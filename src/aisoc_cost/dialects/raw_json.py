@@ -51,6 +51,21 @@ def items(text: bytes | Raw) -> Iterator[Raw]:
     return iter(_decode_items(text)) if len(text) <= SMALL else map(Raw, _members(memoryview(text), b"[]"))
 
 
+def trimmed(value: Raw, room: int = SMALL) -> Raw:
+    """A value that fits the room. An object that is too large loses its largest members, and anything else is null."""
+    if len(value) <= room:
+        return value
+    if not starts(value, b"{") or room < MAX_SETTING_BYTES:
+        return Raw(b"null")
+    kept = {}
+    for key, member in sorted(fields(value).items(), key=lambda item: len(item[1])):
+        kept[key] = trimmed(member, room // 2)
+        room -= len(key) + len(kept[key])
+        if room < 0:
+            break
+    return Raw(msgspec.json.encode(kept))
+
+
 def starts(value: Raw | None, prefix: bytes) -> bool:
     return value is not None and memoryview(value)[: len(prefix)] == prefix
 
@@ -69,6 +84,12 @@ def check_shape(text: bytes, most_values: int) -> None:
         values += window.count(b",") + window.count(b"[") + window.count(b"{")
         if values > most_values:
             raise TooLarge(f"The body holds more than {most_values:,} JSON values. Send it in parts.")
+
+
+def check_nesting(text: bytes) -> None:
+    """For text that did not decode, since its depth may be the cause. Large text has been checked as it was split."""
+    if len(text) <= SMALL:
+        check_shape(text, SMALL)
 
 
 def too_deep() -> UserError:

@@ -11,6 +11,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Report
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.dialects import charges, protocol, tools
+from aisoc_cost.dialects.responses import ledger_id
 from aisoc_cost.dialects.usage import Json, name, objects, part, read_usage, region
 
 MAX_LINE_BYTES = 64 * 1024 * 1024
@@ -201,7 +202,7 @@ class ReplyReader:
         self._failed = self._failed or bool(event.error) or event.type == "error"
         self.model = name(event.model or event.modelVersion) or self.model
         self.tier = event.service_tier or self.tier
-        self.response_id = self.response_id or name(event.id or event.responseId)
+        self.response_id = self.response_id or ledger_id(event.id or event.responseId)
         if event.output:
             self._tools = tools.in_responses(event.output, event.tools)
         elif event.content or event.content_block:

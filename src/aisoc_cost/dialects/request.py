@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -24,6 +25,8 @@ _SETTINGS = {
     for key, kind in dict[str, Any](
         dict.fromkeys(_LIMITS, Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]),
         model=str,
+        user=Any,
+        tags=list[Any],
         stream=bool,
         background=bool,
         stream_options=dict[str, Any],
@@ -65,7 +68,7 @@ class Request:
         # LiteLLM takes a list with commas for several calls at once, and reports the cost of one.
         if model is None or "," in model:
             raise BadRequest(f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters.")
-        self.model = model
+        self.model, self.user, self.tags = model, settings.get("user"), settings.get("tags")
         self.stream = route.path == gemini.STREAM if self.api is gemini.API else bool(settings.get("stream"))
         if settings.get("background") and not self.stream:
             raise BadRequest("A `background` call cannot be metered, since its reply comes before its cost. Stream it.")
@@ -75,6 +78,12 @@ class Request:
         self.hides_usage = self.stream and self.api is chat.API and not self._options.get("include_usage")
         self.unlisted_key = None if allowed_keys.issuperset(self.keys) else self._first_unlisted(allowed_keys)
         """The first body key that a provider may get, and a gateway may not."""
+
+    @classmethod
+    def sized(cls, *given: Any) -> "Request":
+        request = cls(*given)
+        request._size = request._measure()
+        return request
 
     @property
     def size(self) -> Size:
@@ -121,6 +130,12 @@ class Request:
         for key in dropped:
             del whole[key]
         return msgspec.json.encode(whole)
+
+    def prompt(self) -> object:
+        """The body, for the least that a cut stream can have used. None if decoding it could hold up other calls."""
+        with suppress(ValueError, RecursionError):
+            return None if is_heavy(self._body) else msgspec.json.decode(self._body)
+        return None
 
     def _setting(self, key: str) -> Any:
         if len(self.keys[key]) > raw_json.MAX_SETTING_BYTES:

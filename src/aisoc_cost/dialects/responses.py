@@ -1,18 +1,23 @@
 """OpenAI's Responses API."""
 
 import base64
+import hashlib
 import re
 from contextlib import suppress
 from typing import ClassVar
 
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.dialects.api import OPENAI_KEYS, SELF_HOSTED_KEYS, Api
 from aisoc_cost.dialects.raw_json import Fields, setting
 from aisoc_cost.dialects.size import Size, members, positive, word
+from aisoc_cost.dialects.usage import name
 
 _KEYS = f"""{OPENAI_KEYS} {SELF_HOSTED_KEYS} access_programs background background_options client_metadata
     context_management conversation image include input instructions max_output_tokens max_tool_calls multi_agent
     personality previous_response_id prompt reasoning storage_routing text truncation"""
 
+# "litellm:" in base64.
+_WRAPPED = "resp_bGl0ZWxsbT"
 STORED_PATH = re.compile(r"/responses/([\w=+-]+)(/input_items)?", re.ASCII)
 
 
@@ -38,10 +43,21 @@ class Responses(Api):
 def providers_id(response_id: str) -> str:
     """The provider's own id of a response. LiteLLM gives out one that wraps it, with the deployment's name."""
     with suppress(ValueError):
-        wrapped = base64.b64decode(response_id.replace("resp_", "") + "==").decode()
-        if "response_id:" in wrapped:
-            return wrapped.rpartition("response_id:")[2].partition(";")[0]
+        wrapped = base64.b64decode(response_id.replace("resp_", "").encode() + b"==").decode().split(";")
+        if len(wrapped) > 2:
+            return wrapped[2].replace("response_id:", "")
     return response_id
+
+
+def ledger_id(response_id: object) -> str | None:
+    """A response's id as the ledger keeps it: the provider's own, or a digest of one that is too long."""
+    if not isinstance(response_id, str):
+        return None
+    if response_id.startswith(_WRAPPED):
+        response_id = providers_id(response_id)
+    if len(response_id) > MAX_ID_LENGTH:
+        return f"sha256:{hashlib.sha256(response_id.encode(errors='replace')).hexdigest()}"
+    return name(response_id)
 
 
 API = Responses()

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 
-from aisoc_cost.dialects.raw_json import Fields, fields, items, setting, starts
+from aisoc_cost.dialects.raw_json import MAX_CONTAINERS, Fields, fields, items, setting, starts
+from aisoc_cost.errors import TooLarge
 
 # Providers scale an image down, so its tokens have a ceiling, which its bytes do not tell.
 IMAGE_TOKENS = 16_000
@@ -85,7 +86,10 @@ def members(value: Raw | None) -> Fields:
 def each(value: Raw | None) -> Iterator[Raw]:
     """An array's items, or else the value itself."""
     if value is not None:
-        yield from items(value) if starts(value, b"[") else (value,)
+        for count, item in enumerate(items(value) if starts(value, b"[") else (value,)):
+            if count == MAX_CONTAINERS:
+                raise TooLarge(f"A list in the body has more than {MAX_CONTAINERS:,} items.")
+            yield item
 
 
 def parts(value: Raw | None) -> Iterator[Fields]:

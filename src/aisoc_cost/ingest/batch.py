@@ -13,10 +13,13 @@ from aisoc_cost.cost.labels import check_tags
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.money import MAX_CALL_USD, to_nano
 from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects import raw_json
 from aisoc_cost.dialects.usage import kind_name, service_tier
 from aisoc_cost.errors import TooLarge, UserError
 
 MAX_BATCH_CALLS = 10_000
+_TOO_MANY = f"A batch holds at most {MAX_BATCH_CALLS:,} calls. Send it in parts."
+_LONGEST_CALL, _MOST_VALUES = 256 * 1024, 500_000
 
 # A pattern on each field would be a third of reading a batch, so `read_batch` looks for NULs once.
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
@@ -176,13 +179,28 @@ def _refuse_nul(call: ReportedCall) -> None:
             raise ValueError(f"{field} holds a NUL, which the ledger cannot store")
 
 
+def _check_size(body: bytes) -> None:
+    """The decoder checks a list's or a text's length only once it has built it."""
+    if body.count(b"{") > _MOST_VALUES // 2:
+        raw_json.check_shape(body, _MOST_VALUES)
+    calls = raw_json.fields(body).get("calls", b"[]")
+    for index, call in enumerate(raw_json.items(calls)):
+        if index == MAX_BATCH_CALLS:
+            raise TooLarge(_TOO_MANY)
+        if len(call) > _LONGEST_CALL:
+            raise ValueError(f"calls[{index}] is over {_LONGEST_CALL // 1024} KiB long")
+
+
 def read_batch(body: bytes, now: Micros, source: Source = Source.BATCH) -> list[Evidence]:
     """Every call of a batch, or an error that names the item and field at fault."""
     try:
+        if len(body) > raw_json.SMALL:
+            _check_size(body)
         batch = _decode_naming_non_finite(body)
     except (ValueError, RecursionError) as error:
         if str(error).endswith(f"<= {MAX_BATCH_CALLS} - at `$.calls`"):
-            raise TooLarge(f"A batch holds at most {MAX_BATCH_CALLS:,} calls. Send it in parts.") from None
+            raise TooLarge(_TOO_MANY) from None
+        raw_json.check_nesting(body)
         raise UserError(f"{str(error).replace('`$.', '`')}. Nothing was stored.") from None
     calls: list[Evidence] = []
     may_hold_nul = b"\\u0000" in body

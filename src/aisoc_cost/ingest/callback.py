@@ -1,6 +1,7 @@
 """The records that a LiteLLM gateway posts to its callback."""
 
 import re
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
@@ -11,7 +12,8 @@ from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Id, Outcome, Source
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import charges
+from aisoc_cost.dialects import charges, raw_json
+from aisoc_cost.dialects.responses import ledger_id
 from aisoc_cost.dialects.usage import name, part, read_usage, region
 from aisoc_cost.errors import TooLarge, UserError
 from aisoc_cost.ingest.batch import MAX_BATCH_CALLS, plausible_start
@@ -21,8 +23,8 @@ ATTEMPT = re.compile(r"-attempt-\d+$")
 MAX_ATTEMPTS = 100
 
 _CLIENT_HUNG_UP = "499"
-# LiteLLM's name for whoever holds its master key, and the tags that it adds to every call by itself.
-_NOBODY, _AUTOMATIC_TAGS = "default_user_id", ("User-Agent:", "Credential:")
+# LiteLLM's name for whoever holds its master key.
+_NOBODY = "default_user_id"
 
 
 class _Metadata(msgspec.Struct):
@@ -102,7 +104,7 @@ class Record(msgspec.Struct):
             outcome,
             started_at,
             name(self.model_group) or model or "unknown",
-            response_id=name(notes.get("response_id") or (self.id != self.litellm_call_id and self.id)),
+            response_id=ledger_id(notes.get("response_id") or (self.id != self.litellm_call_id and self.id)),
             latency_ms=latency_ms if latency_ms is not None and 0 <= latency_ms <= MAX_LATENCY_MS else None,
             resolved_model=resolved,
             via_gateway=True,
@@ -143,7 +145,9 @@ class Record(msgspec.Struct):
             "case_id": name(own.get("case_id") or headers.get("x-aisoc-case-id")),
             "step": name(own.get("step") or headers.get("x-aisoc-step")),
             "user": None if user == _NOBODY else user,
-            "tags": _tags([*written, *self.request_tags] if isinstance(self.request_tags, list) else written),
+            "tags": labels.free_tags(
+                [*written, *self.request_tags] if isinstance(self.request_tags, list) else written
+            ),
         }
 
 
@@ -153,35 +157,24 @@ def _below(guess: Usage) -> Usage:
     return Usage(asked, (guess.output or 0) * 2 // 3, cache_read=asked)
 
 
-def _tags(written: list[Any]) -> dict[str, str] | None:
-    """LiteLLM's tags are free text: `env=prod`, `env:prod` or a bare word. A record is never lost over one."""
-    tags: dict[str, str] = {}
-    for text in written:
-        if isinstance(text, str) and not text.startswith(_AUTOMATIC_TAGS) and len(tags) < labels.MAX_TAGS:
-            tag, _, value = (piece.strip() for piece in text.partition("=" if "=" in text else ":"))
-            if labels.is_tag_name(tag) and labels.is_text(value or "true"):
-                tags.setdefault(tag, value or "true")
-    return tags or None
-
-
-_decode_list = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_record = msgspec.json.Decoder(Record).decode
 
 
 def read_callback(body: bytes, now: Micros) -> tuple[list[Evidence], int]:
     """The good records, and how many were malformed. The gateway never resends, so one must not cost the rest."""
     try:
-        items = _decode_list(body)
+        items = list(islice(raw_json.items(body), MAX_BATCH_CALLS + 1))
     except (ValueError, RecursionError) as error:
+        raw_json.check_nesting(body)
         raise UserError(f"The body must be a JSON list of LiteLLM records: {error}") from None
     if len(items) > MAX_BATCH_CALLS:
-        raise TooLarge(f"A callback holds at most {MAX_BATCH_CALLS:,} records, and this one has {len(items):,}.")
+        raise TooLarge(f"A callback holds at most {MAX_BATCH_CALLS:,} records. Send it in parts.")
     calls: list[Evidence] = []
     malformed = 0
     for item in items:
         try:
-            call = (record := _decode_record(item)).evidence(now)
-        except (ValueError, OverflowError, RecursionError):
+            call = (record := _decode_record(raw_json.trimmed(item))).evidence(now)
+        except (ValueError, OverflowError, RecursionError, UserError):
             malformed += 1
         else:
             calls += [call, *record.earlier_attempts(call)]

@@ -10,7 +10,6 @@ from typing import TypeVar, TypeVarTuple
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from aisoc_cost.dialects.raw_json import check_shape
 from aisoc_cost.errors import BadRequest, Busy, TooLarge, UserError
 
 KIB, MIB = 1024, 1024 * 1024
@@ -18,6 +17,7 @@ KIB, MIB = 1024, 1024 * 1024
 ALWAYS_READ = 64 * KIB
 
 Header = tuple[bytes, bytes]
+JSON = (b"content-type", b"application/json")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
@@ -141,12 +141,6 @@ def _inflater(encoding: str) -> "zlib._Decompress | None":
 async def off_loop(work: Callable[[*Ts], T], *arguments: *Ts) -> T:
     """Work on a large body in a thread, so that other calls go on meanwhile."""
     return await asyncio.get_running_loop().run_in_executor(_READERS, work, *arguments)
-
-
-async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
-    async with Bodies(2 * limit).read(scope, receive, limit, None) as body:
-        await off_loop(check_shape, body, 10**9) if len(body) > MIB else check_shape(body, 10**9)
-        return body
 
 
 async def respond(send: Send, status: int, headers: Iterable[Header], body: bytes) -> None:

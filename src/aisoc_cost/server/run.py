@@ -174,10 +174,10 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
 
 
 async def _drain(app: App, state: AppState, impatient: asyncio.Event) -> None:
-    """Let calls in progress finish, and a bundled gateway report them: it drops its queue when it is stopped."""
+    """Let calls in progress finish, and the gateway report them: it drops its queue when it is stopped."""
     state.draining = True
     deadline = time.monotonic() + DRAIN_SECONDS
-    flush = 2 * FLUSH_SECONDS if state.gateway.is_bundled else 0
+    flush = 2 * FLUSH_SECONDS if app.gets_callbacks else 0
     if calls := app.proxy.busy.total():
         log.info("Waiting for %d calls to finish; interrupt again to stop now", calls)
     while not impatient.is_set() and time.monotonic() < deadline:

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Hashable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Annotated, Any
 
 import msgspec
@@ -21,7 +21,7 @@ from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Entry
 from aisoc_cost.server.api.access import CurrentApp, key_with
-from aisoc_cost.server.bodies import MIB, read_body
+from aisoc_cost.server.bodies import MIB, off_loop
 from aisoc_cost.server.state import AppState
 
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
@@ -57,7 +57,9 @@ class BatchQueue:
             self._waiting[tenant_id] -= 1
 
 
-async def _body(request: Request, limit: int) -> bytes:
+def _body(
+    request: Request, limit: int, owner: Hashable, refusal: type[UserError]
+) -> AbstractAsyncContextManager[bytes]:
     """A sender that falls silent must not keep its tenant's turn."""
 
     async def receive() -> Message:
@@ -66,7 +68,8 @@ async def _body(request: Request, limit: int) -> bytes:
         except TimeoutError:
             raise Unavailable(f"No more of the body came for {SILENCE_SECONDS} seconds. Send it again.") from None
 
-    return await read_body(request.scope, receive, limit)
+    app: AppState = request.app.state.app
+    return app.bodies.read(request.scope, receive, limit, owner, refusal)
 
 
 def _takes(schema: dict[str, Any]) -> dict[str, Any]:
@@ -76,13 +79,16 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
 @router.post("/calls", openapi_extra=_takes(_BATCH))
 async def report_calls(request: Request, key: Sender, app: CurrentApp) -> Stored:
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
+    source = Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH
+
+    def read(body: bytes) -> list[Evidence]:
+        return [key.label(call) for call in read_batch(body, clock.now(), source)]
+
     async with request.app.state.batch_queue.take(key.tenant_id, Busy):
-        calls = read_batch(
-            await _body(request, MAX_BATCH_BODY),
-            clock.now(),
-            Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH,
-        )
-        entries, refused = await _attribute(app, key, [key.label(call) for call in calls])
+        async with _body(request, MAX_BATCH_BODY, key.tenant_id, Busy) as body:
+            calls = await off_loop(read, body)
+        del body
+        entries, refused = await _attribute(app, key, calls)
         if refused:
             raise Forbidden(
                 f"calls[{refused[0]}].call_id starts with {MINTED_PREFIX}, as do the ids of calls that the proxy has"
@@ -95,12 +101,18 @@ async def report_calls(request: Request, key: Sender, app: CurrentApp) -> Stored
 @router.post("/ingest/litellm", openapi_extra=_takes({"type": "array", "items": {}}))
 async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Stored:
     """LiteLLM's `generic_api` callback. The good records are kept, and the rest counted."""
-    # A 503, since LiteLLM never retries a 4xx.
+    unvouched = Scope.GATEWAY not in key.scopes
+
+    def read(body: bytes) -> tuple[list[Evidence], int]:
+        calls, malformed = read_callback(body, clock.now())
+        return [key.label(replace(call, unvouched=unvouched), trim=True) for call in calls], malformed
+
+    # A 503, since LiteLLM never retries a 4xx. A gateway reports for every tenant, so it has memory of its own.
     async with request.app.state.batch_queue.take(key.tenant_id, Unavailable):
-        calls, malformed = read_callback(await _body(request, MAX_CALLBACK_BODY), clock.now())
-        entries, refused = await _attribute(
-            app, key, [key.label(replace(call, unvouched=Scope.GATEWAY not in key.scopes), trim=True) for call in calls]
-        )
+        async with _body(request, MAX_CALLBACK_BODY, key.tenant_id if unvouched else key.id, Unavailable) as body:
+            calls, malformed = await off_loop(read, body)
+        del body
+        entries, refused = await _attribute(app, key, calls)
         await app.writer.file(entries)
     return Stored(stored=len(entries), rejected=malformed + len(refused))
 

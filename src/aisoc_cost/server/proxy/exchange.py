@@ -15,10 +15,10 @@ from starlette.types import Receive, Send
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
 from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.reader import ReplyReader
+from aisoc_cost.dialects.request import Request
+from aisoc_cost.errors import BadGateway
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
-from aisoc_cost.server.proxy.dialects import BadGateway, error_event
-from aisoc_cost.server.proxy.request import Request
 from aisoc_cost.server.proxy.stall import Stall
 
 _BROKEN = (aiohttp.ClientError, TimeoutError)
@@ -115,9 +115,7 @@ class Exchange:
             if not self._settled:
                 receipt = self._end(reader, Outcome.CANCELLED if self._hung_up else cut)
                 lost = cut and reader.usage is None
-                rest = receipt + (
-                    error_event(self._request.route, self._broken("broke off its stream")) if lost else rest
-                )
+                rest = receipt + (self._request.api.error_event(self._broken("broke off its stream")) if lost else rest)
         if not stall.expired():
             await send({"type": "http.response.body", "body": rest})
 

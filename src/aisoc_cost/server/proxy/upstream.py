@@ -1,6 +1,5 @@
 """The connection to the gateway or a pinned provider, and which headers cross it."""
 
-from collections.abc import Mapping
 from functools import lru_cache
 
 import aiohttp
@@ -13,7 +12,6 @@ SILENCE_SECONDS = 1_200
 # Under uvicorn's five, so that the gateway never closes a connection just as a call is sent on it.
 IDLE_SECONDS = 4
 
-_SENT = (b"anthropic-version", b"anthropic-beta", b"openai-beta")
 _RETURNED = (
     "content-type",
     "retry-after",
@@ -35,14 +33,6 @@ def session() -> aiohttp.ClientSession:
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
-
-
-def sent_headers(asked: Mapping[bytes, bytes], own: Mapping[str, str]) -> dict[str, str]:
-    headers = {"content-type": "application/json", **own}
-    for header in _SENT:
-        if header in asked:
-            headers[header.decode()] = asked[header].decode("ascii", "ignore")
-    return headers
 
 
 def returned_headers(response: aiohttp.ClientResponse) -> list[Header]:

@@ -1,0 +1,56 @@
+"""The routes that providers do not bill. Nothing is recorded for them, and no cap stops them."""
+
+import aiohttp
+import msgspec
+from starlette.types import Send
+
+from aisoc_cost.dialects.request import Request
+from aisoc_cost.dialects.routes import Route
+from aisoc_cost.dialects.usage import name, objects
+from aisoc_cost.errors import BadGateway, NotFound, Unavailable
+from aisoc_cost.ledger.keys import Key
+from aisoc_cost.routing.catalog import UNKNOWN
+from aisoc_cost.server.bodies import respond
+from aisoc_cost.server.proxy import upstream
+from aisoc_cost.server.proxy.metered import Destination, Metered
+from aisoc_cost.server.state import AppState
+
+
+async def pass_on(metered: Metered, request: Request, send: Send) -> None:
+    """Send a request where a call to its model would go, and return the answer."""
+    try:
+        async with metered.send(request.method, await metered.destination(request)) as response:
+            reply = await response.read()
+    except (aiohttp.ClientError, TimeoutError):
+        raise BadGateway(f"The provider or gateway of {request.model!r} did not answer.") from None
+    await respond(send, response.status, upstream.returned_headers(response), reply)
+
+
+async def models(app: AppState, metered: Metered, key: Key, route: Route) -> bytes:
+    """The models that the key may call, or the one that the path names."""
+    if route.model is None:
+        listed = dict.fromkeys(await _names(app, metered))
+        return msgspec.json.encode(route.api.model_list([one for one in listed if key.may_call(one)]))
+    model = name(route.model)
+    # A wildcard serves models that are newer than the gateway's list of them.
+    if (
+        model
+        and key.may_call(model)
+        and (app.gateway.catalog.reach(model) != UNKNOWN or model in await _names(app, metered))
+    ):
+        return msgspec.json.encode(route.api.model_entry(model))
+    raise NotFound(f"This key can call no model named {route.model[:200]!r}. GET /v1/models lists those that it can.")
+
+
+async def _names(app: AppState, metered: Metered) -> list[str]:
+    gateway = app.gateway
+    if gateway.url is None:
+        if not app.pins:
+            raise Unavailable(gateway.problem)
+        return list(app.pins)
+    try:
+        async with metered.send("GET", Destination(f"{gateway.url}/v1/models", gateway.headers, b"")) as response:
+            listed = objects(msgspec.json.decode(await response.read())["data"])
+        return [*app.pins, *(model["id"] for model in listed if "*" not in model["id"])]
+    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+        raise BadGateway("The gateway did not list its models.") from None
