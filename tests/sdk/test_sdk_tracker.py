@@ -12,14 +12,17 @@ import threading
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from hashlib import sha256
 
+import httpx2
 import pytest
-from harness import ROOT, eventually
+from harness import ROOT, chat, eventually
 from standin import Reply, Standin
 
-from aisoc_cost import CostTracker, current_cost_tracker
+from aisoc_cost import CostTracker, current_cost_tracker, instrument
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.sdk import spool
 
 
@@ -269,6 +272,47 @@ for name in range(3): threading.Thread(target=work, args=(name,)).start()
             ended(process)
         assert CostTracker(url=server.url, api_key="sk-aisoc-1").flush()
     assert len({call["call_id"] for seen in server.seen for call in seen.body["calls"]}) == 3 * 3 * 400
+
+
+@pytest.mark.parametrize(("while_recording", "while_sending"), [(7200, 7200), (-86_400, -86_400), (7200, 0)])
+def test_calls_from_a_wrong_clock_are_kept_at_the_servers_time(tenant, while_recording, while_sending):
+    code = f"""
+import time
+true_ns, error = time.time_ns, {while_recording}
+time.time_ns = lambda: true_ns() + error * 10**9
+time.time = lambda: time.time_ns() / 1e9
+for _ in range(5): tracker.record('gpt-4o-mini', 1200, 300)
+error = {while_sending}
+assert tracker.flush()
+"""
+    began = time.time()
+    ended(agent(code, tenant.server.url, tenant.key))
+    starts = [datetime.fromisoformat(call["started_at"]).timestamp() for call in tenant.calls()]
+    assert len(starts) == 5
+    assert began <= min(starts) <= max(starts) <= time.time()
+
+
+def test_a_user_and_tags_reach_the_ledger_by_every_way(tenant, upstream):
+    tags = {"team": "red, blue=調査", "attempt": 2, "absent": None}
+    with tracker_of(tenant, user="Åda", tags=tags) as tracker:
+        tracker.record("gpt-4o-mini", 1200, 300)
+        for url, key in ((upstream.url, "sk-made-up"), (tenant.server.url, tenant.key)):
+            with instrument(httpx2.Client(headers={"authorization": f"Bearer {key}"}, trust_env=False)) as client:
+                client.post(f"{url}/v1/chat/completions", json=chat("aisoc-summary")).raise_for_status()
+    labels = [(call["user"], call["tags"]) for call in tenant.calls()]
+    assert labels == [("Åda", {"team": "red, blue=調査", "attempt": "2"})] * 3
+
+
+def test_too_many_tags_are_refused_at_once_or_cost_only_the_tags(tenant, caplog):
+    tags = {f"tag-{number}": "x" for number in range(16)}
+    with pytest.raises(UserError, match="at most 16 tags"):
+        CostTracker(tags=tags | {"more": "x"})
+    with tenant.server.database.write() as db:
+        key = keys.create(db, tenants.named(db, tenant.name).id, ["ingest"], tags={"team": "red"})
+    with CostTracker(url=tenant.server.url, api_key=key, tags=tags) as tracker:
+        tracker.record("gpt-4o-mini", 1200, 300)
+    assert [call["tags"] for call in tenant.calls()] == [{"team": "red"}]
+    assert "without its tags" in caplog.text
 
 
 def test_a_spool_left_by_version_0_1_is_sent_whole(tenant, tmp_path):

@@ -15,6 +15,10 @@ KEY_PREFIX = "sk-aisoc-"
 LABEL_HEADERS = ("x-aisoc-run-id", "x-aisoc-case-id", "x-aisoc-step")
 USER_HEADER, TAGS_HEADER = "x-aisoc-user", "x-aisoc-tags"
 CALL_ID_HEADER = "x-aisoc-call-id"
+# When a batch was sent by its sender's clock, in seconds since 1970, so that a wrong clock can be allowed for.
+SENT_AT_HEADER = "x-aisoc-sent-at"
+# The SDK sets this on the OpenTelemetry span within which it meters a call.
+RECORDED_ATTRIBUTE = "aisoc.recorded"
 # The evidence that the proxy settled a call with, for a caller who keeps totals of its own.
 RECEIPT_HEADER = "x-aisoc-evidence"
 # A stream's headers leave before it has run, so its receipt is a comment line, which clients pass over.

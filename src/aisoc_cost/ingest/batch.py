@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 from msgspec.structs import replace
 
-from aisoc_cost.cost.clock import DAY, HOUR, Micros, to_micros
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros, to_datetime, to_micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Outcome, Report, Source, Tokens
 from aisoc_cost.cost.labels import check_tags
 from aisoc_cost.cost.models import concrete
@@ -191,8 +191,16 @@ def _check_size(body: bytes) -> None:
             raise ValueError(f"calls[{index}] is over {_LONGEST_CALL // 1024} KiB long")
 
 
-def read_batch(body: bytes, now: Micros, source: Source = Source.BATCH) -> list[Evidence]:
-    """Every call of a batch, or an error that names the item and field at fault."""
+def clock_error(sent_at: float | None, now: Micros) -> Micros | None:
+    """How far a sender's clock is ahead, if it said what time it has. Under a minute may be only the way here."""
+    if sent_at is None:
+        return None
+    error = round(sent_at * SECOND) - now
+    return error if abs(error) > MINUTE else 0
+
+
+def read_batch(body: bytes, now: Micros, source: Source = Source.BATCH, ahead: Micros | None = None) -> list[Evidence]:
+    """Every call of a batch, or an error that names the item and field at fault. `ahead` is from `clock_error`."""
     try:
         if len(body) > raw_json.SMALL:
             _check_size(body)
@@ -208,6 +216,11 @@ def read_batch(body: bytes, now: Micros, source: Source = Source.BATCH) -> list[
         for call in batch.calls:
             if may_hold_nul:
                 _refuse_nul(call)
+            if ahead is not None:
+                # The clock may have been set since the call was recorded, and still no call lies in the future.
+                started_at = to_micros(call.started_at) - ahead
+                if ahead or started_at > now + MINUTE:
+                    call.started_at = to_datetime(started_at if _YEAR_2000 <= started_at <= now else now)
             calls.append(call.evidence(now, source))
     except (ValueError, UserError) as error:
         raise UserError(f"calls[{len(calls)}].{error}. Nothing was stored.") from None

@@ -15,11 +15,10 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, MINTED_PREFIX, Evidence, Outcome, Source
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import protocol
+from aisoc_cost.dialects import hosts, protocol
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.usage import name
 from aisoc_cost.ingest.batch import ReportedCall, ReportedStep
-from aisoc_cost.sdk import providers
 from aisoc_cost.sdk.outbox import Outbox
 from aisoc_cost.sdk.reports import checked, label, new_id
 from aisoc_cost.sdk.tracker import current_scope
@@ -72,8 +71,9 @@ class Call:
         self._tally = scope.tracker.tally if scope else None
         self._outbox = scope.tracker.outbox if scope else outbox
         labels = (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
-        known = providers.known(url.host)
-        self._provider = known or provider or providers.unknown(url.scheme, url.host, url.port)
+        user, tags = (scope.tracker.user, scope.tracker.tags) if scope else (None, None)
+        known = hosts.known(url.host)
+        self._provider = known or provider or hosts.unknown(url.scheme, url.host, url.port)
         self._proxied = not known and _is_for_proxy(request, self._outbox)
         self._host = url.host
         self._by_token, self._began = by_token, time.monotonic()
@@ -86,9 +86,11 @@ class Call:
         if self._proxied:
             if scope:
                 headers[protocol.RECEIPT_HEADER] = "1"
-            for header, text in zip(protocol.LABEL_HEADERS, labels, strict=True):
+            for header, text in zip((*protocol.LABEL_HEADERS, protocol.USER_HEADER), (*labels, user), strict=True):
                 if text and header not in headers:
                     headers[header] = protocol.write_label(text)
+            if tags:
+                headers.setdefault(protocol.TAGS_HEADER, protocol.write_tags(tags))
         else:
             if not known:
                 # If this is a gateway, its callback then merges with the call even when the reply is lost.
@@ -97,7 +99,9 @@ class Call:
             # Bedrock's signature covers the body.
             if asked.stream and url.path.endswith("/completions") and known != "bedrock":
                 self.asking_for_usage = None if options.get("include_usage") else _with_usage(request, options)
-        self._call = Evidence(call_id, Source.BATCH, Outcome.PENDING, now, self.model, *labels)
+        self._call = Evidence(call_id, Source.BATCH, Outcome.PENDING, now, self.model, *labels, user=user, tags=tags)
+        if self._proxied or self._outbox:
+            _mark_span()
         _open.add(self)
 
     def answered(self, response: "Response") -> bool:
@@ -191,6 +195,8 @@ class Call:
             run_id=seen.run_id,
             case_id=seen.case_id,
             step=seen.step,
+            user=seen.user,
+            tags=seen.tags,
             latency_ms=seen.latency_ms,
             response_id=seen.response_id,
             **(_counts(usage) if usage else {}),
@@ -216,6 +222,12 @@ def _is_for_proxy(request: "Request", outbox: Outbox | None) -> bool:
     return protocol.KEY_PREFIX in key or (
         outbox is not None and str(request.url).startswith(f"{outbox.remote.url}/v1/")
     )
+
+
+def _mark_span() -> None:
+    """If the agent's traces reach the ledger too, this shows that a call with no response id is already there."""
+    if (trace := sys.modules.get("opentelemetry.trace")) and (span := trace.get_current_span()).is_recording():
+        span.set_attribute(protocol.RECORDED_ATTRIBUTE, True)
 
 
 def _usable(call_id: str | None) -> str | None:

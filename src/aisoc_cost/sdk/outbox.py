@@ -13,6 +13,7 @@ from pathlib import Path
 import platformdirs
 
 from aisoc_cost.sdk.remote import Rejected, Remote
+from aisoc_cost.sdk.reports import without_tags
 from aisoc_cost.sdk.spool import Spool
 
 BATCH_CALLS = 2_000
@@ -134,11 +135,16 @@ class Outbox:
             if calls:
                 self.remote.report(calls)
         except Rejected as error:
-            if len(calls) == 1:
+            if len(calls) > 1:
+                self._deliver(calls[: len(calls) // 2])
+                self._deliver(calls[len(calls) // 2 :])
+            elif untagged := without_tags(calls[0]):
+                # Only the server knows how many tags the key adds.
+                log.warning("A call is sent again without its tags. %s", error)
+                self._deliver([untagged])
+            else:
                 self._refused = True
-                return log.warning("A call was dropped. %s", error)
-            self._deliver(calls[: len(calls) // 2])
-            self._deliver(calls[len(calls) // 2 :])
+                log.warning("A call was dropped. %s", error)
 
 
 _outboxes: dict[tuple[Remote, str], Outbox] = {}

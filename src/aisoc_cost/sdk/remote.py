@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import time
 from datetime import datetime
 from functools import cached_property
 from http.client import HTTPException
@@ -13,6 +14,7 @@ from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
 
 import msgspec
 
+from aisoc_cost.dialects.protocol import SENT_AT_HEADER
 from aisoc_cost.errors import Unavailable, UserError
 
 SEND_SECONDS, ASK_SECONDS = 15, 2
@@ -73,7 +75,8 @@ class Remote(msgspec.Struct, frozen=True, dict=True):
         return build_opener(HTTPSHandler(context=ssl.create_default_context())) if secure else build_opener()
 
     def _ask(self, path: str, answer: type[Answer], seconds: float, body: bytes | None = None) -> Answer:
-        request = Request(f"{self.url}/api/v1{path}", body, {"content-type": "application/json"})
+        headers = {"content-type": "application/json", SENT_AT_HEADER: f"{time.time():.3f}"}
+        request = Request(f"{self.url}/api/v1{path}", body, headers)
         request.add_unredirected_header("authorization", f"Bearer {self.key}")
         try:
             try:

@@ -61,3 +61,12 @@ def checked(call: ReportedCall) -> tuple[bytes, Evidence]:
             log.warning("A call to %s is recorded without its faulty figures: %s.", call.model, fault)
         return line, evidence
     raise ValueError(fault)
+
+
+def without_tags(line: bytes) -> bytes | None:
+    """None if the line has no tags, or is no call at all."""
+    try:
+        call = _decode(line)
+    except ValueError:
+        return None
+    return _encode(replace(call, tags=None)) if call.tags else None

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.evidence import MINTED_PREFIX
+from aisoc_cost.cost.labels import check_tags
 from aisoc_cost.cost.money import reported_nano, to_wire
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Unavailable
@@ -80,6 +81,8 @@ class CostTracker:
         run_id: str | uuid.UUID | None = None,
         *,
         case_id: str | uuid.UUID | None = None,
+        user: str | uuid.UUID | None = None,
+        tags: Mapping[str, object] | None = None,
         url: str | None = None,
         api_key: str | None = None,
         spool_dir: str | os.PathLike[str] | None = None,
@@ -88,6 +91,9 @@ class CostTracker:
     ) -> None:
         self.run_id = label(run_id) or str(uuid.uuid4())
         self.case_id = label(case_id)
+        self.user = label(user)
+        self.tags = {name: text for name, value in (tags or {}).items() if (text := label(value))}
+        check_tags(self.tags)
         self.outbox = outbox.configured(url, api_key, spool_dir) if persist else None
         self.tally = Tally(self_hosted_models)
 
@@ -139,6 +145,7 @@ class CostTracker:
         cache_hit: bool = False,
         failed: bool = False,
         call_id: str | None = None,
+        response_id: str | None = None,
     ) -> None:
         """Add a call that no instrumented client saw. `prompt_tokens` includes the cached ones. It never raises."""
         try:
@@ -153,6 +160,9 @@ class CostTracker:
                 run_id=self.run_id,
                 case_id=self.case_id,
                 step=label(step) or self._step(),
+                user=self.user,
+                tags=self.tags or None,
+                response_id=label(response_id),
                 latency_ms=latency_ms,
                 input_tokens=prompt_tokens,
                 output_tokens=completion_tokens,
@@ -183,7 +193,7 @@ class CostTracker:
         return await asyncio.to_thread(self.budget)
 
     def flush(self, timeout: float = 10) -> bool:
-        """Send now. False if some calls are still waiting for the server after `timeout` seconds."""
+        """Send now. False if calls still wait after `timeout` seconds, or one was refused since the last flush."""
         return self.outbox is None or self.outbox.flush(timeout)
 
     async def aflush(self, timeout: float = 10) -> bool:  # noqa: ASYNC109

@@ -7,15 +7,16 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Header, Request
 from msgspec.structs import replace
 from pydantic import BaseModel, Field
 from starlette.types import Message
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
+from aisoc_cost.dialects.protocol import SENT_AT_HEADER
 from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
-from aisoc_cost.ingest.batch import Batch, read_batch
+from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
 from aisoc_cost.ingest.callback import read_callback
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.write import open_calls
@@ -30,6 +31,9 @@ SILENCE_SECONDS = 5
 
 router = APIRouter(tags=["calls"])
 Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
+SentAt = Annotated[
+    float | None, Header(alias=SENT_AT_HEADER, ge=0, le=1e11, description="The sender's clock, in seconds since 1970.")
+]
 (_BATCH,), BATCH_SCHEMAS = msgspec.json.schema_components([Batch], ref_template="#/components/schemas/{name}")
 
 
@@ -57,7 +61,7 @@ class BatchQueue:
             self._waiting[tenant_id] -= 1
 
 
-def _body(
+def posted_body(
     request: Request, limit: int, owner: Hashable, refusal: type[UserError]
 ) -> AbstractAsyncContextManager[bytes]:
     """A sender that falls silent must not keep its tenant's turn."""
@@ -77,15 +81,16 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.post("/calls", openapi_extra=_takes(_BATCH))
-async def report_calls(request: Request, key: Sender, app: CurrentApp) -> Stored:
+async def report_calls(request: Request, key: Sender, app: CurrentApp, sent_at: SentAt = None) -> Stored:
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
     source = Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH
+    ahead = clock_error(sent_at, clock.now())
 
     def read(body: bytes) -> list[Evidence]:
-        return [key.label(call) for call in read_batch(body, clock.now(), source)]
+        return [key.label(call) for call in read_batch(body, clock.now(), source, ahead)]
 
     async with request.app.state.batch_queue.take(key.tenant_id, Busy):
-        async with _body(request, MAX_BATCH_BODY, key.tenant_id, Busy) as body:
+        async with posted_body(request, MAX_BATCH_BODY, key.tenant_id, Busy) as body:
             calls = await off_loop(read, body)
         del body
         entries, refused = await _attribute(app, key, calls)
@@ -109,7 +114,7 @@ async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Store
 
     # A 503, since LiteLLM never retries a 4xx. A gateway reports for every tenant, so it has memory of its own.
     async with request.app.state.batch_queue.take(key.tenant_id, Unavailable):
-        async with _body(request, MAX_CALLBACK_BODY, key.tenant_id if unvouched else key.id, Unavailable) as body:
+        async with posted_body(request, MAX_CALLBACK_BODY, key.tenant_id if unvouched else key.id, Unavailable) as body:
             calls, malformed = await off_loop(read, body)
         del body
         entries, refused = await _attribute(app, key, calls)
