@@ -88,6 +88,8 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a stream that ended before its counts came is known to have used."""
     unvouched: bool = False
     """It is a gateway's record, but the key that sent it was only an `ingest` key."""
+    cache_uncounted: bool = False
+    """The instrumentation that traced it is known to leave out cached counts, so an estimate may be too high."""
     call_count: int = 1
     """An imported row may stand for several calls."""
     historical_nano: NanoUsd | None = None

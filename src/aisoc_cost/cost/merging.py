@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from aisoc_cost.cost import sightings
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 
@@ -17,6 +18,8 @@ _LABELS = ("run_id", "case_id", "step", "user", "tags")
 def add(accounts: Sequence[Evidence], new: Evidence) -> list[Evidence] | None:
     """A call keeps one account from each source. None if `new` conflicts with a success from its own, which stands."""
     old = next((account for account in accounts if _sender(account) == _sender(new)), None)
+    if old and new.source == Source.TRACE:
+        return [sightings.combine(old, new) if account is old else account for account in accounts]
     if old and old.outcome == new.outcome == Outcome.SUCCESS:
         return list(accounts) if old.sources or replace(new, key_id=old.key_id) == old else None
     kept = max(old, new, key=_completeness) if old else new

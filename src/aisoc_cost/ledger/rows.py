@@ -38,6 +38,7 @@ class _Detail(Struct, omit_defaults=True, gc=False):
     report: Report | None = None
     guessed: bool = False
     unvouched: bool = False
+    cache_uncounted: bool = False
     at_least: Usage | None = None
     historical_nano: NanoUsd | None = None
     sources: dict[str, Source] | None = None
@@ -66,6 +67,7 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
         report=call.report,
         guessed=call.guessed,
         unvouched=call.unvouched,
+        cache_uncounted=call.cache_uncounted,
         at_least=call.at_least,
         historical_nano=call.historical_nano,
         sources=call.sources,
@@ -108,6 +110,7 @@ def to_evidence(row: Any) -> Evidence:
         report=detail.report,
         guessed=detail.guessed,
         unvouched=detail.unvouched,
+        cache_uncounted=detail.cache_uncounted,
         at_least=detail.at_least,
         call_count=row.call_count,
         historical_nano=detail.historical_nano,

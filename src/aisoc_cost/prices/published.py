@@ -67,7 +67,7 @@ def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> Price
         for model in provider.models:
             key = f"{provider.id}/{model.id}".lower()
             cards[key] = list(_cards(model, key, version))
-            for name in _exact_names(model.match):
+            for name in (*_exact_names(model.match), *(_regional_names(model) if provider.id == "aws" else ())):
                 names.setdefault(f"{provider.id}/{name}".lower(), key)
     for key in cards:
         names.setdefault(key, key)
@@ -81,6 +81,12 @@ def _exact_names(clause: Any) -> Iterator[str]:
         yield clause.equals
     for inner in getattr(clause, "or_", ()):
         yield from _exact_names(inner)
+
+
+def _regional_names(model: "ModelInfo") -> Iterator[str]:
+    """Bedrock's ids for a group of regions, such as `eu.anthropic.claude-…`, where the list gives them this price."""
+    names = (f"{region}.{model.id.removeprefix('regional.')}" for region in ("us", "eu", "apac", "au", "jp", "ca"))
+    return filter(model.is_match, () if model.id.startswith("global.") else names)
 
 
 def _cards(model: "ModelInfo", key: str, version: str) -> Iterator[Card]:

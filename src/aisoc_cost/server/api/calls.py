@@ -38,6 +38,7 @@ class CallEvidence(BaseModel):
     doubt: Doubt | None = Field(description="Why the reported cost was not believed.")
     floor_usd: float | None = Field(description="The least that an unpriced call cost, or null. Never summed.")
     cache_hit: bool
+    cache_uncounted: bool = Field(description="Its trace leaves out cached tokens, so an estimate may be too high.")
     service_tier: str | None
     other_usage: dict[str, int]
     reported_cost_usd: float | None = Field(description="Null if nothing, or only a zero, was reported.")
@@ -83,6 +84,7 @@ class Call(Figures):
             "doubt": None if isinstance(cost, Measured) else cost.doubt,
             "floor_usd": optional_usd(cost.floor if isinstance(cost, NotMeasured) else None),
             "via_gateway": known.via_gateway,
+            "cache_uncounted": known.cache_uncounted,
             "cache_hit": bool(known.cache_hit),
             "service_tier": usage and usage.service_tier,
             "other_usage": usage.other if usage else {},

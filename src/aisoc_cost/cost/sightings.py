@@ -1,0 +1,79 @@
+"""What one span or log event says of a call. Sightings of the same call are called twins."""
+
+from hashlib import blake2b
+from typing import Any
+
+from msgspec.structs import astuple, replace
+
+from aisoc_cost.cost.clock import MINUTE
+from aisoc_cost.cost.evidence import Evidence
+
+# How far a sender's clock may be behind the server's.
+CLOCK_SKEW = 5 * MINUTE
+# These makers' client libraries are used with many other hosts, and an instrumentation reports the library's name.
+_LIBRARIES = ("", "openai", "anthropic")
+
+
+class Sighting(Evidence, frozen=True, gc=False):
+    """Twins that have a response id share a `call_id`. Those that lack one are found by `span` and `parent`."""
+
+    span: int = 0
+    parent: int | None = None
+    """None for a root span. For a log event, `conversation(run_id)`."""
+    is_event: bool = False
+    recorded: bool = False
+    """It shows that the proxy or the SDK has recorded the call."""
+
+    @property
+    def weak_id(self) -> str | None:
+        """Its call's id, if nothing but its place in the trace can show that it is a repeat."""
+        return None if self.response_id or self.recorded else self.call_id
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence(*astuple(self)[: len(Evidence.__struct_fields__)])
+
+
+def link(*parts: object) -> int:
+    """A short name for a span or a conversation, which fits the ledger's integers."""
+    return int.from_bytes(blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+def conversation(run_id: str) -> int:
+    return link("conversation", run_id)
+
+
+def combine(one: Evidence, other: Evidence) -> Evidence:
+    """The best of each part of two twins. Their order and any repeats make no difference."""
+    twins = (one, other)
+    named, counted = max(twins, key=_knows_model), max(twins, key=_knows_usage)
+    # The outer span starts first, and takes longest.
+    first = min(twins, key=lambda twin: (twin.started_at, twin.model))
+    labels: dict[str, Any] = {
+        name: max(filter(None, (getattr(one, name), getattr(other, name))), default=None)
+        for name in ("run_id", "step", "user", "key_id", "latency_ms")
+    }
+    return replace(
+        first,
+        outcome=max(one.outcome, other.outcome),
+        tags=dict(sorted([*(one.tags or {}).items(), *(other.tags or {}).items()])) or None,
+        resolved_model=named.resolved_model,
+        named_by_reply=named.named_by_reply,
+        usage=counted.usage,
+        cache_uncounted=counted.cache_uncounted,
+        **labels,
+    )
+
+
+def _knows_model(twin: Evidence) -> tuple[bool, bool, bool, str]:
+    provider = twin.provider or ""
+    is_host = "." in provider or ":" in provider
+    return is_host, provider not in _LIBRARIES, twin.named_by_reply, twin.resolved_model or ""
+
+
+def _knows_usage(twin: Evidence) -> tuple[object, ...]:
+    if (usage := twin.usage) is None:
+        return ()
+    # Where twins differ by a token, it is because one has added up a stream's running counts.
+    cached = usage.cache_read + usage.cache_write
+    return usage.output is not None, cached, usage.detail, not twin.cache_uncounted, -usage.tokens, repr(usage)

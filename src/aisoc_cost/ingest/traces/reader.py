@@ -1,0 +1,227 @@
+"""From an OTLP export to sightings of calls. No prompt, reply or sender's own cost gets past this module."""
+
+from contextlib import suppress
+from functools import lru_cache
+from hashlib import blake2b
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, MAX_TOKENS, MINTED_PREFIX, Outcome, Source
+from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS, concrete
+from aisoc_cost.cost.sightings import Sighting, conversation, link
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects import hosts
+from aisoc_cost.dialects.usage import name, read_usage, region, service_tier
+from aisoc_cost.ingest.batch import plausible_start
+from aisoc_cost.ingest.traces import conventions
+from aisoc_cost.ingest.traces.conventions import Facts, Names
+from aisoc_cost.ingest.traces.otlp import Record, records
+
+PREFIX = "otel_"
+# A shorter id does not tell calls apart: Ollama draws its ids from `chatcmpl-0` to `chatcmpl-998`.
+SHORTEST_RESPONSE_ID = 13
+MAX_BLOCK_LENGTH = 8192
+
+_LABELS, _SPANS = Names(conventions.LABELS), Names(*conventions.SPANS)
+_EVENTS = {event: Names(conventions.LABELS, table) for event, table in conventions.EVENTS.items()}
+_IN_EVENTS = {conventions.EVENT_NAME, *(key for names in _EVENTS.values() for key in names.fields)}
+_ERROR = (2, "STATUS_CODE_ERROR")
+
+
+def read_export(body: bytes, *, logs: bool, json: bool, now: Micros, own_address: str) -> list[Sighting]:
+    """`own_address` is the host and port at which the sender reached this server."""
+    own = _host_and_port(f"//{own_address}")
+    found = records(body, logs=logs, json=json, wanted=_IN_EVENTS if logs else _SPANS.fields)
+    sightings = (_event(record, now) if logs else _span(record, now, own) for record in found if record.attributes)
+    return list(filter(None, sightings))
+
+
+def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Sighting | None:
+    facts, span = _facts(_SPANS, record), record.item
+    operation = name(facts.operation)
+    is_call = conventions.CALL_OPERATION.fullmatch(operation) if operation else facts.input
+    if not is_call or not (facts.model or facts.reply_model or facts.input):
+        return None
+    embeds = "embed" in (operation or str(facts.model)).lower()
+    reply = _decoded(facts.reply, _decode_reply) or _Reply()
+    response_id = name(facts.response_id) or name(reply.id)
+    if response_id and len(response_id) < SHORTEST_RESPONSE_ID:
+        response_id = None
+    url = facts.url or (_decoded(facts.gateway_details, _decode_details) or _Details()).api_base
+    address = _address(facts, url)
+    usage = _usage(facts, reply, embeds, region(address and address[0]))
+    failed = span.status is not None and span.status.code in _ERROR
+    if record.scope.startswith("logfire.") and not (response_id or usage or failed):
+        return None  # It only opens a stream. Logfire reports the rest on another span, which is not its child.
+    start, end = span.start_time_unix_nano or 0, span.end_time_unix_nano or 0
+    # An embedding made within a chat, by a tool, is no twin of that chat.
+    trace, span_id, parent = (embeds, _id(span.trace_id)), _id(span.span_id) or start, _id(span.parent_span_id)
+    # With a response id, the ledger can tell for itself whether it has the call.
+    recorded = not response_id and bool(facts.recorded or (address and address == own))
+    return _sighting(
+        facts,
+        response_id or (trace, span_id),
+        _provider(facts, address),
+        start // 1000,
+        now,
+        outcome=Outcome.FAILED if failed and not usage else Outcome.SUCCESS,
+        response_id=response_id,
+        latency_ms=min(max(end - start, 0) // 1_000_000, MAX_LATENCY_MS),
+        usage=usage,
+        cache_uncounted=bool(
+            usage and not (embeds or usage.cache_read) and record.scope in conventions.DROP_CACHED_COUNTS
+        ),
+        span=link(trace, span_id),
+        parent=link(trace, parent) if parent else None,
+        recorded=recorded or str(facts.gateway_call_id).startswith(MINTED_PREFIX),
+    )
+
+
+def _event(record: Record, now: Micros) -> Sighting | None:
+    if (names := _EVENTS.get(record.attributes.get(conventions.EVENT_NAME, ""))) is None:
+        return None
+    facts = _facts(names, record)
+    if not facts.model or (facts.input is None and facts.uncached_input is None):
+        return None
+    ended, duration = record.item.time_unix_nano or record.item.observed_time_unix_nano or 0, _count(facts.duration_ms)
+    if facts.tier == "normal":
+        facts.tier = None
+    usage, run_id = _usage(facts, _Reply(), False, None), _label(facts.conversation)
+    identity = (run_id, ended, facts.sequence, facts.model, usage and usage.tokens)
+    return _sighting(
+        facts,
+        identity,
+        # Claude Code says that it was sent to another host than Anthropic's, but not to which.
+        name(facts.stated_provider) or ("custom.host" if facts.url in (True, "true") else _provider(facts, None)),
+        ended // 1000 - (duration or 0) * 1000,
+        now,
+        outcome=Outcome.SUCCESS,
+        latency_ms=duration,
+        usage=usage,
+        span=link(identity),
+        parent=conversation(run_id) if run_id else None,
+        is_event=True,
+    )
+
+
+def _facts(names: Names, record: Record) -> Facts:
+    return Facts(**_LABELS.read(record.resource) | names.read(record.attributes))
+
+
+def _sighting(
+    facts: Facts, identity: object, provider: str | None, start: Micros, now: Micros, **more: Any
+) -> Sighting:
+    model, reply_model = name(facts.model), name(facts.reply_model)
+    service, environment = _label(facts.service), _label(facts.environment)
+    tags = {"environment": environment} if environment else {}
+    if service and not service.startswith("unknown_service"):
+        tags["service"] = service
+    return Sighting(
+        PREFIX + blake2b(repr(identity).encode(), digest_size=16).hexdigest(),
+        Source.TRACE,
+        started_at=start if plausible_start(start, now) else now,
+        model=model or reply_model or "unknown",
+        run_id=_label(facts.conversation),
+        step=_label(facts.step),
+        user=_label(facts.user),
+        tags=tags or None,
+        resolved_model=concrete(reply_model or model, provider),
+        named_by_reply=reply_model is not None,
+        **more,
+    )
+
+
+def _provider(facts: Facts, address: tuple[str, int | None] | None) -> str | None:
+    """A span names the client library's maker, so the host that was called outranks it."""
+    if stated := name(facts.stated_provider):
+        return stated
+    claimed = _our_name(name(facts.provider) or "")
+    if address is None or claimed in SELF_HOSTED_PROVIDERS:
+        return claimed
+    return hosts.known(address[0]) or hosts.unknown("https", *address)
+
+
+@lru_cache(maxsize=256)
+def _our_name(provider: str) -> str | None:
+    parts = provider.lower().split(".")
+    return conventions.PROVIDERS.get(".".join(parts[:2])) or conventions.PROVIDERS.get(parts[0], parts[0]) or None
+
+
+def _address(facts: Facts, url: object) -> tuple[str, int | None] | None:
+    if host := name(facts.host):
+        url = f"//[{host}]" if host.count(":") > 1 else f"//{host}"
+        url += f":{port}" if (port := _count(facts.port)) else ""
+    return _host_and_port(url[:MAX_ID_LENGTH]) if isinstance(url, str) else None
+
+
+@lru_cache(maxsize=256)
+def _host_and_port(url: str) -> tuple[str, int | None] | None:
+    try:
+        parts = urlsplit(url)
+        host, port = name(parts.hostname), parts.port
+    except ValueError:
+        return "unknown.host", None
+    return (host, None if port in (80, 443) else port) if host else None
+
+
+class _Reply(msgspec.Struct, gc=False):
+    id: str | None = None
+    usage: msgspec.Raw = msgspec.Raw()
+    service_tier: str | None = None
+
+
+class _Details(msgspec.Struct, gc=False):
+    api_base: str | None = None
+
+
+_decode_reply, _decode_details = msgspec.json.Decoder(_Reply).decode, msgspec.json.Decoder(_Details).decode
+_decode_block = msgspec.json.Decoder(dict).decode
+
+
+def _decoded(text: object, decode: Any) -> Any:
+    with suppress(ValueError, RecursionError):
+        return decode(text) if text and isinstance(text, str | msgspec.Raw) else None
+
+
+def _usage(facts: Facts, reply: _Reply, embeds: bool, regional: str | None) -> Usage | None:
+    """The provider's own usage block has the most detail, where it was passed on. No input at all means no usage."""
+    block, tiers = reply.usage, (facts.tier, reply.service_tier, regional)
+    if isinstance(facts.usage_block, str):
+        block = (
+            facts.usage_block.replace("'", '"')
+            .replace("None", "null")
+            .replace("True", "true")
+            .replace("False", "false")
+        )
+    if 0 < len(block) <= MAX_BLOCK_LENGTH and (usage := read_usage(_decoded(block, _decode_block) or {}, *tiers)):
+        return usage if usage.input else None
+    read, written = _count(facts.cache_read) or 0, _count(facts.cache_write) or 0
+    asked = _count(facts.input) or _count(facts.uncached_input) or 0
+    # A count that is smaller than its cached part can only have left that part out.
+    if facts.uncached_input is not None or asked < read + written:
+        asked += read + written
+    answered = 0 if embeds else _count(facts.output)
+    if not 0 < asked <= MAX_TOKENS:
+        return None
+    kinds = ("cache_write_1h", "input_audio", "output_audio")
+    other = {kind: count for kind in kinds if (count := _count(getattr(facts, kind)))}
+    if answered is not None:
+        answered += _count(facts.thoughts) or 0
+    return Usage(asked, answered, read, written, other, service_tier(*tiers))
+
+
+def _count(value: Any) -> int | None:
+    if isinstance(value, str):
+        value = int(value) if value.isdecimal() and len(value) < 20 else None
+    return int(value) if value is not None and 0 <= value <= MAX_TOKENS else None
+
+
+def _label(value: Any) -> str | None:
+    return name(str(value)[:MAX_ID_LENGTH]) if value else None
+
+
+def _id(value: bytes | str | None) -> str:
+    return value.hex() if isinstance(value, bytes) else (value or "").lower()
