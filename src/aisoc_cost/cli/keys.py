@@ -26,7 +26,7 @@ def create(
     from aisoc_cost.cost.labels import parse_tags
     from aisoc_cost.ledger import keys, tenants
 
-    for unknown in set(scope or ()) - set(keys.Scope):
+    for unknown in set(scope or ()) - (set(keys.Scope) - {keys.Scope.OPERATOR}):
         raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.Scope)}.")
     _, database = open_ledger(data_dir)
     with database.write() as db:

@@ -24,6 +24,8 @@ from aisoc_cost.ledger.sql import Condition, as_list
 
 SESSION_LIFE = 12 * HOUR
 LINK_LIFE = HOUR
+# An operator key's tenant until it enters one. No tenant has this id, so a query by it finds nothing.
+NO_TENANT = 0
 
 
 class Scope(StrEnum):
@@ -32,9 +34,11 @@ class Scope(StrEnum):
     READ = "read"
     ADMIN = "admin"
     GATEWAY = "gateway"
+    OPERATOR = "operator"
 
 
 DEFAULT_SCOPES = (Scope.CALL, Scope.INGEST, Scope.READ)
+OPERATOR_SCOPES = (Scope.OPERATOR, Scope.READ, Scope.ADMIN)
 
 
 class Key(Struct, frozen=True):
@@ -49,6 +53,20 @@ class Key(Struct, frozen=True):
     tags: dict[str, str] = {}
     models: tuple[str, ...] = ()
     """Globs for the names that it may ask for. With none, it may ask for any."""
+    used_at: Micros | None = None
+
+    @property
+    def is_operator(self) -> bool:
+        return Scope.OPERATOR in self.scopes
+
+    @property
+    def covers(self) -> int | None:
+        """The tenant that it acts in, or None for the operator over all of them."""
+        return None if self.tenant_id == NO_TENANT else self.tenant_id
+
+    @property
+    def title(self) -> str:
+        return f"{self.id} ({self.name})" if self.name else self.id
 
     def may_call(self, model: str) -> bool:
         return not self.models or any(fnmatchcase(model, glob) for glob in self.models)
@@ -101,6 +119,10 @@ def revoke(db: Connection, key_or_id: str) -> Key:
     raise NotFound("No key has that id. `aisoc-cost keys list` shows them.")
 
 
+def note_use(db: Connection, key_id: str) -> None:
+    db.execute(update(keys).where(keys.c.id == key_id).values(used_at=clock.now()))
+
+
 def listed(db: Connection, tenant_id: int | None = None) -> list[Key]:
     return _find(db) if tenant_id is None else _find(db, keys.c.tenant_id == tenant_id)
 
@@ -131,14 +153,14 @@ def end_session(db: Connection, token: str) -> bool:
 def _find(db: Connection, *conditions: Condition) -> list[Key]:
     query = (
         select(keys, tenants.c.name.label("tenant_name"))
-        .join(tenants, tenants.c.id == keys.c.tenant_id)
+        .outerjoin(tenants, tenants.c.id == keys.c.tenant_id)
         .where(*conditions)
     )
     return [
         Key(
             row.id,
             row.tenant_id,
-            row.tenant_name,
+            row.tenant_name or "",
             frozenset(map(Scope, row.scopes.split())),
             row.created_at,
             row.revoked_at,
@@ -146,6 +168,7 @@ def _find(db: Connection, *conditions: Condition) -> list[Key]:
             user=row.user,
             tags=msgspec.json.decode(row.tags or "{}"),
             models=tuple(msgspec.json.decode(row.models or "[]")),
+            used_at=row.used_at,
         )
         for row in db.execute(query.order_by(keys.c.created_at))
     ]

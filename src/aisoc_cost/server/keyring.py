@@ -4,11 +4,14 @@ import asyncio
 import secrets
 import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from aisoc_cost.cost import clock
 from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import Forbidden, Unavailable, UserError
 from aisoc_cost.ledger import keys, tenants
@@ -18,7 +21,7 @@ from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.prices.book import PriceBook
 
 TRUST_SECONDS = 2.0
-COOKIE = "aisoc_session"
+USE_PRECISION = 300 * clock.SECOND
 
 
 class Unauthorized(UserError):
@@ -37,6 +40,8 @@ class Keyring:
         self._known: dict[str, Caller] = {}
         self._own: dict[str, Key] = {}
         self._lookups: dict[str, asyncio.Future[Caller | None]] = {}
+        self._noted: dict[str, clock.Micros] = {}
+        self._noting = ThreadPoolExecutor(1)
 
     def for_own_gateway(self, tenant: tenants.Tenant) -> str:
         """A key for the bundled gateway's callback. It lives in memory, and ends with this process."""
@@ -61,13 +66,28 @@ class Keyring:
 
         def of_session() -> Key | None:
             with self._database.read() as db:
-                return keys.of_session(db, request.cookies.get(COOKIE, ""))
+                return keys.of_session(db, request.cookies.get(cookie_name(request), ""))
 
         if secret := presented(dict(request.scope["headers"])):
             return (await self.caller(secret, *Scope)).key
         if key := await run_in_threadpool(of_session):
+            self._note_use(key)
             return key
         raise Unauthorized("Sign in with a key to see this page.")
+
+    async def enter(self, key: Key, name: str | None) -> Key:
+        """The key as it acts in the tenant that a request names. Only the operator can name another's."""
+
+        def named(name: str) -> Key:
+            with self._database.read() as db:
+                return replace(key, tenant_id=tenants.named(db, name).id, tenant_name=name)
+
+        if name is None or name == key.tenant_name:
+            return key
+        if not key.is_operator:
+            # The answer is the same whether or not there is such a tenant.
+            raise Forbidden("Only an operator key can name another tenant. Leave out `tenant`.")
+        return await run_in_threadpool(named, name)
 
     async def _look_up(self, secret: str) -> Caller | None:
         """Calls that arrive together share one look-up."""
@@ -89,7 +109,28 @@ class Keyring:
             key = self._own.get(secret) or keys.live(db, keys.digest(secret))
             if key is None:
                 return None
-            return Caller(key, self._books.of(db, tenants.get(db, key.tenant_id)), time.monotonic() + TRUST_SECONDS)
+            books = self._books
+            book = PriceBook(books.published(db)) if key.is_operator else books.of(db, tenants.get(db, key.tenant_id))
+        self._note_use(key)
+        return Caller(key, book, time.monotonic() + TRUST_SECONDS)
+
+    def _note_use(self, key: Key) -> None:
+        """Seldom, and in a thread of its own, so that no call waits for the write."""
+
+        def write() -> None:
+            with self._database.write() as db:
+                keys.note_use(db, key.id)
+
+        now = clock.now()
+        if now - self._noted.get(key.id, key.used_at or 0) > USE_PRECISION and key not in self._own.values():
+            self._noted[key.id] = now
+            self._noting.submit(write)
+
+
+def cookie_name(request: Request) -> str:
+    """A browser shares cookies between the ports of a host, so each server's has its port in its name."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"aisoc_session_{port}" if port.isascii() and port.isdigit() else "aisoc_session"
 
 
 def require(key: Key, *any_of: Scope) -> None:

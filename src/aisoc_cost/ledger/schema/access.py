@@ -1,8 +1,8 @@
-"""Tenants, and their keys and sessions."""
+"""Tenants, their keys and sessions, and the audit log."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 
-from aisoc_cost.ledger.schema.columns import Name, key, metadata, required
+from aisoc_cost.ledger.schema.columns import Name, Serial, key, metadata, required
 
 tenants = Table(
     "tenants",
@@ -23,6 +23,7 @@ keys = Table(
     metadata,
     key("id"),
     Column("digest", Name, nullable=False, unique=True),
+    # 0 for an operator key.
     required("tenant_id", Integer),
     required("scopes"),
     required("created_at", BigInteger),
@@ -32,6 +33,7 @@ keys = Table(
     # As JSON: an object of tags, and the globs of the models that it may call.
     Column("tags", Text),
     Column("models", Text),
+    Column("used_at", BigInteger),
 )
 
 sessions = Table(
@@ -41,4 +43,18 @@ sessions = Table(
     required("key_id"),
     required("is_link", Boolean),
     required("expires_at", BigInteger),
+)
+
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    required("at", BigInteger),
+    # 0 for a change that only the operator sees.
+    required("tenant_id", Integer),
+    Column("key_id", Name),
+    required("actor", Text),
+    required("subject"),
+    required("change", Text),
+    Index("audit_log_by_tenant", "tenant_id", "id"),
 )

@@ -1,42 +1,47 @@
-"""What routes depend on: the app state, the caller's key, and the types of common parameters."""
+"""Who is calling a route, and in which tenant."""
 
-import base64
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Annotated, Any, TypeVar, get_args, get_origin
-from urllib.parse import unquote
+from typing import Annotated, Any, get_args, get_origin
 
-import msgspec
-from fastapi import Depends, Path, Query, Request
+from fastapi import Depends, Request
 from fastapi.dependencies.models import Dependant
 from fastapi.security import APIKeyHeader, HTTPBearer
-from pydantic import AfterValidator, StringConstraints, TypeAdapter
 
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.server.dependencies import (
+    NO_NUL,
+    CurrentApp,
+    Cursor,
+    Id,
+    PathId,
+    Place,
+    TenantParameter,
+    WindowDays,
+    from_cursor,
+    to_cursor,
+)
 from aisoc_cost.server.keyring import presented
-from aisoc_cost.server.state import AppState
 
-T = TypeVar("T")
-NO_NUL = r"^[^\x00]*$"
+__all__ = ["NO_NUL", "CurrentApp", "Cursor", "Id", "PathId", "Place", "WindowDays", "from_cursor", "to_cursor"]
 
-
-async def _app(request: Request) -> AppState:
-    app: AppState = request.app.state.app
-    return app
-
-
-CurrentApp = Annotated[AppState, Depends(_app)]
 # These only describe the two ways to send a key; `presented` reads it.
 _SCHEMES = [Depends(HTTPBearer(auto_error=False)), Depends(APIKeyHeader(name="x-api-key", auto_error=False))]
 
 
-def key_with(*any_of: Scope, catch_up: bool = True) -> Callable[..., Awaitable[Key]]:
-    async def authorise(request: Request, app: CurrentApp, _: Any = _SCHEMES[0], __: Any = _SCHEMES[1]) -> Key:
+def key_with(*any_of: Scope, one_tenant: bool = True, catch_up: bool = True) -> Callable[..., Awaitable[Key]]:
+    """The key comes back as a key of the tenant that it acts in. Without `one_tenant`, the operator need name none."""
+
+    async def authorise(
+        request: Request, app: CurrentApp, tenant: TenantParameter = None, _: Any = _SCHEMES[0], __: Any = _SCHEMES[1]
+    ) -> Key:
         caller = await app.keyring.caller(presented(dict(request.scope["headers"])), *any_of)
+        key = await app.keyring.enter(caller.key, tenant)
+        if one_tenant and key.covers is None:
+            raise UserError("An operator key must name a tenant here. Add tenant=NAME to the query.")
         if catch_up:
             await app.writer.caught_up()
-        return caller.key
+        return key
 
     return authorise
 
@@ -44,15 +49,9 @@ def key_with(*any_of: Scope, catch_up: bool = True) -> Callable[..., Awaitable[K
 Reader = Annotated[Key, Depends(key_with(Scope.READ))]
 Reporter = Annotated[Key, Depends(key_with(Scope.INGEST))]
 Admin = Annotated[Key, Depends(key_with(Scope.ADMIN))]
-
-Id = Annotated[str, StringConstraints(min_length=1, max_length=MAX_ID_LENGTH, pattern=NO_NUL)]
-_check_id = TypeAdapter[str](Id).validate_python
-# Routes are matched before the path is decoded, so that an id may hold a slash.
-PathId = Annotated[str, Path(description="Percent-encoded."), AfterValidator(lambda text: _check_id(unquote(text)))]
-WindowDays = Annotated[int, Query(ge=1, le=365, description="Whole UTC days, ending today.")]
-Cursor = Annotated[str | None, Query(max_length=2_000, description="From the previous page.")]
-
-Place = Annotated[int, msgspec.Meta(ge=-1, le=2**62)]
+WideReader = Annotated[Key, Depends(key_with(Scope.READ, one_tenant=False))]
+WideAdmin = Annotated[Key, Depends(key_with(Scope.ADMIN, one_tenant=False))]
+Operator = Annotated[Key, Depends(key_with(Scope.OPERATOR, one_tenant=False))]
 
 
 async def refuse_unknown_parameters(request: Request) -> None:
@@ -74,14 +73,3 @@ def _query_parameters(dependant: Dependant) -> Iterator[tuple[str, bool]]:
         yield field.alias, list in map(get_origin, (kind, *get_args(kind)))
     for dependency in dependant.dependencies:
         yield from _query_parameters(dependency)
-
-
-def to_cursor(position: object) -> str:
-    return base64.urlsafe_b64encode(msgspec.json.encode(position)).decode()
-
-
-def from_cursor(cursor: str | None, shape: type[T]) -> T | None:
-    try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(cursor), type=shape) if cursor else None
-    except (ValueError, RecursionError):
-        raise UserError("cursor is not one that this route gave. Leave it out to start again.") from None

@@ -16,7 +16,7 @@ from aisoc_cost.ledger.read.dashboard import Group, Window
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.reports import breakdown
 from aisoc_cost.reports.breakdown import MAX_LIMIT, CostBreakdown
-from aisoc_cost.server.api.access import CurrentApp, Reader, WindowDays
+from aisoc_cost.server.api.access import CurrentApp, Reader, WideReader, WindowDays
 from aisoc_cost.server.parameters import FilterParameters, GroupByParameter, PeriodParameters
 
 router = APIRouter(tags=["costs"])
@@ -201,7 +201,7 @@ def get_dashboard(key: Reader, app: CurrentApp, window_days: WindowDays = 30) ->
 
 @router.get("/costs/breakdown")
 def get_breakdown(
-    key: Reader,
+    key: WideReader,
     app: CurrentApp,
     asked: PeriodParameters,
     filters: FilterParameters,
@@ -210,5 +210,5 @@ def get_breakdown(
 ) -> CostBreakdown:
     """Who spent what: the calls of a period, filtered and grouped by any of their labels."""
     with app.database.read() as db:
-        period, query = breakdown.select(db, key.tenant_id, asked, filters)
+        period, query = breakdown.select(db, key.covers, asked, filters)
         return CostBreakdown.of(period, breakdown.read(db, query, group_by, limit))

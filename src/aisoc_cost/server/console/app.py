@@ -10,9 +10,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from aisoc_cost.errors import UserError
-from aisoc_cost.server.api.app import as_user_error
 from aisoc_cost.server.console import budgets, calls, dashboard, investigations, prices, reconciliation, sign_in
+from aisoc_cost.server.console.access import Redirect, address
 from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
 _POLICY = (
@@ -26,7 +27,7 @@ _PROTECTIONS = [
 
 
 def create(state: AppState) -> ASGIApp:
-    errors = (UserError, RequestValidationError, HTTPException)
+    errors = (Redirect, UserError, RequestValidationError, HTTPException)
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=dict.fromkeys(errors, _problem))
     app.state.app, app.state.throttle = state, sign_in.Throttle()
     for module in (sign_in, dashboard, calls, investigations, budgets, prices, reconciliation):
@@ -56,10 +57,11 @@ def _from_another_site(headers: Headers) -> bool:
 
 
 async def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, Redirect):
+        return RedirectResponse(str(error))
     if isinstance(error, HTTPException):
         return render(request, "problem.html", error.status_code, problem=f"{error.detail}.")
     known = as_user_error(error)
     if known.status == 401:
-        asked = f"{request.scope['path']}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
-        return sign_in.form(request, 401, after=asked if request.method == "GET" else sign_in.HOME)
+        return sign_in.form(request, 401, after=address(request) if request.method == "GET" else sign_in.HOME)
     return render(request, "problem.html", known.status, problem=str(known))

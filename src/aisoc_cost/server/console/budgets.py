@@ -6,8 +6,9 @@ from msgspec import Struct
 from aisoc_cost.budgets.standing import Report
 from aisoc_cost.cost import wording
 from aisoc_cost.ledger import budgets
-from aisoc_cost.server.api.access import CurrentApp, Cursor, Place, from_cursor, to_cursor
-from aisoc_cost.server.console.pages import Viewer, render
+from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, Place, from_cursor, to_cursor
 
 PAGE = 25
 

@@ -7,9 +7,10 @@ from aisoc_cost.cost.fixes import fix
 from aisoc_cost.cost.states import NotMeasured, Reason, State
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.reports.exports.calls import as_csv
-from aisoc_cost.server.api.access import CurrentApp, Cursor, PathId
 from aisoc_cost.server.api.calls import Call, Only, read_page
-from aisoc_cost.server.console.pages import Viewer, render
+from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
 from aisoc_cost.server.downloads import attachment
 
 PAGE = 50

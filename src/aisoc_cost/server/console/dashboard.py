@@ -4,9 +4,10 @@ from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.cost.fixes import fix
 from aisoc_cost.ledger.read.dashboard import Window
-from aisoc_cost.server.api.access import CurrentApp, WindowDays
 from aisoc_cost.server.console import chart
-from aisoc_cost.server.console.pages import Viewer, render
+from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp, WindowDays
 
 MODELS_SHOWN, GAPS_SHOWN = 25, 8
 

@@ -6,8 +6,9 @@ from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call, CallFilter
 from aisoc_cost.server.api import funnel, investigations
-from aisoc_cost.server.api.access import CurrentApp, Cursor, Id, PathId, Place, from_cursor, to_cursor
-from aisoc_cost.server.console.pages import Viewer, render
+from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id, PathId, Place, from_cursor, to_cursor
 
 PAGE, TIMELINE_PAGE = 50, 100
 _BEGINNING = (-1, -1)

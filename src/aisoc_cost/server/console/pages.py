@@ -1,18 +1,14 @@
-"""What every page shares: who is looking, and rendering with the one formatter."""
+"""What every page shares: rendering with the one formatter."""
 
 import shlex
-from collections.abc import Awaitable, Callable
-from typing import Annotated, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
-from fastapi import Depends, Request
+from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.server.api.access import CurrentApp
-from aisoc_cost.server.keyring import require
 
 
 def link(path: str, *ids: str, **query: object) -> str:
@@ -37,18 +33,3 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     app = request.app.state.app
     shared = {"path": request.scope["path"], "key": getattr(request.state, "key", None), "demo": app.demo}
     return HTMLResponse(templates.get_template(template).render(shared | values), status)
-
-
-def viewer_with(scope: Scope) -> Callable[..., Awaitable[Key]]:
-    async def authorise(request: Request, app: CurrentApp) -> Key:
-        key = await app.keyring.viewer(request)
-        request.state.key = key
-        require(key, scope)
-        await app.writer.caught_up()
-        return key
-
-    return authorise
-
-
-Viewer = Annotated[Key, Depends(viewer_with(Scope.READ))]
-Editor = Annotated[Key, Depends(viewer_with(Scope.ADMIN))]

@@ -13,8 +13,9 @@ from aisoc_cost.ledger import prices
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.ledger.upkeep import repricing
 from aisoc_cost.prices.own import ModelName, NewPrice
-from aisoc_cost.server.api.access import CurrentApp
-from aisoc_cost.server.console.pages import Editor, Viewer, render
+from aisoc_cost.server.console.access import Editor, Viewer
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import first_problem
 

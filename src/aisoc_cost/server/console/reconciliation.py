@@ -6,9 +6,10 @@ from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import NotFound
-from aisoc_cost.server.api.access import CurrentApp
 from aisoc_cost.server.api.reconciliation import BilledWindow, read
-from aisoc_cost.server.console.pages import Viewer, render
+from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp
 
 GAPS_SHOWN = 10
 

@@ -10,9 +10,9 @@ from fastapi.responses import RedirectResponse
 from aisoc_cost.cost.clock import SECOND
 from aisoc_cost.errors import Busy
 from aisoc_cost.ledger import keys
-from aisoc_cost.server.api.access import CurrentApp
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.keyring import COOKIE
+from aisoc_cost.server.dependencies import CurrentApp
+from aisoc_cost.server.keyring import cookie_name
 
 FAILURES_A_MINUTE = 10
 HOME = "/costs/dashboard"
@@ -75,11 +75,11 @@ def sign_in(
 
 @router.post("/sign-out")
 def sign_out(request: Request, app: CurrentApp) -> Response:
-    if token := request.cookies.get(COOKIE):
+    if token := request.cookies.get(cookie_name(request)):
         with app.database.write() as db:
             keys.end_session(db, token)
     response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(COOKIE)
+    response.delete_cookie(cookie_name(request))
     return response
 
 
@@ -87,5 +87,7 @@ def _signed_in(request: Request, session: str, after: str) -> Response:
     request.app.state.throttle.succeeded(request)
     response = RedirectResponse(after, 303)
     secure = request.url.scheme == "https" or request.headers.get("x-forwarded-proto") == "https"
-    response.set_cookie(COOKIE, session, keys.SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure)
+    response.set_cookie(
+        cookie_name(request), session, keys.SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure
+    )
     return response

@@ -1,0 +1,58 @@
+"""The audit log: who changed what, and when. Entries are only ever added."""
+
+from typing import Literal
+
+from msgspec import Struct
+from sqlalchemy import Connection, insert, select
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import Micros
+from aisoc_cost.ledger.keys import NO_TENANT, Key
+from aisoc_cost.ledger.schema.access import audit_log, tenants
+
+Actor = Key | Literal["the command line", "the server"]
+COMMAND_LINE: Actor = "the command line"
+SERVER: Actor = "the server"
+Subject = Literal["ledger", "tenant", "key", "price", "budget", "bill", "statement"]
+
+_a = audit_log.c
+
+
+class Entry(Struct, frozen=True):
+    id: int
+    at: Micros
+    tenant: str | None
+    key_id: str | None
+    actor: str
+    subject: Subject
+    change: str
+
+
+def record(db: Connection, by: Actor, tenant_id: int, subject: Subject, change: str) -> None:
+    """Call it in the transaction that makes the change. `change` is a sentence that the tenant's admins will read."""
+    entry = {"at": clock.now(), "tenant_id": tenant_id, "subject": subject, "change": change}
+    key_id = by.id if isinstance(by, Key) else None
+    db.execute(insert(audit_log).values(**entry, key_id=key_id, actor=_named(by)))
+
+
+def _named(by: Actor) -> str:
+    if isinstance(by, str):
+        return by
+    # An operator key's name is no tenant's business.
+    return f"operator key {by.id}" if by.is_operator else f"key {by.title}"
+
+
+def entries(db: Connection, tenant_id: int | None, limit: int, before: int | None = None) -> list[Entry]:
+    """Newest first. Without a tenant, every entry."""
+    query = select(_a.id, _a.at, tenants.c.name, _a.key_id, _a.actor, _a.subject, _a.change)
+    query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id)
+    if tenant_id is not None:
+        query = query.where(_a.tenant_id == tenant_id)
+    if before is not None:
+        query = query.where(_a.id < before)
+    return [Entry(*row) for row in db.execute(query.order_by(_a.id.desc()).limit(limit))]
+
+
+def has_started(db: Connection) -> bool:
+    """Whether a server has ever run on this ledger."""
+    return db.scalar(select(_a.id).where(_a.tenant_id == NO_TENANT, _a.subject == "ledger").limit(1)) is not None

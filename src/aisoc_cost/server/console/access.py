@@ -1,0 +1,62 @@
+"""Who is looking at a page, and in which tenant. The operator's tenant is in the URL, so that tabs stay apart."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated
+from urllib.parse import parse_qs, urlencode
+
+from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
+
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
+from aisoc_cost.server.keyring import require
+from aisoc_cost.server.state import AppState
+
+
+class Redirect(Exception):
+    """The same request belongs at this address."""
+
+
+def viewer_with(*any_of: Scope, one_tenant: bool = True) -> Callable[..., Awaitable[Key]]:
+    """The key comes back as a key of the tenant in view. Without `one_tenant`, the operator may have none in view."""
+
+    async def authorise(request: Request, app: CurrentApp, tenant: TenantParameter = None) -> Key:
+        key = request.state.key = await app.keyring.viewer(request)
+        require(key, *any_of)
+        if key.is_operator and tenant is None and Scope.OPERATOR not in any_of:
+            await run_in_threadpool(_find_tenant, request, app, one_tenant)
+        key = request.state.key = await app.keyring.enter(key, tenant)
+        await app.writer.caught_up()
+        return key
+
+    return authorise
+
+
+def address(request: Request, **more: str) -> str:
+    """The path and query that were asked for, with any more parameters."""
+    query = "&".join(filter(None, [request.scope["query_string"].decode("latin-1"), urlencode(more)]))
+    return f"{request.scope['path']}?{query}".removesuffix("?")
+
+
+def _find_tenant(request: Request, app: AppState, needed: bool) -> None:
+    """A link or form that names no tenant stays in that of the page that it is on."""
+    names = parse_qs(request.headers.get("referer", "").partition("?")[2]).get("tenant", [])
+    if not names and needed:
+        with app.database.read() as db:
+            names = [tenant.name for tenant in tenants.every(db)]
+    if len(names) == 1:
+        raise Redirect(address(request, tenant=names[0]))
+    if needed and request.method == "GET":
+        raise Redirect(f"/tenants?{urlencode({'after': address(request)})}")
+    if needed:
+        raise UserError("This form names no tenant. Enter one from the list of tenants, and send it again.")
+
+
+Viewer = Annotated[Key, Depends(viewer_with(Scope.READ))]
+Editor = Annotated[Key, Depends(viewer_with(Scope.ADMIN))]
+ViewerOrEditor = Annotated[Key, Depends(viewer_with(Scope.READ, Scope.ADMIN))]
+WideViewer = Annotated[Key, Depends(viewer_with(Scope.READ, one_tenant=False))]
+WideEditor = Annotated[Key, Depends(viewer_with(Scope.ADMIN, one_tenant=False))]
+Operator = Annotated[Key, Depends(viewer_with(Scope.OPERATOR))]
