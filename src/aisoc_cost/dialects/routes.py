@@ -9,7 +9,7 @@ from aisoc_cost.dialects import chat, embeddings, gemini, messages, responses
 from aisoc_cost.dialects.api import Api
 
 PREFIXES = ("/v1/", "/v1beta/", "/openai/")
-APIS = (chat.API, responses.API, messages.API, embeddings.API, gemini.API)
+APIS: tuple[Api, ...] = (chat.API, responses.API, messages.API, embeddings.API, gemini.API)
 
 _PREFIX = re.compile(r"/v1beta|/v1|/openai(?:/v1|/deployments/(.+?)(?=/(?:chat/completions|embeddings|responses)$))?")
 

@@ -51,9 +51,8 @@ class Proxy:
             if route is None:
                 raise NotFound(f"Only these routes are served, since no other can be metered: {routes.SERVED}.")
             if route.kind == "models":
-                return await respond(
-                    send, 200, [JSON], await unmetered.models(self._app, self._metered, caller.key, route)
-                )
+                models = await unmetered.models(self._app, self._metered, caller.key, route)
+                return await respond(send, 200, [JSON], models)
             async with self._app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
                 request = await self._request(caller.key, route, body, headers, scope["query_string"].decode("latin-1"))
                 await self._serve(caller, request, headers, receive, send, extra)

@@ -1,0 +1,195 @@
+"""What the proxy's door serves, for whom, and under which labels."""
+
+import base64
+import uuid
+
+import pytest
+from harness import chat
+from standin import Reply, responses
+
+GEMINI = {"contents": [{"parts": [{"text": "Is this alert benign?"}]}]}
+
+
+def respond(tenant, model="aisoc-summary", **more):
+    return tenant.post("/v1/responses", json={"model": model, "input": "Is this alert benign?", **more})
+
+
+def wrapped(response_id, more=""):
+    """As LiteLLM gives an id out."""
+    text = f"litellm:custom_llm_provider:openai;model_id:{'0' * 64};response_id:{response_id}{more}"
+    return f"resp_{base64.b64encode(text.encode()).decode()}"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "answer"),
+    [
+        ("/v1/messages/count_tokens", chat("aisoc-detection"), "input_tokens"),
+        ("/v1/responses/input_tokens", {"model": "aisoc-copilot", "input": "a"}, "input_tokens"),
+        ("/v1beta/models/aisoc-summary:countTokens", GEMINI, "totalTokens"),
+    ],
+)
+def test_counting_tokens_is_neither_recorded_nor_capped(tenant, path, body, answer):
+    tenant.write("/budget", {"hard_usd": 0}, "PUT")
+    assert tenant.post(path, json=body).json()[answer] == 1200
+    assert tenant.calls() == []
+    assert tenant.chat("aisoc-summary").status_code == 402
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "sent_to"),
+    [
+        ("/v1/responses/compact", {"model": "aisoc-summary", "input": "a"}, "/v1/responses/compact"),
+        ("/v1/models/aisoc-summary:generateContent", GEMINI, "/v1beta/models/aisoc-summary:generateContent"),
+        ("/v1beta/models/aisoc-summary:streamGenerateContent?alt=sse", GEMINI, None),
+        ("/v1beta/models/aisoc-summary:batchEmbedContents", {"requests": []}, None),
+        ("/openai/deployments/aisoc-summary/chat/completions?api-version=1", chat("other"), "/v1/chat/completions"),
+        ("/openai/deployments/aisoc-summary/embeddings", {"input": "a"}, "/v1/embeddings"),
+        ("/openai/responses?api-version=1", {"model": "aisoc-summary", "input": "a"}, "/v1/responses"),
+    ],
+)
+def test_each_metered_route_books_one_call_to_the_model_that_it_names(tenant, upstream, path, body, sent_to):
+    tenant.post(path, json=body).raise_for_status()
+    assert upstream.seen[-1].path == (sent_to or path.partition("?")[0])
+    assert upstream.seen[-1].body.get("model", "aisoc-summary") == "aisoc-summary"
+    assert [(call["model"], call["input_tokens"]) for call in tenant.calls()] == [("aisoc-summary", 1200)]
+
+
+def test_geminis_errors_take_its_form(tenant):
+    reply = tenant.post("/v1beta/models/aisoc-summary:streamGenerateContent", json=GEMINI)
+    assert reply.json()["error"] | {"message": ""} == {"code": 400, "status": "INVALID_ARGUMENT", "message": ""}
+    assert "alt=sse" in reply.text
+
+
+def test_a_refusal_at_a_cap_is_a_400_for_codex_alone(tenant):
+    tenant.write("/budget", {"hard_usd": 0}, "PUT")
+    plain, codex = tenant.chat("aisoc-summary"), tenant.chat("aisoc-summary", {"originator": "codex_exec"})
+    assert (plain.status_code, codex.status_code) == (402, 400)
+    assert plain.json()["error"]["code"] == codex.json()["error"]["code"] == "deterministic_only"
+
+
+def test_models_are_listed_and_described_as_far_as_the_key_may_call_them(server):
+    agent = server.tenant(models=["aisoc-s*", "aisoc-copilot"])
+    assert {model["id"] for model in agent.get("/v1/models").json()["data"]} == {"aisoc-summary", "aisoc-copilot"}
+    assert agent.get("/v1/models/aisoc-copilot").json()["id"] == "aisoc-copilot"
+    assert agent.get("/v1beta/models/aisoc-summary").json()["name"] == "models/aisoc-summary"
+    assert [agent.get(f"/v1/models/{name}").status_code for name in ("aisoc-triage", "aisoc-sundry")] == [404, 404]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions", chat("dear")),
+        ("/v1/embeddings", {"model": "dear"}),
+        ("/v1/responses/compact", {"model": "dear"}),
+        ("/v1/messages/count_tokens", chat("dear")),
+        ("/v1beta/models/dear:generateContent", {"model": "aisoc-summary"}),
+        ("/openai/deployments/dear/chat/completions", chat("aisoc-summary")),
+        ("/v1/chat/completions", chat("aisoc-copilot", models=["dear"])),
+        ("/v1/messages", chat("aisoc-detection", fallbacks=[{"model": "dear"}])),
+        ("/v1/messages", chat("aisoc-detection", tools=[{"type": "advisor_20260301", "model": "dear"}])),
+        ("/v1/responses", {"model": "aisoc-summary", "tools": [{"type": "image_generation", "model": "dear"}]}),
+    ],
+)
+def test_a_key_cannot_reach_another_model_by_any_route_or_body_key(server, path, body):
+    agent = server.tenant(models=["aisoc-*"])
+    reply = agent.post(path, json=body)
+    assert reply.status_code == 403
+    assert "may not call 'dear'. It may call aisoc-*" in reply.json()["error"]["message"]
+    assert agent.calls() == []
+
+
+def test_a_second_spelling_of_a_known_key_is_refused(tenant):
+    assert "lower case" in tenant.chat("aisoc-copilot", MODEL="dear").json()["error"]["message"]
+
+
+def test_a_provider_gets_the_clients_own_headers_and_keys_but_none_that_choose_an_account(server, upstream):
+    own = {"x-codex-window-id": "1", "anthropic-beta": "b", "user-agent": "codex_exec/1", "session-id": "s"}
+    accounts = (
+        "openai-organization",
+        "openai-project",
+        "anthropic-workspace-id",
+        "anthropic-user-profile-id",
+        "cookie",
+    )
+    body = chat("aisoc-detection", fallbacks=[{"model": "aisoc-nl"}], key_of_next_year=1)
+    server.tenant(models=["aisoc-*"]).post("/v1/messages", json=body, headers=own | dict.fromkeys(accounts, "other"))
+    sent = upstream.seen[-1]
+    assert own.items() <= sent.headers.items()
+    assert sent.headers.keys().isdisjoint([*accounts, "authorization"])
+    assert sent.body == body | {"model": "claude-haiku-4-5"}
+
+
+@pytest.mark.parametrize("given_out", [str, wrapped, lambda own: own + "x" * 400], ids=["own", "wrapped", "encrypted"])
+def test_only_its_maker_can_fetch_delete_or_build_on_a_response(server, tenant, upstream, given_out):
+    response_id = given_out(f"resp_{uuid.uuid4().hex}")
+    path, stored = f"/v1/responses/{response_id}", responses({"model": "m"}) | {"id": response_id}
+    upstream.pages[f"{path}?include=a"] = stored
+    respond(tenant, upstream.answers(Reply(stored)))
+    other = server.tenant()
+    # Reporting a call with its id gives no right to it.
+    other.report({"call_id": "c", "started_at": "2026-12-01T00:00:00Z", "model": "m", "response_id": response_id[:200]})
+
+    refused = [other.get(f"{path}?include=a"), other.delete(path), respond(other, previous_response_id=response_id)]
+    assert [reply.status_code for reply in refused] == [404] * 3
+    assert all("has made no response" in reply.text for reply in refused)
+    assert tenant.get(f"{path}?include=a").json() == stored
+    assert tenant.delete(path).json()["deleted"]
+    assert len(tenant.calls()) == 1
+    assert respond(tenant, previous_response_id=response_id).status_code == 200
+
+
+def test_another_tenants_id_is_known_in_any_wrapping_and_an_unknown_one_is_left_to_the_provider(server, tenant):
+    theirs = respond(server.tenant()).json()["id"]
+    for spelling in (wrapped(theirs), wrapped(theirs, ";response_id:mine"), wrapped(theirs).removeprefix("resp_")):
+        assert respond(tenant, previous_response_id=spelling).status_code == 404
+    assert respond(tenant, previous_response_id="resp_pruned").status_code == 200
+    assert tenant.get("/v1/responses/resp_pruned").status_code == 404
+
+
+def test_another_tenants_thread_cannot_be_continued(server, tenant):
+    theirs = server.tenant().post("/v1/messages", json=chat("aisoc-detection")).json()["id"]
+    thread = {"type": "continue", "previous_message_id": theirs}
+    assert tenant.post("/v1/messages", json=chat("aisoc-detection", thread=thread)).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "labels"),
+    [
+        ({"x-claude-code-session-id": "s"}, {}, {"run_id": "s"}),
+        ({"session-id": "s", "x-aisoc-run-id": "r"}, {}, {"run_id": "r"}),
+        ({"session-id": "s" * 201}, {}, {"run_id": None}),
+        (
+            {"x-aisoc-user": "ada", "x-aisoc-tags": "a=1, b=2"},
+            {"user": "bo"},
+            {"user": "ada", "tags": {"a": "1", "b": "2"}},
+        ),
+        ({}, {"user": "bo", "tags": ["env:prod"]}, {"user": "bo", "tags": {"env": "prod"}}),
+        ({"x-litellm-customer-id": "cy", "x-litellm-tags": "night"}, {}, {"user": "cy", "tags": {"night": "true"}}),
+    ],
+)
+def test_labels_come_from_headers_and_the_body(tenant, upstream, headers, body, labels):
+    call = tenant.call(tenant.chat("aisoc-summary", headers, **body))
+    assert {name: call[name] for name in labels} == labels
+    assert "tags" not in upstream.seen[-1].body
+
+
+def test_a_keys_labels_outrank_the_requests(server):
+    agent = server.tenant(user="ada", tags={"team": "red"})
+    call = agent.call(agent.chat("aisoc-summary", {"x-aisoc-user": "bo", "x-aisoc-tags": "team=blue,env=prod"}))
+    assert (call["user"], call["tags"]) == ("ada", {"team": "red", "env": "prod"})
+
+
+@pytest.mark.parametrize(
+    ("headers", "body", "cause"),
+    [
+        ({"x-aisoc-tags": "red"}, {}, "name=value"),
+        ({"x-aisoc-tags": ",".join(f"t{n}=1" for n in range(17))}, {}, "at most 16"),
+        ({"x-aisoc-user": "u" * 201}, {}, "x-aisoc-user"),
+        ({}, {"user": "u" * 201}, "`user`"),
+    ],
+)
+def test_a_bad_label_is_refused_by_name(tenant, headers, body, cause):
+    reply = tenant.chat("aisoc-summary", headers, **body)
+    assert reply.status_code == 400
+    assert cause in reply.json()["error"]["message"]
+    assert tenant.calls() == []
