@@ -19,7 +19,6 @@ from harness import ROOT
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from aisoc_cost.bills import MAX_WINDOW_DAYS
 from aisoc_cost.bills.files import read_file
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.money import to_decimal
@@ -40,7 +39,7 @@ def sample(name):
 
 
 def billed(tenant):
-    days = tenant.read("/costs/reconciliation", window_days=MAX_WINDOW_DAYS)["days"]
+    days = tenant.read("/costs/reconciliation", window_days=36_500)["days"]
     return {row["day"]: Decimal(str(row["billed_usd"])) for row in days}
 
 

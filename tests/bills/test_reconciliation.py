@@ -5,6 +5,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from harness import ROOT, estimated, local, measured, reported, unpriced
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from aisoc_cost.bills.causes import causes, summary
+from aisoc_cost.bills.verdicts import Calls, judge
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.bills import Bill
 
 PATH = "/costs/reconciliation"
 
@@ -17,8 +24,8 @@ def on(ago):
     return {"started_at": f"{day(ago)}T00:00:00Z"}
 
 
-def bill(tenant, folder, openai, anthropic=()):
-    """Import rows of days ago, a name and dollars."""
+def bill_files(folder, openai, anthropic=()):
+    """From rows of days ago, a name and dollars."""
     files = {
         "start_time_iso,line_item,amount_value": openai,
         "usage_date_utc,model,cost_usd": anthropic,
@@ -28,7 +35,7 @@ def bill(tenant, folder, openai, anthropic=()):
         if rows:
             paths.append(folder / f"{len(paths)}.csv")
             paths[-1].write_text("\n".join([header, *(f'{day(ago)},"{name}",{usd}' for ago, name, usd in rows)]))
-    tenant.cli("bills", "import", *paths)
+    return paths
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +65,7 @@ def planted(server, tmp_path_factory):
         openai = [(0, mini, 2), (2, mini, 9080), (3, "", 3), (4, mini, 120), (5, mini, 0.0036), (40, mini, 500)]
         openai += [(6, mini, 46), (6, "<b>o3</b>, output", 30), (6, "web search tool calls", 1)]
         anthropic = [(3, "Claude Haiku 4.5", 0.1), (3, "Claude Sonnet 3.7", 0.2), (3, "Claude Sonnet 4", 0.3)]
-        bill(tenant, tmp_path_factory.mktemp("bills"), openai, anthropic)
+        tenant.cli("bills", "import", *bill_files(tmp_path_factory.mktemp("bills"), openai, anthropic))
         yield tenant
 
 
@@ -96,7 +103,8 @@ def test_a_gap_says_what_could_account_for_it_and_keeps_estimates_apart(planted)
         0.00036,
         1,
     )
-    parts = ["~$0.00036", "1 call to openai", "provider is unknown", "$30.00", "$1.00", "never came through"]
+    mini = ["~$0.00036", "provider is unknown", "to gpt-4o-mini that never came through"]
+    parts = [*mini, "$30.00 billed for <b>o3</b>", "to <b>o3</b> that never came through", "$1.00"]
     assert all(part in cause for part, cause in zip(parts, gap["causes"], strict=True))
 
 
@@ -118,6 +126,96 @@ def test_models_meet_whatever_their_spelling(planted):
     assert models(3) == {}
 
 
+def gpt(name, usd, ago, **fields):
+    return measured(usd, resolved_model=f"openai/gpt-{name}", **on(ago), **fields)
+
+
+@pytest.fixture(scope="module")
+def by_model(server, tmp_path_factory):
+    """On each day, the whole and the models tell different stories."""
+    sixty_dollars = {"input_tokens": 0, "output_tokens": 100_000_000}
+    with server.tenant() as tenant:
+        tenant.report(
+            *(gpt("4.1", 2000, 1), gpt("4.1", 100, 2), gpt("4o", 10, 2)),
+            *(gpt("4.1", 10, 3), estimated(**sixty_dollars, **on(3))),
+            *(gpt("4.1", 10, 4), estimated(**sixty_dollars, **on(4))),
+            *(gpt("4.1", 11, 5), gpt("4o", 5, 5)),
+            *(gpt("4.1", 10, 6), unpriced(**on(6)), gpt("4o", 3, 6)),
+        )
+        lines = {
+            1: {"gpt-4.1": 2000, "o3": 18},
+            2: {"gpt-4.1": 10, "gpt-4o": 100},
+            3: {"gpt-4.1": 10, "gpt-4o-mini": 13.22},
+            4: {"gpt-4.1": 10},
+            5: {"gpt-4.1": 10, "gpt-4o": 5, "web search tool calls": 1},
+            6: {"gpt-4.1": 100},
+        }
+        rows = [(ago, f"{name}, input", usd) for ago, billed in lines.items() for name, usd in billed.items()]
+        tenant.cli("bills", "import", *bill_files(tmp_path_factory.mktemp("bills"), rows))
+        yield tenant
+
+
+@pytest.mark.parametrize(
+    ("ago", "verdict", "unexplained", "models"),
+    [
+        (1, "bill_higher", 18, {"gpt-4.1": "matches", "o3": "bill_higher"}),
+        (2, "models_differ", 0, {"gpt-4.1": "bill_lower", "gpt-4o": "bill_higher"}),
+        (3, "estimates_too_high", 13.22, {"gpt-4.1": "matches", "gpt-4o-mini": "estimates_too_high"}),
+        (4, "matches", 0, {"gpt-4.1": "matches", "gpt-4o-mini": "no_bill"}),
+        (5, "matches", 0, {"gpt-4.1": "matches_with_tools", "gpt-4o": "matches", None: "matches_with_tools"}),
+        (6, "bill_higher", 87, {"gpt-4.1": "bill_higher", "gpt-4o": "bill_lower", "acme-1": "no_bill"}),
+    ],
+)
+def test_each_model_is_judged(by_model, ago, verdict, unexplained, models):
+    found = row(by_model, ago)
+    assert (found["verdict"], found["unexplained_usd"]) == (verdict, unexplained)
+    assert {part["model"]: part["verdict"] for part in found["models"]} == models
+
+
+def test_causes_are_about_the_models_with_a_gap(by_model):
+    assert row(by_model, 1)["causes"][0] == "$18.00 billed for o3, which the ledger has no call to."
+    assert "Calls to gpt-4o that the ledger has under gpt-4.1" in " ".join(row(by_model, 2)["causes"])
+    first, *others = row(by_model, 6)["causes"]
+    assert "Traffic to gpt-4.1 that never came" in first
+    assert others == ["The bill has no line for gpt-4o: it may be on another account, or under another name."]
+
+
+def test_floors_and_traces_are_causes_and_decide_nothing():
+    bill = Bill("openai", 20_000, {("o3", ""): 5 * 10**9, ("gpt-4o", ""): 2 * 10**9})
+    floored = Totals(unpriced_count=3, floor_count=3, floor_nano=5 * 10**9)
+    traced = Totals(estimated_nano=2 * 10**9, estimated_count=1)
+    judged = judge(bill, Calls({"o3": floored}, {"gpt-4o": traced}, {}), in_ledger=True)
+    assert [part.verdict for part in judged.models] == ["bill_higher", "bill_higher"]
+    assert causes(judged)[:2] == [
+        "3 calls to o3 that the ledger could not price, which cost at least $5.00.",
+        "Traced calls to gpt-4o, which are counted apart: ~$2.00 list-price estimate over 1 call, not billed.",
+    ]
+
+
+NANO = st.sampled_from([0, 1, 10**7, 99 * 10**7, 10**9, 2 * 10**9, 18 * 10**9, 2000 * 10**9])
+MODELS = st.sampled_from(["o3", "gpt-4o", "gpt-4.1"])
+
+
+@settings(max_examples=400)
+@given(
+    billed=st.dictionaries(MODELS | st.none(), NANO | st.just(-(10**9)), min_size=1),
+    called=st.dictionaries(MODELS, st.tuples(NANO, NANO)),
+)
+def test_a_verdict_agrees_with_its_amount(billed, called):
+    bill = Bill("openai", 20_000, {(model, ""): nano for model, nano in billed.items()})
+    metered = {model: Totals(one, 1, other, int(other > 0)) for model, (one, other) in called.items()}
+    judged = judge(bill, Calls(metered, {}, {}), in_ledger=True)
+    for part in (judged, *judged.models):
+        assert part.verdict not in ("bill_higher", "estimates_too_high") or part.unexplained > 0
+        assert part.verdict != "bill_lower" or part.unexplained < 0
+        assert part.verdict != "matches_with_estimates" or part.totals.estimated_count
+    if judged.models:
+        assert judged.verdict.is_gap == bool(judged.model_gaps)
+        assert judged.unexplained == sum(part.unexplained or 0 for part in judged.models)
+    assert "$0.00 is unexplained" not in summary(judged)
+    assert not judged.verdict.is_gap or causes(judged)
+
+
 def test_a_bill_enters_no_total_and_no_other_tenant(planted, tenant):
     assert planted.headline(365)["total_cost_usd"] == 9018.31236
     assert tenant.read(PATH)["days"] == []
@@ -128,6 +226,11 @@ def test_the_default_window_reaches_back_to_old_bills(tenant):
     assert tenant.read(PATH)["period"]["window_days"] == 30
     tenant.cli("bills", "import", ROOT / "tests/data/bills/openai-costs.csv")
     assert [row["day"] for row in tenant.read(PATH)["days"]] == ["2026-09-15", "2026-09-14"]
+    assert [row["day"] for row in tenant.read(PATH, **{"from": "2026-09-01", "to": "2026-09-14"})["days"]] == [
+        "2026-09-14"
+    ]
+    assert len(tenant.read(PATH, month="2026-09")["days"]) == 2
+    assert "bill by UTC day" in tenant.get(f"/api/v1{PATH}?time_zone=Europe/Berlin").text
     assert tenant.read(PATH, window_days=30)["summary"].startswith("No bill covers this window.")
     assert tenant.get(f"/api/v1{PATH}?window_days=0").status_code == 422
 

@@ -23,7 +23,9 @@ def test_no_cell_can_run_as_a_formula_whatever_it_is_split_at(tenant, kind):
 
 def test_focus_rows_are_complete_and_unpriced_calls_are_counted_apart(server, tenant):
     tenant.report(
-        measured(0.0003, started_at="2026-12-31T23:59:59.5Z", run_id="a;b"),
+        measured(
+            0.0003, started_at="2026-12-31T23:59:59.5Z", run_id="a;b", user="ada", tags={"team": "red", "step": "x"}
+        ),
         estimated(),
         local(),
         unpriced(),
@@ -35,20 +37,29 @@ def test_focus_rows_are_complete_and_unpriced_calls_are_counted_apart(server, te
     first, *others = rows = list(csv.DictReader(io.StringIO(done.stdout)))
     assert [(row["x_CostProvenance"], row["BilledCost"]) for row in others] == [
         ("estimated", "0.00036"),
-        ("measured", "0"),
+        ("measured", "0.0"),
     ]
-    assert {name for row in rows for name, value in row.items() if not value} == {"ChargeClass", "Tags"}
+    assert {name for row in rows for name, value in row.items() if not value} == {
+        "ChargeClass",
+        "InvoiceId",
+        "Tags",
+        "x_KeyName",
+        "x_User",
+    }
     assert {
         "BilledCost": "0.0003",
         "ListCost": "0.00036",
-        "PricingQuantity": "1500",
+        "PricingQuantity": "1500.0",
         "ProviderName": "openai",
+        "x_KeyId": tenant.key.split("-")[-2],
+        "x_User": "ada",
+        "x_Source": "batch",
         "BillingPeriodStart": "2026-12-01T00:00:00Z",
         "BillingPeriodEnd": "2027-01-01T00:00:00Z",
         "ChargePeriodStart": "2026-12-31T23:59:59Z",
         "ChargePeriodEnd": "2027-01-01T00:00:00Z",
     }.items() <= first.items()
-    assert json.loads(first["Tags"]) == {"run_id": "a;b"}
+    assert json.loads(first["Tags"]) == {"run_id": "a;b", "team": "red", "tag:step": "x"}
 
 
 def test_a_past_month_has_only_its_own_calls_runs_and_cases(tenant):

@@ -6,15 +6,16 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from datetime import timedelta
 
 import httpx2
 
 from aisoc_cost.bills.lines import ANTHROPIC, MAX_FILE_BYTES, OPENAI
 from aisoc_cost.bills.pages import read_report
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger.bills import Bill
-from aisoc_cost.ledger.read.dashboard import Window
 from aisoc_cost.routing.pins import PROVIDERS, URL_PREFIX
 from aisoc_cost.settings import url_from, variables_under
 
@@ -24,7 +25,7 @@ MAX_TIMEOUTS = 2
 LONGEST_WAIT_SECONDS = 120
 
 
-def fetch(provider: str | None, window: Window, timeout: float) -> Iterator[tuple[str, Bill]]:
+def fetch(provider: str | None, period: Period, timeout: float) -> Iterator[tuple[str, Bill]]:
     """Each day's bill and the page that it came on, from one provider or from all whose key is set."""
     asked = [provider] if provider else list(KEY_VARIABLES)
     keys = {name: key for name in asked if (key := os.environ.get(KEY_VARIABLES[name], "").strip())}
@@ -33,10 +34,10 @@ def fetch(provider: str | None, window: Window, timeout: float) -> Iterator[tupl
             f"Fetching a bill takes an admin key. Set {' or '.join(KEY_VARIABLES[name] for name in asked)}."
         )
     for name, key in keys.items():
-        yield from _pages(name, _request(name, key, window), window.days, timeout)
+        yield from _pages(name, _request(name, key, period), period.days, timeout)
 
 
-def _request(provider: str, key: str, window: Window) -> httpx2.Request:
+def _request(provider: str, key: str, period: Period) -> httpx2.Request:
     if not re.fullmatch(r"[!-~]+", key):
         raise UserError(f"{KEY_VARIABLES[provider]} holds characters that no key has. Copy the key again.")
     default_url, path, _, _ = PROVIDERS[provider]
@@ -44,10 +45,12 @@ def _request(provider: str, key: str, window: Window) -> httpx2.Request:
     url = url.removesuffix(path) + path
     query: dict[str, str | int]
     if provider == OPENAI:
-        query = {"start_time": window.start // clock.SECOND, "limit": 180, "group_by[]": "line_item"}
+        query = {"start_time": period.start // clock.SECOND, "limit": 180, "group_by[]": "line_item"}
+        query |= {"end_time": period.end // clock.SECOND} if period.is_past else {}
         headers = {"authorization": f"Bearer {key}"}
         return httpx2.Request("GET", f"{url}/organization/costs", params=query, headers=headers)
-    query = {"starting_at": f"{clock.to_date(window.first_day)}T00:00:00Z", "limit": 31, "group_by[]": "description"}
+    query = {"starting_at": f"{period.first}T00:00:00Z", "limit": 31, "group_by[]": "description"}
+    query |= {"ending_at": f"{period.last + timedelta(days=1)}T00:00:00Z"} if period.is_past else {}
     headers = {"x-api-key": key, "anthropic-version": "2023-06-01"}
     return httpx2.Request("GET", f"{url}/organizations/cost_report", params=query, headers=headers)
 

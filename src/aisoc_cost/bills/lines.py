@@ -1,17 +1,15 @@
 """The rules for a bill's days, amounts and names, whichever format they came in."""
 
 import re
-from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
 from functools import lru_cache
 
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd, to_nano
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.bills import Bill
 
 OPENAI, ANTHROPIC = "openai", "anthropic"
 USAGE_EXPORT = "it is a usage export, which counts tokens and holds no money. Export the costs instead."
@@ -62,20 +60,3 @@ def charge(
 @lru_cache(maxsize=1024)
 def _tidy(text: str) -> str:
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
-
-
-def each_day_once(sourced: Iterable[tuple[str, Bill]]) -> tuple[list[Bill], list[str]]:
-    """One bill for each provider and day, from sources that may overlap, and a note for each repeat left out."""
-    kept: dict[tuple[str, Day], tuple[str, Bill]] = {}
-    notes = []
-    for source, bill in sourced:
-        other_source, other = kept.get((bill.provider, bill.day), (source, None))
-        if other is None or other.nano is None:
-            kept[bill.provider, bill.day] = (source, bill)
-        elif bill.nano is not None:
-            both = f"{other_source} and {source} both bill {bill.provider} for {clock.to_date(bill.day)}"
-            if bill.nano != other.nano:
-                amounts = " and ".join(wording.exact(nano, 1) for nano in (other.nano, bill.nano))
-                raise UserError(f"{both}, at {amounts} dollars. Import only the one that is right.")
-            notes.append(f"{both}, at the same amount. It is counted once.")
-    return [kept[key][1] for key in sorted(kept)], notes

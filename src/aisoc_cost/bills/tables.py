@@ -32,14 +32,17 @@ def of_csv(file: IO[bytes]) -> Table:
     text = io.TextIOWrapper(file, encoding="utf-8", errors="replace")
     lines = iter(lambda: text.readline(_MAX_ROW_CHARACTERS + 1), "")
     top = list(islice(lines, HEADER_WITHIN_ROWS))
-    start = next((n for n, line in enumerate(top) if is_header(line)), len(top))
-    separator = max(",;\t|", key="".join(top[start : start + 1]).count)
-    return Table(_records(chain(top[start:], lines), start, separator) if top[start:] else iter(()), separator)
+    choices = [(line, mark) for line in top if _may_be_header(line) for mark in ",;\t|"]
+    if not choices:
+        return Table(iter(()), ",")
+    _, separator = max(choices, key=lambda choice: choice[0].count(choice[1]))
+    start = next(number for number, line in enumerate(top) if _may_be_header(line))
+    return Table(_records(chain(top[start:], lines), start, separator), separator)
 
 
-def is_header(line: str) -> bool:
+def _may_be_header(line: str) -> bool:
     letters = "".join(filter(str.isalpha, line.lower()))
-    return "starttime" in letters or "usagedateutc" in letters
+    return any(name in letters and name != letters for name in ("starttime", "usagedateutc"))
 
 
 def _records(lines: Iterator[str], skipped: int, separator: str) -> Iterator[tuple[int, list[str]]]:

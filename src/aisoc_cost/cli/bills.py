@@ -2,37 +2,65 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 import typer
 
-from aisoc_cost.bills import MAX_WINDOW_DAYS
 from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
-    Opened,
-    TenantName,
-    WindowDays,
+    Days,
+    From,
+    Month,
+    To,
     group,
-    open_tenant,
+    open_ledger,
+    period_request,
     print_table,
     printable,
 )
 
 if TYPE_CHECKING:
-    from aisoc_cost.ledger.bills import Bill
+    from aisoc_cost.ledger.bills import Bill, Owner
+    from aisoc_cost.ledger.database import Database
+    from aisoc_cost.settings import Settings
 
 GAPS_EXPLAINED = 3
+
+ForTenant = Annotated[str | None, typer.Option("--tenant", help="The tenant whose bill it is.")]
+ForAccount = Annotated[str | None, typer.Option("--account", help="Or the shared account whose bill it is.")]
 
 app = typer.Typer()
 bills = group("bills", "Bring in what OpenAI and Anthropic billed.")
 app.add_typer(bills)
 
 
+class _Opened(NamedTuple):
+    settings: "Settings"
+    database: "Database"
+    owner: "Owner"
+    options: list[str]
+
+
+def _open(data_dir: Path | None, tenant: str | None, account: str | None) -> _Opened:
+    from aisoc_cost.bills import accounts
+    from aisoc_cost.errors import UserError
+    from aisoc_cost.ledger import tenants
+
+    if (tenant is None) == (account is None):
+        raise UserError("Say whose bill it is, with either --tenant or --account.")
+    settings, database = open_ledger(data_dir)
+    with database.read() as db:
+        owner = tenants.named(db, tenant).id if tenant else accounts.named(db, account or "").name
+    options = ["--tenant", tenant] if tenant else ["--account", str(owner)]
+    return _Opened(settings, database, owner, options + (["--data-dir", str(data_dir)] if data_dir else []))
+
+
 @bills.command("import")
 def import_files(
-    files: Annotated[list[Path], typer.Argument(help="Cost exports, as CSV or JSON.", readable=False)],
-    tenant: TenantName,
+    files: Annotated[list[Path], typer.Argument(help="Cost exports, as CSV, .xlsx or JSON.", readable=False)],
+    tenant: ForTenant = None,
+    account: ForAccount = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="For dates such as 03/04/2026.")] = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -40,84 +68,111 @@ def import_files(
     from aisoc_cost.bills.files import read_file
 
     found = ((repr(str(path)), bill) for path in files for bill in read_file(path, date_order))
-    _store(open_tenant(data_dir, tenant), found)
+    _store(_open(data_dir, tenant, account), found)
 
 
 @bills.command("fetch")
 def fetch_bills(
-    tenant: TenantName,
+    tenant: ForTenant = None,
+    account: ForAccount = None,
     provider: Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Only this one.")] = None,
-    days: WindowDays = 30,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for each page.")] = 60,
     data_dir: DataDir = None,
 ) -> None:
     """Read the admin APIs, with OPENAI_ADMIN_KEY and ANTHROPIC_ADMIN_KEY, whichever are set."""
     from aisoc_cost.bills.fetch import fetch
-    from aisoc_cost.ledger.read.dashboard import Window
 
-    _store(open_tenant(data_dir, tenant), fetch(provider, Window.last(days), timeout))
+    period = period_request(days, month, first, last, None).resolve("UTC")
+    _store(_open(data_dir, tenant, account), fetch(provider, period, timeout))
 
 
-def _store(opened: Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
+def _store(opened: _Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
     import shlex
 
-    from aisoc_cost.bills.lines import each_day_once
-    from aisoc_cost.bills.reconcile import billed_amount
-    from aisoc_cost.cost import clock, wording
-    from aisoc_cost.ledger.bills import replace
+    from aisoc_cost.bills.storing import store
+    from aisoc_cost.bills.verdicts import billed_amount
+    from aisoc_cost.cost import clock
 
-    found, notes = each_day_once(sourced)
+    # Reading can take minutes, during which the ledger must not be locked.
+    found = list(sourced)
     with opened.database.write() as db:
-        before = replace(db, opened.tenant.id, found)
+        stored = store(db, opened.owner, found)
     rows = [
         (bill.provider, clock.to_date(bill.day), billed_amount(bill.nano), billed_amount(old.nano) if old else "")
-        for bill in found
-        if (old := before.get((bill.provider, bill.day))) or bill.lines
+        for bill, old in stored.days
     ]
     if rows:
         print_table(("Provider", "Day", "Billed", "Replaces"), rows)
-    days = [bill.day for bill in found if bill.lines]
-    notes.append(f"Stored {wording.counted(len(days), 'daily bill')}{'' if days else ': there was no spend'}.")
-    if days:
-        options = f"--tenant {shlex.quote(opened.tenant.name)} --days {max(1, clock.today() - min(days) + 1)}"
-        notes.append(f"To compare with the ledger: aisoc-cost reconcile {options}")
-    typer.echo("\n".join(notes))
+    typer.echo("\n".join(stored.notes))
+    if period := stored.period:
+        options = f"{shlex.join(opened.options)} --from {period.first} --to {period.last}"
+        typer.echo(f"To compare with the ledger: aisoc-cost reconcile {options}")
+
+
+@bills.command()
+def share(
+    account: Annotated[str, typer.Argument(help="A name for the provider account.")],
+    tenants: Annotated[list[str] | None, typer.Option("--tenant", help="Repeat it.  [default: every tenant]")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Delete the account, and its bills.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Say which tenants share a provider account. Its bills are checked against all their calls."""
+    from aisoc_cost.bills import accounts
+    from aisoc_cost.ledger.bills import accounts as every
+
+    with open_ledger(data_dir)[1].write() as db:
+        if remove:
+            accounts.remove(db, account)
+        else:
+            accounts.share(db, account, tenants or ())
+        print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in every(db)])
 
 
 @app.command("reconcile")
 def reconcile_bills(
-    tenant: TenantName,
-    days: Annotated[
-        int | None,
-        typer.Option(min=1, max=MAX_WINDOW_DAYS, help="Whole UTC days, ending today.  [default: back to the bills]"),
-    ] = None,
+    tenant: ForTenant = None,
+    account: ForAccount = None,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
     as_json: AsJson = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Set the providers' bills beside the ledger, the largest gap first."""
-    from aisoc_cost.bills.reconcile import Pair, reconcile
+    """Set the providers' bills beside the ledger, the largest gap first. By default, the latest year of bills."""
+    from aisoc_cost.bills.causes import causes, summary
+    from aisoc_cost.bills.reconcile import reconcile
+    from aisoc_cost.bills.shapes import CostReconciliation
+    from aisoc_cost.bills.verdicts import Row
     from aisoc_cost.cost import clock, wording
+    from aisoc_cost.cost.models import SelfHosted
 
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.read() as db:
-        found = reconcile(db, opened.tenant.id, days, opened.filer.self_hosted)
+    settings, database, owner, _ = _open(data_dir, tenant, account)
+    with database.read() as db:
+        asked = period_request(days, month, first, last, None)
+        found = reconcile(db, owner, asked, SelfHosted(settings.self_hosted_models))
     if as_json:
-        from aisoc_cost.server.api.reconciliation import CostReconciliation
-
         return typer.echo(CostReconciliation.of(found).model_dump_json(indent=2))
+    any_traced = any(day.traced.calls for day in found.days)
 
-    def beside(pair: Pair) -> tuple[object, ...]:
-        ledger = (wording.measured(pair.totals).amount, wording.estimated(pair.totals).amount)
-        return pair.shown_billed, *ledger, f"{pair.totals.unpriced_count:,}", pair.shown_unexplained
+    def beside(row: Row) -> tuple[object, ...]:
+        ledger = (wording.measured(row.totals).amount, wording.estimated(row.totals).amount)
+        traced = [wording.display(row.traced).amount] * any_traced
+        return row.shown_billed, *ledger, f"{row.totals.unpriced_count:,}", row.shown_unexplained, *traced
 
-    header = ("Billed", "Measured", "Estimated", "Not priced", "Unexplained")
-    typer.echo(f"{found.window.label}: {found.summary}\n")
+    header = ("Billed", "Measured", "Estimated", "Not priced", "Unexplained", *["Traced"] * any_traced, "Verdict")
+    typer.echo(f"{found.period.heading}: {found.summary}\n")
     for gap in found.gaps[:GAPS_EXPLAINED]:
-        typer.echo(f"{gap.summary}\nWhat could account for it:")
-        typer.echo("".join(f"  - {printable(cause)}\n" for cause in gap.causes), nl=not gap.models)
+        typer.echo(f"{printable(summary(gap))}\nWhat could account for it:")
+        typer.echo("".join(f"  - {printable(cause)}\n" for cause in causes(gap)), nl=not gap.models)
         if gap.models:
-            print_table(("Model", *header), [(part.model or "no model", *beside(part)) for part in gap.models])
+            rows = [(row.model or "no model", *beside(row), row.verdict.label) for row in gap.models]
+            print_table(("Model", *header), rows)
     if found.days:
-        rows = [(clock.to_date(row.day), row.provider, *beside(row), row.verdict.label) for row in found.days]
-        print_table(("Day", "Provider", *header, "Verdict"), rows, "Every day")
+        every_day = [(clock.to_date(row.day), row.provider, *beside(row), row.verdict.label) for row in found.days]
+        print_table(("Day", "Provider", *header), every_day, "Every day")
     return None

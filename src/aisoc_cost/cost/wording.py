@@ -103,6 +103,39 @@ def inline(totals: Totals) -> str:
     return shown.note if shown.amount == DASH else f"{shown.amount} {shown.note}"
 
 
+def columns(totals: Totals, *, signed: bool = False) -> tuple[str, str, str, str, str]:
+    """Measured money and calls, estimated money and calls, and unpriced calls. With `signed`, the sum is a change."""
+
+    def count(calls: int) -> str:
+        return f"{calls:{'+' if signed else ''},}" if calls else DASH
+
+    def amount(shown: str, nano: NanoUsd, calls: int) -> str:
+        return ("+" if signed and nano > 0 else "") + shown if nano or calls else DASH
+
+    return (
+        amount(dollars(totals.measured_nano), totals.measured_nano, totals.measured_count),
+        count(totals.measured_count),
+        amount(roughly(totals.estimated_nano), totals.estimated_nano, totals.estimated_count),
+        count(totals.estimated_count),
+        count(totals.unpriced_count),
+    )
+
+
+def difference(change: Totals) -> Display:
+    """One sum less another. Its amounts and counts may be negative, and an amount can move while its count does not."""
+    money, _, estimate, _, _ = columns(change, signed=True)
+
+    def calls(count: int) -> str:
+        return f"{'-' if count < 0 else '+'}{counted(abs(count))}" if count else "as many calls"
+
+    notes = [f"measured, {calls(change.measured_count)}"] if money != DASH else []
+    if estimate != DASH:
+        notes.append(f"{f'{estimate} ' if notes else ''}estimated and not billed, {calls(change.estimated_count)}")
+    if change.unpriced_count:
+        notes.append(f"{calls(change.unpriced_count)} not priced")
+    return Display(estimate if money == DASH else money, " · ".join(notes) or "no change")
+
+
 def repriced(before: Totals, after: Totals, dry_run: bool) -> str:
     if not after.calls:
         return "No call would change." if dry_run else "No call changed."

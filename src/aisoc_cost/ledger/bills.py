@@ -1,21 +1,16 @@
 """What providers billed for each day. It is kept apart from the calls, and enters none of their sums."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
+import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import Connection, Table, delete, select
 
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.cost.money import NanoUsd
-from aisoc_cost.cost.states import Reason, Rule
-from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.schema.bills import bill_lines
-from aisoc_cost.ledger.schema.totals import day_totals
-from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list, call_count, totals
-
-_SELF_HOSTED = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED, Reason.BYPASSED_GATEWAY)
-_keep = BulkInsert(bill_lines, replace=bill_lines.c.keys())
+from aisoc_cost.ledger.schema.bills import bill_lines, shared_accounts, shared_bill_lines
+from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list
 
 
 class Bill(Struct, frozen=True):
@@ -31,53 +26,73 @@ class Bill(Struct, frozen=True):
         return sum(self.lines.values()) if self.lines else None
 
 
-def replace(db: Connection, tenant_id: int, bills: Collection[Bill]) -> dict[tuple[str, Day], Bill]:
-    """Store these in place of what was held for their days. Returns what was held, from the first of them on."""
-    tenants.lock(db, [tenant_id])
-    before = since(db, tenant_id, min((bill.day for bill in bills), default=0))
-    b = bill_lines.c
-    same_days = delete(bill_lines).where(b.tenant_id == tenant_id, among(db.dialect, "days", b.provider, b.day))
+class Account(Struct, frozen=True):
+    """A provider account that several tenants share."""
+
+    name: str
+    tenants: list[str]
+    """Empty for every tenant."""
+
+    @property
+    def shared_by(self) -> str:
+        return ", ".join(self.tenants) or "every tenant"
+
+
+# Whose bill it is: a tenant's id, or a shared account's name.
+Owner = int | str
+
+
+def replace(db: Connection, owner: Owner, bills: Collection[Bill]) -> dict[tuple[str, Day], Bill]:
+    """Store these in place of what was held for their days. Returns what was held, from the first to the last."""
+    if isinstance(owner, int):
+        tenants.lock(db, [owner])
+    else:
+        db.execute(select(shared_accounts).where(shared_accounts.c.name == owner).with_for_update()).all()
+    days = [bill.day for bill in bills]
+    before = between(db, owner, min(days, default=0), max(days, default=0))
+    table, owned = _lines_of(owner)
+    same_days = delete(table).where(owned, among(db.dialect, "days", table.c.provider, table.c.day))
     db.execute(same_days, {"days": as_list((bill.provider, bill.day) for bill in bills)})
     rows = [
-        (tenant_id, bill.day, bill.provider, number, *name, nano)
+        (owner, bill.day, bill.provider, number, *name, nano)
         for bill in bills
         for number, (name, nano) in enumerate(bill.lines.items())
     ]
-    _keep(db, rows)
+    BulkInsert(table)(db, rows)
     return before
 
 
-def since(db: Connection, tenant_id: int, first_day: Day) -> dict[tuple[str, Day], Bill]:
-    b = bill_lines.c
-    query = select(b.provider, b.day, b.model, b.description, b.billed_nano)
+def between(db: Connection, owner: Owner, first: Day, last: Day) -> dict[tuple[str, Day], Bill]:
+    table, owned = _lines_of(owner)
+    b = table.c
+    query = select(b.provider, b.day, b.model, b.description, b.billed_nano).where(owned, b.day.between(first, last))
     found: dict[tuple[str, Day], Bill] = {}
-    for provider, day, model, description, nano in db.execute(
-        query.where(b.tenant_id == tenant_id, b.day >= first_day)
-    ):
+    for provider, day, model, description, nano in db.execute(query):
         found.setdefault((provider, day), Bill(provider, day, {})).lines[model, description] = nano
     return found
 
 
-def billed_days(db: Connection, tenant_id: int) -> list[Day]:
+def billed_days(db: Connection, owner: Owner) -> list[Day]:
     """Oldest first."""
-    query = select(bill_lines.c.day).where(bill_lines.c.tenant_id == tenant_id).distinct().order_by("day")
-    return list(db.scalars(query))
+    table, owned = _lines_of(owner)
+    return list(db.scalars(select(table.c.day).where(owned).distinct().order_by("day")))
 
 
-def hosted_calls(db: Connection, tenant_id: int, first_day: Day) -> Iterator[tuple[Day, str, Totals]]:
-    """The calls that a provider may have billed, by day and resolved model, which is empty if unknown."""
-    keys = (day_totals.c.day, day_totals.c.resolved_model)
-    query = select(*keys, *totals(day_totals)).where(_hosted(tenant_id), day_totals.c.day >= first_day)
-    return ((day, model, Totals(*sums)) for day, model, *sums in db.execute(query.group_by(*keys)))
+def _lines_of(owner: Owner) -> tuple[Table, Condition]:
+    table = bill_lines if isinstance(owner, int) else shared_bill_lines
+    return table, table.c[0] == owner
 
 
-def first_called(db: Connection, tenant_id: int) -> dict[str, Day]:
-    """The day of each resolved model's first call."""
-    d = day_totals.c
-    query = select(d.resolved_model, func.min(d.day)).where(_hosted(tenant_id)).group_by(d.resolved_model)
-    return {row[0]: row[1] for row in db.execute(query)}
+def accounts(db: Connection) -> list[Account]:
+    rows = db.execute(select(shared_accounts).order_by(shared_accounts.c.name))
+    return [Account(name, msgspec.json.decode(members)) for name, members in rows]
 
 
-def _hosted(tenant_id: int) -> Condition:
-    d = day_totals.c
-    return (d.tenant_id == tenant_id) & d.basis.not_in(_SELF_HOSTED) & (call_count(day_totals) > 0)
+def set_account(db: Connection, account: Account) -> None:
+    BulkInsert(shared_accounts, replace=["tenants"])(db, [(account.name, as_list(account.tenants))])
+
+
+def remove_account(db: Connection, name: str) -> None:
+    """Its bills go with it."""
+    db.execute(delete(shared_accounts).where(shared_accounts.c.name == name))
+    db.execute(delete(shared_bill_lines).where(shared_bill_lines.c.account == name))

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Query
 
 from aisoc_cost.cost.dimensions import Filters, SourceName, parse_filters, parse_group_by
-from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cost.period import MAX_DAYS, PeriodRequest
 from aisoc_cost.cost.states import Reason, State
 
 _Values = Annotated[list[str] | None, Query(description="Repeat it to match any of several values.")]
@@ -18,6 +18,16 @@ async def _period(
     first: Annotated[date | None, Query(alias="from", description="The first day.")] = None,
     last: Annotated[date | None, Query(alias="to", description="The last day, included. By default today.")] = None,
     time_zone: Annotated[str | None, Query(description="By default the tenant's.", examples=["Europe/Berlin"])] = None,
+) -> PeriodRequest:
+    return PeriodRequest(window_days, month, first, last, time_zone)
+
+
+async def _long_period(
+    window_days: Annotated[int | None, Query(ge=1, le=MAX_DAYS, description="Whole days, ending today.")] = None,
+    month: str | None = None,
+    first: Annotated[date | None, Query(alias="from")] = None,
+    last: Annotated[date | None, Query(alias="to")] = None,
+    time_zone: str | None = None,
 ) -> PeriodRequest:
     return PeriodRequest(window_days, month, first, last, time_zone)
 
@@ -49,5 +59,6 @@ async def _group_by(
 
 
 PeriodParameters = Annotated[PeriodRequest, Depends(_period)]
+LongPeriodParameters = Annotated[PeriodRequest, Depends(_long_period)]
 FilterParameters = Annotated[Filters, Depends(_filters)]
 GroupByParameter = Annotated[tuple[str, ...], Depends(_group_by)]

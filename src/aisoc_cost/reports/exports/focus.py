@@ -6,8 +6,9 @@ from datetime import datetime, timedelta
 import msgspec
 
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.models import split
+from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.states import Estimated, Measured
+from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call, CallFilter
@@ -17,12 +18,13 @@ from aisoc_cost.reports.exports.sheets import lines, text_cell
 COLUMNS = (
     *("BilledCost", "EffectiveCost", "ContractedCost", "ListCost", "BillingCurrency"),
     *("BillingPeriodStart", "BillingPeriodEnd", "ChargePeriodStart", "ChargePeriodEnd"),
-    *("BillingAccountId", "BillingAccountName", "ProviderName", "PublisherName", "InvoiceIssuerName"),
+    *("BillingAccountId", "BillingAccountName", "ProviderName", "PublisherName", "InvoiceIssuerName", "InvoiceId"),
     *("ServiceName", "ServiceCategory", "ServiceSubcategory"),
     *("ChargeCategory", "ChargeClass", "ChargeFrequency", "ChargeDescription"),
     *("PricingQuantity", "PricingUnit", "ConsumedQuantity", "ConsumedUnit", "Tags"),
-    *("x_CostProvenance", "x_CallId", "x_CallCount"),
+    *("x_CostProvenance", "x_CallId", "x_CallCount", "x_KeyId", "x_KeyName", "x_User", "x_Source"),
 )
+_LABELS = ("run_id", "case_id", "step")
 
 
 class Focus:
@@ -30,6 +32,8 @@ class Focus:
         self._database, self._tenant, self._only = database, tenant, only
         self.left_out = 0
         """The unpriced calls passed over so far."""
+        with database.read() as db:
+            self._key_names = {key.id: key.name for key in keys.listed(db)}
 
     def __iter__(self) -> Iterator[str]:
         yield lines([COLUMNS])
@@ -44,24 +48,32 @@ class Focus:
 
     def _row(self, call: Call, cost: Measured | Estimated) -> tuple[object, ...]:
         known = call.evidence
-        amount = wording.exact(cost.reported if isinstance(cost, Measured) else cost.priced, known.call_count)
-        listed = amount if call.list_nano is None else wording.exact(call.list_nano, known.call_count)
+        amount = _decimal(wording.exact(cost.reported if isinstance(cost, Measured) else cost.priced, known.call_count))
+        listed = amount if call.list_nano is None else _decimal(wording.exact(call.list_nano, known.call_count))
         start = clock.to_datetime(known.started_at).replace(microsecond=0)
         month = start.replace(day=1, hour=0, minute=0, second=0)
         next_month = (month + timedelta(days=32)).replace(day=1)
-        provider = text_cell(split(known.resolved_model or "")[0] or "LLM gateway")
+        provider = text_cell(known.provider or "LLM gateway")
         tokens = call.totals.tokens
-        quantity = (tokens, "Tokens") if tokens else (known.call_count, "Requests")
-        tags = {name: value for name in ("run_id", "case_id", "step") if (value := getattr(known, name))}
+        quantity = (_decimal(str(tokens or known.call_count)), "Tokens" if tokens else "Requests")
+        tags = {name: value for name in _LABELS if (value := getattr(known, name))}
+        tags |= {f"tag:{name}" if name in _LABELS else name: value for name, value in (known.tags or {}).items()}
         return (
             *(amount, amount, amount, listed, "USD"),
             *map(_time, (month, next_month, start, start + timedelta(seconds=1))),
-            *(self._tenant.uuid, text_cell(self._tenant.name), provider, provider, provider),
+            *(self._tenant.uuid, text_cell(self._tenant.name), provider, provider, provider, None),
             *(text_cell(known.resolved_model or known.model), "AI and Machine Learning", "Generative AI"),
             *("Usage", None, "Usage-Based", text_cell(known.model)),
             *(*quantity, *quantity, msgspec.json.encode(tags).decode().replace(";", r"\u003b") if tags else None),
             *(cost.state, text_cell(known.call_id), known.call_count),
+            *(known.key_id, text_cell(self._key_names.get(known.key_id or "")), text_cell(known.user)),
+            Source(known.origin).name.lower(),
         )
+
+
+def _decimal(number: str) -> str:
+    """A reader that infers types takes a column with no point for integers, and FOCUS asks for decimals."""
+    return number if "." in number else f"{number}.0"
 
 
 def _time(moment: datetime) -> str:

@@ -21,11 +21,14 @@ class Section(msgspec.Struct):
     rows: list[list[str]]
     wide_column: int
     remark: str = ""
+    numbers_from: int | None = None
+    """In the PDF, this column and those after it are set to the right."""
 
 
 class Summary(msgspec.Struct):
     title: str
     sections: list[Section]
+    subtitle: str = ""
 
 
 def read(db: Connection, tenant_id: int, run_id: str) -> Summary:

@@ -10,11 +10,13 @@
 #show regex("[!-~]{32,}"): word => word.text.clusters().map(box).join()
 
 = #summary.title
+#text(grey, summary.subtitle)
 
 #for section in summary.sections [
   == #section.title
   #table(
     columns: range(section.header.len()).map(column => if column == section.wide_column { 3fr } else { 1.4fr }),
+    align: (column, _) => if section.numbers_from != none and column >= section.numbers_from { right } else { left },
     table.header(..section.header.map(name => text(8pt, grey, weight: "bold", name))),
     ..section.rows.flatten(),
   )

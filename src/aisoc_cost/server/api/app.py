@@ -21,6 +21,7 @@ from aisoc_cost.server.api import (
     prices,
     reconciliation,
     run_log,
+    statements,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
 from aisoc_cost.server.state import AppState
@@ -46,7 +47,18 @@ class Api(FastAPI):
         )
         self.state.app, self.state.batch_queue = app, ingest.BatchQueue()
         api = APIRouter(prefix=PREFIX, dependencies=[Depends(refuse_unknown_parameters)])
-        for module in (ingest, calls, costs, investigations, run_log, funnel, budget, prices, reconciliation):
+        for module in (
+            ingest,
+            calls,
+            costs,
+            investigations,
+            run_log,
+            funnel,
+            budget,
+            prices,
+            reconciliation,
+            statements,
+        ):
             api.include_router(module.router)
         for router in (api, metrics.router):
             self.include_router(router, responses={status: {"model": Problem} for status in ("4XX", "5XX")})

@@ -1,0 +1,38 @@
+"""Provider accounts that several tenants share. Their bills are the operator's, and no tenant sees them."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection
+
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.ledger import bills, tenants
+from aisoc_cost.ledger.bills import Account, Owner
+
+
+def named(db: Connection, name: str) -> Account:
+    known = {account.name: account for account in bills.accounts(db)}
+    if name not in known:
+        others = ", ".join(list(known)[:10]) or "none"
+        raise NotFound(f"There is no shared account {name[:60]!r} (there are: {others}). `bills share` makes one.")
+    return known[name]
+
+
+def share(db: Connection, name: str, tenant_names: Iterable[str]) -> Account:
+    """Make an account, or change who shares it. With no names, every tenant does."""
+    if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
+        raise UserError(f"An account's name must be 1 to {MAX_ID_LENGTH} printable characters.")
+    account = Account(name, sorted({tenants.named(db, one).name for one in tenant_names}))
+    bills.set_account(db, account)
+    return account
+
+
+def remove(db: Connection, name: str) -> None:
+    bills.remove_account(db, named(db, name).name)
+
+
+def tenant_ids(db: Connection, owner: Owner) -> list[int | None]:
+    """Those whose calls a bill is for. None stands for every tenant."""
+    if isinstance(owner, int):
+        return [owner]
+    return [tenants.named(db, name).id for name in named(db, owner).tenants] or [None]

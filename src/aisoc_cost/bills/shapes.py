@@ -1,0 +1,67 @@
+"""The comparison as JSON, for the API and the command."""
+
+from datetime import date
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from aisoc_cost.bills.causes import causes, summary
+from aisoc_cost.bills.reconcile import Reconciliation
+from aisoc_cost.bills.verdicts import DayRow, Row, Verdict
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.figures import Figures, figures, optional_usd
+from aisoc_cost.reports.breakdown import PeriodShape
+
+
+class Billed(Figures):
+    billed_usd: float | None = Field(description="Null when there is no bill.")
+    unexplained_usd: float | None = Field(description="The bill less the measured money. Null when there is no bill.")
+    verdict: Verdict
+    traced: Figures = Field(description="Calls known only from traces. They are in no other figure.")
+
+
+class BilledModel(Billed):
+    model: str | None = Field(description="Without its date. Null for charges that name no model.")
+
+
+class BilledDay(Billed):
+    provider: str
+    day: date
+    causes: list[str] = Field(description="What could account for the difference.")
+    models: list[BilledModel] = Field(description="Empty unless the bill names models.")
+    unknown_provider_call_count: int = Field(description="That day's calls that are in no provider's row.")
+
+
+class BillGap(BaseModel):
+    provider: str
+    day: date
+    summary: str
+
+
+class CostReconciliation(BaseModel):
+    period: PeriodShape
+    summary: str
+    gaps: list[BillGap] = Field(description="The days on which bill and ledger differ, the largest difference first.")
+    days: list[BilledDay] = Field(description="Each provider and day with a bill or a hosted call, newest first.")
+
+    @classmethod
+    def of(cls, found: Reconciliation) -> "CostReconciliation":
+        gaps = [BillGap(provider=row.provider, day=clock.to_date(row.day), summary=summary(row)) for row in found.gaps]
+        days = [_day(row) for row in found.days]
+        return cls(period=PeriodShape.of(found.period), summary=found.summary, gaps=gaps, days=days)
+
+
+def _billed(row: Row) -> dict[str, Any]:
+    amounts = {"billed_usd": optional_usd(row.billed), "unexplained_usd": optional_usd(row.unexplained)}
+    return figures(row.totals) | amounts | {"verdict": row.verdict, "traced": figures(row.traced)}
+
+
+def _day(row: DayRow) -> BilledDay:
+    return BilledDay(
+        **_billed(row),
+        provider=row.provider,
+        day=clock.to_date(row.day),
+        causes=causes(row),
+        models=[BilledModel(**_billed(part), model=part.model) for part in row.models],
+        unknown_provider_call_count=row.unattributed.calls,
+    )

@@ -1,0 +1,47 @@
+"""Storing the bills of several files or pages: all of them, or none."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.clock import Day
+from aisoc_cost.cost.period import Period
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import bills
+from aisoc_cost.ledger.bills import Bill, Owner
+
+
+class Stored(Struct, frozen=True):
+    days: list[tuple[Bill, Bill | None]]
+    """Each bill that has an amount or clears one, with the bill that it replaced."""
+    notes: list[str]
+    period: Period | None
+
+
+def store(db: Connection, owner: Owner, sourced: Iterable[tuple[str, Bill]]) -> Stored:
+    """`sourced` gives each bill with the name of the file or page that it came from."""
+    found, notes = _each_day_once(sourced)
+    before = bills.replace(db, owner, found)
+    days = [(bill, old) for bill in found if (old := before.get((bill.provider, bill.day))) or bill.lines]
+    dates = [clock.to_date(bill.day) for bill in found if bill.lines]
+    notes.append(f"Stored {wording.counted(len(dates), 'daily bill')}{'' if dates else ': there was no spend'}.")
+    return Stored(days, notes, Period(min(dates), max(dates)) if dates else None)
+
+
+def _each_day_once(sourced: Iterable[tuple[str, Bill]]) -> tuple[list[Bill], list[str]]:
+    """One bill for each provider and day, from sources that may overlap, and a note for each repeat left out."""
+    kept: dict[tuple[str, Day], tuple[str, Bill]] = {}
+    notes = []
+    for source, bill in sourced:
+        other_source, other = kept.get((bill.provider, bill.day), (source, None))
+        if other is None or other.nano is None:
+            kept[bill.provider, bill.day] = (source, bill)
+        elif bill.nano is not None:
+            both = f"{other_source} and {source} both bill {bill.provider} for {clock.to_date(bill.day)}"
+            if bill.nano != other.nano:
+                amounts = " and ".join(wording.exact(nano, 1) for nano in (other.nano, bill.nano))
+                raise UserError(f"{both}, at {amounts} dollars. Import only the one that is right.")
+            notes.append(f"{both}, at the same amount. It is counted once.")
+    return [kept[key][1] for key in sorted(kept)], notes

@@ -1,0 +1,27 @@
+"""Closed months, and the figures that their statements keep."""
+
+from sqlalchemy import BigInteger, Integer, Table, Text
+
+from aisoc_cost.ledger.schema.columns import key, metadata, required
+
+closed_months = Table(
+    "closed_months",
+    metadata,
+    key("tenant_id", Integer),
+    key("month"),
+    required("time_zone"),
+    required("since", BigInteger),
+    required("until", BigInteger),
+    required("closed_at", BigInteger),
+)
+
+# What the statement of `month` holds for the calls of `of_month`: its own lines, or adjustments to an earlier month.
+statement_lines = Table(
+    "statement_lines",
+    metadata,
+    key("tenant_id", Integer),
+    key("dimension"),
+    key("of_month"),
+    key("month"),
+    required("lines", Text),
+)

@@ -1,0 +1,1 @@
+"""A tenant's statement for a calendar month."""

@@ -1,0 +1,193 @@
+"""Reading and closing a month's statement.
+
+A closed month never changes. Whatever the ledger later holds for it, less what closed statements already hold for it,
+is an adjustment on the first open month after it. So the statements add up to the ledger, by any dimension.
+"""
+
+from collections.abc import Iterator, Mapping
+from datetime import timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.dimensions import OF_A_CALL, TAG, check_dimension
+from aisoc_cost.cost.evidence import Source
+from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.errors import Conflict
+from aisoc_cost.ledger import keys, statements, tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read import query as ledger
+from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.statements import Lines, Month, kept
+from aisoc_cost.ledger.tenants import Tenant
+
+DIMENSIONS = (*OF_A_CALL, "day")
+DEFAULT_DIMENSION = "model"
+
+# Traced calls are kept as if they were one more dimension, with one line.
+_TRACED = "traced"
+_METERED = [source.name.lower() for source in Source if source is not Source.TRACE]
+_NOTHING = Totals()
+
+
+class Line(Struct, frozen=True):
+    month: str
+    """The month in which the calls were made."""
+    value: str | None
+    totals: Totals
+
+
+class Part(Struct, frozen=True):
+    """A statement's own lines, or its adjustments."""
+
+    total: Totals
+    lines: list[Line]
+    rest: Totals
+    """The sum of the lines beyond the limit."""
+    count: int
+
+
+class Statement(Struct, frozen=True):
+    tenant: Tenant
+    month: Month
+    dimension: str
+    own: Part
+    adjustments: Part
+    traced: Totals
+    names: dict[str, str]
+    """What to call a value that is an id."""
+
+    @property
+    def total(self) -> Totals:
+        return self.own.total + self.adjustments.total
+
+    @property
+    def period(self) -> Period:
+        return Period.month(self.month.month, self.month.time_zone)
+
+    @property
+    def status(self) -> str:
+        closed_at = self.month.closed_at
+        return f"Closed on {clock.written(closed_at)}" if closed_at else "Open: its figures can still change"
+
+
+def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int | None) -> Statement:
+    """`limit` bounds the lines, and likewise the adjustments."""
+    books = _Books(db, tenant_id)
+    month = books.month(name)
+    changes = books.adjustments(month, check_dimension(dimension, DIMENSIONS))
+    traced = [books.own(month, _TRACED, None).total, _part(books.adjustments(month, _TRACED), None).total]
+    own = books.own(month, dimension, limit)
+    named = keys.listed(db, tenant_id) if dimension == "key" else []
+    names = {key.id: f"{key.name} ({key.id})" for key in named if key.name}
+    return Statement(books.tenant, month, dimension, own, _part(changes, limit), Totals.sum(traced), names)
+
+
+def close(database: Database, tenant_id: int, name: str) -> Month:
+    # Summing can take a while, so it holds no lock. A call that arrives meanwhile becomes an adjustment.
+    with database.read() as db:
+        books = _Books(db, tenant_id)
+        month = books.month(name)
+        if month.closed_at:
+            raise Conflict(f"{month.month} was closed on {clock.written(month.closed_at)}.")
+        if month.until > clock.now():
+            raise Conflict(f"{month.month} has not ended in {month.time_zone}. Close it when it has.")
+        encoded = {place: statements.encode(lines) for place, lines in books.to_keep(month) if lines}
+    with database.write() as db:
+        tenants.lock(db, [tenant_id])
+        if statements.closed(db, tenant_id) != books.closed:
+            raise Conflict("Another month was closed meanwhile, or this one was. Look at the statement again.")
+        month = replace(month, closed_at=clock.now())
+        statements.close(db, tenant_id, month, encoded)
+    return month
+
+
+class _Books:
+    """One tenant's statements, in one view of the ledger."""
+
+    def __init__(self, db: Connection, tenant_id: int) -> None:
+        self._db = db
+        self.tenant = tenants.get(db, tenant_id)
+        self.closed = statements.closed(db, tenant_id)
+
+    def month(self, name: str) -> Month:
+        """An open month meets its closed neighbours exactly, even if the time zone has changed since."""
+        period = Period.month(name, self.tenant.time_zone)
+        before = self.closed.get(month_name(period.previous))
+        after = self.closed.get(f"{period.last + timedelta(days=1):%Y-%m}")
+        since, until = before.until if before else period.start, after.since if after else period.end
+        return self.closed.get(month_name(period)) or Month(month_name(period), period.time_zone, since, until)
+
+    def own(self, month: Month, dimension: str, limit: int | None) -> Part:
+        if month.closed_at:
+            return _part(self._held(dimension, month=month.month, of_month=month.month), limit)
+        if dimension == _TRACED:
+            return _part({month.month: self._now(month, dimension)}, limit)
+        found = ledger.breakdown(self._db, self._query(month), [dimension], limit)
+        shown = [Line(month.month, group.by[dimension], kept(group.totals)) for group in found.groups]
+        return Part(kept(found.total), shown, kept(found.rest), found.group_count)
+
+    def adjustments(self, month: Month, dimension: str) -> dict[str, Lines]:
+        if month.closed_at:
+            return self._held(dimension, month=month.month)
+        return {earlier.month: self._changes(earlier, dimension) for earlier in self._closed_before(month)}
+
+    def to_keep(self, month: Month) -> Iterator[tuple[tuple[str, str], Lines]]:
+        for one in (month, *self._closed_before(month)):
+            tags = (TAG + name for name in ledger.tag_names(self._db, self._query(one)))
+            for dimension in {*DIMENSIONS, _TRACED, *tags, *statements.dimensions(self._db, self.tenant.id, one.month)}:
+                yield (dimension, one.month), (self._now if one is month else self._changes)(one, dimension)
+
+    def _closed_before(self, month: Month) -> Iterator[Month]:
+        """The months for which this is the first open one after them."""
+        while earlier := self.closed.get(month_name(Period.month(month.month).previous)):
+            yield (month := earlier)
+
+    def _changes(self, month: Month, dimension: str) -> Lines:
+        # A month can have a great many runs and cases, so they are compared only if its sums have moved.
+        if dimension in ("run_id", "case_id") and not self._changes(month, "state"):
+            return {}
+        now, held = self._now(month, dimension), self._held(dimension, of_month=month.month).get(month.month, {})
+        changes = {value: now.get(value, _NOTHING) - held.get(value, _NOTHING) for value in {*now, *held}}
+        return {value: change for value, change in changes.items() if change != _NOTHING}
+
+    def _query(self, month: Month, sources: list[str] = _METERED) -> Query:
+        return Query(self.tenant.id, month.since, month.until, {"source": sources}, month.time_zone)
+
+    def _now(self, month: Month, dimension: str) -> Lines:
+        if dimension == _TRACED:
+            return {None: kept(ledger.totals(self._db, self._query(month, ["trace"])))}
+        return {value: kept(sums) for value, sums in ledger.by_value(self._db, self._query(month), dimension).items()}
+
+    def _held(self, dimension: str, month: str | None = None, of_month: str | None = None) -> dict[str, Lines]:
+        """What closed statements hold, by the month of the calls."""
+        pieces = statements.lines(self._db, self.tenant.id, dimension, month, of_month)
+        if dimension.startswith(TAG):
+            # Where a tag was not kept, no call had it.
+            for place, lines in statements.lines(self._db, self.tenant.id, "state", month, of_month).items():
+                pieces.setdefault(place, {None: Totals.sum(lines.values())})
+        held: dict[str, Lines] = {}
+        for (_, calls_month), lines in pieces.items():
+            sums = held.setdefault(calls_month, {})
+            sums |= {value: sums[value] + totals if value in sums else totals for value, totals in lines.items()}
+        return held
+
+
+def month_name(period: Period) -> str:
+    return f"{period.first:%Y-%m}"
+
+
+def _part(by_month: Mapping[str, Lines], limit: int | None) -> Part:
+    """The largest first. The size of a line mixes two kinds of money, so it is never shown."""
+
+    def order(line: Line) -> tuple[int, int, str, str]:
+        size = abs(line.totals.measured_nano) + abs(line.totals.estimated_nano)
+        return -size, -abs(line.totals.unpriced_count), line.value or "", line.month
+
+    every = (Line(month, *item) for month, lines in by_month.items() for item in lines.items() if item[1] != _NOTHING)
+    ranked = sorted(every, key=order)
+    total, shown = (Totals.sum(line.totals for line in some) for some in (ranked, ranked[:limit]))
+    return Part(total, ranked[:limit], total - shown, len(ranked))

@@ -1,0 +1,68 @@
+"""A statement as JSON, for the API and the command."""
+
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.figures import Display
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.reports.breakdown import GroupSum, PeriodShape, Sum, sum_fields
+from aisoc_cost.reports.statements.months import Statement
+
+
+class Adjustment(GroupSum):
+    """Each amount and count is a difference, and may be negative."""
+
+    month: str = Field(description="The closed month in which the calls were made.")
+
+
+class MonthStatement(BaseModel):
+    tenant: str
+    month: str
+    period: PeriodShape
+    closed_at: datetime | None = Field(description="Null while the month is open.")
+    total: Sum = Field(description="`subtotal` and `adjustments_total` together.")
+    subtotal: Sum = Field(description="The month's own calls.")
+    lines: list[GroupSum] = Field(description="The most expensive first.")
+    rest: Sum = Field(description="The lines beyond `limit`.")
+    adjustments_total: Sum
+    adjustments: list[Adjustment] = Field(description="Changes to earlier months since they were closed.")
+    adjustments_rest: Sum = Field(description="The adjustments beyond `limit`.")
+    traced: Sum = Field(description="Calls known only from traces. They are in no other figure.")
+
+    @classmethod
+    def of(cls, found: Statement) -> "MonthStatement":
+        month, own, changes = found.month, found.own, found.adjustments
+        edges = {"start": clock.to_datetime(month.since), "end": clock.to_datetime(month.until)}
+        return cls(
+            tenant=found.tenant.name,
+            month=month.month,
+            period=PeriodShape.of(found.period).model_copy(update=edges),
+            closed_at=clock.to_datetime(month.closed_at) if month.closed_at else None,
+            total=Sum(**_fields(found.total)),
+            subtotal=Sum(**_fields(own.total)),
+            lines=[GroupSum(**_fields(line.totals), by={found.dimension: line.value}) for line in own.lines],
+            rest=Sum(**_fields(own.rest)),
+            adjustments_total=Sum(**_change(changes.total)),
+            adjustments=[
+                Adjustment(**_change(line.totals), by={found.dimension: line.value}, month=line.month)
+                for line in changes.lines
+            ],
+            adjustments_rest=Sum(**_change(changes.rest)),
+            traced=Sum(**_fields(found.traced)),
+        )
+
+
+def _fields(totals: Totals) -> dict[str, Any]:
+    """Adjustments can leave a total with a negative count, or with money and no call."""
+    plain = min(totals.measured_count, totals.estimated_count, totals.unpriced_count) >= 0
+    counted = (totals.measured_count or not totals.measured_nano) and (
+        totals.estimated_count or not totals.estimated_nano
+    )
+    return sum_fields(totals) if plain and counted else _change(totals)
+
+
+def _change(totals: Totals) -> dict[str, Any]:
+    return sum_fields(totals) | {"display": Display.of(wording.difference(totals)), "cached_input_share": None}

@@ -1,0 +1,47 @@
+"""A tenant's statement for a month, and closing the month."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query, Response
+
+from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
+from aisoc_cost.reports.breakdown import MAX_LIMIT
+from aisoc_cost.reports.statements import documents, months
+from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION
+from aisoc_cost.reports.statements.shapes import MonthStatement
+from aisoc_cost.server.api.access import Admin, Reader
+from aisoc_cost.server.dependencies import CurrentApp
+from aisoc_cost.server.downloads import attachment
+
+router = APIRouter(prefix="/statements/{month}", tags=["statements"])
+
+Month = Annotated[str, Path(description="In the tenant's time zone.", examples=["2026-12"])]
+Dimension = Annotated[str, Query(description="One dimension, such as `user` or `tag:team`.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT, description="The most lines, and the most adjustments.")]
+
+
+@router.get("")
+def get_statement(
+    key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION, limit: Limit = DEFAULT_LIMIT
+) -> MonthStatement:
+    with app.database.read() as db:
+        return MonthStatement.of(months.read(db, key.tenant_id, month, group_by, limit))
+
+
+@router.get("/statement.pdf", response_class=Response, responses={200: {"content": {"application/pdf": {}}}})
+def get_statement_pdf(key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
+    file = documents.file(app.database, key.tenant_id, month, group_by, "pdf")
+    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)
+
+
+@router.get("/statement.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
+def get_statement_csv(key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
+    file = documents.file(app.database, key.tenant_id, month, group_by, "csv")
+    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)
+
+
+@router.post("/close")
+def close_statement(key: Admin, app: CurrentApp, month: Month) -> MonthStatement:
+    """Keep a past month's figures for good."""
+    months.close(app.database, key.tenant_id, month)
+    return get_statement(key, app, month)
