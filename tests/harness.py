@@ -142,7 +142,7 @@ class Server:
         self.log = folder / f"server-{self.port}.log"
         inherited = {name: value for name, value in os.environ.items() if not _STEERING.match(name)}
         # The server's own port stands in for Ollama's, so that no test reaches a real one.
-        own = {"AISOC_DATA_DIR": str(self.data_dir), "OLLAMA_HOST": self.url}
+        own = {"AISOC_DATA_DIR": str(self.data_dir), "OLLAMA_HOST": self.url, "AISOC_PRICE_UPDATES": "off"}
         self.env = inherited | own | {name: str(value) for name, value in variables.items() if value is not None}
         self.command, self.process = COMMAND, None
 

@@ -23,6 +23,13 @@ def _url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _schedule(value: str) -> str:
+    try:
+        return value.lower() if value.lower() in ("daily", "off") else _url(value)
+    except ValueError:
+        raise ValueError("it must be daily, off, or a mirror's URL") from None
+
+
 def _postgres_url(value: SecretStr) -> SecretStr:
     if not re.match(r"postgres(ql)?(\+\w+)?://", value.get_secret_value()):
         raise ValueError("it must start with postgresql://; leave it unset for SQLite")
@@ -57,6 +64,7 @@ class Settings(BaseSettings):
     max_open_calls: int = Field(4096, ge=1)
     body_memory_mib: int = Field(512, ge=256)
     byok_reference_model: str | None = None
+    price_updates: Annotated[str, AfterValidator(_schedule)] = "daily"
 
     budget_hard_usd: Dollars | None = None
     budget_soft_usd: Dollars | None = None
@@ -66,6 +74,10 @@ class Settings(BaseSettings):
     budget_unpriced: Literal["allow", "refuse"] = "allow"
     budget_wait_seconds: float = Field(30, gt=0, le=600)
     webhook_url: Url | None = None
+
+    @property
+    def price_mirror(self) -> str | None:
+        return None if self.price_updates in ("daily", "off") else self.price_updates
 
     @classmethod
     def load(cls, **overrides: Any) -> "Settings":

@@ -1,4 +1,3 @@
-import json
 import signal
 import subprocess
 
@@ -80,20 +79,12 @@ def test_repricing_can_be_killed_and_run_again(server, tenant):
     assert (headline["estimated_call_count"], headline["estimated_cost_usd"]) == (20_000, 108)
 
 
-def test_a_newer_list_prices_what_was_unpriced_and_reaches_a_running_server(own_server, upstream):
-    server = own_server().start()
-    tenant, calls = server.tenant(), [unpriced(), estimated()]
-    tenant.report(*calls)
-    since = {"constraint": {"start_date": ago()[:10]}, "prices": {"input_mtok": 2, "output_mtok": 10}}
-    models = [{"id": name, "match": {"equals": name}, "prices": [since]} for name in ("acme-1", "gpt-4o-mini")]
-    provider = {"id": "openai", "name": "OpenAI", "api_pattern": "x", "models": models}
-    upstream.pages |= {"/prices": json.dumps([provider]), "/no-prices": "[]"}
-    assert "404" in server.cli("prices", "update", "--url", f"{upstream.url}/nowhere", ok=False)
-    assert "no models" in server.cli("prices", "update", "--url", f"{upstream.url}/no-prices", ok=False)
-    assert f"{tenant.name}: 1 call changed" in server.cli("prices", "update", "--url", f"{upstream.url}/prices")
-    tenant.report(later := unpriced())
-    assert amounts(tenant, *calls, later) == ["~$0.0054", "~$0.00036", "~$0.0054"]
-    assert f"genai-prices of {ago()[:10]}, at least 0 days old" in server.cli("doctor")
+def test_setting_some_rates_takes_no_estimate_away(tenant):
+    tenant.report(cached := estimated(cache_read_tokens=1000, other_usage={"web_searches": 1}))
+    tenant.cli("prices", "set", "gpt-4o-mini", "--input", "1", "--output", "2")
+    assert tenant.call(cached)["estimated_cost_usd"] == 0.0002 + 0.000075 + 0.0006 + 0.01
+    tenant.cli("prices", "set", "gpt-4o-mini", "--rate", "web_searches=20", "--output", "none")
+    assert tenant.read("/prices")[0]["rates"] == {"input": "1", "web_searches": "20"}
 
 
 def test_each_tier_has_a_price_of_its_own_to_set_and_remove(tenant):

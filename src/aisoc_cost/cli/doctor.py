@@ -16,13 +16,13 @@ def doctor(
     """Before any traffic: what each alias resolves to, and which state its calls will get."""
     import asyncio
 
-    from aisoc_cost.cost import clock, wording
+    from aisoc_cost.cost import wording
     from aisoc_cost.cost.fixes import fix
     from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
     from aisoc_cost.cost.states import NotMeasured, basis
     from aisoc_cost.ledger import prices, tenants
     from aisoc_cost.prices.book import PriceBook
-    from aisoc_cost.routing import diagnosis, pins
+    from aisoc_cost.routing import diagnosis, pins, price_lists
     from aisoc_cost.routing.litellm.gateway import Gateway
 
     settings, database = open_ledger(data_dir)
@@ -53,5 +53,7 @@ def doctor(
             for what, lines in cure.options:
                 typer.echo("\n".join([f"  {what}:", *(f"    {printable(line)}" for line in lines.splitlines())]))
             typer.echo()
-    age = wording.counted((clock.now() - book.published.taken_at) // clock.DAY, "day")
-    typer.echo(f"Price list: {book.published.version}, at least {age} old. `prices update` fetches the newest.")
+    lists = price_lists.status(settings, book)
+    typer.echo("\n".join(lists.ages))
+    if lists.disagreements:
+        typer.echo(f"The two lists disagree on: {printable(', '.join(lists.disagreements))}")

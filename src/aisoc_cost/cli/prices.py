@@ -110,21 +110,31 @@ def remove(
 def update(
     url: Annotated[str | None, typer.Option(help="A mirror of genai-prices' list.")] = None, data_dir: DataDir = None
 ) -> None:
-    """Fetch the newest published list, and price every tenant's unpriced calls by it."""
+    """Fetch the newest price lists, ours and the bundled gateway's, and price every tenant's unpriced calls."""
     from aisoc_cost.cost.states import Reason
-    from aisoc_cost.ledger import prices, tenants
+    from aisoc_cost.ledger import tenants
     from aisoc_cost.ledger.upkeep import repricing
-    from aisoc_cost.prices import published
+    from aisoc_cost.routing import price_lists
 
-    _, database = open_ledger(data_dir)
-    fetched = published.fetch(url)
-    with database.write() as db:
-        prices.publish(db, fetched)
-        everyone = tenants.every(db)
+    settings, database = open_ledger(data_dir)
+    mirror, problems = url or settings.price_mirror, []
+    try:
+        if count := price_lists.update_gateways(settings, mirror):
+            typer.echo(f"The gateway's list now prices {count:,} models.")
+    except UserError as error:
+        problems.append(str(error))
+    try:
+        fetched = price_lists.update_ours(database, mirror)
+    except UserError as error:
+        raise UserError(" ".join([str(error), *problems])) from None
     typer.echo(f"The list is now {fetched.version}, with {len(fetched.cards):,} models.")
+    with database.read() as db:
+        everyone = tenants.every(db)
     for tenant in everyone:
         typer.echo(f"{printable(tenant.name)}: ", nl=False)
         _tell(repricing.reprice(database, tenant.id, bases=[Reason.NO_PUBLISHED_PRICE]), dry_run=False)
+    for problem in problems:
+        raise UserError(problem)
 
 
 def _tell(change: "Change", dry_run: bool) -> None:

@@ -38,7 +38,9 @@ def run(host: str, port: int) -> None:
                 await _investigate(url, key)
                 await asyncio.Event().wait()
 
-        settings = Settings.load(data_dir=folder, cache_dir=cache_dir, byok_reference_model="openai/gpt-4o-mini")
+        settings = Settings.load(
+            data_dir=folder, cache_dir=cache_dir, price_updates="off", byok_reference_model="openai/gpt-4o-mini"
+        )
         serve(settings, host, port, demo=show)
 
 

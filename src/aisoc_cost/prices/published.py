@@ -30,6 +30,10 @@ class PriceList(Struct, frozen=True):
     taken_at: Micros = 0
     """When it was fetched or installed. A list carries no date of its own, so it is at least that old."""
 
+    @property
+    def priced_models(self) -> int:
+        return sum(any(card.rates for card in cards) for cards in self.cards.values())
+
 
 @cache
 def bundled() -> PriceList:
@@ -48,16 +52,14 @@ def fetch(url: str | None) -> PriceList:
     try:
         snapshot = UpdatePrices(url=url or DEFAULT_UPDATE_URL).fetch()
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise UserError(
-            f"The price list could not be fetched ({cause}). Try again, or name a mirror with --url."
-        ) from None
-    fetched = reduce(
-        snapshot.providers if snapshot else [], f"genai-prices of {clock.to_date(clock.today())}", clock.now()
-    )
-    if not fetched.cards:
-        raise UserError("The price list that was fetched has no models, so the current one is kept.")
-    return fetched
+        raise not_fetched("price list", error) from None
+    version = f"genai-prices of {clock.to_date(clock.today())}"
+    return reduce(snapshot.providers if snapshot else [], version, clock.now())
+
+
+def not_fetched(name: str, error: Exception) -> UserError:
+    cause = str(error).partition("\n")[0] or type(error).__name__
+    return UserError(f"The {name} could not be fetched ({cause}). The current one is kept.")
 
 
 def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> PriceList:

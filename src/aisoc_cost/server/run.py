@@ -23,7 +23,7 @@ from aisoc_cost.folders import private_folder, try_lock
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.prices.book import PriceBook, sample_call
-from aisoc_cost.routing import pins
+from aisoc_cost.routing import pins, price_lists
 from aisoc_cost.routing.litellm.bundled import Callback
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.litellm.process import FLUSH_SECONDS
@@ -147,6 +147,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
         if state.gateway.url is None:
             log.warning("%s", state.gateway.problem)
         log.info("Ready on %s", url)
+        await price_lists.keep_fresh(settings, state.database)
 
     callback = Callback(f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
     jobs = [state.gateway.run(callback, log.info), announce()]

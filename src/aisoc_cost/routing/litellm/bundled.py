@@ -65,7 +65,7 @@ class Bundled:
 
     def _variables(self, callback: Callback | None) -> dict[str, str]:
         variables = {"LITELLM_MASTER_KEY": self._key, "AISOC_LINK_PORT": str(self._link.port)}
-        if (prices := process.prices_file(self._settings.cache_dir)).exists():
+        if (prices := process.prices_file(self._settings.data_dir)).exists():
             variables["AISOC_GATEWAY_PRICES"] = str(prices)
         if callback:
             variables[config.CALLBACK_KEY_VARIABLE] = f"Bearer {callback.key}"

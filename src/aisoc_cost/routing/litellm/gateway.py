@@ -157,7 +157,7 @@ class Gateway:
     def _last_edits(self) -> list[tuple[int, int] | None]:
         return [
             _last_edit(self._settings.data_dir / config.FILE_NAME),
-            _last_edit(process.prices_file(self._settings.cache_dir)),
+            _last_edit(process.prices_file(self._settings.data_dir)),
         ]
 
 

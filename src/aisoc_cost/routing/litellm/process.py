@@ -29,9 +29,9 @@ _DEFAULTS = {
 HOOKS = Path(__file__).with_name("hooks")
 
 
-def prices_file(cache_dir: Path) -> Path:
+def prices_file(data_dir: Path) -> Path:
     """A price map here takes the place of the gateway's packaged one."""
-    return cache_dir.absolute() / "litellm-prices.json"
+    return data_dir.absolute() / "litellm-prices.json"
 
 
 def free_port() -> int:
