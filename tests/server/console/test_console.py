@@ -8,7 +8,7 @@ from axe_playwright_python.sync_playwright import Axe
 from harness import ago, estimated, local, measured, reported, unpriced
 from playwright.sync_api import expect
 
-from aisoc_cost.server.console.pages import link
+from aisoc_cost.server.console.links import link
 
 CURRENCY = re.compile(r"\$\s*[\d.]")
 HOSTILE = ['<img src=x onerror="document.title=1">', "调查/一?#%", "تحقيق‮-1", "x" * 200, '"><script>{{7*7}}']

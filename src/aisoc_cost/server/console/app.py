@@ -12,6 +12,7 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from aisoc_cost.errors import UserError
 from aisoc_cost.server.console import budgets, calls, dashboard, investigations, prices, reconciliation, sign_in
 from aisoc_cost.server.console.access import Redirect, address
+from aisoc_cost.server.console.links import current_request
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
@@ -44,6 +45,7 @@ def create(state: AppState) -> ASGIApp:
 
         # A form sends its empty fields too, and means nothing by them.
         scope["query_string"] = b"&".join(pair for pair in scope["query_string"].split(b"&") if pair.partition(b"=")[2])
+        current_request.set(Request(scope))
         forged = scope["method"] not in ("GET", "HEAD") and _from_another_site(Headers(scope=scope))
         await (Response("This form came from another site.", 403) if forged else app)(scope, receive, send_protected)
 

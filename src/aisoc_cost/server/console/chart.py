@@ -1,27 +1,43 @@
-"""The daily chart's geometry: a row for each state, so that no bar adds measured money to estimated."""
+"""The geometry of a chart over time. Each state has its own row, so that no bar adds measured money to estimated."""
 
-from collections.abc import Callable
-from datetime import date
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, timedelta
 
 from msgspec import Struct
 
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.read.dashboard import Dashboard
 
 # So that a measured zero, which is a value, shows as a mark where a day without one shows nothing.
 _LOWEST_BAR = 2.5
 _LABELS = 4
+_WIDEST_BAR = 7
+
+
+class Series(Struct, frozen=True):
+    """One layer of the stack."""
+
+    name: str
+    sums: Mapping[Period, Totals]
+    """By day, or by month."""
+    href: Callable[[Period, State], str] | None = None
+    colour: str = ""
+    """A class of the style sheet: `series-0` to `series-5`, or `series-rest`. With none, bars have their state's."""
 
 
 class Bar(Struct, frozen=True):
     """Lengths are percentages of the plot."""
 
-    day: date
     left: float
+    top: float
+    width: float
     height: float
-    display: wording.Display
+    colour: str
+    title: str
+    href: str | None
 
 
 class Row(Struct, frozen=True):
@@ -32,43 +48,62 @@ class Row(Struct, frozen=True):
 
 class Chart(Struct, frozen=True):
     rows: list[Row]
-    bar_width: float
     days: list[tuple[float, date]]
+    legend: list[Series]
 
 
-def daily(board: Dashboard) -> Chart:
-    first = board.window.first_day
-    count = max(board.window.days, board.days[-1][0] - first + 1)
-    slot = 100 / count
-    width = min(slot * (0.72 if count <= 90 else 0.9), 7)
+def stacked(period: Period, layers: Sequence[Series]) -> Chart:
+    labelled = sorted({round(index * (period.days - 1) / _LABELS) for index in range(_LABELS + 1)})
+    days = [(round(100 * (day + 0.5) / period.days, 2), period.first + timedelta(days=day)) for day in labelled]
+    return Chart([_row(period, layers, state) for state in State], days, [one for one in layers if one.colour])
 
-    def row(
-        state: State,
-        size: Callable[[Totals], tuple[int, int]],
-        describe: Callable[[Totals], wording.Display],
-        tick: Callable[[int], str],
-    ) -> Row:
-        days = [(day, size(totals)[0], totals) for day, totals in board.days if size(totals)[1]]
-        top = _round_up(max((value for _, value, _ in days), default=0))
-        bars = [
+
+def _part(totals: Totals, state: State) -> tuple[int, int, wording.Display]:
+    """The size of a sum's bar in one state, the calls behind it, and its words."""
+    if state is State.MEASURED:
+        return totals.measured_nano, totals.measured_count, wording.measured(totals)
+    if state is State.ESTIMATED:
+        return totals.estimated_nano, totals.estimated_count, wording.estimated(totals)
+    return totals.unpriced_count, totals.unpriced_count, wording.unpriced(totals)
+
+
+def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
+    parts = []
+    heights: Counter[Period] = Counter()
+    for layer in layers:
+        for days, totals in layer.sums.items():
+            size, calls, words = _part(totals, state)
+            if calls:
+                parts.append((layer, days, heights[days], size, words))
+                heights[days] += size
+    top = _round_up(max(heights.values(), default=0))
+    bars = []
+    for layer, days, below, size, words in parts:
+        whole = max(_LOWEST_BAR, 100 * heights[days] / (top or 1))
+        start, share = (below / heights[days], size / heights[days]) if heights[days] else (0, 1)
+        left, width = _place(period, days)
+        bars.append(
             Bar(
-                clock.to_date(day),
-                round((day - first + 0.5) * slot - width / 2, 3),
-                round(max(_LOWEST_BAR, 100 * value / (top or 1)), 2),
-                describe(totals),
+                left=left,
+                top=round(100 - whole * (start + share), 2),
+                width=width,
+                height=round(whole * share, 2),
+                colour=layer.colour,
+                title=f"{days.label}{layer.name and ', '}{layer.name}: {words}",
+                href=layer.href(days, state) if layer.href else None,
             )
-            for day, value, totals in days
-        ]
-        steps = (top, top // 2) if state is State.MEASURED else (top,)
-        return Row(state, bars, [(100 - 100 * step / top, tick(step)) for step in steps] if top else [(100, tick(0))])
+        )
+    tick = {State.MEASURED: wording.dollars, State.ESTIMATED: wording.roughly}.get(state, wording.counted)
+    steps = (top, top // 2) if state is State.MEASURED else (top,)
+    return Row(state, bars, [(100 - 100 * step / top, tick(step)) for step in steps] if top else [(100, tick(0))])
 
-    rows = [
-        row(State.MEASURED, lambda t: (t.measured_nano, t.measured_count), wording.measured, wording.dollars),
-        row(State.ESTIMATED, lambda t: (t.estimated_nano, t.estimated_count), wording.estimated, wording.roughly),
-        row(State.NOT_MEASURED, lambda t: (t.unpriced_count,) * 2, wording.unpriced, wording.counted),
-    ]
-    labelled = sorted({round(index * (count - 1) / _LABELS) for index in range(_LABELS + 1)})
-    return Chart(rows, round(width, 3), [(round((i + 0.5) * slot, 2), clock.to_date(first + i)) for i in labelled])
+
+def _place(period: Period, days: Period) -> tuple[float, float]:
+    """A bar's left edge and its width. A month at the period's edge is narrower."""
+    first, last = max(days.first, period.first), min(days.last, period.last)
+    slot = 100 * ((last - first).days + 1) / period.days
+    width = min(slot * (0.72 if slot > 1 else 0.9), _WIDEST_BAR)
+    return round(100 * (first - period.first).days / period.days + (slot - width) / 2, 3), round(width, 3)
 
 
 def _round_up(value: int) -> int:

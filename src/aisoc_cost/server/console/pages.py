@@ -1,20 +1,21 @@
 """What every page shares: rendering with the one formatter."""
 
 import shlex
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import quote, urlencode
+from zoneinfo import ZoneInfo
 
 import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.server.console.commands import command, prose
+from aisoc_cost.server.console.links import entered_tenant, link
 
 
-def link(path: str, *ids: str, **query: object) -> str:
-    """A URL in which each id is one segment of the path, whatever it holds."""
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return "/".join([path, *(quote(one, safe="") for one in ids)]) + (f"?{given}" if given else "")
+def local_time(instant: clock.Micros, time_zone: str, seconds: bool = True) -> str:
+    return clock.to_datetime(instant).astimezone(ZoneInfo(time_zone)).strftime("%F %T" if seconds else "%F %H:%M")
 
 
 templates = jinja2.Environment(
@@ -25,11 +26,29 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals |= {"wording": wording, "clock": clock, "link": link}
-templates.filters |= {"number": "{:,}".format, "shell": shlex.quote}
+templates.globals |= {"wording": wording, "clock": clock, "link": link, "entered_tenant": entered_tenant}
+# Jinja would work out a plain filter of a constant once, when it compiles, and these two depend on the request.
+templates.filters |= {
+    "command": jinja2.pass_context(lambda _, line: command(line)),
+    "prose": jinja2.pass_context(lambda _, text: prose(text)),
+}
+templates.filters |= {"number": "{:,}".format, "shell": shlex.quote, "local": local_time}
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    app = request.app.state.app
-    shared = {"path": request.scope["path"], "key": getattr(request.state, "key", None), "demo": app.demo}
+    shared = {
+        "path": request.scope["path"],
+        "key": getattr(request.state, "key", None),
+        "demo": request.app.state.app.demo,
+        "period_parameters": getattr(request.state, "period_parameters", {}),
+    }
     return HTMLResponse(templates.get_template(template).render(shared | values), status)
+
+
+def confirm(
+    request: Request, question: str, consequence: str, verb: str, back: str, fields: Mapping[str, object]
+) -> HTMLResponse:
+    """Ask before a destructive step. Agreeing posts `fields` to the same path again, with `confirmed=yes`."""
+    return render(
+        request, "confirm.html", question=question, consequence=consequence, verb=verb, back=back, fields=fields
+    )
