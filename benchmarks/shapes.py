@@ -15,13 +15,13 @@ from shapes import MIB, SHAPES, Sink, peak_growth
 
 
 def longest_delay(tenant, send):
-    """The slowest answer to a cheap request, in ms, while `send` runs."""
+    """The slowest answer to another tenant's calls, in ms, while `send` runs."""
     done, delays = threading.Event(), []
 
     def probe():
         while not done.wait(0.002):
             began = time.perf_counter()
-            tenant.get("/healthz")
+            tenant.chat("aisoc-summary").raise_for_status()
             delays.append(time.perf_counter() - began)
 
     prober = threading.Thread(target=probe)
@@ -34,9 +34,9 @@ def longest_delay(tenant, send):
     return max(delays, default=0) * 1000
 
 
-def measure(name, sender, other):
+def measure(name, size, sender, other):
     shape, statuses = SHAPES[name], []
-    body = shape.body(shape.largest)
+    body = shape.body(min(size, shape.largest))
     began = time.perf_counter()
     with peak_growth(sender.server) as grown:
         delay = longest_delay(other, lambda: statuses.append(shape.send(sender, body)))
@@ -53,7 +53,9 @@ def main(wanted):
     ):
         sender, other = server.tenant(), server.tenant()
         for name in wanted or SHAPES:
-            measure(name, sender, other)
+            # The largest body that is decoded in one step, and the largest of all.
+            for size in (MIB, 128 * MIB):
+                measure(name, size, sender, other)
 
 
 if __name__ == "__main__":

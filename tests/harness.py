@@ -180,11 +180,11 @@ class Server:
     def database(self):
         return Database.open(Settings(data_dir=self.data_dir, database_url=self.env.get("AISOC_DATABASE_URL")))
 
-    def tenant(self, name=None, scopes=("call", "ingest", "read", "admin")):
+    def tenant(self, name=None, scopes=("call", "ingest", "read", "admin"), **labels):
         """A client with a new key, for a new tenant unless one is named."""
         name = name or f"tenant-{uuid.uuid4().hex[:8]}"
         with self.database.write() as db:
-            return Tenant(self, name, keys.create(db, tenants.ensure(db, name).id, scopes))
+            return Tenant(self, name, keys.create(db, tenants.ensure(db, name).id, scopes, **labels))
 
     def cli(self, *arguments, ok=True, env=None, **options):
         """Run a command on this server's ledger. Returns its output, or with `ok=False` its one line of error."""

@@ -11,10 +11,10 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx2
-from harness import chat, eventually, measured
+from harness import Tenant, chat, eventually, measured
 from standin import USAGE, Reply, Standin, chunk, sse
 from standin import chat as chat_reply
 
@@ -36,14 +36,15 @@ class Gateway(Standin):
     """A gateway that knows what it served, and can die with its connections open."""
 
     def __init__(self, port=0):
-        self.connections, self.cut_every = [], None
+        self.connections, self.cut_every, self.held = [], None, {}
         super().__init__(port)
         self.scripts[ALIAS] = self.answer
 
     def answer(self, body):
         usd, headers = true_nano(body) / 1e9, {"x-litellm-model-name": MODEL}
         if not body.get("stream"):
-            return Reply(chat_reply(body), headers | {"x-litellm-response-cost": str(usd)}, delay=0.03)
+            delay = self.held.get(body["user"], 0.03)
+            return Reply(chat_reply(body), headers | {"x-litellm-response-cost": str(usd)}, delay=delay)
         if self.cut_every and int(body["user"]) % self.cut_every == 0:
             return Reply([sse(chunk("benign")), 0.01, 'data: {"usage": {"cost": 9'], headers, cut=True)
         return Reply([sse(chunk("benign")), 0.03, chat_reply(body, USAGE | {"cost": usd})], headers)
@@ -120,6 +121,19 @@ class Load:
         """Wait until more calls have got this status. None stands for a broken connection."""
         start = self.statuses[status]
         eventually(lambda: self.statuses[status] >= start + CALLS // 2, 30 + CALLS / 10)
+
+    @contextmanager
+    def call_in_flight(self, server):
+        """One of this server's calls has reached the gateway, which does not answer it until the block ends."""
+        serial, start = str(next(self._serials)), len(self.gateway.seen)
+        answer = self.gateway.held[serial] = threading.Event()
+        with Tenant(server, self.tenant.name, self.tenant.key) as client, ThreadPoolExecutor(1) as pool:
+            try:
+                reply = pool.submit(client.chat, ALIAS, user=serial)
+                eventually(lambda: any(seen.body.get("user") == serial for seen in self.gateway.seen[start:]), 60)
+                yield reply
+            finally:
+                answer.set()
 
     def _work(self, step):
         headers = self.tenant.headers

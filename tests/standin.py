@@ -113,7 +113,27 @@ def ollama(body):
     return f"{json.dumps({**reply, 'done': False})}\n{json.dumps(last)}\n"
 
 
+def gemini(_):
+    answer = {"content": {"role": "model", "parts": [{"text": "benign"}]}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 1200, "candidatesTokenCount": 300, "totalTokenCount": 1500}
+    head = {"modelVersion": "gemini-2.5-flash", "responseId": uuid.uuid4().hex}
+    return {**head, "candidates": [answer], "usageMetadata": usage}
+
+
+def compaction(body):
+    reply = responses(body)
+    return {key: reply[key] for key in ("id", "created_at", "output", "usage")} | {"object": "response.compaction"}
+
+
 ROUTES = {
+    ":generateContent": gemini,
+    ":streamGenerateContent": lambda body: sse(gemini(body)),
+    ":embedContent": lambda _: {"embedding": {"values": [0.1]}, "usageMetadata": {"promptTokenCount": 1200}},
+    ":batchEmbedContents": lambda _: {"embeddings": [{"values": [0.1]}], "usageMetadata": {"promptTokenCount": 1200}},
+    ":countTokens": lambda _: {"totalTokens": 1200},
+    "/count_tokens": lambda _: {"input_tokens": 1200},
+    "/input_tokens": lambda _: {"object": "response.input_tokens", "input_tokens": 1200},
+    "/compact": compaction,
     "/chat/completions": chat,
     "/embeddings": embeddings,
     "/responses": responses,
@@ -207,6 +227,10 @@ class Standin(ThreadingHTTPServer):
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
+
+    def do_DELETE(self):
+        self.server.seen.append(seen := Seen(self.path, {}, b"{}"))
+        self.send(Reply({"id": self.path.rpartition("/")[2], "object": "response", "deleted": True}), seen)
 
     def do_GET(self):
         page = self.server.pages.get(self.path)

@@ -42,7 +42,8 @@ def test_kill_9_loses_no_call_that_reached_the_gateway_and_no_acknowledged_batch
     with Load(gateway, server) as load:
         for _ in range(1 + CALLS // 200):
             load.flows()
-            server.kill()
+            with load.call_in_flight(server):
+                server.kill()
             server.start()
         load.flows()
     end_leases(server)
@@ -54,7 +55,8 @@ def test_calls_fail_while_the_gateway_is_dead_and_flow_when_it_is_back(own_serve
         server = own_server(LLM_GATEWAY_URL=dying.url).start()
         with ExitStack() as stack, Load(dying, server) as load:
             load.flows()
-            dying.kill()
+            with load.call_in_flight(server):
+                dying.kill()
             load.meets(502)
             stack.enter_context(dying.revived())
             load.flows()
@@ -121,7 +123,7 @@ def test_streams_cut_at_either_end_get_no_figure_until_the_gateway_gives_one(ser
     with Load(gateway, server) as load:
         load.hang_up_every = 5
         load.flows()
-        load.flows()
+        eventually(lambda: {"unknown", "cancelled"} <= {call["status"] for call in load.tenant.calls()}, 60)
     cut_off = load.tenant.read("/budget")["cut_off"]
     assert {call["status"] for call in load.audit().values()} == {"unknown", "cancelled"}
     assert cut_off["estimated_call_count"] > 0

@@ -57,12 +57,13 @@ def test_racing_on_one_cap_overshoots_by_less_than_one_call(replicas, gateway):
 def test_the_others_file_the_calls_of_one_that_is_killed(replicas, gateway):
     with Load(gateway, *replicas, callers=18) as load:
         load.flows()
-        replicas[2].kill()
+        with load.call_in_flight(replicas[2]):
+            replicas[2].kill()
         load.flows(*replicas[:2])
     end_leases(replicas[0])
     load.servers = replicas[:2]
     try:
-        assert {call["reason"] for call in load.audit().values()} <= {"outcome_unknown"}
+        assert {call["reason"] for call in load.audit().values()} == {"outcome_unknown"}
     finally:
         replicas[2].start()
 
@@ -70,7 +71,11 @@ def test_the_others_file_the_calls_of_one_that_is_killed(replicas, gateway):
 def test_one_that_is_stopped_drains_and_leaves_nothing_unknown(replicas, gateway):
     with Load(gateway, *replicas) as load:
         load.flows()
-        assert replicas[2].stop(signal.SIGTERM) == 0
+        with load.call_in_flight(replicas[2]) as reply:
+            replicas[2].process.send_signal(signal.SIGTERM)
+            eventually(lambda: status_of(replicas[2], "/readyz") == 503)
+        assert reply.result().status_code == 200
+        assert replicas[2].process.wait(60) == 0
         load.flows(*replicas[:2])
     assert status_of(replicas[2], "/readyz") is None
     load.servers = replicas[:2]

@@ -178,4 +178,6 @@ def read_callback(body: bytes, now: Micros) -> tuple[list[Evidence], int]:
             malformed += 1
         else:
             calls += [call, *record.earlier_attempts(call)]
+        if len(calls) > 2 * MAX_BATCH_CALLS:
+            raise TooLarge(f"A callback holds at most {2 * MAX_BATCH_CALLS:,} attempts. Send it in parts.")
     return calls, malformed
