@@ -50,7 +50,7 @@ def combine(one: Evidence, other: Evidence) -> Evidence:
     # The outer span starts first, and takes longest.
     first = min(twins, key=lambda twin: (twin.started_at, twin.model))
     labels: dict[str, Any] = {
-        name: max(filter(None, (getattr(one, name), getattr(other, name))), default=None)
+        name: max((value for twin in twins if (value := getattr(twin, name)) is not None), default=None)
         for name in ("run_id", "step", "user", "key_id", "latency_ms")
     }
     return replace(
@@ -73,7 +73,8 @@ def _knows_model(twin: Evidence) -> tuple[bool, bool, bool, str]:
 
 def _knows_usage(twin: Evidence) -> tuple[object, ...]:
     if (usage := twin.usage) is None:
-        return ()
+        return (twin.outcome,)
     # Where twins differ by a token, it is because one has added up a stream's running counts.
     cached = usage.cache_read + usage.cache_write
-    return usage.output is not None, cached, usage.detail, not twin.cache_uncounted, -usage.tokens, repr(usage)
+    detail = (usage.output is not None, cached, usage.detail, not twin.cache_uncounted)
+    return twin.outcome, detail, -usage.tokens, repr(usage)

@@ -70,7 +70,9 @@ class Call:
         self.model = label(in_path[1] if in_path else asked.model) or "unknown"
         self._tally = scope.tracker.tally if scope else None
         self._outbox = scope.tracker.outbox if scope else outbox
-        labels = (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
+        run_id, case_id, step = (
+            (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
+        )
         user, tags = (scope.tracker.user, scope.tracker.tags) if scope else (None, None)
         known = hosts.known(url.host)
         self._provider = known or provider or hosts.unknown(url.scheme, url.host, url.port)
@@ -86,7 +88,9 @@ class Call:
         if self._proxied:
             if scope:
                 headers[protocol.RECEIPT_HEADER] = "1"
-            for header, text in zip((*protocol.LABEL_HEADERS, protocol.USER_HEADER), (*labels, user), strict=True):
+            for header, text in zip(
+                (*protocol.LABEL_HEADERS, protocol.USER_HEADER), (run_id, case_id, step, user), strict=True
+            ):
                 if text and header not in headers:
                     headers[header] = protocol.write_label(text)
             if tags:
@@ -99,7 +103,9 @@ class Call:
             # Bedrock's signature covers the body.
             if asked.stream and url.path.endswith("/completions") and known != "bedrock":
                 self.asking_for_usage = None if options.get("include_usage") else _with_usage(request, options)
-        self._call = Evidence(call_id, Source.BATCH, Outcome.PENDING, now, self.model, *labels, user=user, tags=tags)
+        self._call = Evidence(
+            call_id, Source.BATCH, Outcome.PENDING, now, self.model, run_id, case_id, step, user=user, tags=tags
+        )
         if self._proxied or self._outbox:
             _mark_span()
         _open.add(self)

@@ -33,6 +33,7 @@ class Facts(Struct, gc=False):
     thoughts: Any = None
     """Reasoning that `output` leaves out."""
     tier: Any = None
+    finish_reason: Any = None
     usage_block: Any = None
     """The provider's own, as JSON or as Python writes a dictionary."""
     reply: Any = None
@@ -69,6 +70,7 @@ OPENINFERENCE: Table = {
     "input_audio": "llm.token_count.prompt_details.audio",
     "output": "llm.token_count.completion",
     "output_audio": "llm.token_count.completion_details.audio",
+    "finish_reason": "llm.finish_reason",
     "reply": "output.value",
 }
 VERCEL: Table = {
@@ -81,6 +83,7 @@ VERCEL: Table = {
     "cache_read": "ai.usage.inputTokenDetails.cacheReadTokens ai.usage.cachedInputTokens",
     "cache_write": "ai.usage.inputTokenDetails.cacheWriteTokens",
     "output": "ai.usage.outputTokens ai.usage.completionTokens",
+    "finish_reason": "ai.response.finishReason",
     "user": "ai.telemetry.metadata.userId",
     "conversation": "ai.telemetry.metadata.sessionId",
     "step": "ai.telemetry.functionId",
@@ -99,6 +102,7 @@ GENAI: Table = {
     "cache_write_1h": "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
     "output": "gen_ai.usage.output_tokens gen_ai.usage.completion_tokens",
     "tier": "openai.response.service_tier gen_ai.openai.response.service_tier anthropic.response.service_tier",
+    "finish_reason": "gen_ai.response.finish_reasons anthropic.message.stop_reason",
     "step": "gen_ai.agent.name",
     "recorded": RECORDED_ATTRIBUTE,
 }
@@ -107,6 +111,7 @@ OPENLLMETRY: Table = {
     "url": "gen_ai.openai.api_base",
     "cache_read": "gen_ai.usage.cache_read_input_tokens",
     "cache_write": "gen_ai.usage.cache_creation_input_tokens",
+    "finish_reason": "gen_ai.completion.0.finish_reason",
     "user": "traceloop.association.properties.user_id gen_ai.user",
     "conversation": "traceloop.association.properties.session_id",
 }

@@ -82,7 +82,7 @@ class _Protobuf:
         single = {number: whole for number, whole, _ in self._fields(data) if len(whole) <= PIECE_BYTES}
         message = kind.FromString(b"".join(single[n] for n in single if n in fields and not fields[n].is_repeated))
         attributes = self._numbered(data, kind.ATTRIBUTES_FIELD_NUMBER)
-        return message, (KeyValue.FromString(piece) for piece in attributes if len(piece) <= PIECE_BYTES)
+        return message, (KeyValue.FromString(bytes(piece)) for piece in attributes if len(piece) <= PIECE_BYTES)
 
     def _numbered(self, data: memoryview, wanted: int) -> Iterator[memoryview]:
         return (content for number, _, content in self._fields(data) if number == wanted)

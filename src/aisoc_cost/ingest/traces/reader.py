@@ -24,6 +24,7 @@ PREFIX = "otel_"
 # A shorter id does not tell calls apart: Ollama draws its ids from `chatcmpl-0` to `chatcmpl-998`.
 SHORTEST_RESPONSE_ID = 13
 MAX_BLOCK_LENGTH = 8192
+OPENING_TOKENS = 64
 
 _LABELS, _SPANS = Names(conventions.LABELS), Names(*conventions.SPANS)
 _EVENTS = {event: Names(conventions.LABELS, table) for event, table in conventions.EVENTS.items()}
@@ -53,8 +54,10 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
     url = facts.url or (_decoded(facts.gateway_details, _decode_details) or _Details()).api_base
     address = _address(facts, url)
     usage = _usage(facts, reply, embeds, region(address and address[0]))
-    failed = span.status is not None and span.status.code in _ERROR
-    if record.scope.startswith("logfire.") and not (response_id or usage or failed):
+    outcome = Outcome.FAILED if span.status is not None and span.status.code in _ERROR else Outcome.SUCCESS
+    if usage and _is_cut_short(facts, usage):
+        outcome, usage.output = min(outcome, Outcome.CANCELLED), None
+    if record.scope.startswith("logfire.") and not (response_id or usage or outcome == Outcome.FAILED):
         return None  # It only opens a stream. Logfire reports the rest on another span, which is not its child.
     start, end = span.start_time_unix_nano or 0, span.end_time_unix_nano or 0
     # An embedding made within a chat, by a tool, is no twin of that chat.
@@ -67,9 +70,9 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
         _provider(facts, address),
         start // 1000,
         now,
-        outcome=Outcome.FAILED if failed and not usage else Outcome.SUCCESS,
+        outcome=outcome,
         response_id=response_id,
-        latency_ms=min(max(end - start, 0) // 1_000_000, MAX_LATENCY_MS),
+        latency_ms=min((end - start) // 1_000_000, MAX_LATENCY_MS) if 0 < start < end else None,
         usage=usage,
         cache_uncounted=bool(
             usage and not (embeds or usage.cache_read) and record.scope in conventions.DROP_CACHED_COUNTS
@@ -78,6 +81,12 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
         parent=link(trace, parent) if parent else None,
         recorded=recorded or str(facts.gateway_call_id).startswith(MINTED_PREFIX),
     )
+
+
+def _is_cut_short(facts: Facts, usage: Usage) -> bool:
+    """Claude's streams open with a count of the first few tokens, which some instrumentations report as the total."""
+    is_claude = "claude" in str(facts.reply_model or facts.model)
+    return is_claude and facts.finish_reason is None and (usage.output or 0) <= OPENING_TOKENS
 
 
 def _event(record: Record, now: Micros) -> Sighting | None:
@@ -188,7 +197,8 @@ def _decoded(text: object, decode: Any) -> Any:
 
 def _usage(facts: Facts, reply: _Reply, embeds: bool, regional: str | None) -> Usage | None:
     """The provider's own usage block has the most detail, where it was passed on. No input at all means no usage."""
-    block, tiers = reply.usage, (facts.tier, reply.service_tier, regional)
+    block: str | msgspec.Raw = reply.usage
+    tiers = (facts.tier, reply.service_tier, regional)
     if isinstance(facts.usage_block, str):
         block = (
             facts.usage_block.replace("'", '"')

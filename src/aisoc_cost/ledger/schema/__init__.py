@@ -1,6 +1,6 @@
 """The tables. Times are microseconds and days are UTC days since 1970; money is nano-dollars."""
 
-from aisoc_cost.ledger.schema import access, bills, budgets, calls, prices, runs, statements, totals
+from aisoc_cost.ledger.schema import access, bills, budgets, calls, prices, runs, statements, totals, traces
 from aisoc_cost.ledger.schema.columns import metadata
 
-__all__ = ["access", "bills", "budgets", "calls", "metadata", "prices", "runs", "statements", "totals"]
+__all__ = ["access", "bills", "budgets", "calls", "metadata", "prices", "runs", "statements", "totals", "traces"]

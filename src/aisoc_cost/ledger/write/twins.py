@@ -1,0 +1,116 @@
+"""Finding the traced calls that the ledger has, or is about to have, by another way. Lock the tenants first."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from sqlalchemy import Connection, Dialect, Row, bindparam, delete, select
+
+from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.evidence import Evidence, Source
+from aisoc_cost.cost.sightings import CLOCK_SKEW, Sighting, conversation
+from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.schema.traces import spans
+from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const
+
+Entry = tuple[int, Evidence]
+# A tenant's id and a call's.
+CallKey = tuple[int, str]
+
+_write_spans = BulkInsert(spans)
+_PROXIED = (
+    select(calls.c.id)
+    .where(
+        calls.c.tenant_id == bindparam("tenant_id"),
+        calls.c.run_id == bindparam("run_id"),
+        calls.c.origin == const(Source.REPLY),
+    )
+    .limit(1)
+)
+
+
+def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set[CallKey]]:
+    """The entries that are to be filed, and the traced calls that must leave the ledger if they are in it."""
+    sightings = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, Sighting)]
+    others = [entry for entry in entries if not isinstance(entry[1], Sighting)] if sightings else entries
+    gone = _outranked_by(db, others)
+    if not sightings:
+        return entries, gone
+    gone |= _repeats_of_relatives(db, sightings) | _known_otherwise(db, sightings, others)
+    kept = [(tenant_id, call.evidence) for tenant_id, call in sightings if (tenant_id, call.call_id) not in gone]
+    return [*others, *kept], gone
+
+
+def prune(db: Connection, tenant_id: int, before: Micros) -> None:
+    db.execute(delete(spans).where(spans.c.tenant_id == tenant_id, spans.c.started_at < before))
+
+
+def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
+    """Traced calls that came before their proxied or reported account."""
+    replies = _replies(others)
+    gone = {
+        (row.tenant_id, row.call_id)
+        for row in _find(db, "traced", {response_id for _, response_id in replies})
+        if (row.tenant_id, row.response_id) in replies
+    }
+    # A conversation's earlier events stay: it may have been resumed through the proxy.
+    since: dict[tuple[int, int], Micros] = {}
+    for tenant_id, call in others:
+        if call.source == Source.REPLY and call.run_id:
+            key = (tenant_id, conversation(call.run_id))
+            since[key] = min(since.get(key, call.started_at), call.started_at)
+    for event in _find(db, "children", {parent for _, parent in since}):
+        if (start := since.get((event.tenant_id, event.parent))) and event.started_at >= start - CLOCK_SKEW:
+            gone.add((event.tenant_id, event.call_id))
+    return gone
+
+
+def _known_otherwise(db: Connection, sightings: list[tuple[int, Sighting]], others: Sequence[Entry]) -> set[CallKey]:
+    """Sightings that come after their proxied or reported account."""
+    found = _find(db, "untraced", {call.response_id for _, call in sightings if call.response_id})
+    replies = _replies(others) | {(row.tenant_id, row.response_id) for row in found}
+    runs = {(tenant_id, call.run_id) for tenant_id, call in sightings if call.is_event and call.run_id}
+    proxied = {run for run in runs if db.scalar(_PROXIED, {"tenant_id": run[0], "run_id": run[1]})}
+    return {
+        (tenant_id, call.call_id)
+        for tenant_id, call in sightings
+        if call.recorded
+        or (tenant_id, call.response_id) in replies
+        or (call.is_event and (tenant_id, call.run_id) in proxied)
+    }
+
+
+def _repeats_of_relatives(db: Connection, sightings: list[tuple[int, Sighting]]) -> set[CallKey]:
+    """A call's span directly inside another's is the same call. One that has no response id gives way, outer first."""
+    rows = [(call.span, tenant_id, call.parent, call.started_at, call.weak_id) for tenant_id, call in sightings]
+    stored = [
+        *_find(db, "spans", {call.parent for _, call in sightings if call.parent}),
+        *_find(db, "children", {call.span for _, call in sightings}),
+    ]
+    _write_spans(db, rows)
+    weak_ids = {(tenant_id, span): call_id for span, tenant_id, _, _, call_id in (*stored, *rows)}
+    return {
+        (tenant_id, repeat)
+        for _, tenant_id, parent, _, call_id in (*stored, *rows)
+        if (tenant_id, parent) in weak_ids and (repeat := weak_ids[tenant_id, parent] or call_id)
+    }
+
+
+def _replies(entries: Iterable[Entry]) -> set[tuple[int, str]]:
+    return {(tenant_id, call.response_id) for tenant_id, call in entries if call.response_id}
+
+
+def _find(db: Connection, query: str, values: set[Any]) -> Sequence[Row[Any]]:
+    return db.execute(_queries(db.dialect)[query], {"values": as_list(values)}).all() if values else ()
+
+
+@cache
+def _queries(dialect: Dialect) -> dict[str, Any]:
+    c = calls.c
+    with_reply = select(c.tenant_id, c.response_id, c.call_id).where(among(dialect, "values", c.response_id))
+    return {
+        "traced": with_reply.where(c.origin == const(Source.TRACE)),
+        "untraced": with_reply.where(c.origin != const(Source.TRACE)),
+        "spans": select(spans).where(among(dialect, "values", spans.c.span)),
+        "children": select(spans).where(among(dialect, "values", spans.c.parent)),
+    }
