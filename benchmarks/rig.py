@@ -48,12 +48,15 @@ def product(core=None, config=None, **variables):
 
 @contextmanager
 def program(core, port, *command, **options):
+    """`port` is where it will listen, or a file that it writes once it does."""
     with on_core(core):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = subprocess.Popen(list(map(str, command)), start_new_session=True, **quiet, **options)
 
     def listens():
         assert process.poll() is None, f"{command[0]} stopped"
+        if isinstance(port, Path):
+            return port.exists() and port.read_text()
         with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
             return True
 
@@ -64,6 +67,14 @@ def program(core, port, *command, **options):
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def cpu_seconds(pid):
+    """What a process and all of its descendants have used."""
+    threads = list(Path(f"/proc/{pid}/task").iterdir())
+    children = [child for thread in threads for child in (thread / "children").read_text().split()]
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK") + sum(map(cpu_seconds, children))
 
 
 def peak_mib(pid):
