@@ -133,7 +133,7 @@ class Contender:
         self.agents_cpu.append((cpu_seconds(self.pid) - cpu) / agent.CALLS)
 
     def check_ledger(self):
-        sums = [tenant.headline() for tenant in self.tenants]
+        sums = [one for tenant in self.tenants for one in tenant.read("/costs/dashboard")["by_model"]]
         names = ("measured_call_count", "total_cost_usd", "total_prompt_tokens", "total_completion_tokens")
         count, usd, asked, answered = (sum(one[name] for one in sums) for name in names)
         assert count >= self.answered, f"{self.name} answered {self.answered} calls and measured {count}"
@@ -244,7 +244,9 @@ def report(by_name):
 
 
 def install_and_isolate(cache):
-    subprocess.run(["npm", "install", "--silent", "--ignore-scripts", "--prefix", cache / "portkey", *PORTKEY], check=True)
+    subprocess.run(
+        ["npm", "install", "--silent", "--ignore-scripts", "--prefix", cache / "portkey", *PORTKEY], check=True
+    )
     if not (cache / "tensorzero").exists():
         pip = (sys.executable, "-m", "pip", "install", "--quiet", "--target", cache / "tensorzero")
         subprocess.run([*pip, TENSORZERO], check=True)

@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     gateway_url: Url | None = Field(None, validation_alias="LLM_GATEWAY_URL")
     gateway_key: SecretStr | None = Field(None, validation_alias="LITELLM_MASTER_KEY")
     gateway_workers: int = Field(1, ge=1, le=64)
+    direct_routes: Literal["on", "off"] = "on"
 
     self_hosted_models: Words = ()
     extra_body_keys: Words = ()

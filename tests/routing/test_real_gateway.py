@@ -21,6 +21,7 @@ ASK = [{"role": "user", "content": SECRET}]
 def real(new_server, upstream):
     server = new_server(
         LLM_GATEWAY_URL=None,
+        AISOC_DIRECT_ROUTES="off",
         AISOC_MODEL_PIN_COPILOT="openai/gpt-4o-mini",
         AISOC_PROVIDER_URL_OPENAI=f"{upstream.url}/v1",
     )

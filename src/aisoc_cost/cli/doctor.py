@@ -36,8 +36,7 @@ def doctor(
             pass
 
     asyncio.run(survey())
-    reach = {name: gateway.catalog.reach(name) for name in gateway.catalog.names}
-    found = diagnosis.of(reach, pinned, book, SelfHosted(settings.self_hosted_models))
+    found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
     rows: list[tuple[str, ...]] = [
         (one.alias, one.model or "unknown", one.route, one.cost.state, basis(one.cost)) for one in found
     ]

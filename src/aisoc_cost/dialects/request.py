@@ -123,7 +123,8 @@ class Request:
         if self.hides_usage:
             changed["stream_options"] = self._options | {"include_usage": True}
         # LiteLLM would route by `tags`, and would prefer a Gemini body's `model` to the path's.
-        dropped = self.keys.keys() & (*without, "tags", *(("model",) if self.api is gemini.API else ()))
+        dropped = self.keys.keys() & ("tags", *(("model",) if self.api is gemini.API else ()))
+        dropped.update(key for key in without if key in self.keys or key in changed)
         if not changed and not dropped:
             return self._body
         whole = self.keys | changed

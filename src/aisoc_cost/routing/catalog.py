@@ -61,9 +61,6 @@ class Catalog:
         self.wildcards = sorted(self._entries.keys() - self.names, key=lambda one: (-len(one), -one.count("*"), one))
         self.reach = lru_cache(maxsize=4096)(self._reach)
 
-    def get(self, model: str, _: object) -> tuple[Deployment, ...]:
-        return self.reach(model)
-
     def _reach(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that can answer a call to this name, through fallbacks too."""
         names = [model]

@@ -5,15 +5,17 @@ import os
 from msgspec import Struct
 
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, concrete
+from aisoc_cost.dialects import chat, embeddings, gemini, messages, responses
+from aisoc_cost.dialects.api import Api
 from aisoc_cost.errors import UserError
 from aisoc_cost.settings import url_from, variables_under
 
-CHAT, RESPONSES, MESSAGES, EMBEDDINGS = "/chat/completions", "/responses", "/messages", "/embeddings"
+CHAT, RESPONSES, MESSAGES, EMBEDDINGS = chat.API, responses.API, messages.API, embeddings.API
 PIN_PREFIX, URL_PREFIX = "AISOC_MODEL_PIN_", "AISOC_PROVIDER_URL_"
 
 _OPENAI = (CHAT, RESPONSES, EMBEDDINGS)
-# Each provider's base URL as its own SDK takes it, the path below that, its key's variable, and the routes it speaks.
-PROVIDERS: dict[str, tuple[str | None, str, str | None, tuple[str, ...]]] = {
+# Each provider's base URL as its own SDK takes it, the path below that, its key's variable, and the APIs it speaks.
+PROVIDERS: dict[str, tuple[str | None, str, str | None, tuple[Api, ...]]] = {
     "openai": ("https://api.openai.com/v1", "", "OPENAI_API_KEY", _OPENAI),
     "anthropic": ("https://api.anthropic.com", "/v1", "ANTHROPIC_API_KEY", (MESSAGES,)),
     "azure": (None, "/openai/v1", "AZURE_OPENAI_API_KEY", _OPENAI),
@@ -33,9 +35,8 @@ class Pin(Struct, frozen=True):
     variable: str
     provider: str
     name: str
-    url: str
-    headers: dict[str, str]
-    routes: tuple[str, ...]
+    addresses: dict[Api, tuple[str, dict[str, str]]]
+    """The base URL and the headers for each API that the provider speaks."""
 
     @property
     def model(self) -> str:
@@ -58,12 +59,18 @@ def _pin(role: str, value: str, urls: dict[str, str]) -> Pin:
     provider = provider.lower().removesuffix("_chat")
     if provider not in PROVIDERS or not name:
         raise UserError(f"{variable} must be provider/model, with one of these providers: {', '.join(PROVIDERS)}.")
-    default_url, path, key_variable, routes = PROVIDERS[provider]
+    default_url, path, key_variable, apis = PROVIDERS[provider]
     url = urls.get(provider, default_url)
     if url is None:
         raise UserError(f"{variable} needs its provider's address. Set {URL_PREFIX}{provider.upper()}.")
     key = os.environ.get(key_variable or f"{provider.upper()}_API_KEY", "").strip()
     if key_variable and not key and provider not in urls:
         raise UserError(f"{variable} needs its provider's key. Set {key_variable}.")
+    url = url.removesuffix(path)
     headers = {"x-api-key": key} if provider == "anthropic" else {"authorization": f"Bearer {key}"}
-    return Pin(variable, provider, name, url.removesuffix(path) + path, headers if key else {}, routes)
+    addresses = dict.fromkeys(apis, (url + path, headers if key else {}))
+    if MESSAGES in apis:
+        addresses[MESSAGES] = (url + path, addresses[MESSAGES][1] | {"anthropic-version": "2023-06-01"})
+    if provider == "gemini":
+        addresses[gemini.API] = (url + gemini.API.version, {"x-goog-api-key": key} if key else {})
+    return Pin(variable, provider, name, addresses)

@@ -161,7 +161,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
 
     stop.clear()
     await _drain(app, state, impatient=stop)
-    for task in tasks:
+    for task in (*tasks, *state.late_prices):
         task.cancel()
     results = await asyncio.gather(*tasks, return_exceptions=True)
     http.should_exit = True
@@ -182,7 +182,7 @@ async def _drain(app: App, state: AppState, impatient: asyncio.Event) -> None:
     if calls := app.proxy.busy.total():
         log.info("Waiting for %d calls to finish; interrupt again to stop now", calls)
     while not impatient.is_set() and time.monotonic() < deadline:
-        if not app.proxy.busy.total() and time.monotonic() - app.proxy.last_call > flush:
+        if not app.proxy.busy.total() and not state.late_prices and time.monotonic() - app.proxy.last_call > flush:
             return
         await asyncio.sleep(0.05)
 

@@ -1,5 +1,6 @@
 """The state of one running server, put together once and handed to each door."""
 
+import asyncio
 from dataclasses import dataclass
 
 from aisoc_cost.budgets.breaker import Breaker
@@ -11,6 +12,7 @@ from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.writer import Writer
 from aisoc_cost.routing import pins
 from aisoc_cost.routing.litellm.gateway import Gateway
+from aisoc_cost.routing.routes import Routes
 from aisoc_cost.server.bodies import MIB, Bodies
 from aisoc_cost.server.keyring import Keyring
 from aisoc_cost.settings import Settings
@@ -30,6 +32,9 @@ class AppState:
         self.filer = Filer(SelfHosted(self.settings.self_hosted_models))
         self.writer = Writer(self.database, self.filer, Breaker(self.caps, self.settings.budget_wait_seconds))
         self.bodies = Bodies(self.settings.body_memory_mib * MIB)
+        self.routes = Routes(self.gateway, self.pins, direct=self.settings.direct_routes == "on")
+        self.late_prices: set[asyncio.Task[None]] = set()
+        """Direct calls that have been answered, and still wait for the gateway's calculator."""
         self.keyring = Keyring(self.database, self.filer.books)
 
     def dashboard(self, tenant_id: int, window: dashboard.Window) -> dashboard.Dashboard:

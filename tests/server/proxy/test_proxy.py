@@ -47,7 +47,8 @@ def test_only_allowed_headers_cross(tenant, upstream):
     assert (sent["authorization"], sent["anthropic-beta"]) == ("Bearer sk-master", "x")
     assert sent["x-litellm-call-id"] == reply.headers["x-aisoc-call-id"]
     assert not {"cookie", "x-litellm-disable-callbacks"} & sent.keys()
-    assert not [name for name in reply.headers if name.startswith("x-litellm")]
+    gateways = {name: value for name, value in reply.headers.items() if name.startswith("x-litellm")}
+    assert gateways == {"x-litellm-model-name": "openai/gpt-4o-mini", "x-litellm-response-cost": "0.00036"}
 
 
 @pytest.mark.parametrize("key", ["no-log", "fallbacks", "api_base", "input_cost_per_token", "mock_response"])

@@ -6,12 +6,13 @@ import ssl
 import time
 import urllib.request
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import httptools
+
+from aisoc_cost.routing.routes import Destination
 
 CONNECT_SECONDS = 3
 SILENCE_SECONDS = 1_200
@@ -158,19 +159,17 @@ class Client:
     def __init__(self) -> None:
         self._idle: dict[_Origin, list[Connection]] = defaultdict(list)
 
-    async def send(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes, *, may_use_proxy: bool = True
-    ) -> Connection:
-        """Returns once the reply's headers have come."""
-        origin, target = _target(url, may_use_proxy)
+    async def send(self, method: str, to: Destination) -> Connection:
+        """Returns once the reply's headers have come. Only a provider is reached through a corporate proxy."""
+        origin, target = _target(to.url, to.provider is not None)
         idle, connection = self._idle[origin], None
         if idle and time.monotonic() - idle[-1].active_at < IDLE_SECONDS[origin.scheme]:
             connection = idle.pop()
         if connection is None or connection.transport.is_closing():
             connection = await _connect(origin, idle)
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        head = f"{method} {target}{lines}content-length: {len(body)}\r\n\r\n"
-        await connection.request(head.encode("latin-1", "replace"), body)
+        lines = "".join([f"{name}: {value}\r\n" for name, value in to.headers.items()])
+        head = f"{method} {target}{lines}content-length: {len(to.body)}\r\n\r\n"
+        await connection.request(head.encode("latin-1", "replace"), to.body)
         return connection
 
     def close(self) -> None:

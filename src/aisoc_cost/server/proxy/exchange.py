@@ -1,28 +1,33 @@
-"""One recorded call, from sending it to settling it."""
+"""Sending an admitted call, and passing its reply on while reading what it used."""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from http import HTTPStatus
 
-import aiohttp
 from msgspec.structs import replace
 from starlette.types import Receive, Send
 
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
+from aisoc_cost.cost.money import to_wire
+from aisoc_cost.cost.states import Measured
 from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadGateway
-from aisoc_cost.server.bodies import respond
-from aisoc_cost.server.proxy import upstream
+from aisoc_cost.routing import pricing
+from aisoc_cost.routing.routes import Destination, Failure
+from aisoc_cost.server.bodies import Header, respond
+from aisoc_cost.server.proxy.account import Account
+from aisoc_cost.server.proxy.client import Broken, Client, Connection, NeverSent, Untrusted
 from aisoc_cost.server.proxy.stall import Stall
+from aisoc_cost.server.proxy.upstream import returned_headers
 
-_BROKEN = (aiohttp.ClientError, TimeoutError)
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+_CALL_ID, _RECEIPT = protocol.CALL_ID_HEADER.encode(), protocol.RECEIPT_HEADER.encode()
+_STREAMED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 # Clients stop reading here.
 _LAST_EVENT = re.compile(rb"^(data: ?\[DONE\]|event: ?message_stop)", re.MULTILINE)
 
@@ -30,120 +35,161 @@ log = logging.getLogger(__name__)
 
 
 class Exchange:
-    def __init__(
-        self,
-        request: Request,
-        call: Evidence,
-        provider: str | None,
-        settle: Callable[[Evidence], Evidence],
-    ) -> None:
-        """`provider` is a pin's, or None for the gateway. `settle` is called exactly once."""
-        self._request, self._call, self._provider, self._on_settled = request, call, provider, settle
+    def __init__(self, request: Request, account: Account, client: Client, receive: Receive, send: Send) -> None:
+        self._request, self._account, self._client = request, account, client
+        self._receive, self._send = receive, send
         self._began = time.monotonic()
-        self._settled = self._hung_up = False
+        self._hung_up = False
 
-    async def run(
-        self,
-        session: aiohttp.ClientSession,
-        url: str,
-        headers: dict[str, str],
-        body: bytes,
-        receive: Receive,
-        send: Send,
-    ) -> None:
-        """Raises BadGateway, having sent nothing to the caller, if no reply came."""
-        outcome, request = Outcome.UNKNOWN, self._request
-        self._url = url if self._provider else None
+    async def attempt(self, destination: Destination) -> Failure | None:
+        """Pass the reply on and settle the call, or else return the failure, with nothing sent to the caller."""
+        self._destination, request = destination, self._request
+        if destination.provider is None:
+            destination.headers["x-litellm-call-id"] = self._account.call.call_id
         try:
-            async with session.post(
-                upstream.parsed_url(url), data=body, headers=headers, allow_redirects=False
-            ) as response:
+            response = await self._client.send("POST", destination)
+            try:
+                if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                    return Failure(response.status, response.headers, await response.read())
                 reader = ReplyReader(
                     response.status, response.headers, hide_usage=request.hides_usage, whole_lines=request.wants_receipt
                 )
-                returned = [
-                    *upstream.returned_headers(response),
-                    (protocol.CALL_ID_HEADER.encode(), self._call.call_id.encode()),
-                ]
-                if response.status == HTTPStatus.UNAUTHORIZED:
-                    _warn_of_key(request.model, self._provider, int(self._began // 60))
+                headers = returned_headers(response.status, response.headers)
                 if reader.streamed:
-                    returned += [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-                    await send({"type": "http.response.start", "status": response.status, "headers": returned})
-                    return await self._stream(response, reader, receive, send)
+                    await self._stream(response, reader, headers)
+                    return None
                 # Read to the end even if the caller has gone: the provider bills it all the same.
-                reply = reader.feed(await response.read())
-            reader.finish()
-            returned.append((protocol.RECEIPT_HEADER.encode(), protocol.write_receipt(self._settle(reader))))
-            await respond(send, response.status, returned, reply)
-        except _BROKEN as error:
-            outcome = Outcome.FAILED if isinstance(error, _NEVER_SENT) else Outcome.UNKNOWN
-            raise self._broken("could not be reached" if outcome == Outcome.FAILED else "broke off its reply") from None
-        finally:
-            if not self._settled:
-                self._on_settled(replace(self._call, outcome=outcome))
-
-    async def _stream(
-        self, response: aiohttp.ClientResponse, reader: ReplyReader, receive: Receive, send: Send
-    ) -> None:
-        def hang_up(_: object) -> None:
-            # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
-            if not self._settled and reader.usage is None:
-                self._hung_up = True
+                status, reply = response.status, reader.feed(await response.read())
+            finally:
                 response.close()
+        except Broken as error:
+            if isinstance(error, NeverSent):
+                return Failure(fault="untrusted" if isinstance(error, Untrusted) else "never sent", cause=str(error))
+            return Failure(fault="broken", cause=str(error))
+        reader.finish()
+        await self._settle(reader)
+        await respond(self._send, status, headers + self._own_headers(), reply)
+        return None
 
-        gone = asyncio.ensure_future(receive())
+    def settle_failure(self, failure: Failure) -> None:
+        if failure.status is None:
+            outcome = Outcome.UNKNOWN if failure.may_be_billed else Outcome.FAILED
+            return self._account.settle(replace(self._account.call, outcome=outcome))
+        reader = ReplyReader(failure.status, failure.headers)
+        reader.feed(failure.body)
+        reader.finish()
+        self._account.settle(self._evidence(reader))
+
+    async def fail(self, failure: Failure) -> None:
+        """Settle the call, and give the caller the error. Raises BadGateway if there is none to pass on."""
+        self.settle_failure(failure)
+        if failure.status is None:
+            raise self._broken(failure.cause)
+        if failure.status == HTTPStatus.UNAUTHORIZED:
+            pinned = self._destination.provider if self._destination.is_pinned else None
+            _warn_of_key(self._request.model, pinned, int(self._began // 60))
+        headers = returned_headers(failure.status, failure.headers) + self._own_headers()
+        await respond(self._send, failure.status, headers, failure.body)
+
+    def _own_headers(self) -> list[Header]:
+        """AiSOC's own breaker reads the two that are named as LiteLLM's."""
+        call, cost = self._account.call, self._account.cost()
+        headers = [(_CALL_ID, call.call_id.encode())]
+        if call.resolved_model and call.resolved_model.isprintable():
+            headers.append((b"x-litellm-model-name", call.resolved_model.encode()))
+        if isinstance(cost, Measured):
+            headers.append((b"x-litellm-response-cost", b"%r" % to_wire(cost.reported)))
+        if self._request.wants_receipt:
+            headers.append((_RECEIPT, protocol.write_receipt(call)))
+        return headers
+
+    async def _stream(self, response: Connection, reader: ReplyReader, headers: list[Header]) -> None:
+        account, send = self._account, self._send
+
+        def hang_up(_: object = None) -> None:
+            # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
+            if not account.is_settled and reader.usage is None:
+                self._hung_up = True
+                if not account.must_finish(input_is_counted=bool(reader.block)):
+                    response.abort()
+
+        headers += [(_CALL_ID, account.call.call_id.encode()), *_STREAMED]
+        await send({"type": "http.response.start", "status": response.status, "headers": headers})
+        gone = asyncio.ensure_future(self._receive())
         gone.add_done_callback(hang_up)
         cut: Outcome | None = Outcome.UNKNOWN
         stall = Stall()
         try:
-            async with stall:
-                async for chunk in response.content.iter_any():
-                    passed = reader.feed(chunk)
-                    if reader.counted and not self._settled and (last := _LAST_EVENT.search(passed)):
-                        passed = passed[: last.start()] + self._end(reader) + passed[last.start() :]
-                    if passed:
-                        stall.sending_since = time.monotonic()
-                        await send({"type": "http.response.body", "body": passed, "more_body": True})
-                        stall.sending_since = None
-            cut = None
-        except _BROKEN:
-            self._hung_up = self._hung_up or stall.expired()
+            with suppress(Broken):
+                with suppress(TimeoutError):
+                    await self._relay(response, reader, stall)
+                if stall.expired():
+                    hang_up()
+                    while part := await response.next_part():
+                        reader.feed(part)
+                cut = None
         finally:
+            gone.remove_done_callback(hang_up)
             gone.cancel()
             rest = reader.finish()
-            if not self._settled:
-                receipt = self._end(reader, Outcome.CANCELLED if self._hung_up else cut)
+            if not account.is_settled:
+                receipt = await self._end(reader, Outcome.CANCELLED if self._hung_up and cut else cut)
                 lost = cut and reader.usage is None
                 rest = receipt + (self._request.api.error_event(self._broken("broke off its stream")) if lost else rest)
         if not stall.expired():
             await send({"type": "http.response.body", "body": rest})
 
-    def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
-        """Settle a stream. Returns its receipt, if the caller asked for one."""
-        call = self._settle(reader, cut)
-        return (
-            b"%s%s\n\n" % (protocol.RECEIPT_COMMENT, protocol.write_receipt(call))
-            if self._request.wants_receipt
-            else b""
-        )
+    async def _relay(self, response: Connection, reader: ReplyReader, stall: Stall) -> None:
+        account, send = self._account, self._send
+        async with stall:
+            while part := await response.next_part():
+                passed = reader.feed(part)
+                if reader.counted and not account.is_settled and (last := _LAST_EVENT.search(passed)):
+                    passed = passed[: last.start()] + await self._end(reader) + passed[last.start() :]
+                if passed:
+                    stall.sending_since = response.active_at
+                    await send({"type": "http.response.body", "body": passed, "more_body": True})
+                    stall.sending_since = None
 
-    def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
+    async def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
+        """Settle a stream. Returns its receipt, if the caller asked for one."""
+        await self._settle(reader, cut)
+        if not self._request.wants_receipt:
+            return b""
+        return b"%s%s\n\n" % (protocol.RECEIPT_COMMENT, protocol.write_receipt(self._account.call))
+
+    async def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> None:
+        call, account = self._evidence(reader, cut), self._account
+        if not pricing.needs_calculator(call, self._destination):
+            return account.settle(call)
+        question, priced = pricing.Question(call, self._destination, reader, self._request.api), None
+        try:
+            priced = await question.ask()
+        finally:
+            account.settle(priced or call, None if priced else question)
+
+    def _evidence(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
+        to, request = self._destination, self._request
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
+        url = to.url if to.provider else None
         call = reader.evidence(
-            self._call, latency_ms, provider=self._provider, url=self._url, cut=cut, prompt=self._request.prompt
+            self._account.call, latency_ms, provider=to.provider, url=url, cut=cut, prompt=request.prompt
         )
-        self._settled = True
-        return self._on_settled(call)
+        if to.plan is None:
+            return call
+        # A key that the gateway never gets, such as `fallbacks`, can have another model answer.
+        if request.unlisted_key is not None:
+            return replace(call, via_gateway=True)
+        return replace(call, via_gateway=True, resolved_model=to.model, named_by_reply=False)
 
     def _broken(self, how: str) -> BadGateway:
-        return BadGateway(f"The {f'provider {self._provider}' if self._provider else 'gateway'} {how}.")
+        provider = self._destination.provider
+        return BadGateway(f"The {f'provider {provider}' if provider else 'gateway'} {how}.")
 
 
 @lru_cache(maxsize=256)
-def _warn_of_key(model: str, provider: str | None, _minute: int) -> None:
+def _warn_of_key(model: str, pinned_at: str | None, _minute: int) -> None:
     """Once a minute. The caller's 401 does not show whose key is wrong, and only the operator can mend this one."""
-    cure = (
-        f"the key variable of {provider}" if provider else "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
-    )
+    cure = "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
+    cure = f"the key variable of {pinned_at}" if pinned_at else cure
     log.warning("The key for %r was refused upstream. Check %s, and restart.", model, cure)

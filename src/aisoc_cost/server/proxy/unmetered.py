@@ -1,6 +1,5 @@
 """The routes that providers do not bill. Nothing is recorded for them, and no cap stops them."""
 
-import aiohttp
 import msgspec
 from starlette.types import Send
 
@@ -10,9 +9,11 @@ from aisoc_cost.dialects.usage import name, objects
 from aisoc_cost.errors import BadGateway, NotFound, Unavailable
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.routing.catalog import UNKNOWN
+from aisoc_cost.routing.routes import Destination
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
-from aisoc_cost.server.proxy.metered import Destination, Metered
+from aisoc_cost.server.proxy.client import Broken
+from aisoc_cost.server.proxy.metered import Metered
 from aisoc_cost.server.state import AppState
 
 
@@ -21,9 +22,9 @@ async def pass_on(metered: Metered, request: Request, send: Send) -> None:
     try:
         async with metered.send(request.method, await metered.destination(request)) as response:
             reply = await response.read()
-    except (aiohttp.ClientError, TimeoutError):
-        raise BadGateway(f"The provider or gateway of {request.model!r} did not answer.") from None
-    await respond(send, response.status, upstream.returned_headers(response), reply)
+    except Broken as error:
+        raise BadGateway(f"The provider or gateway of {request.model!r} {error}.") from None
+    await respond(send, response.status, upstream.returned_headers(response.status, response.headers), reply)
 
 
 async def models(app: AppState, metered: Metered, key: Key, route: Route) -> bytes:
@@ -49,5 +50,5 @@ async def _names(app: AppState, metered: Metered) -> list[str]:
         async with metered.send("GET", Destination(f"{gateway.url}/v1/models", gateway.headers, b"")) as response:
             listed = objects(msgspec.json.decode(await response.read())["data"])
         return [*app.pins, *(model["id"] for model in listed if "*" not in model["id"])]
-    except (aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+    except (Broken, ValueError, KeyError, TypeError):
         raise BadGateway("The gateway did not list its models.") from None
