@@ -1,5 +1,6 @@
 """The usage blocks of the OpenAI, Anthropic and Gemini APIs, and their dialects, as one set of counts."""
 
+import math
 import re
 from collections import Counter
 from typing import Any
@@ -39,7 +40,7 @@ _LIFETIMES = {
 _MAIN = """prompt_tokens completion_tokens input_tokens output_tokens total_tokens cache_read_input_tokens
     cache_creation_input_tokens prompt_cache_hit_tokens prompt_cache_miss_tokens num_cached_tokens"""
 _TOP = {"num_server_side_tools_used": "server_tools", **dict.fromkeys(f"{_MAIN} {_PLAIN}".split())}
-_COUNT_ENDINGS = ("_tokens", "_requests", "_calls", "_queries", "_used")
+_COUNT_ENDINGS = ("_tokens", "_requests", "_calls", "_queries", "_used", "_seconds")
 
 
 def name(value: Any) -> str | None:
@@ -90,7 +91,9 @@ def read_usage(block: Json, *tiers: object) -> Usage | None:
         return None
     if not usage.tokens or usage.input > MAX_TOKENS or (usage.output or 0) > MAX_TOKENS:
         return None
-    usage.cache_read = min(usage.cache_read, usage.input)
+    if usage.cache_read > usage.input:
+        # Nothing says which of the two counts was billed.
+        usage.other["excess_cached_tokens"], usage.cache_read = usage.cache_read - usage.input, usage.input
     usage.cache_write = min(usage.cache_write, usage.input - usage.cache_read)
     usage.service_tier = service_tier(
         *tiers, usage.service_tier, block.get("service_tier"), block.get("speed"), block.get("inference_geo")
@@ -114,7 +117,7 @@ def _kinds(block: Json, known: dict[str, str | None]) -> dict[str, int]:
         if value and type(value) in (int, float):
             kind = known[key] if key in known else kind_name(key) if key.endswith(_COUNT_ENDINGS) else None
             if kind and not key.startswith("_"):
-                found[kind] = _count(block, key)
+                found[kind] = math.ceil(value) if 0 < value < 1_000_000 else _count(block, key)
     return found
 
 
@@ -126,6 +129,8 @@ def _openai(block: Json, input_key: str, output_key: str) -> Usage:
         usage.cache_write = _count(details, "cache_write_tokens") or _count(details, "cache_creation_tokens")
         lifetimes = part(details, "cache_write_tokens_details") or part(details, "cache_creation_token_details")
         usage.other = _kinds(details, _INPUT) | _kinds(lifetimes, _LIFETIMES)
+        if cached_audio := _count(part(details, "cached_tokens_details"), "audio_tokens"):
+            usage.other["cache_audio_read"] = cached_audio
     if details := part(block, f"{output_key}_details"):
         usage.other |= _kinds(details, _OUTPUT)
     if not usage.cache_read:

@@ -57,8 +57,9 @@ def _tokens_are_wrong(report: Report, call: Evidence, usage: Usage, listed: "Pri
         return False
     if usage.other.keys() - usage.fees.keys() - _TOKENS_THAT_GATEWAYS_PRICE:
         return True
-    # It is the price of the call without its longer cache, or without the steps that compacted its context.
+    # It is what the call would cost without its longer cache, its cached input, or the steps that compacted it.
     as_if = [replace(usage, other=usage.fees, steps=())] if "cache_write_1h" in usage.other else []
+    as_if += [replace(usage, cache_read=0)] if usage.cache_read else []
     as_if += [replace(step, other=step.other | usage.fees) for step in usage.steps[-1:]]
     return any(_matches(report, replace(call, usage=partial), listed) for partial in as_if)
 
