@@ -56,6 +56,19 @@ def test_headers_past_the_limit_are_refused_before_they_end(server, start):
         assert status(connection) == 431
 
 
+@pytest.mark.parametrize("end", ["", "\r\n"])
+def test_many_tiny_headers_are_refused_too(server, end):
+    with connect(server, "GET /healthz HTTP/1.1\r\n" + "a:\r\n" * 600 + end) as connection:
+        assert status(connection) == 431
+
+
+def test_a_connection_serves_another_request_after_the_rest_of_a_refused_one(server):
+    with connect(server, head(CHAT, length=MIB)) as connection:
+        assert status(connection) == 401
+        connection.sendall(bytes(MIB) + b"GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n")
+        assert b"HTTP/1.1 200" in connection.makefile("rb").read()
+
+
 def test_trailers_have_the_same_limit_and_a_large_header_within_it_is_read(server, tenant):
     begun = head(CHAT, tenant.key).replace("content-length: 100", "transfer-encoding: chunked")
     with connect(server, begun + "1\r\n{\r\n0\r\nx: " + "a" * 128 * 1024) as connection:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
-from aisoc_cost.dialects import chat, gemini, protocol, raw_json
+from aisoc_cost.dialects import chat, gemini, protocol, raw_json, responses
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.dialects.size import Size
 from aisoc_cost.dialects.usage import name
@@ -101,7 +101,10 @@ class Request:
         """Below the API's version, with its query. `model` is the provider's name for the model, if that differs."""
         if self.api is gemini.API:
             return f"/models/{quote(model or self.model, safe='')}{self.route.path}{'?alt=sse' * self.stream}"
-        return f"{self.route.path}?{self._query}" if self._query and self.route.kind == "stored" else self.route.path
+        if self.route.kind == "stored":
+            query = "&".join(filter(responses.STORED_PARAMETER.fullmatch, self._query.split("&")))
+            return f"{self.route.path}?{query}".removesuffix("?")
+        return self.route.path
 
     def headers(self, *, direct: bool) -> dict[str, str]:
         """Those of the caller's headers that may go to a provider, or else to a gateway."""
@@ -122,9 +125,12 @@ class Request:
             changed |= self.api.naming(self.keys, model or self.model)
         if self.hides_usage:
             changed["stream_options"] = self._options | {"include_usage": True}
+        dropped = {key for key in without if key in self.keys or key in changed}
         # LiteLLM would route by `tags`, and would prefer a Gemini body's `model` to the path's.
-        dropped = self.keys.keys() & ("tags", *(("model",) if self.api is gemini.API else ()))
-        dropped.update(key for key in without if key in self.keys or key in changed)
+        if "tags" in self.keys and "tags" not in self.allowed_keys:
+            dropped.add("tags")
+        if self.api is gemini.API and "model" in self.keys:
+            dropped.add("model")
         if not changed and not dropped:
             return self._body
         whole = self.keys | changed

@@ -19,6 +19,7 @@ _KEYS = f"""{OPENAI_KEYS} {SELF_HOSTED_KEYS} access_programs background backgrou
 # "litellm:" in base64.
 _WRAPPED = "resp_bGl0ZWxsbT"
 STORED_PATH = re.compile(r"/responses/([\w=+-]+)(/input_items)?", re.ASCII)
+STORED_PARAMETER = re.compile(r"(include(\[]|%5B%5D|_obfuscation)?|stream|starting_after|after|before|limit|order)=.*")
 
 
 class Responses(Api):

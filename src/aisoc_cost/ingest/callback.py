@@ -23,6 +23,8 @@ ATTEMPT = re.compile(r"-attempt-\d+$")
 MAX_ATTEMPTS = 100
 
 _CLIENT_HUNG_UP = "499"
+# These are free, though the record of a fetched response repeats the usage of the call that made it.
+_NOT_CALLS = ("aget_responses", "adelete_responses", "alist_input_items")
 # LiteLLM's name for whoever holds its master key.
 _NOBODY = "default_user_id"
 
@@ -64,6 +66,7 @@ class Record(msgspec.Struct):
     metadata: _Metadata | None = None
     cost_breakdown: dict[str, Any] | None = None
     error_information: _Failure | None = None
+    call_type: Any = None
     id: Any = None
     api_base: Any = None
     end_user: Any = None
@@ -177,7 +180,7 @@ def read_callback(body: bytes, now: Micros) -> tuple[list[Evidence], int]:
         except (ValueError, OverflowError, RecursionError, UserError):
             malformed += 1
         else:
-            calls += [call, *record.earlier_attempts(call)]
+            calls += () if record.call_type in _NOT_CALLS else (call, *record.earlier_attempts(call))
         if len(calls) > 2 * MAX_BATCH_CALLS:
             raise TooLarge(f"A callback holds at most {2 * MAX_BATCH_CALLS:,} attempts. Send it in parts.")
     return calls, malformed

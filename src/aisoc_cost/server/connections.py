@@ -6,10 +6,12 @@ from http import HTTPStatus
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-MAX_HEADER_BYTES = 64 * 1024
+MAX_HEADER_BYTES, MAX_HEADERS = 64 * 1024, 500
 MAX_PIPELINED = 64
 # An unfinished request is dropped unless this many bytes of it arrive in each period.
 STALL_SECONDS, STALL_BYTES = 10, 10 * 1024
+
+_TOO_LARGE = f"A request may have at most {MAX_HEADERS} headers, of {MAX_HEADER_BYTES // 1024} KiB in all."
 
 
 class Connection(HttpToolsProtocol):
@@ -36,12 +38,18 @@ class Connection(HttpToolsProtocol):
             piece, data = data[: self._room], data[self._room :]
             self._room -= len(piece)
             super().data_received(piece)
-            if not self._room:
-                self._refuse(431, f"The request's headers are over the limit of {MAX_HEADER_BYTES // 1024} KiB.")
+            if not self._room or len(self.headers or ()) > MAX_HEADERS:
+                self._refuse(431, _TOO_LARGE)
             elif len(self.pipeline) > MAX_PIPELINED:
                 self.transport.close()
+        if self._awaited and self.cycle and self.cycle.response_complete and not self.transport.is_closing():
+            # The rest of a refused body is thrown away, a read at a time, so that other connections get their turn.
+            self.flow.pause_reading()
+            self.loop.call_soon(self._resume)
 
     def on_headers_complete(self) -> None:
+        if len(self.headers) > MAX_HEADERS:
+            raise OverflowError("An error is the only way to stop the parser.")
         self._room = MAX_HEADER_BYTES
         super().on_headers_complete()
 
@@ -55,6 +63,14 @@ class Connection(HttpToolsProtocol):
         if self.cycle.response_complete:
             # It was answered before its end came, and its last bytes stopped the timer of an idle connection.
             self.on_response_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        if len(self.headers or ()) <= MAX_HEADERS:
+            super().send_400_response(msg)
+
+    def _resume(self) -> None:
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
 
     def _unsupported_upgrade_warning(self) -> None:
         """Some clients try a WebSocket first. The proxy's answer sends them to HTTP, and nothing is wrong."""
@@ -74,7 +90,8 @@ class Connection(HttpToolsProtocol):
         self._timer = self.loop.call_later(STALL_SECONDS, self._check)
 
     def _refuse(self, status: int, message: str) -> None:
-        if self.cycle is None or self.cycle.response_complete or not self.cycle.response_started:
+        cycle = self.cycle
+        if not self.transport.is_closing() and (cycle is None or cycle.response_complete or not cycle.response_started):
             # The API's clients look for `detail`, and the proxy's for `error`.
             body = msgspec.json.encode({"detail": message, "error": {"message": message}})
             head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\ncontent-type: application/json\r\n"

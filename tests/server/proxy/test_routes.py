@@ -1,11 +1,12 @@
 """What the proxy's door serves, for whom, and under which labels."""
 
 import base64
+import time
 import uuid
 
 import pytest
 from harness import chat
-from standin import Reply, responses
+from standin import USAGE, Reply, responses
 
 GEMINI = {"contents": [{"parts": [{"text": "Is this alert benign?"}]}]}
 
@@ -132,7 +133,7 @@ def test_only_its_maker_can_fetch_delete_or_build_on_a_response(server, tenant, 
     refused = [other.get(f"{path}?include=a"), other.delete(path), respond(other, previous_response_id=response_id)]
     assert [reply.status_code for reply in refused] == [404] * 3
     assert all("has made no response" in reply.text for reply in refused)
-    assert tenant.get(f"{path}?include=a").json() == stored
+    assert tenant.get(f"{path}?include=a&api_base=b").json() == stored
     assert tenant.delete(path).json()["deleted"]
     assert len(tenant.calls()) == 1
     assert respond(tenant, previous_response_id=response_id).status_code == 200
@@ -144,6 +145,15 @@ def test_another_tenants_id_is_known_in_any_wrapping_and_an_unknown_one_is_left_
         assert respond(tenant, previous_response_id=spelling).status_code == 404
     assert respond(tenant, previous_response_id="resp_pruned").status_code == 200
     assert tenant.get("/v1/responses/resp_pruned").status_code == 404
+
+
+def test_a_gateways_record_of_fetching_a_response_is_not_a_call(tenant):
+    record = {"status": "success", "startTime": time.time(), "model": "openai/gpt-4o-mini"}
+    records = [
+        record | USAGE | {"litellm_call_id": kind, "call_type": kind} for kind in ("aget_responses", "aresponses")
+    ]
+    assert tenant.write("/ingest/litellm", records)["rejected"] == 0
+    assert [call["call_id"] for call in tenant.calls()] == ["aresponses"]
 
 
 def test_another_tenants_thread_cannot_be_continued(server, tenant):
