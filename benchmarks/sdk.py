@@ -26,7 +26,7 @@ USAGE = {"prompt_tokens": 1200, "completion_tokens": 300, "total_tokens": 1500}
 HEAD = {"id": "chatcmpl-1", "created": 1, "model": "gpt-4o-mini-2024-07-18"}
 HEADERS = {f"x-ratelimit-{index}": "10000" for index in range(20)}
 GATEWAY = {"x-litellm-model-name": "openai/gpt-4o-mini", "x-litellm-response-cost": "0.00036"}
-RECEIPT = {"call_id": "aisoc_1", "source": 3, "outcome": 4, "started_at": 1, "model": "m", "reported_nano": 360_000}
+RECEIPT = {"call_id": "aisoc_1", "source": 3, "outcome": 4, "started_at": 1, "model": "m", "report": {"nano": 360_000}}
 PROXY = {"x-aisoc-call-id": "aisoc_1", "x-aisoc-evidence": json.dumps(RECEIPT)}
 CHUNKS = 20
 

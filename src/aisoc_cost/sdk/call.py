@@ -21,7 +21,7 @@ from aisoc_cost.dialects.usage import name
 from aisoc_cost.ingest.batch import ReportedCall, ReportedStep
 from aisoc_cost.sdk.outbox import Outbox
 from aisoc_cost.sdk.reports import checked, label, new_id
-from aisoc_cost.sdk.tracker import current_scope
+from aisoc_cost.sdk.tracker import current_tracking
 
 if TYPE_CHECKING:
     from httpx2 import Request, Response
@@ -61,19 +61,19 @@ def begin(request: "Request", provider: str | None, outbox: Outbox | None) -> "C
 
 class Call:
     def __init__(self, request: "Request", by_token: bool, provider: str | None, outbox: Outbox | None) -> None:
-        url, headers, scope, now = request.url, request.headers, current_scope.get(), clock.now()
+        url, headers, tracking, now = request.url, request.headers, current_tracking.get(), clock.now()
         try:
             asked = _decode_asked(request.content)
         except (ValueError, RuntimeError):  # An upload is a form, and is not in memory.
             asked = _Asked()
         in_path = None if asked.model else _MODEL_IN_PATH.search(url.path)
         self.model = label(in_path[1] if in_path else asked.model) or "unknown"
-        self._tally = scope.tracker.tally if scope else None
-        self._outbox = scope.tracker.outbox if scope else outbox
+        self._tally = tracking.tracker.tally if tracking else None
+        self._outbox = tracking.tracker.outbox if tracking else outbox
         run_id, case_id, step = (
-            (scope.tracker.run_id, scope.tracker.case_id, scope.step) if scope else (None, None, None)
+            (tracking.tracker.run_id, tracking.tracker.case_id, tracking.step) if tracking else (None, None, None)
         )
-        user, tags = (scope.tracker.user, scope.tracker.tags) if scope else (None, None)
+        user, tags = (tracking.tracker.user, tracking.tracker.tags) if tracking else (None, None)
         known = hosts.known(url.host)
         self._provider = known or provider or hosts.unknown(url.scheme, url.host, url.port)
         self._proxied = not known and _is_for_proxy(request, self._outbox)
@@ -86,7 +86,7 @@ class Call:
         """To send in place of the request, whose stream would otherwise end without its token counts."""
         call_id = new_id(now)
         if self._proxied:
-            if scope:
+            if tracking:
                 headers[protocol.RECEIPT_HEADER] = "1"
             for header, text in zip(
                 (*protocol.LABEL_HEADERS, protocol.USER_HEADER), (run_id, case_id, step, user), strict=True

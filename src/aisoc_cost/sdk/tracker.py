@@ -14,6 +14,7 @@ from aisoc_cost.cost.evidence import MINTED_PREFIX
 from aisoc_cost.cost.labels import check_tags
 from aisoc_cost.cost.money import reported_nano, to_wire
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.dialects.responses import ledger_id
 from aisoc_cost.errors import Unavailable
 from aisoc_cost.ingest.batch import ReportedCall
 from aisoc_cost.sdk import outbox
@@ -27,31 +28,31 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-class Scope(NamedTuple):
+class Tracking(NamedTuple):
     """The run and step that a task or thread is in."""
 
     tracker: "CostTracker"
     step: str | None
     opener: object
-    outer: "Scope | None"
+    outer: "Tracking | None"
 
 
-current_scope: ContextVar[Scope | None] = ContextVar("aisoc_cost", default=None)
+current_tracking: ContextVar[Tracking | None] = ContextVar("aisoc_cost", default=None)
 
 
 def current_cost_tracker() -> "CostTracker | None":
     """The tracker of the innermost `with` block that this task or thread is in."""
-    scope = current_scope.get()
-    return scope.tracker if scope else None
+    tracking = current_tracking.get()
+    return tracking.tracker if tracking else None
 
 
 def _leave(opener: object) -> None:
     # Not `ContextVar.reset`, which raises when a generator or a framework ends a block in another context.
-    scope = current_scope.get()
-    while scope and scope.opener is not opener:
-        scope = scope.outer
-    if scope:
-        current_scope.set(scope.outer)
+    tracking = current_tracking.get()
+    while tracking and tracking.opener is not opener:
+        tracking = tracking.outer
+    if tracking:
+        current_tracking.set(tracking.outer)
 
 
 class Step:
@@ -61,7 +62,7 @@ class Step:
         self._tracker, self._name = tracker, name
 
     def __enter__(self) -> None:
-        current_scope.set(Scope(self._tracker, self._name, self, current_scope.get()))
+        current_tracking.set(Tracking(self._tracker, self._name, self, current_tracking.get()))
 
     def __exit__(self, *_: object) -> None:
         _leave(self)
@@ -98,7 +99,7 @@ class CostTracker:
         self.tally = Tally(self_hosted_models)
 
     def __enter__(self) -> Self:
-        current_scope.set(Scope(self, None, self, current_scope.get()))
+        current_tracking.set(Tracking(self, None, self, current_tracking.get()))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -162,7 +163,7 @@ class CostTracker:
                 step=label(step) or self._step(),
                 user=self.user,
                 tags=self.tags or None,
-                response_id=label(response_id),
+                response_id=ledger_id(response_id),
                 latency_ms=latency_ms,
                 input_tokens=prompt_tokens,
                 output_tokens=completion_tokens,
@@ -283,8 +284,8 @@ class CostTracker:
         return sorted(self.tally.sources)
 
     def _step(self) -> str | None:
-        scope = current_scope.get()
-        return scope.step if scope and scope.tracker is self else None
+        tracking = current_tracking.get()
+        return tracking.step if tracking and tracking.tracker is self else None
 
 
 def _usd(nano: int, count: int) -> float | None:

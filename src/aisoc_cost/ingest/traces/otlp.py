@@ -1,5 +1,6 @@
 """An OTLP export, in protobuf or JSON, as a stream of records with only the attributes that are asked for."""
 
+import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ MAX_RECORDS = 20_000
 # A parsed message can take twenty times its size, so a larger one than this is parsed an attribute at a time.
 PIECE_BYTES = 256 * 1024
 MAX_FIELDS = 250_000
+MAX_JSON_VALUES = 1_000_000
 
 Attributes = dict[str, Any]
 
@@ -129,8 +131,8 @@ class _Json(msgspec.Struct, rename="camel", gc=False):
 
 class _Value(_Json):
     string_value: str | None = None
-    int_value: int | None = None
-    double_value: float | None = None
+    int_value: int | float | str | None = None
+    double_value: float | str | None = None
     bool_value: bool | None = False
 
 
@@ -176,15 +178,17 @@ class _Export(_Json):
     resource_logs: list[_OfResource] | None = None
 
 
+# JavaScript leaves half of a character where it cuts a prompt to length, and the decoder would refuse the whole export.
+_HALF_CHARACTER = re.compile(rb"\\ud(?:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]\w\w)")
 # Not strict, since a 64-bit number may be written as text.
 _decode_item = msgspec.json.Decoder(_Item, strict=False).decode
 _decode_export = msgspec.json.Decoder(_Export, strict=False).decode
 
 
 def _json_groups(body: bytes, logs: bool, wanted: Container[str]) -> Iterator[_Group]:
-    # No real export is as dense as this, and a denser one would take many times its size in memory.
-    check_shape(body, MAX_FIELDS + len(body) // 8)
-    export = _decode_export(body or b"{}")
+    # A real export has well over 8 bytes for each value. A denser one would take many times its size in memory.
+    check_shape(body, min(10_000 + len(body) // 8, MAX_JSON_VALUES))
+    export = _decode_export(_HALF_CHARACTER.sub(rb"\\ufffd", body, MAX_RECORDS) or b"{}")
     for of_resource in (export.resource_logs if logs else export.resource_spans) or ():
         resource = _values((of_resource.resource and of_resource.resource.attributes) or (), wanted)
         for of_scope in (of_resource.scope_logs if logs else of_resource.scope_spans) or ():

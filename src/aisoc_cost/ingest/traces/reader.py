@@ -14,6 +14,7 @@ from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS, concrete
 from aisoc_cost.cost.sightings import Sighting, conversation, link
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.dialects import hosts
+from aisoc_cost.dialects.responses import ledger_id
 from aisoc_cost.dialects.usage import name, read_usage, region, service_tier
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ingest.traces import conventions
@@ -47,8 +48,10 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
     if not is_call or not (facts.model or facts.reply_model or facts.input):
         return None
     embeds = "embed" in (operation or str(facts.model)).lower()
-    reply = _decoded(facts.reply, _decode_reply) or _Reply()
-    response_id = name(facts.response_id) or name(reply.id)
+    reply = _decoded(facts.reply, _decode_reply)
+    if not (reply and reply.model and (reply.object or reply.usage)):
+        reply = _Reply()  # It may be only what the model wrote, with an `id` of its own.
+    response_id = ledger_id(facts.response_id or reply.id)
     if response_id and len(response_id) < SHORTEST_RESPONSE_ID:
         response_id = None
     url = facts.url or (_decoded(facts.gateway_details, _decode_details) or _Details()).api_base
@@ -99,7 +102,7 @@ def _event(record: Record, now: Micros) -> Sighting | None:
     if facts.tier == "normal":
         facts.tier = None
     usage, run_id = _usage(facts, _Reply(), False, None), _label(facts.conversation)
-    identity = (run_id, ended, facts.sequence, facts.model, usage and usage.tokens)
+    identity = (run_id, ended, str(facts.sequence), facts.model, usage and usage.tokens)
     return _sighting(
         facts,
         identity,
@@ -178,6 +181,8 @@ def _host_and_port(url: str) -> tuple[str, int | None] | None:
 
 class _Reply(msgspec.Struct, gc=False):
     id: str | None = None
+    model: str | None = None
+    object: str | None = None
     usage: msgspec.Raw = msgspec.Raw()
     service_tier: str | None = None
 
