@@ -263,3 +263,24 @@ def test_with_no_bill_the_page_says_how_to_get_one_and_shows_no_amount(tenant):
     assert f"aisoc-cost bills import --tenant {tenant.name}" in page
     assert "$" not in page
     assert tenant.get(PATH, params={"provider": "openai", "day": day(0)}).status_code == 404
+
+
+def test_a_shared_account_is_checked_against_all_its_tenants_and_only_the_operator_sees_it(server, tenant, tmp_path):
+    with server.tenant() as other, server.tenant() as outsider, server.operator() as operator:
+        for client, usd in ((tenant, 3), (other, 4), (outsider, 50)):
+            client.report(gpt("4.1", usd, 2))
+        account = f"shared-{tenant.name[::-1]}"
+        server.cli("bills", "share", account, "--tenant", tenant.name, "--tenant", other.name)
+        server.cli("bills", "import", *bill_files(tmp_path, [(2, "gpt-4.1, input", 7)]), "--account", account)
+        [found] = operator.read(PATH, account=account)["days"]
+        assert (found["billed_usd"], found["total_cost_usd"], found["verdict"]) == (7, 7, "matches")
+
+        assert row(tenant, 2)["verdict"] == "no_bill"
+        assert account not in tenant.get(PATH).text
+        for path in (PATH, f"/api/v1{PATH}"):
+            assert [tenant.get(path, params={"account": name}).status_code for name in (account, "none")] == [403, 403]
+
+        server.cli("bills", "share", account)
+        assert json.loads(server.cli("reconcile", "--account", account, "--json"))["gaps"][0]["day"] == day(2)
+        server.cli("bills", "share", account, "--remove")
+        assert operator.get(f"/api/v1{PATH}", params={"account": account}).status_code == 404

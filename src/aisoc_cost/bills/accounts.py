@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from sqlalchemy import Connection
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
-from aisoc_cost.errors import NotFound, UserError
-from aisoc_cost.ledger import bills, tenants
+from aisoc_cost.errors import Forbidden, NotFound, UserError
+from aisoc_cost.ledger import audit, bills, tenants
 from aisoc_cost.ledger.bills import Account, Owner
+from aisoc_cost.ledger.keys import NO_TENANT, Key
 
 
 def named(db: Connection, name: str) -> Account:
@@ -18,17 +19,30 @@ def named(db: Connection, name: str) -> Account:
     return known[name]
 
 
-def share(db: Connection, name: str, tenant_names: Iterable[str]) -> Account:
+def owner_for(db: Connection, key: Key, account: str | None) -> Owner:
+    """Whose bills a key is asking about: the account that it names, or else its tenant."""
+    if account is None:
+        if key.covers is None:
+            raise UserError("Say whose bills these are. Add tenant=NAME or account=NAME to the query.")
+        return key.tenant_id
+    if not key.is_operator:
+        raise Forbidden("Only the operator can name a shared account. Leave out `account`.")
+    return named(db, account).name
+
+
+def share(db: Connection, by: audit.Actor, name: str, tenant_names: Iterable[str]) -> Account:
     """Make an account, or change who shares it. With no names, every tenant does."""
     if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
         raise UserError(f"An account's name must be 1 to {MAX_ID_LENGTH} printable characters.")
     account = Account(name, sorted({tenants.named(db, one).name for one in tenant_names}))
     bills.set_account(db, account)
+    audit.record(db, by, NO_TENANT, "bill", f"Shared the provider account {name} among {account.shared_by}.")
     return account
 
 
-def remove(db: Connection, name: str) -> None:
+def remove(db: Connection, by: audit.Actor, name: str) -> None:
     bills.remove_account(db, named(db, name).name)
+    audit.record(db, by, NO_TENANT, "bill", f"Removed the provider account {name}, and its bills.")
 
 
 def tenant_ids(db: Connection, owner: Owner) -> list[int | None]:

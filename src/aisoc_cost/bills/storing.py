@@ -8,9 +8,10 @@ from sqlalchemy import Connection
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.cost.period import Period
-from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import bills
+from aisoc_cost.errors import Conflict, UserError
+from aisoc_cost.ledger import audit, bills
 from aisoc_cost.ledger.bills import Bill, Owner
+from aisoc_cost.ledger.keys import NO_TENANT
 
 
 class Stored(Struct, frozen=True):
@@ -20,13 +21,25 @@ class Stored(Struct, frozen=True):
     period: Period | None
 
 
-def store(db: Connection, owner: Owner, sourced: Iterable[tuple[str, Bill]]) -> Stored:
-    """`sourced` gives each bill with the name of the file or page that it came from."""
+def store(
+    db: Connection, by: audit.Actor, owner: Owner, sourced: Iterable[tuple[str, Bill]], *, overwrite: bool = True
+) -> Stored:
+    """`sourced` gives each bill with the name of the file or page that it came from. An error must undo the transaction."""
     found, notes = _each_day_once(sourced)
     before = bills.replace(db, owner, found)
     days = [(bill, old) for bill in found if (old := before.get((bill.provider, bill.day))) or bill.lines]
+    changed = [bill for bill, old in days if old and old.nano != bill.nano]
+    if changed and not overwrite:
+        raise Conflict(
+            f"This would change {wording.counted(len(changed), 'daily bill')} already held, starting with"
+            f" {changed[0].provider}'s for {clock.to_date(changed[0].day)}. Allow replacing, and send it again."
+        )
     dates = [clock.to_date(bill.day) for bill in found if bill.lines]
     notes.append(f"Stored {wording.counted(len(dates), 'daily bill')}{'' if dates else ': there was no spend'}.")
+    if days:
+        tenant_id, account = (owner, "") if isinstance(owner, int) else (NO_TENANT, f" for the account {owner}")
+        change = f"Stored {wording.counted(len(dates), 'daily bill')}{account}, changing {len(changed):,} already held."
+        audit.record(db, by, tenant_id, "bill", change)
     return Stored(days, notes, Period(min(dates), max(dates)) if dates else None)
 
 

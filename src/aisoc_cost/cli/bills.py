@@ -96,11 +96,12 @@ def _store(opened: _Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
     from aisoc_cost.bills.storing import store
     from aisoc_cost.bills.verdicts import billed_amount
     from aisoc_cost.cost import clock
+    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     # Reading can take minutes, during which the ledger must not be locked.
     found = list(sourced)
     with opened.database.write() as db:
-        stored = store(db, opened.owner, found)
+        stored = store(db, COMMAND_LINE, opened.owner, found)
     rows = [
         (bill.provider, clock.to_date(bill.day), billed_amount(bill.nano), billed_amount(old.nano) if old else "")
         for bill, old in stored.days
@@ -122,13 +123,14 @@ def share(
 ) -> None:
     """Say which tenants share a provider account. Its bills are checked against all their calls."""
     from aisoc_cost.bills import accounts
+    from aisoc_cost.ledger.audit import COMMAND_LINE
     from aisoc_cost.ledger.bills import accounts as every
 
     with open_ledger(data_dir)[1].write() as db:
         if remove:
-            accounts.remove(db, account)
+            accounts.remove(db, COMMAND_LINE, account)
         else:
-            accounts.share(db, account, tenants or ())
+            accounts.share(db, COMMAND_LINE, account, tenants or ())
         print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in every(db)])
 
 

@@ -55,8 +55,9 @@ def show(
 @statement.command()
 def close(tenant: TenantName, month: Month, data_dir: DataDir = None) -> None:
     """Keep a past month's figures for good. Later changes to it become adjustments."""
+    from aisoc_cost.ledger.audit import COMMAND_LINE
     from aisoc_cost.reports.statements import months
 
     opened = open_tenant(data_dir, tenant)
-    closed = months.close(opened.database, opened.tenant.id, month)
+    closed = months.close(opened.database, COMMAND_LINE, opened.tenant.id, month)
     typer.echo(f"Closed {closed.month}. Any later change to it will be an adjustment on the first open month after it.")

@@ -17,7 +17,7 @@ from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import keys, statements, tenants
+from aisoc_cost.ledger import audit, keys, statements, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
@@ -86,7 +86,7 @@ def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int |
     return Statement(books.tenant, month, dimension, own, _part(changes, limit), Totals.sum(traced), names)
 
 
-def close(database: Database, tenant_id: int, name: str) -> Month:
+def close(database: Database, by: audit.Actor, tenant_id: int, name: str) -> Month:
     # Summing can take a while, so it holds no lock. A call that arrives meanwhile becomes an adjustment.
     with database.read() as db:
         books = _Books(db, tenant_id)
@@ -102,6 +102,7 @@ def close(database: Database, tenant_id: int, name: str) -> Month:
             raise Conflict("Another month was closed meanwhile, or this one was. Look at the statement again.")
         month = replace(month, closed_at=clock.now())
         statements.close(db, tenant_id, month, encoded)
+        audit.record(db, by, tenant_id, "statement", f"Closed the statement for {month.month}.")
     return month
 
 

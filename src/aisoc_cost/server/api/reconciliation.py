@@ -1,18 +1,25 @@
 """The providers' bills beside the ledger."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
+from fastapi import APIRouter, Query
+
+from aisoc_cost.bills.accounts import owner_for
 from aisoc_cost.bills.reconcile import reconcile
 from aisoc_cost.bills.shapes import CostReconciliation
-from aisoc_cost.server.api.access import Reader
+from aisoc_cost.server.api.access import WideReader
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import LongPeriodParameters
 
 router = APIRouter(tags=["costs"])
 
+SharedAccount = Annotated[str | None, Query(description="For the operator: a provider account that tenants share.")]
+
 
 @router.get("/costs/reconciliation")
-def get_reconciliation(key: Reader, app: CurrentApp, asked: LongPeriodParameters) -> CostReconciliation:
+def get_reconciliation(
+    key: WideReader, app: CurrentApp, asked: LongPeriodParameters, account: SharedAccount = None
+) -> CostReconciliation:
     """Days are UTC, as providers bill. By default the period reaches back over the latest year of bills."""
     with app.database.read() as db:
-        return CostReconciliation.of(reconcile(db, key.tenant_id, asked, app.filer.self_hosted))
+        return CostReconciliation.of(reconcile(db, owner_for(db, key, account), asked, app.filer.self_hosted))

@@ -43,5 +43,5 @@ def get_statement_csv(key: Reader, app: CurrentApp, month: Month, group_by: Dime
 @router.post("/close")
 def close_statement(key: Admin, app: CurrentApp, month: Month) -> MonthStatement:
     """Keep a past month's figures for good."""
-    months.close(app.database, key.tenant_id, month)
+    months.close(app.database, key, key.tenant_id, month)
     return get_statement(key, app, month)
