@@ -1,6 +1,7 @@
 """The bill beside the ledger, through the API, the command and the page."""
 
 import json
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -252,6 +253,8 @@ def test_a_planted_gap_is_the_first_thing_on_the_page(planted, browser):
         assert first.bounding_box()["y"] + first.bounding_box()["height"] < phone["height"]
         assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
         assert "<b>o3</b>" in page.get_by_role("region", name="That day by model").inner_text()
+        assert page.get_by_role("row", name=day(2)).get_by_text("matches").is_visible()
+        assert page.get_by_role("row", name="o3").get_by_text("bill higher").is_visible()
         assert "no bill" in page.get_by_role("row", name=day(1)).inner_text()
         page.get_by_role("link", name=day(4)).click()
         assert "matches with estimates" in first.inner_text()
@@ -260,8 +263,8 @@ def test_a_planted_gap_is_the_first_thing_on_the_page(planted, browser):
 def test_with_no_bill_the_page_says_how_to_get_one_and_shows_no_amount(tenant):
     tenant.report(unpriced())
     page = tenant.get(PATH).text
-    assert f"aisoc-cost bills import --tenant {tenant.name}" in page
-    assert "$" not in page
+    assert re.search(rf"aisoc-cost bills import .*--tenant {tenant.name}", page)
+    assert not re.search(r"\$\d", page)
     assert tenant.get(PATH, params={"provider": "openai", "day": day(0)}).status_code == 404
 
 
@@ -284,3 +287,36 @@ def test_a_shared_account_is_checked_against_all_its_tenants_and_only_the_operat
         assert json.loads(server.cli("reconcile", "--account", account, "--json"))["gaps"][0]["day"] == day(2)
         server.cli("bills", "share", account, "--remove")
         assert operator.get(f"/api/v1{PATH}", params={"account": account}).status_code == 404
+
+
+def test_an_upload_takes_the_admin_scope_and_changes_a_held_day_only_if_allowed(server, tenant):
+    def upload(client, usd, padding=0, **fields):
+        text = f"usage_date_utc,cost_usd\n{day(2)},{usd}\n" + (" " * 50_000 + "\n") * padding
+        return client.post(f"{PATH}/upload", files={"files": ("<bill>.csv", text)}, data=fields)
+
+    with server.tenant(tenant.name, ["read"]) as reader, server.tenant(tenant.name, ["admin"]) as admin:
+        assert upload(reader, 1).status_code == 403
+        assert "Stored 1 daily bill." in upload(admin, 2, padding=100).text
+        assert "$2.00" not in upload(admin, 2).text
+    assert "&lt;bill&gt;.csv&#39;: line 2" in upload(tenant, "two").text
+    assert upload(tenant, 3).status_code == 409
+    assert row(tenant, 2, "anthropic")["billed_usd"] == 2
+    assert "anthropic billed $3.00" in upload(tenant, 3, overwrite="yes").text
+    assert tenant.post(f"{PATH}/upload", content=iter([b"no size"])).status_code == 413
+
+
+def test_the_operator_makes_an_account_and_uploads_its_bill_in_the_browser(server, tenant, browser, tmp_path):
+    tenant.report(gpt("4.1", 3, 2))
+    with server.operator() as operator, browser.new_page(extra_http_headers={"x-api-key": operator.key}) as page:
+        page.goto(server.url + PATH)
+        page.get_by_label("Account", exact=True).fill("in the browser")
+        page.get_by_label(tenant.name).check()
+        page.get_by_role("button", name="Save the account").click()
+        page.get_by_label("Files").set_input_files(bill_files(tmp_path, [(2, "gpt-4.1, input", 30)]))
+        page.get_by_role("button", name="Upload").click()
+        page.get_by_text("10.0 times the $3.00 measured").wait_for()
+        page.get_by_role("row", name="in the browser").get_by_role("button", name="Remove").click()
+        page.get_by_text("Its bills are deleted with it.").wait_for()
+        page.get_by_role("button", name="Remove").click()
+        page.get_by_role("heading", name="Shared provider accounts").wait_for()
+        assert "in the browser" not in page.content()

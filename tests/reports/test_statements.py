@@ -149,3 +149,23 @@ def test_statements_always_add_up_to_the_ledger(tenant, seed):
             rows = [row for one in every.values() for row in (*one["lines"], *one["adjustments"])]
             ledger = tenant.read("/costs/breakdown", group_by=dimension, **{"from": "2026-07-01"})
             assert sums(rows, dimension) == sums(ledger["groups"], dimension)
+
+
+def test_a_month_is_read_downloaded_and_closed_in_the_browser(tenant, browser):
+    tenant.report(measured(5, user="ada", tags={"team": "<b>red</b>"}, **at("10-05")))
+    phone = {"width": 375, "height": 667}
+    with browser.new_page(viewport=phone, extra_http_headers={"x-api-key": tenant.key}) as page:
+        page.goto(f"{tenant.server.url}/costs/statements?month=2026-10")
+        page.get_by_label("Lines by").select_option("tag:team")
+        page.get_by_role("button", name="Show").click()
+        assert "$5.00" in page.get_by_role("row", name="<b>red</b>").inner_text()
+        assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
+        address = page.get_by_role("link", name="Download CSV").get_attribute("href")
+        assert "tag:team,<b>red</b>,5,1" in tenant.get(address).text
+        page.get_by_role("button", name="Close this month").click()
+        assert statement(tenant, "10")["closed_at"] is None
+        page.get_by_role("button", name="Close the month").click()
+        page.get_by_text("Closed on").wait_for()
+        tenant.report(measured(0.42, **at("10-06")))
+        page.get_by_role("link", name="Nov 2026").click()
+        assert "+$0.42" in page.get_by_role("row", name="2026-10: aisoc-summary").inner_text()

@@ -16,6 +16,7 @@ from aisoc_cost.ledger.database import PATIENCE_SECONDS
 from aisoc_cost.server.api import app as api
 from aisoc_cost.server.bodies import ALWAYS_READ, MIB
 from aisoc_cost.server.console import app as console
+from aisoc_cost.server.console.reconciliation import UPLOAD_PATH
 from aisoc_cost.server.keyring import Unauthorized
 from aisoc_cost.server.proxy import app as proxy
 from aisoc_cost.server.state import AppState
@@ -44,6 +45,8 @@ class App:
         if path in api.LARGE_BODY_PATHS:
             self.gets_callbacks |= path == _CALLBACK
             return await self._api(scope, receive, send)
+        if path == UPLOAD_PATH:
+            return await self._console(scope, receive, send)
         is_api = path.startswith(_API_PATHS)
         async with AsyncExitStack() as stack:
             try:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from aisoc_cost.cost import wording
+from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.reports.exports import sheets, summary
@@ -49,7 +50,7 @@ def tables(found: Statement) -> list[Table]:
     total = [Row("Total", found.total)]
     if changes.count:
         total[:0] = [Row("This month's calls", own.total), Row("Adjustments", changes.total, True)]
-    name = found.dimension.removesuffix("_id").replace("resolved_", "resolved ").replace("tag:", "tag ", 1)
+    name = dimension_name(found.dimension)
     heading = name[0].upper() + name[1:]
     every = [
         Table("Summary", "Part", total, _remark(found.total)),
@@ -68,6 +69,12 @@ def tables(found: Statement) -> list[Table]:
         ),
     ]
     return [table for table in every if table.rows]
+
+
+def dimension_name(dimension: str) -> str:
+    if dimension.startswith(TAG):
+        return f"tag {dimension.removeprefix(TAG)}"
+    return dimension.removesuffix("_id").replace("_", " ")
 
 
 def _remark(total: Totals) -> str:

@@ -29,7 +29,7 @@ DEFAULT_DIMENSION = "model"
 
 # Traced calls are kept as if they were one more dimension, with one line.
 _TRACED = "traced"
-_METERED = [source.name.lower() for source in Source if source is not Source.TRACE]
+METERED = [source.name.lower() for source in Source if source is not Source.TRACE]
 _NOTHING = Totals()
 
 
@@ -155,7 +155,7 @@ class _Books:
         changes = {value: now.get(value, _NOTHING) - held.get(value, _NOTHING) for value in {*now, *held}}
         return {value: change for value, change in changes.items() if change != _NOTHING}
 
-    def _query(self, month: Month, sources: list[str] = _METERED) -> Query:
+    def _query(self, month: Month, sources: list[str] = METERED) -> Query:
         return Query(self.tenant.id, month.since, month.until, {"source": sources}, month.time_zone)
 
     def _now(self, month: Month, dimension: str) -> Lines:

@@ -1,47 +1,139 @@
-"""The page that sets the providers' bills beside the ledger."""
+"""The page that sets the providers' bills beside the ledger, and the forms that bring bills in."""
 
 from datetime import date
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
+from msgspec.structs import replace
+from starlette.datastructures import FormData, UploadFile
 
-from aisoc_cost.bills import causes
+from aisoc_cost.bills import accounts, causes
+from aisoc_cost.bills.files import read_stream
+from aisoc_cost.bills.lines import MAX_FILE_BYTES
 from aisoc_cost.bills.reconcile import reconcile
+from aisoc_cost.bills.storing import store
 from aisoc_cost.cost import clock
-from aisoc_cost.errors import NotFound
-from aisoc_cost.server.console.access import Viewer
-from aisoc_cost.server.console.pages import render
+from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.errors import NotFound, TooLarge, UserError
+from aisoc_cost.ledger import bills, tenants
+from aisoc_cost.ledger.bills import Owner
+from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.server.console.access import Operator, WideEditor, WideViewer
+from aisoc_cost.server.console.links import View, link
+from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import LongPeriodParameters
+from aisoc_cost.server.state import AppState
 
+PATH = "/costs/reconciliation"
+# This route reads its own body, once it has checked the key, and keeps it on disk.
+UPLOAD_PATH = f"{PATH}/upload"
 GAPS_SHOWN = 10
 
-router = APIRouter()
+router = APIRouter(prefix=PATH)
 
 
-@router.get("/costs/reconciliation")
+@router.get("")
 def reconciliation(
     request: Request,
-    key: Viewer,
+    key: WideViewer,
     app: CurrentApp,
     asked: LongPeriodParameters,
+    account: str | None = None,
     provider: str | None = None,
     day: date | None = None,
 ) -> Response:
+    # Another page's time zone may come along with its period, and bills are always by UTC day.
+    return _page(request, key, app, account, replace(asked, time_zone=None), (provider, day) if day else None)
+
+
+def _page(
+    request: Request,
+    key: Key,
+    app: AppState,
+    account: str | None,
+    asked: PeriodRequest,
+    chosen: tuple[str | None, date] | None = None,
+    status: int = 200,
+    **values: Any,
+) -> Response:
+    values = {"problem": None, "stored": None, "typed": {}, "found": None, "account": account} | values
     with app.database.read() as db:
-        found = reconcile(db, key.tenant_id, asked, app.filer.self_hosted)
-    gaps = found.gaps
-    focus = next(iter(gaps), None)
-    if day:
-        wanted = (row for row in found.days if (row.provider, row.day) == (provider, clock.to_day(day)))
-        if (focus := next((row for row in wanted if row.billed is not None), None)) is None:
-            raise NotFound("This window holds no bill from that provider for that day.")
-    others = [gap for gap in gaps if gap is not focus][:GAPS_SHOWN]
-    return render(
-        request,
-        "reconciliation.html",
-        found=found,
-        focus=focus,
-        others=others,
-        asked_days=asked.window_days,
-        words=causes,
-    )
+        if key.is_operator:
+            values |= {"accounts": bills.accounts(db), "tenants": [tenant.name for tenant in tenants.every(db)]}
+        if Scope.READ not in key.scopes or (account is None and key.covers is None):
+            return render(request, "reconciliation.html", status, **values)
+        found = reconcile(db, accounts.owner_for(db, key, account), asked, app.filer.self_hosted)
+    focus = next(iter(found.gaps), None)
+    if chosen:
+        billed = (row for row in found.days if row.billed is not None)
+        if not (focus := next((row for row in billed if (row.provider, clock.to_date(row.day)) == chosen), None)):
+            raise NotFound("This period holds no bill from that provider for that day.")
+    shown = asked if asked.given("UTC") else PeriodRequest(first=found.period.first, last=found.period.last)
+    values |= {"found": found, "focus": focus, "others": [gap for gap in found.gaps if gap is not focus][:GAPS_SHOWN]}
+    return render(request, "reconciliation.html", status, view=View(key.covers, "UTC", shown), words=causes, **values)
+
+
+@router.post("/upload")
+async def upload(request: Request, key: WideEditor, app: CurrentApp, account: str | None = None) -> Response:
+    def find_owner() -> Owner:
+        with app.database.read() as db:
+            return accounts.owner_for(db, key, account)
+
+    owner = await run_in_threadpool(find_owner)
+    if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_FILE_BYTES:
+        raise TooLarge("An upload must state its size, of at most 100 MB. Export fewer days at a time.")
+    async with request.form(max_files=100, max_fields=10, max_part_size=1_000) as form:
+        return await run_in_threadpool(_store, request, key, app, owner, form)
+
+
+def _store(request: Request, key: Key, app: AppState, owner: Owner, form: FormData) -> Response:
+    account = owner if isinstance(owner, str) else None
+    typed = {name: text for name, text in form.items() if isinstance(text, str) and text}
+    files = [(file.filename, file.file) for file in form.getlist("files") if isinstance(file, UploadFile)]
+    try:
+        if not any(name for name, _ in files):
+            raise UserError("Choose a file to upload.")
+        order = typed.get("date_order")
+        found = [(repr(name), bill) for name, file in files for bill in read_stream(file, str(name), order)]
+        with app.database.write() as db:
+            stored = store(db, key, owner, found, overwrite="overwrite" in typed)
+    except UserError as error:
+        return _page(request, key, app, account, PeriodRequest(), None, error.status, problem=str(error), typed=typed)
+    days = PeriodRequest(first=stored.period.first, last=stored.period.last) if stored.period else PeriodRequest()
+    return _page(request, key, app, account, days, stored=stored)
+
+
+@router.post("/accounts")
+def share(
+    request: Request,
+    key: Operator,
+    app: CurrentApp,
+    name: Annotated[str, Form()] = "",
+    members: Annotated[list[str] | None, Form()] = None,
+) -> Response:
+    try:
+        with app.database.write() as db:
+            account = accounts.share(db, key, name.strip(), members or ())
+    except UserError as error:
+        typed = {"name": name, "members": members or ()}
+        return _page(request, key, app, None, PeriodRequest(), None, error.status, problem=str(error), typed=typed)
+    return RedirectResponse(link(PATH, account=account.name, tenant=None), 303)
+
+
+@router.post("/accounts/remove")
+def remove_account(
+    request: Request,
+    key: Operator,
+    app: CurrentApp,
+    name: Annotated[str, Form()],
+    confirmed: Annotated[bool, Form()] = False,
+) -> Response:
+    if not confirmed:
+        consequence = "Its bills are deleted with it. No call changes."
+        return confirm(request, f"Remove the account {name}?", consequence, "Remove", link(PATH), {"name": name})
+    with app.database.write() as db:
+        accounts.remove(db, key, name)
+    return RedirectResponse(link(PATH), 303)
