@@ -24,7 +24,7 @@ class Stored(Struct, frozen=True):
 def store(
     db: Connection, by: audit.Actor, owner: Owner, sourced: Iterable[tuple[str, Bill]], *, overwrite: bool = True
 ) -> Stored:
-    """`sourced` gives each bill with the name of the file or page that it came from. An error must undo the transaction."""
+    """Each bill comes with the name of its file or page. An error must undo the transaction."""
     found, notes = _each_day_once(sourced)
     before = bills.replace(db, owner, found)
     days = [(bill, old) for bill in found if (old := before.get((bill.provider, bill.day))) or bill.lines]

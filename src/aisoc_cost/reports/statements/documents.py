@@ -53,7 +53,7 @@ def tables(found: Statement) -> list[Table]:
     name = dimension_name(found.dimension)
     heading = name[0].upper() + name[1:]
     every = [
-        Table("Summary", "Part", total, _remark(found.total)),
+        Table("Summary", "Part", total, _remark(own.total)),
         Table(f"By {name}", heading, _rows(found, own, name, is_change=False)),
         Table(
             "Adjustments",
@@ -77,10 +77,10 @@ def dimension_name(dimension: str) -> str:
     return dimension.removesuffix("_id").replace("_", " ")
 
 
-def _remark(total: Totals) -> str:
+def _remark(own: Totals) -> str:
     remark = "Amounts are in US dollars. Estimates are not billed amounts, and are never added to measured money."
-    unseen = f" Neither amount includes the {wording.counted(total.unpriced_count)} with no known cost."
-    return remark + unseen * (total.unpriced_count > 0)
+    unseen = f" Neither includes this month's {wording.counted(own.unpriced_count)} with no known cost."
+    return remark + unseen if own.unpriced_count else remark
 
 
 def _rows(found: Statement, part: Part, name: str, *, is_change: bool) -> list[Row]:

@@ -41,27 +41,29 @@ class MonthStatement(BaseModel):
             month=month.month,
             period=PeriodShape.of(found.period).model_copy(update=edges),
             closed_at=clock.to_datetime(month.closed_at) if month.closed_at else None,
-            total=Sum(**_fields(found.total)),
-            subtotal=Sum(**_fields(own.total)),
-            lines=[GroupSum(**_fields(line.totals), by={found.dimension: line.value}) for line in own.lines],
-            rest=Sum(**_fields(own.rest)),
+            total=Sum(**_net(found.total)),
+            subtotal=Sum(**sum_fields(own.total)),
+            lines=[GroupSum(**sum_fields(line.totals), by={found.dimension: line.value}) for line in own.lines],
+            rest=Sum(**sum_fields(own.rest)),
             adjustments_total=Sum(**_change(changes.total)),
             adjustments=[
                 Adjustment(**_change(line.totals), by={found.dimension: line.value}, month=line.month)
                 for line in changes.lines
             ],
             adjustments_rest=Sum(**_change(changes.rest)),
-            traced=Sum(**_fields(found.traced)),
+            traced=Sum(**_net(found.traced)),
         )
 
 
-def _fields(totals: Totals) -> dict[str, Any]:
-    """Adjustments can leave a total with a negative count, or with money and no call."""
-    plain = min(totals.measured_count, totals.estimated_count, totals.unpriced_count) >= 0
-    counted = (totals.measured_count or not totals.measured_nano) and (
-        totals.estimated_count or not totals.estimated_nano
-    )
-    return sum_fields(totals) if plain and counted else _change(totals)
+def _net(totals: Totals) -> dict[str, Any]:
+    """Adjustments can leave a sum with a negative count, or with money and no call."""
+    pairs = ((totals.measured_nano, totals.measured_count), (totals.estimated_nano, totals.estimated_count))
+    if totals.unpriced_count >= 0 and all(calls > 0 or nano == calls == 0 for nano, calls in pairs):
+        return sum_fields(totals)
+    shown = wording.difference(totals)
+    return _change(totals) | {
+        "display": Display(amount=shown.amount.lstrip("+"), note=f"with adjustments: {shown.note}")
+    }
 
 
 def _change(totals: Totals) -> dict[str, Any]:
