@@ -61,7 +61,12 @@ CENTS = 420_000_000
     ("totals", "shown"),
     [
         (Totals(), "— (no calls in this window)"),
-        (Totals(unpriced_count=1287), "— (not measured · 1,287 calls the gateway did not price)"),
+        (
+            Totals(unpriced_count=1287, gateway_unpriced_count=1287),
+            "— (not measured · 1,287 calls the gateway did not price)",
+        ),
+        (Totals(unpriced_count=3, failed_count=2), "— (not measured · 1 call not priced · 2 calls failed)"),
+        (Totals(0, 1, unpriced_count=1, failed_count=1), "$0.00 (measured over 1 call · 1 call failed)"),
         (Totals(0, 1), "$0.00 (measured over 1 call)"),
         (Totals(CENTS, 1200, unpriced_count=87), "$0.42 (measured over 1,200 calls · 87 calls not priced)"),
         (Totals(0, 0, CENTS, 2), "~$0.42 (list-price estimate over 2 calls, not billed)"),

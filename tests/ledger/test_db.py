@@ -12,9 +12,13 @@ from sqlalchemy import insert, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.ledger import schema, tenants
-from aisoc_cost.ledger.write.rollups import OF_CALLS, OF_RUNS
 
-ROLLUPS = [rollup.table for rollup in (*OF_CALLS, *OF_RUNS)]
+TOTALS = [
+    table
+    for name, table in schema.metadata.tables.items()
+    if name.startswith(("run_", "case_")) or name.endswith("_totals")
+]
+TOTALS = [table for table in TOTALS if table.name not in ("run_events", "pruned_totals")]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +54,7 @@ def fill(tenant):
 def totals(tenant):
     dashboard, budget = tenant.read("/costs/dashboard", window_days=90), tenant.read("/budget")
     panels = {name: panel for name, panel in dashboard.items() if name not in ("period", "generated_at")}
-    return panels, budget["spend"], budget["state"], budget["lifts_at"], tenant.read("/investigations")
+    return panels, budget["spend"], budget["state"], tenant.read("/investigations")
 
 
 def id_of(tenant):
@@ -73,18 +77,18 @@ def rows(server):
         return {name: set(map(tuple, db.execute(select(table)))) for name, table in schema.metadata.tables.items()}
 
 
-def test_verify_finds_damage_and_rebuild_mends_every_rollup(server, tenant):
+def test_verify_finds_damage_and_rebuild_repairs_every_table(server, tenant):
     fill(tenant)
     right = totals(tenant)
-    damage(tenant, *ROLLUPS)
+    damage(tenant, *TOTALS)
     with server.database.write() as db:
         mine = f"tenant_id = {id_of(tenant)}"
         db.exec_driver_sql(f"DELETE FROM case_totals WHERE {mine}")
         db.exec_driver_sql(f"UPDATE run_totals SET run_id = 'stray' WHERE {mine} AND run_id = 'run-3'")
     assert totals(tenant) != right
     assert "db rebuild" in tenant.cli("db", "verify", ok=False)
-    mended = tenant.cli("db", "rebuild")
-    assert [table.name for table in ROLLUPS if table.name not in mended] == []
+    repaired = tenant.cli("db", "rebuild")
+    assert [table.name for table in TOTALS if table.name not in repaired] == []
     assert totals(tenant) == right
     assert "Every total matches" in tenant.cli("db", "verify")
 
@@ -93,8 +97,8 @@ def test_rebuild_and_prune_run_beside_a_busy_server(server, gateway):
     with Load(gateway, server) as load:
         load.tenant.report(*(measured(started_at=ago(days=45)) for _ in range(2_100)))
         load.flows()
-        damage(load.tenant, *ROLLUPS)
-        assert "day_totals" in load.tenant.cli("db", "rebuild")
+        damage(load.tenant, *TOTALS)
+        assert "model_totals" in load.tenant.cli("db", "rebuild")
         assert "Deleted 2,100 call rows" in load.tenant.cli("db", "prune", "--keep-days", 40)
     assert set(load.statuses) == {200}
     assert not load.audit()
@@ -103,21 +107,24 @@ def test_rebuild_and_prune_run_beside_a_busy_server(server, gateway):
 def test_pruning_keeps_every_total_and_the_budget(server, tenant):
     calls, other = fill(tenant), server.tenant()
     fill(other)
-    right = totals(tenant)
+    right, lifts_at = totals(tenant), tenant.read("/budget")["lifts_at"]
     assert right[2] == "deterministic_only"
     first_kept = (datetime.now(UTC) - timedelta(days=3)).date()
     assert "Would delete 8 call rows" in tenant.cli("db", "prune", "--before", first_kept, "--dry-run")
     assert len(tenant.calls()) == 16
     assert f"Deleted 8 call rows from before {first_kept}" in tenant.cli("db", "prune", "--keep-days", 4)
     assert (len(tenant.calls()), len(other.calls())) == (8, 16)
+    # A pruned day counts at its noon, so it leaves a rolling window up to half a day sooner or later.
+    moved = datetime.fromisoformat(tenant.read("/budget")["lifts_at"]) - datetime.fromisoformat(lifts_at)
+    assert abs(moved) <= timedelta(hours=12, minutes=15)
     assert totals(tenant) == right
 
     # Neither a shorter prune, a rebuild, nor a call sent again may undo or double a pruned day.
     assert "Deleted 0" in tenant.cli("db", "prune", "--keep-days", 300)
     assert tenant.post("/api/v1/calls", json={"calls": calls}).status_code == 409
     damage(tenant, schema.totals.case_bounds)
-    mended = tenant.cli("db", "rebuild")
-    assert [table.name for table in ROLLUPS if table.name in mended] == ["case_bounds"]
+    repaired = tenant.cli("db", "rebuild")
+    assert [table.name for table in TOTALS if table.name in repaired] == ["case_bounds"]
     assert totals(tenant) == right
     assert tenant.chat("aisoc-summary").status_code == 402
 
@@ -126,9 +133,13 @@ def test_pruning_waits_for_wrong_totals_and_open_calls_to_be_put_right(server, t
     fill(tenant)
     call = f'{{"call_id": "a", "source": 3, "outcome": 0, "started_at": {clock.now() - 9 * clock.DAY}, "model": "m"}}'
     with server.database.write() as db:
-        db.execute(insert(schema.calls.open_calls).values(("a", id_of(tenant), None, 0, 0, 2**61, call)))
+        db.execute(
+            insert(schema.calls.open_calls).values(
+                call_id="a", tenant_id=id_of(tenant), hold_nano=0, hold_tokens=0, expires_at=2**61, evidence=call
+            )
+        )
     assert "that a crash left open" in tenant.cli("db", "prune", "--keep-days", 5, ok=False)
-    damage(tenant, schema.totals.day_totals)
+    damage(tenant, schema.totals.model_totals)
     assert "db rebuild` first" in tenant.cli("db", "prune", "--keep-days", 5, ok=False)
     with server.database.upkeep():
         assert "is at work" in tenant.cli("db", "rebuild", ok=False)

@@ -3,7 +3,7 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import event
+from msgspec.structs import replace
 
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.standing import Report
@@ -11,14 +11,16 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.states import Reason, State
 from aisoc_cost.dialects.charges import gateway_report
 from aisoc_cost.ledger import runs, schema, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import VERSION_TABLE
-from aisoc_cost.ledger.read import calls, dashboard, funnel
-from aisoc_cost.ledger.read.calls import CallFilter
+from aisoc_cost.ledger.read import calls, funnel
+from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.write.filing import Filer
+from aisoc_cost.reports import dashboard
 from aisoc_cost.settings import Settings
 
 
@@ -45,6 +47,8 @@ def made(numbers, age=0, source=Source.BATCH):
                 f"r{n // 3}",
                 f"k{n // 9}",
                 "s",
+                user=f"u{n // 9}",
+                tags={"env": "prod"},
                 report=gateway_report((n + 1) / 1e9),
             ),
         )
@@ -55,38 +59,44 @@ def made(numbers, age=0, source=Source.BATCH):
 FILER = Filer(SelfHosted())
 USES = {
     "filing": lambda db, size: FILER.file(db, made(range(size, size + 9))),
+    "filing in a run of many cases": lambda db, size: FILER.file(db, [(2, replace(made([size])[0][1], run_id="long"))]),
     "merging": lambda db, size: FILER.file(db, made(range(size - 9, size), source=Source.CALLBACK)),
-    "the dashboard": lambda db, _: dashboard.read(db, 1, dashboard.Window.last(30), FILER.books, None),
-    "the funnel": lambda db, _: funnel.read(db, 1, clock.now() - 7 * DAY),
+    "the dashboard": lambda db, _: dashboard.read(db, 1, PeriodRequest(time_zone="Europe/Berlin"), FILER.books, None),
+    "a breakdown": lambda db, _: [breakdown(db, Query(1), [by]) for by in ("key", "model", "step", "tag:env", "day")],
+    "one user's spend": lambda db, _: breakdown(db, Query(1, budgeted=True).where("user", ["u1", "u2"]), ["user"]),
+    "one user by model": lambda db, _: breakdown(db, Query(1).where("user", ["u1"]), ["model"]),
+    "the funnel": lambda db, _: funnel.read(db, 1, clock.now() - 7 * DAY, clock.now() + DAY),
     "the budget": lambda db, _: Report.read(db, 1, Caps(run_usd=1), "r1"),
     "runs": lambda db, _: [runs.page(db, 1, 5, **only) for only in ({}, {"case_id": "k1"}, {"status": "failed"})],
-    "a late page of calls": lambda db, _: calls.page(db, 1, CallFilter(since=0), 5, (clock.now() - 2 * DAY, 0)),
-    "a rare model in a common state, and the reverse": lambda db, _: [
-        calls.page(db, 1, CallFilter(model=model, state=state), 5)
-        for model, state in (("x", State.MEASURED), ("m", State.ESTIMATED))
-    ],
-    "filtered calls": lambda db, _: [
-        calls.page(db, 1, CallFilter(**only), 5)
+    "a late page of calls": lambda db, _: calls.page(db, Query(1, since=0), 5, (clock.now() - 2 * DAY, 0)),
+    **{
+        f"calls with {only}": lambda db, _, only=only: calls.page(
+            db, Query(1, filters={name: [value] for name, value in only.items()}), 5
+        )
         for only in (
             {"state": State.ESTIMATED},
-            {"basis": Reason.FAILED},
+            {"reason": Reason.FAILED},
             {"model": "x"},
+            {"user": "u1"},
             {"run_id": "r1", "model": "m"},
+            {"case_id": "k1", "state": State.MEASURED},
+            {"model": "x", "state": State.MEASURED},
+            {"model": "m", "state": State.ESTIMATED},
         )
-    ],
+    },
 }
 
 
 def test_the_work_of_each_use_does_not_grow_with_the_ledger(tmp_path):
     """Counted in steps of SQLite's virtual machine, so that it is the same on any computer."""
     database, steps, work = Database.open(Settings(data_dir=tmp_path, database_url=None)), [], []
-    event.listen(
-        database.engine, "checkout", lambda driver, *_: driver.set_progress_handler(lambda: steps.append(1), 50)
-    )
     for start, size in ((0, 2_700), (3_000, 27_000)):
         with database.write() as db:
-            tenants.ensure(db, "only")
+            db.connection.driver_connection.set_progress_handler(lambda: steps.append(1), 50)
+            for name in ("many runs", "one run"):
+                tenants.ensure(db, name)
             FILER.file(db, made(range(start, size), age=DAY))
+            FILER.file(db, [(2, replace(call, run_id="long")) for _, call in made(range(start, size, 9), age=DAY)])
             work.append({})
             for name, use in USES.items():
                 steps.clear()

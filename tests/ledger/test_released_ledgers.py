@@ -26,7 +26,18 @@ FOLDER = ROOT / "tests/data/ledgers"
 READS = ("/calls", "/investigations", "/investigations/r/events", "/prices")
 # Their rows are meant to age out, or to be settled at the next start.
 PASSING = ("open_calls", "sessions", "spend")
-WORDING = ("display", "explanation", "fix", "fix_lines")
+# Totals that later schemas keep in another form. What a user reads from them is compared instead.
+REPLACED = (
+    "day_totals",
+    "week_totals",
+    "day_sums",
+    "step_totals",
+    "run_counts",
+    "run_totals",
+    "case_totals",
+    "funnel_totals",
+)
+WORDING = ("display", "explanation", "fix", "fix_lines", "causes")
 ACME = Card("one model", "openai/acme-2", {"input": Decimal(1), "output": Decimal(2)})
 
 
@@ -70,7 +81,8 @@ def test_it_opens_whole(own_server, request, revision, kind):
         server.data_dir.mkdir()
         (server.data_dir / "ledger.db").write_bytes(gzip.decompress(stored.read_bytes()))
     counts = row_counts(server)
-    assert {name: counts[name] for name in then["rows"]} == then["rows"]
+    kept = {name: count for name, count in then["rows"].items() if name not in REPLACED}
+    assert {name: counts[name] for name in kept} == kept
     tenant = Tenant(server.start(), "acme", then["key"])
     eventually(lambda: tenant.calls(reason="outcome_unknown"))
     now = contents(tenant)

@@ -101,6 +101,8 @@ def test_a_random_mix_adds_up_alike_everywhere(tenant, seed):
             gauges[family.name][sample.labels["state"]] += nano(sample.value) if "usd" in family.name else sample.value
     assert as_totals(*gauges.values()) == truth
 
+    by_gateway = sum(state == "not_measured" and "resolved_model" in call for call, state, _ in calls)
+    truth += Totals(gateway_unpriced_count=by_gateway)
     for text in in_words(tenant):
         for shown in (wording.measured(truth), wording.estimated(truth), wording.unpriced(truth)):
             assert f"{shown.amount} {shown.note}" in text

@@ -1,5 +1,6 @@
 """Where a tenant stands against its caps, and the words for it."""
 
+from bisect import bisect_left
 from typing import Literal
 
 from msgspec import Struct
@@ -46,12 +47,15 @@ class Standing(Struct, frozen=True):
         start, end = self.caps.span(self.now)
         if end is not None:
             return end
-        nano, tokens = self.spend.nano, self.spend.hosted_tokens
-        for bucket_end, leaving in spend.oldest_first(db, self.tenant_id, start, self.now):
-            nano, tokens = nano - leaving.nano, tokens - leaving.hosted_tokens
-            if not self.full(nano, tokens):
-                return bucket_end + self.caps.window_seconds * SECOND
-        return None
+        step = spend.precision(start, self.now)
+
+        def is_under(later_start: Micros) -> bool:
+            left = spend.after(db, self.tenant_id, later_start)
+            return not self.full(left.nano, left.hosted_tokens)
+
+        starts = range(start - start % step, self.now + 2 * step, step)
+        index = bisect_left(starts, True, key=is_under)
+        return starts[index] + self.caps.window_seconds * SECOND if index < len(starts) else None
 
     def sentence(self, lifts_at: Micros | None) -> str:
         caps = self.caps

@@ -8,15 +8,13 @@ from sqlalchemy import Connection
 
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.standing import Standing
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import wording
 from aisoc_cost.errors import Unavailable
 from aisoc_cost.ledger import budgets, tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.read import spend
 
 TICK_SECONDS = 0.5
 LOOK_AT_ALL_EVERY = 60
-SWEEP_EVERY = 1_200
 _SEVERITY = ("ok", "soft", "deterministic_only")
 
 log = logging.getLogger(__name__)
@@ -33,14 +31,14 @@ class Watch:
             changed = None if tick % LOOK_AT_ALL_EVERY == 0 else set(touched)
             touched.clear()
             try:
-                await asyncio.to_thread(self._look, changed, tick % SWEEP_EVERY == SWEEP_EVERY - 1)
+                await asyncio.to_thread(self._look, changed)
             except Unavailable:
                 pass
             except Exception:
                 log.exception("The budgets could not be checked")
             await asyncio.sleep(TICK_SECONDS)
 
-    def _look(self, changed: set[int] | None, sweep: bool) -> None:
+    def _look(self, changed: set[int] | None) -> None:
         with self._database.read() as db:
             everyone = tenants.every(db)
             unpriced = budgets.newly_unpriced(db, [one.id for one in everyone] if changed is None else changed)
@@ -53,10 +51,6 @@ class Watch:
         for tenant_id in {*moved, *unpriced}:
             with self._database.write() as db:
                 self._record(db, tenants.lock(db, [tenant_id])[tenant_id])
-        for tenant in everyone if sweep else ():
-            with self._database.write() as db:
-                tenants.lock(db, [tenant.id])
-                spend.sweep(db, tenant.id, clock.now())
 
     def _may_move(self, tenant: tenants.Tenant) -> bool:
         return tenant.budget_state != "ok" or tenant.budget != self._budgets.get(tenant.id)

@@ -42,7 +42,6 @@ def copy(
     """Copy the SQLite ledger in the data folder to PostgreSQL, keys and budgets included."""
     from aisoc_cost.folders import try_lock
     from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.migrations import migrate
     from aisoc_cost.ledger.upkeep import copies
     from aisoc_cost.settings import Settings
 
@@ -52,7 +51,7 @@ def copy(
     if not url:
         raise UserError("Say where to copy to: give a postgresql:// URL, or set AISOC_DATABASE_URL.")
     target, source = Database(url), Database.existing(settings.model_copy(update={"database_url": None}))
-    migrate(source.read, source.write)
+    source.migrate()
     stopped = try_lock(settings.data_dir / "server.lock")
     copied = copies.to_postgres(source, target)
     typer.echo(f"Copied {sum(copied.values()):,} rows, {copied['calls']:,} of them calls.")
@@ -67,7 +66,7 @@ def verify(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
 
     database, chosen = _open(data_dir, tenant)
     if wrong := [(one.name, *found) for one in chosen for found in drift.find(database, one.id).items()]:
-        print_table(("Tenant", "Rollup", "Wrong rows"), wrong)
+        print_table(("Tenant", "Table", "Wrong rows"), wrong)
         raise UserError("Some totals do not match their rows. `aisoc-cost db rebuild` puts them right.")
     typer.echo("Every total matches its rows.")
 
@@ -79,9 +78,9 @@ def rebuild(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
 
     database, chosen = _open(data_dir, tenant)
     with database.upkeep():
-        mended = [(one.name, *found) for one in chosen for found in drift.mend(database, one.id).items()]
-    if mended:
-        print_table(("Tenant", "Rollup", "Rows put right"), mended)
+        repaired = [(one.name, *found) for one in chosen for found in drift.repair(database, one.id).items()]
+    if repaired:
+        print_table(("Tenant", "Table", "Rows put right"), repaired)
     else:
         typer.echo("Every total matched its rows, so nothing was changed.")
 
@@ -119,10 +118,9 @@ def prune(
 def _open(data_dir: Path | None, name: str | None) -> "tuple[Database, list[Tenant]]":
     from aisoc_cost.ledger import tenants
     from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.migrations import migrate
     from aisoc_cost.settings import Settings
 
     database = Database.existing(Settings.load(data_dir=data_dir))
-    migrate(database.read, database.write)
+    database.migrate()
     with database.read() as db:
         return database, tenants.every(db) if name is None else [tenants.named(db, name)]

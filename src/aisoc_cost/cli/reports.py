@@ -1,40 +1,117 @@
 """`report` and `export`."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, WindowDays, group, open_tenant, print_table
+from aisoc_cost.cli.common import (
+    AsJson,
+    DataDir,
+    Days,
+    From,
+    Month,
+    Opened,
+    TenantName,
+    TimeZone,
+    To,
+    group,
+    open_tenant,
+    period_request,
+    print_table,
+)
 
 if TYPE_CHECKING:
-    from aisoc_cost.ledger.read.calls import CallFilter
+    from aisoc_cost.cost.dimensions import Filters
+    from aisoc_cost.cost.period import PeriodRequest
+    from aisoc_cost.cost.totals import Totals
+    from aisoc_cost.ledger.read.query import Query
 
 app = typer.Typer()
 export = group("export", "Write calls as CSV to standard output.")
 app.add_typer(export)
 
-LastDays = Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Only the last whole UTC days.")]
-Month = Annotated[str | None, typer.Option(help="Only one UTC month, such as 2026-12.")]
+Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
 
 
 @app.command()
 def report(
-    tenant: TenantName, days: WindowDays = 30, month: Month = None, as_json: AsJson = False, data_dir: DataDir = None
+    tenant: TenantName,
+    by: Annotated[
+        list[str] | None, typer.Option(help="A dimension to group by, such as user, tag:team or day.")
+    ] = None,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
+    time_zone: TimeZone = None,
+    key: Only = None,
+    user: Only = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Only calls with this tag, written name=value.")] = None,
+    provider: Only = None,
+    model: Only = None,
+    resolved_model: Only = None,
+    step: Only = None,
+    case_id: Only = None,
+    run_id: Only = None,
+    state: Only = None,
+    source: Only = None,
+    reason: Only = None,
+    without: Annotated[list[str] | None, typer.Option(help="Only calls that lack this label.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most groups to show.")] = 100,
+    as_json: AsJson = False,
+    data_dir: DataDir = None,
 ) -> None:
-    """Print the dashboard's figures."""
-    from msgspec.structs import astuple
+    """Print the dashboard's figures, or with --by or a filter, who spent what. The period is 30 days by default."""
+    from aisoc_cost.cost.dimensions import parse_filters, parse_group_by
 
+    models = {"provider": provider, "model": model, "resolved_model": resolved_model}
+    labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
+    filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
+    asked, group_by = period_request(days, month, first, last, time_zone), parse_group_by(by or ())
+    if group_by or filters:
+        _breakdown(open_tenant(data_dir, tenant), asked, filters, group_by, limit, as_json)
+    else:
+        _dashboard(open_tenant(data_dir, tenant), asked, limit, as_json)
+
+
+def _breakdown(
+    opened: Opened, asked: "PeriodRequest", filters: "Filters", group_by: Sequence[str], limit: int, as_json: bool
+) -> None:
     from aisoc_cost.cost import wording
-    from aisoc_cost.ledger.read import dashboard
+    from aisoc_cost.reports import breakdown
 
-    window = dashboard.Window.month(month) if month else dashboard.Window.last(days)
-    settings, database, owner, filer = open_tenant(data_dir, tenant)
-    with database.read() as db:
-        board = dashboard.read(db, owner.id, window, filer.books, settings.byok_reference_model)
+    with opened.database.read() as db:
+        period, query = breakdown.select(db, opened.tenant.id, asked, filters)
+        found, names = breakdown.read(db, query, group_by, limit), breakdown.key_names(db, opened.tenant.id)
     if as_json:
-        from aisoc_cost.server.api.costs import CostDashboard
+        return typer.echo(breakdown.CostBreakdown.of(period, found, names).model_dump_json(indent=2))
+
+    def label(dimension: str, value: str | None) -> str:
+        return f"{names[value]} ({value})" if dimension == "key" and value in names else value or "(none)"
+
+    def row(labels: list[str], totals: "Totals") -> list[str]:
+        cached = wording.DASH if totals.cached_share is None else f"{totals.cached_share:.0%}"
+        padding = [""] * (len(group_by) - len(labels))
+        return [*labels, *padding, f"{totals.calls:,}", f"{totals.tokens:,}", cached, *_cost(totals)]
+
+    rows = [row([label(*pair) for pair in one.by.items()], one.totals) for one in found.groups]
+    if more := found.group_count - len(found.groups):
+        rows.append(row([f"({more:,} more)"], found.rest))
+    header = [*(group_by or [""]), "Calls", "Tokens", "Input cached", "Cost", "Basis"]
+    return print_table(header, [*rows, row(["Total"], found.total)], f"LLM cost, {period.heading}")
+
+
+def _dashboard(opened: Opened, asked: "PeriodRequest", limit: int, as_json: bool) -> None:
+    from aisoc_cost.cost import wording
+    from aisoc_cost.reports import dashboard
+
+    reference = opened.settings.byok_reference_model
+    with opened.database.read() as db:
+        board = dashboard.read(db, opened.tenant.id, asked, opened.filer.books, reference, limit)
+    if as_json:
+        from aisoc_cost.reports.shapes.dashboard import CostDashboard
 
         return typer.echo(CostDashboard.of(board).model_dump_json(indent=2))
     overall = board.overall
@@ -45,22 +122,27 @@ def report(
         "Cost per run": wording.per_run(overall.per_run),
         "BYOK savings": wording.imputed(overall.imputed.savings_nano, overall.imputed.count),
     }
-    tables = {
-        f"LLM cost, {board.window.label}": (
+    models = [
+        (one.name, resolved or "", *_cost(totals))
+        for one in board.models
+        for resolved, totals in (*one.resolved, ("(others)", one.other_resolved))
+        if totals.calls
+    ]
+    if more := board.model_count - len(board.models):
+        models.append((f"({more:,} more)", "", *_cost(board.other_models)))
+    tables: dict[str, tuple[Sequence[str], Sequence[Sequence[object]]]] = {
+        f"LLM cost, {board.period.heading}": (
             ("Figure", "Amount", "Basis"),
-            [(name, *astuple(shown)) for name, shown in headline.items()],
+            [(name, shown.amount, shown.note) for name, shown in headline.items()],
         ),
-        "By model": (
-            ("Model", "Resolved to", "Cost", "Basis"),
-            [(one.name, one.resolved_model or "", *astuple(wording.display(one.totals))) for one in board.models],
-        ),
+        "By model": (("Model", "Resolved to", "Cost", "Basis"), models),
         "Top cases": (
             ("Case", "Runs", "Cost", "Basis"),
-            [(case.case_id, case.runs, *astuple(wording.display(case.totals))) for case in board.cases],
+            [(case.case_id, case.runs, *_cost(case.totals)) for case in board.cases],
         ),
         "Not measured": (
             ("Model", "Resolved to", "Calls", "Reason"),
-            [(gap.model, gap.resolved_model or "", f"{gap.totals.calls:,}", gap.basis) for gap in board.gaps],
+            [(gap.model, gap.resolved_model or "", f"{gap.totals.calls:,}", gap.reason) for gap in board.gaps],
         ),
     }
     for title, (header, rows) in tables.items():
@@ -69,33 +151,55 @@ def report(
     return None
 
 
+def _cost(totals: "Totals") -> tuple[str, str]:
+    from aisoc_cost.cost import wording
+
+    shown = wording.display(totals)
+    return shown.amount, shown.note
+
+
 @export.command()
-def calls(tenant: TenantName, days: LastDays = None, month: Month = None, data_dir: DataDir = None) -> None:
+def calls(
+    tenant: TenantName,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
+    time_zone: TimeZone = None,
+    data_dir: DataDir = None,
+) -> None:
     """Every call, oldest first. An unpriced call's money cells are empty."""
     from aisoc_cost.reports.exports.calls import as_csv
 
     opened = open_tenant(data_dir, tenant)
-    _stream(as_csv(opened.database, opened.tenant.id, _only(days, month)))
+    _stream(as_csv(opened.database, _query(opened, period_request(days, month, first, last, time_zone))))
 
 
 @export.command()
-def focus(tenant: TenantName, days: LastDays = None, month: Month = None, data_dir: DataDir = None) -> None:
+def focus(
+    tenant: TenantName,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
+    time_zone: TimeZone = None,
+    data_dir: DataDir = None,
+) -> None:
     """FOCUS 1.2 rows. Unpriced calls are left out, and their count goes to standard error."""
     from aisoc_cost.cost.wording import counted
     from aisoc_cost.reports.exports.focus import Focus
 
     opened = open_tenant(data_dir, tenant)
-    _stream(rows := Focus(opened.database, opened.tenant, _only(days, month)))
+    query = _query(opened, period_request(days, month, first, last, time_zone))
+    _stream(rows := Focus(opened.database, opened.tenant, query))
     typer.echo(f"Left out {counted(rows.left_out, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
 
 
-def _only(days: int | None, month: str | None) -> "CallFilter":
-    from aisoc_cost.ledger.read.calls import CallFilter
-    from aisoc_cost.ledger.read.dashboard import Window
+def _query(opened: Opened, asked: "PeriodRequest") -> "Query":
+    from aisoc_cost.reports.calls import select
 
-    if month:
-        return CallFilter(Window.month(month).start, Window.month(month).end)
-    return CallFilter(Window.last(days).start if days else None)
+    with opened.database.read() as db:
+        return select(db, opened.tenant.id, asked, {})[1]
 
 
 def _stream(pieces: Iterable[str]) -> None:

@@ -6,9 +6,12 @@ from operator import add, sub
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.money import NanoUsd
-from aisoc_cost.cost.states import Cost, Estimated, Measured, Rule, basis
+from aisoc_cost.cost.states import Cost, Estimated, Measured, Reason, Rule, basis
+from aisoc_cost.cost.usage import Usage
+
+_NO_USAGE = Usage(0, None)
 
 
 class Totals(Struct, frozen=True, gc=False):
@@ -37,16 +40,32 @@ class Totals(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, cost: Cost, evidence: Evidence) -> "Totals":
-        calls, latency = evidence.call_count, evidence.latency_ms
+        """One call's."""
+        calls, latency, usage = evidence.call_count, evidence.latency_ms, evidence.usage or _NO_USAGE
         if isinstance(cost, Measured):
-            money = (cost.reported, calls, 0, 0, 0, 0)
+            money = {"measured_nano": cost.reported, "measured_count": calls}
         elif isinstance(cost, Estimated):
-            money = (0, 0, cost.priced, calls, 0, calls if basis(cost) is Rule.OWN_PRICE else 0)
+            own = calls if basis(cost) is Rule.OWN_PRICE else 0
+            money = {"estimated_nano": cost.priced, "estimated_count": calls, "own_priced_count": own}
         else:
-            money = (0, 0, 0, 0, calls, 0)
-        timing = (0, 0) if latency is None else (latency, calls)
-        tokens = (evidence.usage.input, evidence.usage.output or 0) if evidence.usage else (0, 0)
-        return cls(*money, *tokens, *timing)
+            answered = evidence.via_gateway and evidence.outcome == Outcome.SUCCESS and cost.doubt is None
+            money = {
+                "unpriced_count": calls,
+                "failed_count": calls if cost.reason is Reason.FAILED else 0,
+                "gateway_unpriced_count": calls if answered else 0,
+                "floor_nano": cost.floor or 0,
+                "floor_count": 0 if cost.floor is None else calls,
+                "floor_tokens": evidence.at_least.tokens if evidence.at_least and not evidence.usage else 0,
+            }
+        return cls(
+            **money,
+            input_tokens=usage.input,
+            output_tokens=usage.output or 0,
+            cache_read_tokens=usage.cache_read or 0,
+            cache_write_tokens=usage.cache_write or 0,
+            latency_ms=latency or 0,
+            timed_count=0 if latency is None else calls,
+        )
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
@@ -78,6 +97,20 @@ class Totals(Struct, frozen=True, gc=False):
     def most_expensive_first(self) -> tuple[NanoUsd, int]:
         """A sort key. What has no price comes ahead of what is known to be free, so it never looks cheapest."""
         return -self.measured_nano - self.estimated_nano, -self.unpriced_count
+
+
+class Comparison(Struct, frozen=True, gc=False):
+    """Further sums of the same calls, for the cost of a run and the comparison with list prices."""
+
+    run_measured_nano: NanoUsd = 0
+    """The measured money of calls that belong to a run."""
+    counted_calls: int = 0
+    """Calls that have token counts."""
+    list_nano: NanoUsd = 0
+    """What the measured calls that have a list price would have cost at it. The rest is about those calls."""
+    listed_count: int = 0
+    listed_paid_nano: NanoUsd = 0
+    listed_tokens: int = 0
 
 
 class Average(Struct, frozen=True):

@@ -81,7 +81,15 @@ def cut_off(totals: Totals) -> Display:
 def unpriced(totals: Totals) -> Display:
     if not totals.unpriced_count:
         return Display(DASH, "every call has a price" if totals.calls else "no calls in this window")
-    return Display(DASH, f"not measured · {counted(totals.unpriced_count)} the gateway did not price")
+    by_gateway = totals.gateway_unpriced_count
+    notes = [f"{counted(by_gateway)} the gateway did not price"] if by_gateway else []
+    return Display(DASH, " · ".join(["not measured", *notes, *_not_priced(totals.unpriced_count - by_gateway, totals)]))
+
+
+def _not_priced(count: int, totals: Totals) -> list[str]:
+    """Words for `count` unpriced calls, among which are all that failed."""
+    kinds = ((count - totals.failed_count, "not priced"), (totals.failed_count, "failed"))
+    return [f"{counted(number)} {what}" for number, what in kinds if number]
 
 
 def display(totals: Totals) -> Display:
@@ -93,9 +101,7 @@ def display(totals: Totals) -> Display:
     if totals.measured_count and totals.estimated_count:
         estimate = estimated(totals)
         notes.append(f"{estimate.amount} {estimate.note}")
-    if totals.unpriced_count:
-        notes.append(f"{counted(totals.unpriced_count)} not priced")
-    return Display(lead.amount, " · ".join(notes))
+    return Display(lead.amount, " · ".join([*notes, *_not_priced(totals.unpriced_count, totals)]))
 
 
 def inline(totals: Totals) -> str:

@@ -3,15 +3,15 @@
 from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection, func, insert, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.states import Reason
+from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.budgets import budget_events
-from aisoc_cost.ledger.schema.totals import day_totals
-from aisoc_cost.ledger.sql import among, as_list, total
 
 _e = budget_events.c
 
@@ -63,15 +63,15 @@ def reschedule(db: Connection, event: BudgetEvent, retry_at: Micros | None) -> N
 
 def newly_unpriced(db: Connection, tenant_ids: Collection[int]) -> dict[int, int]:
     """Today's answered calls with no price, for each tenant that has not been told since its last day without any."""
-    d, today = day_totals.c, clock.today()
-    reasons = (Reason.NO_PUBLISHED_PRICE, Reason.MODEL_UNKNOWN, Reason.NO_USAGE)
-    told = select(_e.tenant_id, func.max(_e.at)).where(among(db.dialect, "ids", _e.tenant_id), _e.kind == "unpriced")
-    unpriced = select(d.tenant_id, total(d.unpriced_count)).where(d.basis.in_(reasons), d.unpriced_count > 0)
-    ids = {"ids": as_list(tenant_ids)}
-    new = unpriced.where(among(db.dialect, "ids", d.tenant_id), d.day == today).group_by(d.tenant_id)
-    counts = dict(db.execute(new, ids).all()) if tenant_ids else {}
-    for tenant_id, at in db.execute(told.group_by(_e.tenant_id), {"ids": as_list(counts)}).all() if counts else ():
-        since = unpriced.where(d.tenant_id == tenant_id, d.day.between(at // DAY, today)).group_by(d.tenant_id, d.day)
-        if len(db.execute(since).all()) > today - at // DAY:
-            del counts[tenant_id]
+    reasons, today = (Reason.NO_PUBLISHED_PRICE, Reason.MODEL_UNKNOWN, Reason.NO_USAGE), clock.today()
+    counts = {}
+    for tenant_id in tenant_ids:
+        unpriced = Query(tenant_id, today * DAY, (today + 1) * DAY, {"reason": reasons})
+        if count := totals(db, unpriced).calls:
+            told = db.scalar(select(func.max(_e.at)).where(_e.tenant_id == tenant_id, _e.kind == "unpriced"))
+            if (
+                told is None
+                or len(by_value(db, replace(unpriced, since=told - told % DAY), "day")) <= today - told // DAY
+            ):
+                counts[tenant_id] = count
     return counts

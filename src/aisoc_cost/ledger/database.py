@@ -3,8 +3,10 @@
 import fcntl
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +21,27 @@ FILE_NAME = "ledger.db"
 # How long a call waits for a ledger that neither answers nor fails: frozen, locked, or without its synchronous standby.
 PATIENCE_SECONDS = 5
 SILENT = f"The ledger has not answered for {PATIENCE_SECONDS} seconds."
+# The longest that a question which no totals can answer may read calls for.
+SCAN_SECONDS = 60
 
 _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
-    "temp_store=MEMORY",
+    # On macOS a plain fsync leaves the data in the drive's cache.
+    "fullfsync=ON",
     "cache_size=-16000",
     "journal_size_limit=67108864",
 )
-# A replica that freezes inside a transaction must not keep a tenant locked. A write touches a few rows by their keys,
-# which the planner would sooner scan for in a table that has grown since it last took statistics.
+# A replica that freezes inside a transaction must not keep a tenant locked.
 _POSTGRES_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30s';"
-    " SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off;"
-    " SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off"
+    " SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off"
 )
 _POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
 _POSTGRES_IDLE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
 _UPKEEP_LOCK = 0x_A150C_C058
-_PROGRAM_LIMIT_EXCEEDED = "54000"
+_PROGRAM_LIMIT_EXCEEDED, _QUERY_CANCELED = "54000", "57014"
 _ENGINE: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",
     "hide_parameters": True,
@@ -51,12 +54,16 @@ class Database:
     def __init__(self, location: Path | str) -> None:
         """`location` is a SQLite file or a PostgreSQL URL. Nothing is read or migrated yet."""
         self.path = location if isinstance(location, Path) else None
-        self.engine = _sqlite(location) if isinstance(location, Path) else _postgres(location)
+        if isinstance(location, Path):
+            # A read may sort more than fits in memory. A write's temporary data is small, and in a file would slow it.
+            self.engine, self._writing = _sqlite(location, "temp_store=FILE"), _sqlite(location, "temp_store=MEMORY")
+        else:
+            self.engine = self._writing = _postgres(location)
 
     @classmethod
     def open(cls, settings: Settings) -> "Database":
         database = cls(settings.database_url.get_secret_value() if settings.database_url else _file(settings.data_dir))
-        migrate(database.read, database.write)
+        database.migrate()
         return database
 
     @classmethod
@@ -71,13 +78,17 @@ class Database:
         place = "that database. Check AISOC_DATABASE_URL" if url else f"{settings.data_dir}. Check --data-dir"
         raise NotFound(f"There is no ledger in {place}.")
 
+    def migrate(self) -> None:
+        # A migration sorts every call, as a read may.
+        migrate(self.read, partial(self._write, self.engine))
+
     def read(self) -> AbstractContextManager[Connection]:
         """One consistent view of the ledger."""
-        return self._transaction("BEGIN" if self.path else _POSTGRES_READ, "read")
+        return self._transaction(self.engine, "BEGIN" if self.path else _POSTGRES_READ, "read")
 
     def write(self) -> AbstractContextManager[Connection]:
         """On leaving the block, the changes are on disk."""
-        return self._write_file(self.path) if self.path else self._transaction(_POSTGRES_WRITE, "written")
+        return self._write(self._writing)
 
     @contextmanager
     def upkeep(self) -> Iterator[None]:
@@ -87,7 +98,7 @@ class Database:
                 lock = try_lock(self.path.with_name("upkeep.lock"))
                 taken = lock and stack.enter_context(lock)
             else:
-                db = stack.enter_context(self._transaction(_POSTGRES_IDLE, "read"))
+                db = stack.enter_context(self._transaction(self.engine, _POSTGRES_IDLE, "read"))
                 taken = db.scalar(select(func.pg_try_advisory_xact_lock(_UPKEEP_LOCK)))
             if not taken:
                 raise Conflict("Another `db rebuild` or `db prune` is at work on this ledger. Wait for it to end.")
@@ -99,9 +110,15 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._writing.dispose()
+
+    def _write(self, engine: Engine) -> AbstractContextManager[Connection]:
+        return (
+            self._write_file(engine, self.path) if self.path else self._transaction(engine, _POSTGRES_WRITE, "written")
+        )
 
     @contextmanager
-    def _write_file(self, path: Path) -> Iterator[Connection]:
+    def _write_file(self, engine: Engine, path: Path) -> Iterator[Connection]:
         # SQLite's own lock is polled with ever longer sleeps, so a long job in another process would starve the proxy.
         try:
             turn = os.open(path.parent, os.O_RDONLY)
@@ -109,15 +126,15 @@ class Database:
             raise Unavailable(f"The ledger cannot be written: {error.strerror}") from error
         try:
             fcntl.flock(turn, fcntl.LOCK_EX)
-            with self._transaction("BEGIN IMMEDIATE", "written") as db:
+            with self._transaction(engine, "BEGIN IMMEDIATE", "written") as db:
                 yield db
         finally:
             os.close(turn)
 
     @contextmanager
-    def _transaction(self, begin: str, verb: str) -> Iterator[Connection]:
+    def _transaction(self, engine: Engine, begin: str, verb: str) -> Iterator[Connection]:
         try:
-            with self.engine.connect() as db:
+            with engine.connect() as db:
                 db.exec_driver_sql(begin)
                 try:
                     yield db
@@ -137,6 +154,25 @@ class Database:
             raise Unavailable(f"The ledger cannot be {verb}: {cause}") from error
 
 
+@contextmanager
+def time_limit(db: Connection) -> Iterator[None]:
+    """Stop the block's statement after SCAN_SECONDS."""
+    driver: Any = db.connection.driver_connection
+    timer = threading.Timer(SCAN_SECONDS, driver.interrupt if db.dialect.name == "sqlite" else driver.cancel_safe)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    except exc.OperationalError as error:
+        if "interrupted" not in str(error.orig) and getattr(error.orig, "sqlstate", None) != _QUERY_CANCELED:
+            raise
+        raise UserError(
+            f"Reading these calls takes over {SCAN_SECONDS} seconds. Choose a shorter period, or fewer dimensions."
+        ) from None
+    finally:
+        timer.cancel()
+
+
 def _file(folder: Path) -> Path:
     path = private_folder(folder) / FILE_NAME
     try:
@@ -150,13 +186,13 @@ def _file(folder: Path) -> Path:
     return path
 
 
-def _sqlite(path: Path) -> Engine:
+def _sqlite(path: Path, temp_store: str) -> Engine:
     arguments = {"timeout": 5, "cached_statements": 512}
     engine = create_engine(URL.create("sqlite", database=str(path)), connect_args=arguments, max_overflow=40, **_ENGINE)
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: Any) -> None:
-        for pragma in _SQLITE_PRAGMAS:
+        for pragma in (*_SQLITE_PRAGMAS, temp_store):
             connection.execute(f"PRAGMA {pragma}")
 
     return engine

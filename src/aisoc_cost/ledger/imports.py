@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from typing import Any
 
 from sqlalchemy import Connection, select
 
-from aisoc_cost.cost.clock import Day, Micros
+from aisoc_cost.cost.clock import DAY, Day, Micros
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs
-from aisoc_cost.ledger.schema.totals import day_totals
-from aisoc_cost.ledger.sql import among, as_list, totals
+from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.ledger.write import open_calls
 
 _c = calls.c
@@ -43,7 +42,4 @@ def metering_began(db: Connection, tenant_id: int) -> Micros | None:
 
 
 def days_total(db: Connection, tenant_id: int, first: Day, last: Day) -> Totals:
-    d = day_totals.c
-    query = select(*totals(day_totals)).where(d.tenant_id == tenant_id, d.day.between(first, last))
-    sums: Any = db.execute(query).one()
-    return Totals(*sums)
+    return totals(db, Query(tenant_id, first * DAY, (last + 1) * DAY))

@@ -147,5 +147,8 @@ def to_cost(row: Any) -> Cost:
     doubt = Doubt(row.doubt) if row.doubt else None
     if row.state == State.ESTIMATED:
         return Estimated(row.cost_nano, row.price and prices.read_used(row.price), doubt)
-    missing = _decode_missing(row.missing_rates) if row.missing_rates else ()
-    return NotMeasured(Reason(row.basis), row.floor_nano, doubt, missing)
+    return NotMeasured(Reason(row.basis), row.floor_nano, doubt, read_missing(row.missing_rates))
+
+
+def read_missing(stored: str | None) -> tuple[MissingRates, ...]:
+    return _decode_missing(stored) if stored else ()

@@ -1,21 +1,24 @@
 """Runs: one investigation each, with its events and what its calls cost."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, func, insert, select, tuple_, update
+from msgspec.structs import replace
+from sqlalchemy import Connection, insert, select, tuple_, union, update
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
-from aisoc_cost.ledger.schema.totals import run_totals
-from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list, const, totals
-from aisoc_cost.ledger.write import rollups
+from aisoc_cost.ledger.schema.totals import TOTALS, case_totals
+from aisoc_cost.ledger.sql import BulkInsert, Condition, as_list, by_keys, call_count, for_each, total
+from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
 
@@ -24,9 +27,10 @@ _begin = BulkInsert(runs, ("tenant_id", "run_id", "started_at"))
 
 
 class ModelCost(Struct, frozen=True):
+    """The calls that asked for one model and were answered by one. After a fallback, an alias has several."""
+
     model: str
     resolved_model: str | None
-    """The one that answered most often."""
     totals: Totals
 
 
@@ -34,25 +38,30 @@ class Run(Struct, frozen=True):
     run_id: str
     case_id: str | None
     started_at: Micros
-    status: Status
-    completed_at: Micros | None
-    verdict: str | None
-    note: str | None
-    error: str | None
-    alert_summary: str | None
-    iterations: int
-    event_count: int
-    deterministic_only: bool
-    models: list[ModelCost]
-    """Dearest first."""
+    status: Status = "running"
+    completed_at: Micros | None = None
+    verdict: str | None = None
+    note: str | None = None
+    error: str | None = None
+    alert_summary: str | None = None
+    iterations: int = 0
+    event_count: int = 0
+    deterministic_only: bool = False
+    models: list[ModelCost] = []
+    """The most expensive first."""
+    share: Totals | None = None
+    """In the list of a case's runs, the part of its calls that served that case."""
 
     @property
     def totals(self) -> Totals:
-        return Totals.sum(model.totals for model in self.models)
+        return Totals.sum(model.totals for model in self.models) if self.share is None else self.share
 
     @property
     def model_used(self) -> str | None:
-        return max(self.models, key=lambda model: model.totals.calls).model if self.models else None
+        calls: Counter[str] = Counter()
+        for one in self.models:
+            calls[one.model] += one.totals.calls
+        return max(calls, key=calls.__getitem__, default=None)
 
 
 class Event(Struct, frozen=True):
@@ -76,7 +85,13 @@ _EVENTS = select(*(_e[name] for name in Event.__struct_fields__))
 
 
 def get(db: Connection, tenant_id: int, run_id: str) -> Run:
-    for run in _with_costs(db, tenant_id, db.execute(select(runs).where(_is(tenant_id, run_id))).all()):
+    found: Sequence[Any] = db.execute(select(runs).where(_is(tenant_id, run_id))).all()
+    if not found:
+        # The run's row is made when its first call is filed.
+        o = open_calls.c
+        first = select(o.case_id, o.started_at).where(o.tenant_id == tenant_id, o.run_id == run_id, o.started_at > 0)
+        found = [(tenant_id, run_id, *row) for row in db.execute(first.order_by(o.started_at).limit(1))]
+    for run in _with_costs(db, tenant_id, found):
         return run
     raise NotFound("There is no such run.")
 
@@ -91,21 +106,30 @@ def page(
     verdict: str | None = None,
     status: str | None = None,
 ) -> list[Run]:
-    """Newest first."""
-    wanted = [(_r.case_id, case_id), (_r.verdict, verdict), (_r.status, status)]
-    named = [(column, value) for column, value in wanted if value is not None]
-    # Only the most selective column is left bare, so that its index is the one used.
-    filters = [(column.concat(const("")) if index else column) == value for index, (column, value) in enumerate(named)]
+    """Newest first. Under a case, each run that served it has only that case's share of its calls."""
+    filters = [column == value for column, value in ((_r.verdict, verdict), (_r.status, status)) if value is not None]
     if after:
         filters.append(tuple_(_r.started_at, _r.run_id) < after)
-    query = select(runs).where(_r.tenant_id == tenant_id, *filters).order_by(_r.started_at.desc(), _r.run_id.desc())
-    return _with_costs(db, tenant_id, db.execute(query.limit(limit)).all())
+    if case_id is None:
+        found = select(runs).where(_r.tenant_id == tenant_id, *filters)
+    else:
+        c = case_totals.c
+        served = union(
+            select(c.tenant_id, c.run_id).where(
+                c.tenant_id == tenant_id, c.case_id == case_id, call_count(case_totals) > 0
+            ),
+            select(_r.tenant_id, _r.run_id).where(_r.tenant_id == tenant_id, _r.case_id == case_id),
+        ).cte()
+        its_run = select(runs).where(_r.tenant_id == served.c.tenant_id, _r.run_id == served.c.run_id, *filters)
+        found = for_each(db.dialect, served, its_run)
+    order = (found.selected_columns[name].desc() for name in ("started_at", "run_id"))
+    return _with_costs(db, tenant_id, db.execute(found.order_by(*order).limit(limit)).all(), case_id)
 
 
 def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros) -> None:
     """Set columns of runs, by run id. A run that does not exist yet starts at its `started_at`, or now."""
     tenants.lock(db, [tenant_id])
-    with rollups.changing_runs(db, [rollups.FUNNEL], [(tenant_id, run_id) for run_id in changes]):
+    with changing_runs(db, [(tenant_id, run_id) for run_id in changes]):
         _begin(db, [(tenant_id, run_id, values.get("started_at", now)) for run_id, values in changes.items()])
         for run_id, values in changes.items():
             if "started_at" in values:
@@ -118,7 +142,9 @@ def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now
 def append(db: Connection, tenant_id: int, run_id: str, new: Sequence[Event]) -> list[Event]:
     """Add events to a run. They are numbered here, after those that it has."""
     tenants.lock(db, [tenant_id])
-    last = get(db, tenant_id, run_id).event_count
+    run = get(db, tenant_id, run_id)
+    if not (last := run.event_count):
+        save(db, tenant_id, {run_id: {"started_at": run.started_at}}, run.started_at)
     numbered = [msgspec.structs.replace(event, seq=seq) for seq, event in enumerate(new, last + 1)]
     owner = {"tenant_id": tenant_id, "run_id": run_id}
     db.execute(insert(run_events), [owner | msgspec.structs.asdict(event) for event in numbered])
@@ -140,24 +166,26 @@ def _is(tenant_id: int, run_id: str) -> Condition:
     return (_r.tenant_id == tenant_id) & (_r.run_id == run_id)
 
 
-def _with_costs(db: Connection, tenant_id: int, rows: Collection[Any]) -> list[Run]:
-    t = run_totals.c
-    keys = (t.run_id, t.model, t.resolved_model)
-    query = select(t.run_id, t.model, func.nullif(t.resolved_model, const("")), *totals(run_totals))
-    query = query.where(t.tenant_id == tenant_id, among(db.dialect, "runs", t.run_id)).group_by(*keys).order_by(*keys)
-    parts: dict[str, dict[str, list[ModelCost]]] = defaultdict(lambda: defaultdict(list))
-    for run_id, model, resolved, *sums in db.execute(query, {"runs": as_list(row.run_id for row in rows)}):
-        parts[run_id][model].append(ModelCost(model, resolved, Totals(*sums)))
-    found = []
-    for _, *fields in rows:
-        models = [
-            ModelCost(
-                model,
-                max(members, key=lambda part: (bool(part.resolved_model), part.totals.calls)).resolved_model,
-                Totals.sum(part.totals for part in members),
-            )
-            for model, members in parts[fields[0]].items()
-        ]
-        fields.append(sorted(models, key=lambda cost: (*cost.totals.most_expensive_first, cost.model)))
-        found.append(Run(*fields))
-    return found
+def _with_costs(db: Connection, tenant_id: int, rows: Collection[Any], case_id: str | None = None) -> list[Run]:
+    found = {row[1]: Run(*row[1:]) for row in rows}
+    calls = Query(tenant_id).where("run_id", found)
+    for group in breakdown(db, calls, ["run_id", "model", "resolved_model"], None).groups:
+        run_id, model, resolved = group.by.values()
+        found[str(run_id)].models.append(ModelCost(str(model), resolved, group.totals))
+    if case_id is None:
+        return list(found.values())
+    shares = by_value(db, calls.where("case_id", [case_id]), "run_id")
+    # A call with no case of its own serves the case of its run.
+    own = [run_id for run_id, run in found.items() if run.case_id == case_id]
+    elsewhere = _in_other_cases(db, tenant_id, own, case_id)
+    shares |= {run_id: found[run_id].totals - elsewhere.get(run_id, Totals()) for run_id in own}
+    return [replace(run, case_id=case_id, share=shares.get(run_id, Totals())) for run_id, run in found.items()]
+
+
+def _in_other_cases(db: Connection, tenant_id: int, run_ids: list[str], case_id: str) -> dict[str, Totals]:
+    c = case_totals.c
+    rows = select(c.run_id, c.case_id, *(c[name] for name in TOTALS)).where(c.case_id != case_id)
+    found = by_keys(db.dialect, rows, c.tenant_id, c.run_id).subquery().c
+    summed = select(found.run_id, *(total(found[name]) for name in TOTALS)).group_by(found.run_id)
+    keys = as_list((tenant_id, run_id) for run_id in run_ids)
+    return {run_id: Totals(*sums) for run_id, *sums in db.execute(summed, {"keys": keys})}

@@ -1,17 +1,19 @@
 """SQL helpers, and the few places where SQLite and PostgreSQL spell a thing differently."""
 
-import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from itertools import chain
+from math import nan
 from typing import Any
 
 import msgspec
 from sqlalchemy import (
+    CTE,
     BigInteger,
     ColumnElement,
     Connection,
     Dialect,
+    Select,
     Table,
     Text,
     bindparam,
@@ -21,25 +23,20 @@ from sqlalchemy import (
     literal_column,
     select,
     text,
+    true,
     tuple_,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from aisoc_cost.cost.evidence import Outcome, Source
-from aisoc_cost.cost.states import Reason, Rule, State
-from aisoc_cost.ledger.schema.totals import TOTALS
+from aisoc_cost.ledger.schema.totals import sum_columns
 
 Expression = ColumnElement[Any]
 Condition = ColumnElement[bool]
 
 _MANY_ROWS, _FEW_ROWS = 400, 50
 
-# These change no value. Without them sqlite3 searches for an adapter each time, which is a tenth of filing a call.
-sqlite3.register_adapter(type(None), dict[None, None]().get)
-for _number in (bool, Source, Outcome):
-    sqlite3.register_adapter(_number, int)
-for _word in (State, Rule, Reason):
-    sqlite3.register_adapter(_word, str.__str__)
+# sqlite3 binds these at once, and for anything else searches for an adapter, which would be a fifth of filing a call.
+_PLAIN = frozenset({int, str})
 
 
 def const(value: int | str) -> Expression:
@@ -49,11 +46,6 @@ def const(value: int | str) -> Expression:
 
 def total(value: Expression, when: Condition | None = None) -> Expression:
     return cast(func.coalesce(func.sum(value if when is None else case((when, value))), const(0)), BigInteger)
-
-
-def totals(source: Any) -> list[Expression]:
-    """The sums of a rollup's columns that make a `Totals`."""
-    return [total(source.c[name]).label(name) for name in TOTALS]
 
 
 def call_count(source: Any) -> Expression:
@@ -75,35 +67,71 @@ def among(dialect: Dialect, parameter: str, *columns: Expression) -> Condition:
 
     Put a text column first: otherwise SQLite seeks on the first column alone, and scans the rest.
     """
-    items = _unpacked(dialect, parameter, columns)
+    items = _unpacked(dialect, parameter, [column.type for column in columns])
     if dialect.name != "sqlite" and len(columns) == 1:
         # One descent of the index for the whole array, where IN would make a join of it.
         return columns[0] == func.any(func.array(items.scalar_subquery()))
     return tuple_(*columns).in_(items)
 
 
-def _unpacked(dialect: Dialect, parameter: str, columns: Sequence[Expression]) -> Any:
+def given_rows(dialect: Dialect, parameter: str, columns: Mapping[str, Any]) -> CTE:
+    """The list in `parameter` as a table. Each item is an array, and `columns` has their names and types."""
+    items = _unpacked(dialect, parameter, list(columns.values()))
+    named = items.with_only_columns(
+        *(one.label(name) for one, name in zip(items.selected_columns, columns, strict=True))
+    )
+    return named.cte(parameter).prefix_with("MATERIALIZED")  # type: ignore[no-any-return]
+
+
+def for_each(dialect: Dialect, rows: CTE, lookup: Select[Any]) -> Select[Any]:
+    """Run a lookup for each of the given rows, whose columns it refers to."""
+    if dialect.name == "sqlite":
+        return lookup
+    # With an OFFSET it stays a subquery, and is not merged into a join with the whole table.
+    found = lookup.correlate(rows).offset(const(0)).lateral()
+    return select(found).select_from(rows.join(found, true()))
+
+
+def by_keys(dialect: Dialect, query: Select[Any], *columns: Expression) -> Select[Any]:
+    """The query's rows in which the columns equal one of the arrays in the parameter `keys`."""
+    keys = given_rows(dialect, "keys", {f"key_{index}": column.type for index, column in enumerate(columns)})
+    return for_each(dialect, keys, query.where(*(a == b for a, b in zip(columns, keys.c, strict=True))))
+
+
+def _unpacked(dialect: Dialect, parameter: str, types: Sequence[Any]) -> Any:
     if dialect.name == "sqlite":
         items = func.json_each(bindparam(parameter)).table_valued("value")
         value = items.c.value
-        fields = [cast(func.json_extract(value, const(f"$[{i}]")), one.type) for i, one in enumerate(columns)]
-        return select(*(fields if len(columns) > 1 else [value])).select_from(items)
+        fields = [cast(func.json_extract(value, const(f"$[{i}]")), kind) for i, kind in enumerate(types)]
+        return select(*(fields if len(types) > 1 else [value])).select_from(items)
     items = func.jsonb_array_elements(text(f"CAST(:{parameter} AS jsonb)")).table_valued("value")
     # PostgreSQL treats a scalar as an array of one.
-    return select(*(cast(items.c.value.op("->>")(const(i)), one.type) for i, one in enumerate(columns)))
+    return select(*(cast(items.c.value.op("->>")(const(i)), kind) for i, kind in enumerate(types)))
 
 
 class BulkInsert:
     """Writes many rows with few trips through the driver. A row is a tuple in the order of `columns`."""
 
     def __init__(
-        self, table: Table, columns: Sequence[str] = (), unique: Sequence[str] = (), *, replace: Sequence[str] = ()
+        self,
+        table: Table,
+        columns: Sequence[str] = (),
+        unique: Sequence[str] = (),
+        *,
+        replace: Sequence[str] = (),
+        add: Sequence[str] = (),
     ):
-        """By default a row has the table's columns and key. Of a row that exists, only `replace` changes."""
+        """By default a row has the table's columns and key. Of a row that exists, only `replace` and `add` change."""
         self._table, self._columns = table, columns or table.c.keys()
         self._unique = unique or table.primary_key.columns.keys()
-        self._replace = [name for name in replace if name not in self._unique]
+        self._replace, self._add = [name for name in replace if name not in self._unique], add
+        self._has_nulls = any(table.c[name].nullable for name in self._columns)
         self._statement = cache(self._build)
+
+    @classmethod
+    def adding(cls, table: Table) -> "BulkInsert":
+        """For a table of sums. No two of the rows that are written together may have one key."""
+        return cls(table, add=sum_columns(table))
 
     def __call__(self, db: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
         if db.dialect.name != "sqlite":
@@ -114,18 +142,26 @@ class BulkInsert:
         start = 0
         while chunk := rows[start : start + (_MANY_ROWS if len(rows) - start >= _MANY_ROWS else _FEW_ROWS)]:
             start += len(chunk)
-            db.exec_driver_sql(self._statement(db.dialect, len(chunk)), tuple(chain.from_iterable(chunk)))
+            values: Iterable[Any] = chain.from_iterable(chunk)
+            if self._has_nulls:
+                # SQLite stores NaN as NULL, and a bool plus 0 is an int.
+                values = [
+                    nan if one is None else one if type(one) in _PLAIN else one + 0 if type(one) is bool else one
+                    for one in values
+                ]
+            db.exec_driver_sql(self._statement(db.dialect, len(chunk)), tuple(values))
 
     def _build(self, dialect: Dialect, rows: int) -> Any:
         statement = upsert(dialect, self._table)
-        if not self._replace:
-            statement = statement.on_conflict_do_nothing(index_elements=self._unique)
-        else:
-            changes = {name: statement.excluded[name] for name in self._replace}
+        changes: dict[str, Any] = {name: statement.excluded[name] for name in self._replace}
+        changes |= {name: self._table.c[name] + statement.excluded[name] for name in self._add}
+        if changes:
             statement = statement.on_conflict_do_update(index_elements=self._unique, set_=changes)
+        else:
+            statement = statement.on_conflict_do_nothing(index_elements=self._unique)
         if dialect.name != "sqlite":
-            columns = [self._table.c[name] for name in self._columns]
-            return statement.from_select(self._columns, _unpacked(dialect, "rows", columns))
+            types = [self._table.c[name].type for name in self._columns]
+            return statement.from_select(self._columns, _unpacked(dialect, "rows", types))
         one_row = f"({', '.join('?' * len(self._columns))})"
         compiled = str(statement.compile(dialect=dialect, column_keys=list(self._columns)))
         return compiled.replace(one_row, ", ".join([one_row] * rows))

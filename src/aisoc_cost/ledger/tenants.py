@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, Dialect, select
 
-from aisoc_cost.cost.clock import Day
+from aisoc_cost.cost.clock import Day, Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger.schema.access import tenants
@@ -24,6 +24,8 @@ class Tenant(Struct, frozen=True):
     budget: str | None
     budget_state: str
     time_zone: str
+    swept_at: Micros
+    pruned_by_0001: Day
 
 
 def ensure(db: Connection, name: str) -> Tenant:

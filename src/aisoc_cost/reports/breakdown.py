@@ -1,6 +1,6 @@
 """The breakdown: what someone asks for as a query, and its answer as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date, datetime
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from aisoc_cost.cost.dimensions import CALENDAR, Filters
 from aisoc_cost.cost.figures import Figures, figures
 from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 
@@ -25,13 +25,26 @@ class Selection(NamedTuple):
 
 
 def time_zone_of(db: Connection, tenant_id: int | None) -> str:
-    return "UTC" if tenant_id is None else getattr(tenants.get(db, tenant_id), "time_zone", "UTC")
+    return "UTC" if tenant_id is None else tenants.get(db, tenant_id).time_zone
 
 
 def select(db: Connection, tenant_id: int | None, asked: PeriodRequest, filters: Filters | None = None) -> Selection:
     """The last 30 days unless others are named, in the tenant's time zone unless another is."""
     period = asked.resolve(time_zone_of(db, tenant_id))
-    return Selection(period, Query.over(tenant_id, period, filters))
+    return Selection(period, Query.over(tenant_id, period, by_key_id(db, tenant_id, filters or {})))
+
+
+def key_names(db: Connection, tenant_id: int | None) -> dict[str, str]:
+    """By id, for the keys that have a name."""
+    return {key.id: key.name for key in keys.listed(db, tenant_id) if key.name}
+
+
+def by_key_id(db: Connection, tenant_id: int | None, filters: Filters) -> Filters:
+    """A filter may name a key, and then matches every key of that name."""
+    if "key" not in filters:
+        return filters
+    named = [key_id for key_id, name in key_names(db, tenant_id).items() if name in filters["key"]]
+    return {**filters, "key": [*filters["key"], *named]}
 
 
 class PeriodShape(BaseModel):
@@ -83,6 +96,7 @@ def sum_fields(totals: Totals) -> dict[str, Any]:
 
 class GroupSum(Sum):
     by: dict[str, str | None] = Field(description="Null for calls without the label.")
+    key_name: str | None = Field(description="The key's name, if the groups are by key and it has one.")
 
 
 class CostBreakdown(BaseModel):
@@ -93,11 +107,15 @@ class CostBreakdown(BaseModel):
     group_count: int = Field(description="With those beyond `limit`.")
 
     @classmethod
-    def of(cls, period: Period, found: ledger.Breakdown) -> "CostBreakdown":
+    def of(cls, period: Period, found: ledger.Breakdown, names: Mapping[str, str]) -> "CostBreakdown":
+        """`names` is from `key_names`."""
         return cls(
             period=PeriodShape.of(period),
             total=Sum(**sum_fields(found.total)),
-            groups=[GroupSum(**sum_fields(group.totals), by=group.by) for group in found.groups],
+            groups=[
+                GroupSum(**sum_fields(group.totals), by=group.by, key_name=names.get(group.by.get("key") or ""))
+                for group in found.groups
+            ],
             rest=Sum(**sum_fields(found.rest)),
             group_count=found.group_count,
         )

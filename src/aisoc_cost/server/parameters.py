@@ -8,7 +8,10 @@ from fastapi import Depends, Query
 from aisoc_cost.cost.dimensions import Filters, SourceName, parse_filters, parse_group_by
 from aisoc_cost.cost.period import MAX_DAYS, PeriodRequest
 from aisoc_cost.cost.states import Reason, State
+from aisoc_cost.reports.breakdown import MAX_LIMIT
 
+GroupLimit = Annotated[int, Query(ge=1, le=MAX_LIMIT, description="The most groups to give.")]
+OneDay = Annotated[date | None, Query(description="Short for a period of one day.")]
 _Values = Annotated[list[str] | None, Query(description="Repeat it to match any of several values.")]
 
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from aisoc_cost.budgets.breaker import Breaker
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.read import dashboard
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.writer import Writer
+from aisoc_cost.reports import dashboard
 from aisoc_cost.routing import pins
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.routes import Routes
@@ -37,6 +38,6 @@ class AppState:
         """Direct calls that have been answered, and still wait for the gateway's calculator."""
         self.keyring = Keyring(self.database, self.filer.books)
 
-    def dashboard(self, tenant_id: int, window: dashboard.Window) -> dashboard.Dashboard:
+    def dashboard(self, tenant_id: int, asked: PeriodRequest, limit: int) -> dashboard.Dashboard:
         with self.database.read() as db:
-            return dashboard.read(db, tenant_id, window, self.filer.books, self.settings.byok_reference_model)
+            return dashboard.read(db, tenant_id, asked, self.filer.books, self.settings.byok_reference_model, limit)

@@ -2,13 +2,12 @@
 
 import random
 from collections import defaultdict
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from harness import ago, estimated, local, measured, reported, unpriced
 
-from aisoc_cost.cost import clock
-from aisoc_cost.ledger.read.dashboard import Window
+from aisoc_cost.cost.period import Period
 
 
 def test_no_traffic(tenant):
@@ -119,7 +118,7 @@ def test_a_window_out_of_range_is_a_422(tenant, days):
     ],
 )
 def test_a_windows_label(first, days, label):
-    assert Window(clock.to_day(first), days).label == label
+    assert Period(first, first + timedelta(days - 1)).label == label
 
 
 def test_calls_are_paged_newest_first_under_every_filter(tenant):

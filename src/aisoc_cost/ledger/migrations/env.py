@@ -3,10 +3,6 @@
 from alembic import context
 
 from aisoc_cost.ledger.migrations import VERSION_TABLE
-from aisoc_cost.ledger.migrations.statistics import assume_a_large_ledger
 
-db = context.config.attributes["connection"]
-context.configure(connection=db, version_table=VERSION_TABLE)
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()
-if db.dialect.name == "sqlite":
-    assume_a_large_ledger(db)

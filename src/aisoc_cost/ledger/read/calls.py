@@ -1,29 +1,34 @@
 """Reading calls, a page at a time."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Select, select, tuple_, union_all
+from sqlalchemy import Connection, Select, Table, func, select, tuple_, union_all
 
-from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.cost.states import BASES, Cost, Reason, Rule, State, basis
+from aisoc_cost.cost.states import BASES, Cost, NotMeasured, Reason, Rule, basis
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
-from aisoc_cost.ledger import rows
-from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger import measures, rows
+from aisoc_cost.ledger.database import Database, time_limit
+from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.prices import prices_used
-from aisoc_cost.ledger.schema.totals import week_totals
-from aisoc_cost.ledger.sql import Condition, call_count, const, total
+from aisoc_cost.ledger.sql import Condition, const
 
-# A call's place in time: its start, then its row.
-Position = tuple[Micros, int]
+# A call's place in a list: its start or the rank of its cost, then its row.
+Position = tuple[int, int]
+Sort = Literal["time", "cost"]
 
 _c = calls.c
 _price = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery()
 CALLS = select(*(column for column in _c if column is not _c.accounts), _price.label("price"))
+# An unpriced call ranks above a free one and below any that cost something, so it is never the cheapest.
+_RANK = func.coalesce(_c.cost_nano * const(2), const(1))
+_IN_FLIGHT = select(open_calls.c.evidence).where(measures.NOT_FILED, open_calls.c.started_at.is_not(None))
+_decode = msgspec.json.Decoder(Evidence).decode
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -45,96 +50,92 @@ class Call(Struct, frozen=True, gc=False):
     def position(self) -> Position:
         return self.evidence.started_at, self.row_id
 
-
-class CallFilter(Struct, frozen=True):
-    since: Micros | None = None
-    until: Micros | None = None
-    run_id: str | None = None
-    case_id: str | None = None
-    model: str | None = None
-    resolved_model: str | None = None
-    state: State | None = None
-    basis: Reason | Rule | None = None
+    @property
+    def rank(self) -> Position:
+        totals = self.totals
+        return 1 if totals.unpriced_count else 2 * (totals.measured_nano + totals.estimated_nano), self.row_id
 
 
 def get(db: Connection, tenant_id: int, call_id: str) -> Call:
     if row := db.execute(CALLS.where(_c.tenant_id == tenant_id, _c.call_id == call_id)).first():
         return to_call(row)
+    for call in _in_flight(db, open_calls.c.tenant_id == tenant_id, open_calls.c.call_id == call_id):
+        return call
     raise NotFound("There is no such call.")
 
 
 def page(
     db: Connection,
-    tenant_id: int,
-    only: CallFilter,
+    query: Query,
     limit: int,
     after: Position | None = None,
     *,
-    oldest_first: bool = False,
+    sort: Sort = "time",
+    ascending: bool = False,
 ) -> list[Call]:
-    conditions: list[Condition] = [_c.tenant_id == tenant_id]
-    since, until = only.since, only.until
-    if after:
-        place = tuple_(_c.started_at, _c.id)
-        conditions.append(place > after if oldest_first else place < after)
-        # Given two bounds on one side, a planner may seek to the looser and scan from there on every page.
-        since, until = (
-            (max(after[0], since or 0), until) if oldest_first else (since, min(after[0] + 1, until or 2**62))
-        )
-    if since is not None:
-        conditions.append(_c.started_at >= since)
-    if until is not None:
-        conditions.append(_c.started_at < until)
+    """The newest or the most expensive first. Calls in flight come from their open rows."""
+    with time_limit(db):
+        found = [to_call(row) for row in db.execute(_filed(db, query, limit, after, sort, ascending))]
 
-    def first(query: Select[Any], columns: Any) -> Select[Any]:
-        order = (columns.started_at, columns.id)
-        return query.order_by(*(order if oldest_first else (column.desc() for column in order))).limit(limit)
+    def place(call: Call) -> Position:
+        return call.position if sort == "time" else call.rank
 
-    walks = [
-        first(select(_c.id, _c.started_at).where(*conditions, *walk), _c).subquery()
-        for walk in _walks(db, tenant_id, only)
-    ]
-    if not walks:
-        return []
-    found = union_all(*map(select, walks)).subquery()
-    ids = first(select(found.c.id), found.c)
-    return [to_call(row) for row in db.execute(first(CALLS.where(_c.id.in_(ids)), _c))]
+    for call in _in_flight(db, *_conditions(db, open_calls, query)):
+        if after is None or (place(call) > after if ascending else place(call) < after):
+            found.append(call)
+    return sorted(found, key=place, reverse=not ascending)[:limit]
 
 
-def every(database: Database, tenant_id: int, only: CallFilter, size: int = 2_000) -> Iterator[list[Call]]:
+def every(database: Database, query: Query, size: int = 2_000) -> Iterator[list[Call]]:
     """All matching calls, oldest first, in constant memory and without holding a transaction open."""
     after = None
     while True:
         with database.read() as db:
-            found = page(db, tenant_id, only, size, after, oldest_first=True)
+            found = page(db, query, size, after, ascending=True)
         if not found:
             return
         yield found
         after = found[-1].position
 
 
-def _walks(db: Connection, tenant_id: int, only: CallFilter) -> list[list[Condition]]:
-    """The conditions of each walk along an index that the filter needs.
+def _filed(db: Connection, query: Query, limit: int, after: Position | None, sort: Sort, ascending: bool) -> Any:
+    order = _c.started_at if sort == "time" else _RANK
+    if after and sort == "time":
+        # Given two bounds on one side, a planner may seek to the looser and scan from there on every page.
+        narrowed = {"since": max(after[0], query.since or 0)} if ascending else {}
+        narrowed = narrowed or {"until": min(after[0] + 1, 2**62 if query.until is None else query.until)}
+        query = msgspec.structs.replace(query, **narrowed)
+    conditions = _conditions(db, calls, query)
+    if after:
+        conditions.append(tuple_(order, _c.id) > after if ascending else tuple_(order, _c.id) < after)
 
-    Only the most selective column is left bare. A planner cannot tell a rare model or state from a common one.
-    """
-    bases = [one for state, group in BASES.items() for one in group if only.state in (None, state)]
-    bases = [one for one in bases if only.basis in (None, one)]
-    wanted = {_c.run_id: only.run_id, _c.case_id: only.case_id, _c.model: only.model}
-    named = [(column, value) for column, value in wanted.items() if value is not None]
-    by_basis = only.state is not None or only.basis is not None
-    lead_by_basis = by_basis and only.run_id is None and only.case_id is None
-    if lead_by_basis and only.model is not None:
-        w, count = week_totals.c, call_count(week_totals)
-        fewer = total(count, w.basis.in_(bases)) <= total(count, w.model == only.model)
-        lead_by_basis = bool(db.scalar(select(fewer).where(w.tenant_id == tenant_id)))
-    lead = [] if lead_by_basis else [column == value for column, value in named[:1]]
-    rest = [column.concat(const("")) == value for column, value in named[len(lead) :]]
-    if only.resolved_model is not None:
-        rest.append(_c.resolved_model == only.resolved_model)
-    if lead_by_basis:
-        return [[_c.basis == one, *rest] for one in bases]
-    return [[*lead, *rest, *([_c.basis.concat(const("")).in_(bases)] if by_basis else [])]]
+    def first(found: Select[Any], *columns: Any) -> Select[Any]:
+        return found.order_by(*(column if ascending else column.desc() for column in columns)).limit(limit)
+
+    # A state is several bases, and the index has each of them in order of time.
+    states = query.filters.get("state", ())
+    walks = [[_c.basis == str(one)] for state, bases in BASES.items() if state in states for one in bases] or [[]]
+    places = select(order.label("place"), _c.id).where(*conditions)
+    found = union_all(*(select(first(places.where(*walk), order, _c.id).subquery()) for walk in walks)).subquery()
+    return CALLS.where(_c.id.in_(first(select(found.c.id), found.c.place, found.c.id)))
+
+
+def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:
+    found = [] if query.tenant_id is None else [table.c.tenant_id == query.tenant_id]
+    if query.since is not None:
+        found.append(table.c.started_at >= query.since)
+    if query.until is not None:
+        found.append(table.c.started_at < query.until)
+    for name, values in query.filters.items():
+        given = [str(value or "") for value in values]
+        found.append(measures.matches(db.dialect, table, name, given, or_none=None in values))
+    return found
+
+
+def _in_flight(db: Connection, *conditions: Condition) -> list[Call]:
+    """Such a call has no row yet. The number in place of a row's id only gives it a place in a list."""
+    sent = map(_decode, db.scalars(_IN_FLIGHT.where(*conditions)))
+    return [Call(-call.started_at, call, NotMeasured(Reason.IN_FLIGHT), None) for call in sent]
 
 
 def to_call(row: Any) -> Call:

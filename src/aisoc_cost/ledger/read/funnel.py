@@ -1,16 +1,18 @@
-"""What became of the runs that started in a period, and what each group of them cost."""
+"""What became of the runs that started in a stretch of time, and what each group of them cost."""
 
 from collections import defaultdict
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, select, union_all
+from sqlalchemy import BigInteger, Connection, Select, Subquery, bindparam, select
 
-from aisoc_cost.cost.clock import HOUR, Micros
+from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Average, Totals
-from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals
+from aisoc_cost.ledger import buckets, measures
+from aisoc_cost.ledger.schema.runs import RESOLVED, runs
+from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals, sum_columns
 from aisoc_cost.ledger.sql import total
-from aisoc_cost.ledger.write.rollups import FUNNEL
 
 TOP_VERDICTS = 20
 
@@ -44,29 +46,36 @@ class Funnel(Struct, frozen=True):
     by_verdict: list[tuple[str, Stage]]
 
 
-def read(db: Connection, tenant_id: int, since: Micros) -> Funnel:
-    first_hour = -(-since // HOUR)
-    whole_hours = select(funnel_totals).where(
-        funnel_totals.c.tenant_id == tenant_id, funnel_totals.c.hour >= first_hour
-    )
-    edge = FUNNEL.query(
-        lambda runs: (runs.c.tenant_id == tenant_id) & runs.c.started_at.between(since, first_hour * HOUR - 1)
-    )
-    rows = union_all(whole_hours, edge).subquery().c
-    keys = (rows.status, rows.verdict, rows.deterministic_only)
-    query = select(*keys, *(total(rows[column.name]) for column in FUNNEL.sums)).group_by(*keys)
-    stages = {
-        (status, verdict, degraded): Stage(Totals(*sums[: len(TOTALS)]), *sums[len(TOTALS) :])
-        for status, verdict, degraded, *sums in db.execute(query)
-    }
+def _by_outcome(rows: Subquery) -> Select[Any]:
+    keys = (rows.c.status, rows.c.verdict, rows.c.deterministic_only)
+    return select(*keys, *(total(rows.c[name]) for name in sum_columns(funnel_totals))).group_by(*keys)
+
+
+_f = funnel_totals.c
+_tenant, _since, _until = (bindparam(name, type_=BigInteger) for name in ("tenant", "since", "until"))
+_IN_BUCKETS = _by_outcome(
+    select(funnel_totals)
+    .where(_f.tenant_id == _tenant, _f.width == bindparam("width"), _f.start >= _since, _f.start < _until)
+    .subquery()
+)
+_IN_RUNS = _by_outcome(
+    measures.each_run(runs.c.tenant_id == _tenant, runs.c.started_at >= _since, runs.c.started_at < _until)
+)
+
+
+def read(db: Connection, tenant_id: int, since: Micros, until: Micros) -> Funnel:
+    stages: list[tuple[str, str, int, Stage]] = []
+    for span in buckets.cover(since, until, buckets.COARSE):
+        for row in db.execute(_IN_BUCKETS if span.width else _IN_RUNS, {"tenant": tenant_id, **span._asdict()}):
+            sums = [span.sign * value for value in row[3:]]
+            stages.append((row[0], row[1], row[2], Stage(Totals(*sums[: len(TOTALS)]), *sums[len(TOTALS) :])))
     by_verdict = defaultdict(list)
-    for (_, verdict, _), stage in stages.items():
-        if verdict and stage.runs:
-            by_verdict[verdict].append(stage)
-    verdicts = [(verdict, Stage.sum(members)) for verdict, members in by_verdict.items()]
+    for _, verdict, _, stage in stages:
+        by_verdict[verdict].append(stage)
+    verdicts = [(name, stage) for name, members in by_verdict.items() if name and (stage := Stage.sum(members)).runs]
     return Funnel(
-        Stage.sum(stages.values()),
-        Stage.sum(stage for (status, _, _), stage in stages.items() if status in ("completed", "closed")),
-        Stage.sum(stage for (_, _, degraded), stage in stages.items() if degraded),
+        Stage.sum(stage for *_, stage in stages),
+        Stage.sum(stage for status, _, _, stage in stages if status in RESOLVED),
+        Stage.sum(stage for _, _, degraded, stage in stages if degraded),
         sorted(verdicts, key=lambda pair: (-pair[1].runs, pair[0]))[:TOP_VERDICTS],
     )

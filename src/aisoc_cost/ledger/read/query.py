@@ -1,23 +1,29 @@
 """The one query behind every sum: a stretch of time, filters, and groups."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from datetime import date
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, Text, case, cast, func, literal, null, select
-from sqlalchemy.dialects.postgresql import JSONB
+from sqlalchemy import Connection, bindparam, func, select
 
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.clock import Micros
-from aisoc_cost.cost.dimensions import CALENDAR, TAG, Filters
-from aisoc_cost.cost.evidence import Source
+from aisoc_cost.cost.clock import DAY, Day, Micros
+from aisoc_cost.cost.dimensions import TAG, Filters
 from aisoc_cost.cost.period import Period, calendar_parts
-from aisoc_cost.cost.states import Reason, Rule, State
-from aisoc_cost.cost.totals import Totals
+from aisoc_cost.cost.totals import Comparison, Totals
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import buckets
+from aisoc_cost.ledger.buckets import LASTING, TEN_DAYS, Span
+from aisoc_cost.ledger.database import time_limit
+from aisoc_cost.ledger.read.statements import Part, Shape, filter_parameters, statement
 from aisoc_cost.ledger.schema.access import tenants
-from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.sql import Condition, Expression, const, total
+from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.schema.totals import TOTALS, label_totals, pruned_totals
+from aisoc_cost.ledger.sql import as_list, call_count, const
 
 DEFAULT_LIMIT = 100
 
@@ -49,6 +55,8 @@ class Query(Struct, frozen=True):
 class Group(Struct, frozen=True):
     by: dict[str, str | None]
     totals: Totals
+    comparison: Comparison = Comparison()
+    """Zeros, unless it was asked for."""
 
 
 class Breakdown(Struct, frozen=True):
@@ -70,82 +78,141 @@ def by_value(db: Connection, query: Query, dimension: str) -> dict[str | None, T
 
 
 def breakdown(
-    db: Connection, query: Query, group_by: Sequence[str] = (), limit: int | None = DEFAULT_LIMIT
+    db: Connection,
+    query: Query,
+    group_by: Sequence[str] = (),
+    limit: int | None = DEFAULT_LIMIT,
+    *,
+    by_calls: bool = False,
+    compare: bool = False,
 ) -> Breakdown:
-    labels = [name for name in group_by if name not in CALENDAR]
-    found: dict[tuple[Any, ...], Totals] = {}
-    first, last = db.execute(select(func.min(_c.started_at), func.max(_c.started_at))).one()
-    since, until = max(query.since or 0, first or 0), min(query.until or 2**62, (last or 0) + 1)
-    parts: Any = [(clock.to_date(0), since, until)]
-    if len(labels) < len(group_by):
-        parts = calendar_parts(since, until, query.time_zone, "day")
+    """With `by_calls`, the most called come first. With `compare`, each group has its `comparison`."""
+    filters = tuple((name, None in values) for name, values in query.filters.items())
+    shape = Shape(tuple(group_by), filters, query.budgeted, compare, by_calls)
+    spans: dict[Part, list[tuple[Any, ...]]] = defaultdict(list)
+    for extent in _extents(db, query.tenant_id):
+        for day, since, until in _stretches(query, shape, extent):
+            _refuse_if_forgotten(shape, extent, since)
+            names = (extent.name, f"{day}", f"{day}"[:7])
+            for part, span in _plan(shape, extent, since, until):
+                spans[part].append((extent.tenant_id, *span, *names))
+    if not spans or not all(query.filters.values()):
+        return Breakdown(Totals(), [], Totals(), 0)
+    parts = tuple(sorted(spans, key=lambda part: (part.table.name, part.unlabelled)))
+    parameters: dict[str, Any] = {f"spans_{index}": as_list(spans[part]) for index, part in enumerate(parts)}
+    parameters |= {"limit": 2**62 if limit is None else limit, **filter_parameters(query.filters.values())}
+    with time_limit(db) if shape.summary is None else nullcontext():
+        return _answer(shape, db.execute(statement(db.dialect, shape, parts), parameters).all())
+
+
+def tag_names(db: Connection, query: Query) -> list[str]:
+    """The tags that calls had in the query's stretch of time, or within a day of its ends. Filters are not applied."""
+    t, since = label_totals.c, buckets.floor(query.since or 0, DAY)
+    found = select(t.dimension).where(t.width == DAY, t.start >= since, t.start < (query.until or 2**62))
+    found = found.where(t.tenant_id.in_([extent.tenant_id for extent in _extents(db, query.tenant_id)]))
+    found = found.where(t.dimension.startswith(TAG), call_count(label_totals) > 0).distinct()
+    return sorted(name.removeprefix(TAG) for name in db.scalars(found))
+
+
+class _Extent(NamedTuple):
+    """What a tenant's ledger holds."""
+
+    tenant_id: int
+    name: str
+    frozen_before: Day
+    pruned_by_0001: Day
+    swept_at: Micros
+    first_bucket: Micros | None
+    last_bucket: Micros | None
+    first_open: Micros | None
+
+
+_coarsest = (label_totals.c.tenant_id == tenants.c.id) & (label_totals.c.width == const(TEN_DAYS))
+_EXTENTS: Any = select(
+    *(tenants.c[name] for name in ("id", "name", "frozen_before", "pruned_by_0001", "swept_at")),
+    *(select(end(label_totals.c.start)).where(_coarsest).scalar_subquery() for end in (func.min, func.max)),
+    select(func.min(open_calls.c.started_at)).where(open_calls.c.tenant_id == tenants.c.id).scalar_subquery(),
+)
+_ONE_EXTENT = _EXTENTS.where(tenants.c.id == bindparam("tenant_id"))
+
+
+def _extents(db: Connection, tenant_id: int | None) -> list[_Extent]:
+    return [_Extent(*row) for row in db.execute(_ONE_EXTENT if tenant_id else _EXTENTS, {"tenant_id": tenant_id})]
+
+
+def _stretches(query: Query, shape: Shape, extent: _Extent) -> Iterator[tuple[date | None, Micros, Micros]]:
+    """The query's time as far as the tenant has calls, cut into days or months if it is grouped by them."""
+    known = [at for at in (extent.first_bucket, extent.last_bucket, extent.first_open) if at is not None]
+    if not known:
+        return
+    since = max(query.since or 0, buckets.floor(min(known), TEN_DAYS))
+    until = buckets.floor(max(*known, clock.now()), TEN_DAYS) + TEN_DAYS
+    until = until if query.until is None else min(until, query.until)
+    parts: Iterable[tuple[date | None, Micros, Micros]] = [(None, since, until)]
+    if "day" in shape.group_by or "month" in shape.group_by:
+        parts = calendar_parts(since, until, query.time_zone, "day" if "day" in shape.group_by else "month")
     for day, start, end in parts:
-        keys = [_column(db, name).label(f"d{index}") for index, name in enumerate(labels)]
-        rows = select(*keys, *_SUMS).where(*conditions(db, replace(query, since=start, until=end)))
-        for row in db.execute(rows.select_from(calls).group_by(*(key.name for key in keys))):
-            by = dict(zip(labels, row, strict=False)) | {"day": f"{day}", "month": f"{day:%Y-%m}"}
-            key = tuple(by[name] for name in group_by)
-            found[key] = found.get(key, Totals()) + Totals(*row[len(labels) :])
-    groups = [Group(dict(zip(group_by, key, strict=True)), sums) for key, sums in found.items() if sums.calls and key]
-    groups.sort(key=lambda group: (group.totals.most_expensive_first, [value or "" for value in group.by.values()]))
-    whole, shown = Totals.sum(found.values()), groups[:limit]
-    return Breakdown(whole, shown, whole - Totals.sum(group.totals for group in shown), len(groups))
+        start, end = (buckets.outside_pruned(edge, extent.frozen_before) for edge in (start, end))
+        if start < end:
+            yield day, start, end
 
 
-def conditions(db: Connection, query: Query) -> list[Condition]:
-    found = [] if query.tenant_id is None else [_c.tenant_id == query.tenant_id]
-    if query.since is not None:
-        found.append(_c.started_at >= query.since)
-    if query.until is not None:
-        found.append(_c.started_at < query.until)
-    if query.budgeted:
-        found.append(_c.hosted & (_origin > Source.IMPORT.value) & (_c.basis != const(Reason.IN_FLIGHT)))
-    for name, values in query.filters.items():
-        column = _column(db, name)
-        named = column.in_([str(value) for value in values if value is not None])
-        found.append(named | column.is_(None) if None in values else named)
-    return found
+def _plan(shape: Shape, extent: _Extent, since: Micros, until: Micros) -> Iterator[tuple[Part, Span]]:
+    """Where to read a stretch of time from."""
+    whole, summary = Span(0, since, until, 1), shape.summary
+    if extent.first_open is not None and extent.first_open < until and not shape.budgeted:
+        yield Part(open_calls), whole
+    if summary is None:
+        yield Part(calls), whole
+        if since < extent.frozen_before * DAY:
+            yield Part(pruned_totals), whole
+        return
+    for span in buckets.cover(since, until, summary.levels, extent.swept_at):
+        if not span.width:
+            yield Part(calls), span
+            continue
+        for bucket in _one_by_one(span) if "width" in summary.table.c else [span]:
+            yield Part(summary.table, summary.dimension), bucket
+        if shape.wants_unlabelled(summary):
+            # All calls are kept at every width that a label is. A span of a case's quarters needs wider ones.
+            for wider in [span._replace(sign=1)] if "width" in summary.table.c else buckets.cover(*span[1:3], LASTING):
+                for bucket in _one_by_one(wider._replace(sign=wider.sign * span.sign)):
+                    yield Part(label_totals, "", unlabelled=True), bucket
 
 
-def _column(db: Connection, name: str) -> Expression:
-    if name.startswith(TAG):
-        tag = name.removeprefix(TAG)
-        if db.dialect.name == "sqlite":
-            return func.json_extract(_optional("tags"), f'$."{tag}"')
-        return cast(_optional("tags"), JSONB).op("->>", return_type=Text)(literal(tag, Text))
-    if name == "tenant":
-        return select(tenants.c.name).where(tenants.c.id == _c.tenant_id).scalar_subquery()
-    if name == "source":
-        return case({const(source): const(source.name.lower()) for source in Source}, value=_origin)
-    if name == "reason":
-        return case((_unpriced, _c.basis))
-    return _optional("key_id" if name == "key" else name)
+def _one_by_one(span: Span) -> Iterator[Span]:
+    """With a bucket's exact start, the database can seek to the values that are wanted in it."""
+    width, since, until, sign = span
+    return (Span(width, start, start + width, sign) for start in range(since, until, width))
 
 
-def _optional(name: str) -> Any:
-    return _c[name] if name in _c else cast(null(), Text)
+def _refuse_if_forgotten(shape: Shape, extent: _Extent, since: Micros) -> None:
+    """Schema 0001 kept no money by step for pruned days, and kept their runs and cases apart from other labels."""
+    lost = {"step"} if shape.summary else {"step", "run_id", "case_id"}
+    if since < extent.pruned_by_0001 * DAY and shape.labels & lost:
+        raise UserError(
+            f"The days before {clock.to_date(extent.pruned_by_0001)} were pruned by a version that kept too little to"
+            f" split them by {' and '.join(sorted(shape.labels))}. Choose a later period."
+        )
 
 
-_c: Any = calls.c
-_origin = _c.get("origin", _c.source)
-_floor = _c.floor_nano if "floor_nano" in _c else _c.cut_off_nano
-_measured, _estimated, _unpriced = (_c.state == const(state) for state in State)
-_SUMS = [
-    total(_c.cost_nano, _measured),
-    total(_c.call_count, _measured),
-    total(_c.cost_nano, _estimated),
-    total(_c.call_count, _estimated),
-    total(_c.call_count, _unpriced),
-    total(_c.call_count, _c.basis == const(Rule.OWN_PRICE)),
-    total(_c.input_tokens),
-    total(_c.output_tokens),
-    total(_c.latency_ms),
-    total(_c.call_count, _c.latency_ms.is_not(None)),
-    total(_c.cache_read_tokens),
-    total(_c.cache_write_tokens),
-    total(_c.call_count, _c.basis == const(Reason.FAILED)),
-    total(_c.call_count, _c.get("via_gateway", _unpriced) & (_c.basis == const(Reason.NO_PUBLISHED_PRICE))),
-    total(_floor),
-    total(_c.call_count, _floor.is_not(None)),
-    total(_c.get("floor_tokens", const(0))),
-]
+def _answer(shape: Shape, rows: Sequence[Any]) -> Breakdown:
+    first, last = 1 + len(shape.group_by), 1 + len(shape.group_by) + len(TOTALS)
+    groups = [
+        Group(
+            {name: value or None for name, value in zip(shape.group_by, row[1:first], strict=True)},
+            Totals(*row[first:last]),
+            Comparison(*row[last:]),
+        )
+        for row in rows
+        if row[0] < 0
+    ]
+    groups.sort(
+        key=lambda group: (
+            -group.totals.calls if shape.by_calls else group.totals.most_expensive_first,
+            [value or "" for value in group.by.values()],
+        )
+    )
+    (whole,) = (row for row in rows if row[0] >= 0)
+    summed = Totals(*whole[first:last])
+    return Breakdown(summed, groups, summed - Totals.sum(group.totals for group in groups), whole[0])

@@ -1,23 +1,19 @@
 """What a budget counts: spend since an instant, the holds of calls in flight, and refusals."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from functools import cache
-from typing import Any
+from collections.abc import Collection
 
 from msgspec import Struct
-from sqlalchemy import Connection, Dialect, and_, bindparam, delete, func, select, union_all
+from sqlalchemy import Connection, bindparam, func, select
 
-from aisoc_cost.cost.clock import MINUTE, Micros
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.buckets import QUARTER, floor
+from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.schema.budgets import refusals
 from aisoc_cost.ledger.schema.calls import open_calls
-from aisoc_cost.ledger.schema.totals import run_totals, spend
-from aisoc_cost.ledger.sql import among, as_list, const, total, upsert
-from aisoc_cost.ledger.write.rollups import SPEND, SPEND_LEVELS, SPEND_SLACK
-
-_NEVER = 2**62
+from aisoc_cost.ledger.sql import total, upsert
 
 
 class Spend(Struct, frozen=True):
@@ -32,44 +28,28 @@ class Spend(Struct, frozen=True):
         return self.totals.measured_nano + self.totals.estimated_nano + self.cut_off.estimated_nano
 
 
-def _spend(sums: Any) -> Spend:
-    *money, tokens, cut_off_nano, cut_off_count = sums
-    return Spend(Totals(*money), tokens, Totals(estimated_nano=cut_off_nano, estimated_count=cut_off_count))
+def _spend(sums: Totals) -> Spend:
+    floors = Totals(estimated_nano=sums.floor_nano, estimated_count=sums.floor_count)
+    return Spend(sums, sums.tokens + sums.floor_tokens, floors)
 
 
-# Fine buckets up to the first edge of a coarser one, and so on: a few hundred rows for any window.
-_BUCKETS = union_all(
-    *(
-        select(spend).where(
-            spend.c.tenant_id == bindparam("tenant_id"),
-            spend.c.width == const(width),
-            spend.c.start >= bindparam(f"from_{width}"),
-            spend.c.start < bindparam(f"until_{width}"),
-        )
-        for width, _ in SPEND_LEVELS
-    )
-).subquery()
-_HOLDS = [
-    select(total(column)).where(open_calls.c.tenant_id == bindparam("tenant_id")).scalar_subquery()
-    for column in (open_calls.c.hold_nano, open_calls.c.hold_tokens)
-]
-_SPENT_AND_HELD = select(*_HOLDS, *(total(_BUCKETS.c[column.name]) for column in SPEND.sums))
+_o = open_calls.c
+_HELD = select(total(_o.hold_nano), total(_o.hold_tokens)).where(_o.tenant_id == bindparam("tenant_id"))
 
 
-def _finest(since: Micros, now: Micros) -> int:
-    return next((width for width, reach in SPEND_LEVELS if now - since <= reach), SPEND_LEVELS[-1][0])
+def precision(start: Micros, now: Micros) -> Micros:
+    """What the start of a window is rounded down to."""
+    return SECOND if now - start <= HOUR else MINUTE if now - start <= 32 * DAY else QUARTER
+
+
+def after(db: Connection, tenant_id: int, start: Micros) -> Spend:
+    return _spend(totals(db, Query(tenant_id, start, budgeted=True)))
 
 
 def since(db: Connection, tenant_id: int, start: Micros, now: Micros) -> tuple[Spend, NanoUsd, int]:
     """The spend from `start`, rounded down to a bucket, and the money and tokens that open calls hold."""
-    finest = _finest(start, now)
-    edge, parameters = start - start % finest, {"tenant_id": tenant_id}
-    for (width, _), coarser in zip(SPEND_LEVELS, [*(width for width, _ in SPEND_LEVELS[1:]), _NEVER], strict=True):
-        until = edge if width < finest else -(-edge // coarser) * coarser
-        parameters |= {f"from_{width}": edge, f"until_{width}": until}
-        edge = until
-    held_nano, held_tokens, *sums = db.execute(_SPENT_AND_HELD, parameters).one()
-    return _spend(sums), held_nano, held_tokens
+    held_nano, held_tokens = db.execute(_HELD, {"tenant_id": tenant_id}).one()
+    return after(db, tenant_id, floor(start, precision(start, now))), held_nano, held_tokens
 
 
 def open_holds(db: Connection, tenant_id: int) -> int:
@@ -77,40 +57,14 @@ def open_holds(db: Connection, tenant_id: int) -> int:
     return db.execute(held).scalar_one()
 
 
-def oldest_first(db: Connection, tenant_id: int, start: Micros, now: Micros) -> Iterator[tuple[Micros, Spend]]:
-    """Each bucket of a rolling window, with the instant at which it ends."""
-    width = _finest(start, now)
-    query = select(spend.c.start, *SPEND.sums).where(
-        spend.c.tenant_id == tenant_id, spend.c.width == width, spend.c.start >= start - start % width
-    )
-    with db.execute(query.order_by(spend.c.start)) as rows:
-        for bucket, *sums in rows:
-            yield bucket + width, _spend(sums)
-
-
-@cache
-def _of_runs(dialect: Dialect) -> Any:
-    return union_all(
-        *(
-            select(table.c.run_id, total(spent), total(held))
-            .where(table.c.tenant_id == bindparam("tenant_id"), among(dialect, "runs", table.c.run_id))
-            .group_by(table.c.run_id)
-            for table, spent, held in (
-                (run_totals, run_totals.c.spent_nano, const(0)),
-                (open_calls, const(0), open_calls.c.hold_nano),
-            )
-        )
-    )
-
-
 def of_runs(db: Connection, tenant_id: int, run_ids: Collection[str]) -> tuple[Counter[str], Counter[str]]:
     """What each run has spent, and what its open calls hold."""
-    spent: Counter[str] = Counter()
-    held: Counter[str] = Counter()
-    for run_id, nano, hold in db.execute(_of_runs(db.dialect), {"tenant_id": tenant_id, "runs": as_list(run_ids)}):
-        spent[run_id] += nano
-        held[run_id] += hold
-    return spent, held
+    spent = by_value(db, Query(tenant_id, budgeted=True).where("run_id", run_ids), "run_id")
+    held = select(_o.run_id, total(_o.hold_nano)).where(_o.tenant_id == tenant_id, _o.run_id.in_(run_ids))
+    return (
+        Counter({str(run_id): _spend(sums).nano for run_id, sums in spent.items()}),
+        Counter(dict(db.execute(held.group_by(_o.run_id)).all())),
+    )
 
 
 def count_refusals(db: Connection, tenant_id: int, causes: Counter[str], now: Micros) -> None:
@@ -124,10 +78,3 @@ def refusals_since(db: Connection, tenant_id: int, start: Micros) -> dict[str, i
     r = refusals.c
     query = select(r.cause, total(r.call_count)).where(r.tenant_id == tenant_id, r.minute >= start // MINUTE)
     return dict(db.execute(query.group_by(r.cause).order_by(r.cause)).all())
-
-
-def sweep(db: Connection, tenant_id: int, now: Micros) -> None:
-    """Drop the buckets that no window reaches."""
-    for width, reach in SPEND_LEVELS:
-        old = and_(spend.c.width == width, spend.c.start < now - reach - width - 2 * SPEND_SLACK)
-        db.execute(delete(spend).where(spend.c.tenant_id == tenant_id, old))

@@ -11,11 +11,15 @@ tenants = Table(
     Column("name", Name, nullable=False, unique=True),
     required("uuid"),
     required("price_revision", Integer, "0"),
-    # Days before this one have been pruned: they keep their rollups and take no more changes.
+    # Days before this one have been pruned: they keep their totals and take no more changes.
     required("frozen_before", Integer, "0"),
     Column("budget", Text),
     required("budget_state", Name, "'ok'"),
     required("time_zone", Name, "'UTC'"),
+    # When its fine buckets of totals were last swept away.
+    required("swept_at", BigInteger, "0"),
+    # Days before this one were pruned under schema 0001, which kept less of them.
+    required("pruned_by_0001", Integer, "0"),
 )
 
 keys = Table(

@@ -38,10 +38,14 @@ calls = Table(
     Index("calls_by_time", "tenant_id", "started_at", "id"),
     Index("calls_by_model", "tenant_id", "model", "started_at", "id"),
     Index("calls_by_basis", "tenant_id", "basis", "started_at", "id"),
+    Index("calls_by_key", "tenant_id", "key_id", "started_at", "id", **where("key_id IS NOT NULL")),
+    Index("calls_by_user", "tenant_id", "user", "started_at", "id", **where('"user" IS NOT NULL')),
     Index("calls_by_run", "tenant_id", "run_id", "started_at", "id", **where("run_id IS NOT NULL")),
     Index("calls_by_response", "response_id", **where("response_id IS NOT NULL")),
     Index("calls_by_case", "tenant_id", "case_id", "started_at", "id", **where("case_id IS NOT NULL")),
 )
+
+OPEN_LABELS = ("model", "resolved_model", "provider", "key_id", "user", "tags", "case_id", "step")
 
 # A proxied call is committed here before it is sent. The row is also its hold on the budget.
 open_calls = Table(
@@ -54,5 +58,8 @@ open_calls = Table(
     required("hold_tokens", BigInteger),
     required("expires_at", BigInteger),
     required("evidence", Text),
+    # What the evidence says, so that sums and lists can show the call while it is in flight.
+    Column("started_at", BigInteger),
+    *(Column(name, Name) for name in OPEN_LABELS),
     sqlite_with_rowid=False,
 )

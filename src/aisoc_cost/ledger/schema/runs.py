@@ -4,6 +4,9 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 
 from aisoc_cost.ledger.schema.columns import Name, key, metadata, required, where
 
+# The statuses of a run that has an answer.
+RESOLVED = ("completed", "closed")
+
 runs = Table(
     "runs",
     metadata,

@@ -1,49 +1,87 @@
-"""Sums that are kept beside the calls."""
+"""Sums that are kept beside the calls, and moved in the same transaction.
 
-from sqlalchemy import BigInteger, Boolean, Index, Integer
+A row sums the calls of one bucket of time, which begins at `start`. An empty name in a key stands for none.
+"""
 
-from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.schema.columns import key, rollup
+from typing import Any
 
-# Rollups: `rollups.py` says what each one sums. An empty name in a key stands for none.
-TOTALS = Totals.__struct_fields__[:10]
+from sqlalchemy import BigInteger, Column, Index, Integer, SmallInteger, Table
 
-_OF_A_MODEL = ("run_measured_nano", "counted_calls", "list_nano", "listed_count", "listed_paid_nano", "listed_tokens")
-day_totals, week_totals = (
-    rollup(name, [key("day", Integer), key("model"), key("resolved_model"), key("basis")], *TOTALS, *_OF_A_MODEL)
-    for name in ("day_totals", "week_totals")
+from aisoc_cost.cost.totals import Comparison, Totals
+from aisoc_cost.ledger.schema.columns import Name, key, metadata, required, rollup
+
+TOTALS = Totals.__struct_fields__
+COMPARISONS = Comparison.__struct_fields__
+RUN_COUNTS = ("runs", "measured_runs")
+MODEL_LABELS = ("model", "resolved_model", "provider", "state", "basis", "missing_rates")
+# A longer list of missing rates is left out of the totals, since a key has a limit on its size.
+MISSING_RATES_KEPT = 400
+
+
+def sum_columns(table: Table) -> list[str]:
+    return [column.name for column in table.c if not column.primary_key and isinstance(column.type, BigInteger)]
+
+
+def _bucket() -> list[Column[Any]]:
+    return [key("width", BigInteger), key("start", BigInteger)]
+
+
+def _kind() -> list[Column[Any]]:
+    """Every sum can be split by the way that its calls came in, and by whether a budget counts them."""
+    return [key("origin", SmallInteger), key("budgeted", SmallInteger)]
+
+
+# By one label: `key`, `user`, `step` or `tag:NAME`. The empty dimension sums all calls.
+label_totals = rollup("label_totals", [*_bucket(), key("dimension"), key("value"), *_kind()], *TOTALS)
+model_totals = rollup("model_totals", [*_bucket(), *map(key, MODEL_LABELS), *_kind()], *TOTALS, *COMPARISONS)
+
+# Runs and cases are short and many, so they have one width of bucket, a quarter of an hour.
+run_totals = rollup(
+    "run_totals", [key("run_id"), key("start", BigInteger), key("model"), key("resolved_model"), *_kind()], *TOTALS
 )
-day_sums = rollup("day_sums", [key("day", Integer)], *TOTALS)
-step_totals = rollup("step_totals", [key("day", Integer), key("step")], "call_count")
-case_totals = rollup("case_totals", [key("case_id"), key("day", Integer)], *TOTALS)
-Index("case_totals_by_day", case_totals.c.tenant_id, case_totals.c.day)
-case_bounds = rollup("case_bounds", [key("case_id")], "measured_nano", "estimated_nano", "unpriced_count")
+case_totals = rollup("case_totals", [key("case_id"), key("start", BigInteger), key("run_id"), *_kind()], *TOTALS)
+Index("case_totals_by_time", case_totals.c.tenant_id, case_totals.c.start)
+Index("case_totals_by_run", case_totals.c.tenant_id, case_totals.c.run_id)
+# A case's lifetime cost, measured plus estimated, bounds its cost in any period.
+case_bounds = rollup("case_bounds", [key("case_id")], "rank_nano", "unpriced_count")
 Index(
     "case_bounds_by_cost",
     case_bounds.c.tenant_id,
-    case_bounds.c.measured_nano.desc(),
-    case_bounds.c.estimated_nano.desc(),
+    case_bounds.c.rank_nano.desc(),
     case_bounds.c.unpriced_count.desc(),
     case_bounds.c.case_id,
 )
-run_totals = rollup(
-    "run_totals",
-    [key("run_id"), key("model"), key("resolved_model"), key("case_id"), key("day", Integer)],
-    *TOTALS,
-    "spent_nano",
+
+# The distinct runs of a period are those that start in it, and those that resume in it after a call before it.
+# Both are kept for each model and, under the empty name, for any.
+run_starts = rollup("run_starts", [*_bucket(), key("model")], *RUN_COUNTS)
+# `previous` is the run's bucket before `start`, and `gap` the first power of two that is as large as the gap.
+run_resumptions = rollup(
+    "run_resumptions",
+    [key("gap", BigInteger), key("start", BigInteger), key("previous", BigInteger), key("model")],
+    *RUN_COUNTS,
 )
-run_counts = rollup(
-    "run_counts", [key("scope"), key("name"), key("last_day", Integer), key("last_measured_day", Integer)], "runs"
-)
+# Whole runs, by when they started.
 funnel_totals = rollup(
     "funnel_totals",
-    [key("hour", Integer), key("status"), key("verdict"), key("deterministic_only", Boolean)],
+    [*_bucket(), key("status"), key("verdict"), key("deterministic_only", SmallInteger)],
     *TOTALS,
-    *("runs", "measured_runs", "resolved_runs", "resolve_ms"),
+    *RUN_COUNTS,
+    *("resolved_runs", "resolve_ms"),
 )
-spend = rollup(
-    "spend",
-    [key("width", BigInteger), key("start", BigInteger)],
-    *TOTALS[:6],
-    *("hosted_tokens", "cut_off_nano", "cut_off_count"),
+
+# What is left of pruned calls: a row for each UTC day and set of labels. A key cannot be as long as the labels.
+PRUNED_LABELS = (*MODEL_LABELS, "key_id", "user", "tags", "run_id", "case_id", "step")
+pruned_totals = Table(
+    "pruned_totals",
+    metadata,
+    key("tenant_id", Integer),
+    key("start", BigInteger),
+    key("digest"),
+    *(Column(name, Name) for name in PRUNED_LABELS),
+    *(required(name, SmallInteger) for name in ("origin", "budgeted")),
+    *(required(name, BigInteger) for name in (*TOTALS, *COMPARISONS)),
+    sqlite_with_rowid=False,
 )
+# Schema 0001 kept only a count for each step, so this is all that is known of the steps of the days that it pruned.
+old_step_counts = rollup("old_step_counts", [key("start", BigInteger), key("step")], "call_count")

@@ -8,7 +8,6 @@ from sqlalchemy import Connection, Table, exc, func, select
 
 from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.migrations import migrate
 from aisoc_cost.ledger.schema import metadata
 from aisoc_cost.ledger.sql import BulkInsert
 
@@ -44,7 +43,7 @@ def _sync(path: Path) -> None:
 
 def to_postgres(source: Database, target: Database) -> dict[str, int]:
     """The rows copied, by table. It is one transaction, so the target gets all of them or none."""
-    migrate(target.read, target.write)
+    target.migrate()
     tables = metadata.sorted_tables
     with target.write() as db, source.read() as snapshot:
         # A server that starts on the target meanwhile must wait, or it would make a tenant with one of our ids.

@@ -1,23 +1,32 @@
-"""Deleting the call rows of old days. Their rollups stay, so no total moves and no budget loosens."""
+"""Deleting the rows of old calls. A row for each day and set of labels takes their place, so no sum moves."""
 
+import hashlib
 import time
+from operator import attrgetter
 
 import msgspec
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import Connection, delete, func, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import schema, tenants
+from aisoc_cost.ledger import buckets, schema, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.schema.calls import calls, open_calls
-from aisoc_cost.ledger.sql import Condition
+from aisoc_cost.ledger.schema.totals import MODEL_LABELS, PRUNED_LABELS, label_totals, model_totals, pruned_totals
+from aisoc_cost.ledger.sql import BulkInsert, Condition
 from aisoc_cost.ledger.upkeep import drift
+from aisoc_cost.ledger.write import twins
+from aisoc_cost.ledger.write.netting import net
+from aisoc_cost.ledger.write.totals import ROW, counted
 
 ROWS_PER_COMMIT = 1_000
 # Long enough for a server that waits for the ledger to get its turn.
 PAUSE_SECONDS = 0.005
+
+_keep = BulkInsert.adding(pruned_totals)
+_other_labels = attrgetter(*PRUNED_LABELS[len(MODEL_LABELS) :])
 
 
 def count(database: Database, tenant_id: int, before: Day) -> int:
@@ -28,16 +37,43 @@ def count(database: Database, tenant_id: int, before: Day) -> int:
 def prune(database: Database, tenant: tenants.Tenant, before: Day) -> int:
     """How many rows went. Hold `database.upkeep`. If it is interrupted, running it again finishes the job."""
     _freeze(database, tenant, before)
-    some = select(calls.c.id).where(_old(tenant.id, before)).order_by(calls.c.started_at).limit(ROWS_PER_COMMIT)
     deleted = 0
     while True:
         with database.write() as db:
             tenants.lock(db, [tenant.id])
-            rows = db.execute(delete(calls).where(calls.c.id.in_(some))).rowcount
+            rows = _prune_some(db, tenant.id, before)
         deleted += rows
         if rows < ROWS_PER_COMMIT:
             return deleted
         time.sleep(PAUSE_SECONDS)
+
+
+def _prune_some(db: Connection, tenant_id: int, before: Day) -> int:
+    some = select(calls.c.id).where(_old(tenant_id, before)).order_by(calls.c.started_at).limit(ROWS_PER_COMMIT)
+    going = delete(calls).where(calls.c.id.in_(some)).returning(*(calls.c[name] for name in ROW))
+    gone = [counted(row) for row in db.execute(going)]
+    changes = [
+        (
+            call.started_at,
+            (*(name or None for name in call.model_labels), *_other_labels(call), *call.kind),
+            call.sums(),
+        )
+        for call in gone
+    ]
+    _keep(db, [(tenant_id, day, _digest(key), *key, *sums) for day, key, sums in net(changes, DAY)])
+    # A pruned day is never split, so its hours and minutes go too.
+    until = max(call.started_at for call in gone) if len(gone) == ROWS_PER_COMMIT else before * DAY
+    widths = [level.width for level in buckets.OF_ALL_CALLS if level.width < DAY]
+    for table in (label_totals, model_totals):
+        db.execute(
+            delete(table).where(table.c.tenant_id == tenant_id, table.c.width.in_(widths), table.c.start < until)
+        )
+    twins.prune(db, tenant_id, until)
+    return len(gone)
+
+
+def _digest(labels: object) -> str:
+    return hashlib.blake2b(msgspec.json.encode(labels), digest_size=16).hexdigest()
 
 
 def _old(tenant_id: int, before: Day) -> Condition:

@@ -20,8 +20,8 @@ from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger import prices, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.calls import CALLS, to_call
+from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.schema.totals import day_totals
 from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys
@@ -89,12 +89,13 @@ def reprice(
         supposed = None if supposing is None else PriceBook(published, supposing)
     for ids in _batches(database, tenant_id, model, bases):
         with database.read() if supposed else database.write() as db:
-            book = supposed or filer.books.of(db, tenants.lock(db, [tenant_id])[tenant_id])
+            tenant = tenants.get(db, tenant_id) if supposed else tenants.lock(db, [tenant_id])[tenant_id]
+            book = supposed or filer.books.of(db, tenant)
             found = map(to_call, db.execute(_by_id(db.dialect), {"ids": as_list(ids)}).all())
             costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]
             moved = [(call, cost) for call, cost in costs if cost != call.cost]
             if not supposed:
-                filer.reprice(db, tenant_id, book, {call.row_id: (call.evidence, cost) for call, cost in moved})
+                filer.reprice(db, tenant, [(call.evidence, cost) for call, cost in moved])
         time.sleep(PAUSE_SECONDS)
         changed = [(call, cost) for call, cost in moved if Estimated in (type(cost), type(call.cost))]
         before += Totals.sum(call.totals for call, _ in changed)
@@ -129,9 +130,8 @@ def _batches(
 
 
 def _models(db: Connection, tenant_id: int) -> list[tuple[str, str]]:
-    d = day_totals.c
-    query = select(d.model, d.resolved_model).where(d.tenant_id == tenant_id, d.resolved_model != "").distinct()
-    return [(asked, resolved) for asked, resolved in db.execute(query)]
+    groups = breakdown(db, Query(tenant_id), ["model", "resolved_model"], None).groups
+    return [(asked, resolved) for asked, resolved in (group.by.values() for group in groups) if asked and resolved]
 
 
 def _refuse_alias(db: Connection, tenant_id: int, name: str) -> None:

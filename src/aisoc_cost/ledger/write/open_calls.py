@@ -10,8 +10,9 @@ from sqlalchemy import Connection, Dialect, bindparam, delete, select, union, up
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND, Micros
-from aisoc_cost.cost.evidence import Evidence, Outcome
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
 from aisoc_cost.ledger.write.filing import Entry
@@ -42,19 +43,15 @@ class OpenCall(msgspec.Struct, frozen=True, gc=False):
 
 def add(db: Connection, opened: Collection[OpenCall]) -> None:
     expires_at = clock.now() + LEASE
-    rows = [
-        (
-            call.evidence.call_id,
-            call.tenant_id,
-            call.evidence.run_id,
-            call.hold.nano,
-            call.hold.tokens,
-            expires_at,
-            _encode(call.evidence).decode(),
-        )
-        for call in opened
-    ]
-    _add(db, rows)
+    _add(db, [_row(call.tenant_id, call.evidence, call.hold, expires_at) for call in opened])
+
+
+def _row(tenant_id: int, call: Evidence, hold: Hold, expires_at: Micros) -> tuple[Any, ...]:
+    return (
+        *(call.call_id, tenant_id, call.run_id, hold.nano, hold.tokens, expires_at, _encode(call).decode()),
+        *(call.started_at, call.model, call.resolved_model, call.provider),
+        *(call.key_id, call.user, write_tags(call.tags), call.case_id, call.step),
+    )
 
 
 @cache
@@ -78,7 +75,7 @@ def remove(db: Connection, call_ids: Collection[str]) -> None:
 
 def probe(db: Connection) -> None:
     """Leave nothing changed, yet give the commit something to write."""
-    _add(db, [("", 0, None, 0, 0, 0, "")])
+    _add(db, [_row(0, Evidence("", Source.REPLY, Outcome.PENDING, 0, ""), Hold(), 0)])
     remove(db, [""])
 
 

@@ -6,7 +6,8 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.evidence import Outcome
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.calls import Call, CallFilter
+from aisoc_cost.ledger.read.calls import Call
+from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 
@@ -17,9 +18,9 @@ _COST = ("state", "basis", "total_cost_usd", "estimated_cost_usd", "display")
 COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST, "key", "user", "provider", "tags")
 
 
-def as_csv(database: Database, tenant_id: int, only: CallFilter) -> Iterator[str]:
+def as_csv(database: Database, query: Query) -> Iterator[str]:
     yield lines([COLUMNS])
-    for page in calls.every(database, tenant_id, only):
+    for page in calls.every(database, query):
         yield lines(map(_row, page))
 
 

@@ -11,7 +11,8 @@ from aisoc_cost.cost.states import Estimated, Measured
 from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.calls import Call, CallFilter
+from aisoc_cost.ledger.read.calls import Call
+from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 
@@ -28,7 +29,7 @@ _LABELS = ("run_id", "case_id", "step")
 
 
 class Focus:
-    def __init__(self, database: Database, tenant: Tenant, only: CallFilter) -> None:
+    def __init__(self, database: Database, tenant: Tenant, only: Query) -> None:
         self._database, self._tenant, self._only = database, tenant, only
         self.left_out = 0
         """The unpriced calls passed over so far."""
@@ -37,7 +38,7 @@ class Focus:
 
     def __iter__(self) -> Iterator[str]:
         yield lines([COLUMNS])
-        for page in calls.every(self._database, self._tenant.id, self._only):
+        for page in calls.every(self._database, self._only):
             rows = []
             for call in page:
                 if isinstance(call.cost, Measured | Estimated):

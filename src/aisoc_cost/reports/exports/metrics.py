@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
+from sqlalchemy import Connection
 
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
 from aisoc_cost.cost.money import to_wire
-from aisoc_cost.cost.states import BASES, Reason, State
+from aisoc_cost.cost.states import Reason, State
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.read.dashboard import Slice
+from aisoc_cost.ledger.read.query import Query, breakdown
 
 _ROLE_OF = {ALIAS_PREFIX + role: role for role in ROLES}
 
@@ -23,14 +24,15 @@ def gauge(name: str, meaning: str, labels: Iterable[str], samples: Mapping[tuple
     return family
 
 
-def of_ledger(slices: list[Slice]) -> Iterator[Metric]:
+def of_ledger(db: Connection, tenant_id: int) -> Iterator[Metric]:
     """Gauges, not counters: a callback or a new price moves a call from one state to another."""
     by_role: dict[str, Totals] = defaultdict(Totals)
     unpriced: dict[tuple[str, ...], float] = {(str(reason),): 0 for reason in Reason}
-    for part in slices:
-        by_role[_ROLE_OF.get(part.model, "other")] += part.totals
-        if part.basis in BASES[State.NOT_MEASURED]:
-            unpriced[part.basis,] += part.totals.calls
+    for group in breakdown(db, Query(tenant_id), ["model", "reason"], None).groups:
+        model, reason = group.by.values()
+        by_role[_ROLE_OF.get(str(model), "other")] += group.totals
+        if reason:
+            unpriced[reason,] += group.totals.calls
     money: dict[tuple[str, ...], float] = {}
     counts: dict[tuple[str, ...], float] = {}
     for role, totals in sorted(by_role.items()):

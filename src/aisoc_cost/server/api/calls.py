@@ -1,162 +1,46 @@
-"""Reading calls, each with the evidence behind its figure."""
+"""Reading calls."""
 
-from datetime import date, datetime
-from typing import Annotated, Literal
+from typing import Annotated
 
-import msgspec
-from fastapi import APIRouter, Depends, Query
-from pydantic import BaseModel, Field
+from fastapi import APIRouter, Query
 
-from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.clock import DAY
-from aisoc_cost.cost.evidence import Outcome, Source
-from aisoc_cost.cost.figures import Figures, figures, optional_usd
-from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Reason, Rule, State
-from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.calls import CallFilter
-from aisoc_cost.ledger.read.dashboard import Window
-from aisoc_cost.server.api.access import CurrentApp, Cursor, Id, PathId, Place, Reader, from_cursor, to_cursor
-from aisoc_cost.server.state import AppState
+from aisoc_cost.ledger.read import calls as ledger
+from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.read.query import totals
+from aisoc_cost.reports import calls
+from aisoc_cost.reports.breakdown import PeriodShape, Sum, sum_fields
+from aisoc_cost.reports.shapes.calls import Call, CallPage
+from aisoc_cost.server.api.access import Reader
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
+from aisoc_cost.server.parameters import FilterParameters, OneDay, PeriodParameters
 
 router = APIRouter(tags=["calls"])
-
-Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
-Origin = Literal["trace", "import", "batch", "reply", "callback"]
-
-
-class PriceUsed(BaseModel):
-    source: str = Field(description="A price list's version, or `operator`.")
-    model: str
-    rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand searches or requests.")
-
-
-class CallEvidence(BaseModel):
-    source: Origin = Field(description="The most trusted of the accounts that were merged.")
-    sources: dict[str, Origin] = Field(description="Where accounts were merged, whose each claim is.")
-    via_gateway: bool
-    route: str | None
-    doubt: Doubt | None = Field(description="Why the reported cost was not believed.")
-    floor_usd: float | None = Field(description="The least that an unpriced call cost, or null. Never summed.")
-    cache_hit: bool
-    cache_uncounted: bool = Field(description="Its trace leaves out cached tokens, so an estimate may be too high.")
-    service_tier: str | None
-    other_usage: dict[str, int]
-    reported_cost_usd: float | None = Field(description="Null if nothing, or only a zero, was reported.")
-    historical_cost_usd: float | None = Field(description="What another tool once booked, or null. Never summed.")
-
-
-class Call(Figures):
-    call_id: str
-    started_at: datetime
-    model: str
-    resolved_model: str | None
-    provider: str | None
-    run_id: str | None
-    case_id: str | None
-    step: str | None
-    key: str | None = Field(description="The id of the key that made or reported it.")
-    user: str | None
-    tags: dict[str, str]
-    response_id: str | None
-    status: Status
-    call_count: int = Field(description="1, unless an imported row stands for several calls.")
-    input_tokens: int | None
-    output_tokens: int | None
-    cache_read_tokens: int | None
-    cache_write_tokens: int | None
-    latency_ms: int | None
-    state: State
-    reason: Reason | None = Field(description="Why it is not measured.")
-    rule: Rule | None = Field(description="Why it is measured or estimated.")
-    explanation: str
-    price: PriceUsed | None
-    evidence: CallEvidence
-
-    @classmethod
-    def of(cls, call: calls.Call) -> "Call":
-        known, why = call.evidence, call.basis
-        usage, cost = known.usage, call.cost
-        price = call.cost.price if isinstance(call.cost, Estimated) else None
-        evidence = {
-            "source": Source(known.source).name.lower(),
-            "sources": {claim: source.name.lower() for claim, source in (known.sources or {}).items()},
-            "route": known.route,
-            "doubt": None if isinstance(cost, Measured) else cost.doubt,
-            "floor_usd": optional_usd(cost.floor if isinstance(cost, NotMeasured) else None),
-            "via_gateway": known.via_gateway,
-            "cache_uncounted": known.cache_uncounted,
-            "cache_hit": bool(known.cache_hit),
-            "service_tier": usage and usage.service_tier,
-            "other_usage": usage.other if usage else {},
-            "reported_cost_usd": optional_usd(known.reported_nano),
-            "historical_cost_usd": optional_usd(known.historical_nano),
-        }
-        derived = {
-            "started_at": clock.to_datetime(known.started_at),
-            "provider": known.provider,
-            "key": known.key_id,
-            "tags": known.tags or {},
-            **{
-                f"{kind}_tokens": usage and getattr(usage, kind)
-                for kind in ("input", "output", "cache_read", "cache_write")
-            },
-            "status": Outcome(known.outcome).name.lower(),
-            "state": call.cost.state,
-            "reason": why if isinstance(why, Reason) else None,
-            "rule": why if isinstance(why, Rule) else None,
-            "explanation": wording.WHY[why],
-            "price": price
-            and PriceUsed(source=price.source, model=price.model, rates={k: f"{usd:f}" for k, usd in price.rates}),
-            "evidence": evidence,
-        }
-        return cls.model_validate(msgspec.structs.asdict(known) | figures(call.totals) | derived)
-
-
-class CallPage(BaseModel):
-    items: list[Call]
-    next_cursor: str | None
-
-
-async def call_filter(
-    day: Annotated[date | None, Query(description="One UTC day.")] = None,
-    window_days: Annotated[int | None, Query(ge=1, le=365)] = None,
-    model: Id | None = None,
-    resolved_model: Id | None = None,
-    state: State | None = None,
-    reason: Reason | None = None,
-    run_id: Id | None = None,
-    case_id: Id | None = None,
-) -> CallFilter:
-    since = until = None
-    if day:
-        since = clock.to_day(day) * DAY
-        until = since + DAY
-    elif window_days:
-        since = Window.last(window_days).start
-    return CallFilter(since, until, run_id, case_id, model, resolved_model, state, reason)
-
-
-Only = Annotated[CallFilter, Depends(call_filter)]
-
-
-def read_page(
-    app: AppState, tenant_id: int, only: CallFilter, limit: int, cursor: str | None
-) -> tuple[list[calls.Call], str | None]:
-    with app.database.read() as db:
-        found = calls.page(db, tenant_id, only, limit + 1, from_cursor(cursor, tuple[Place, Place]))
-    return found[:limit], to_cursor(found[limit - 1].position) if len(found) > limit else None
 
 
 @router.get("/calls")
 def list_calls(
-    key: Reader, app: CurrentApp, only: Only, limit: Annotated[int, Query(ge=1, le=1_000)] = 100, cursor: Cursor = None
+    key: Reader,
+    app: CurrentApp,
+    asked: PeriodParameters,
+    filters: FilterParameters,
+    day: OneDay = None,
+    sort: Sort = "time",
+    limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
+    cursor: Cursor = None,
 ) -> CallPage:
-    """Newest first."""
-    found, next_cursor = read_page(app, key.tenant_id, only, limit, cursor)
-    return CallPage(items=[Call.of(call) for call in found], next_cursor=next_cursor)
+    """The newest first, or with `sort=cost` the most expensive."""
+    with app.database.read() as db:
+        period, query = calls.select(db, key.tenant_id, asked, filters, day)
+        page = calls.page(db, query, limit, cursor, sort)
+        return CallPage(
+            items=[Call.of(call) for call in page.calls],
+            next_cursor=page.next_cursor,
+            period=period and PeriodShape.of(period),
+            total=None if cursor else Sum(**sum_fields(totals(db, query))),
+        )
 
 
 @router.get("/calls/{call_id}")
 def get_call(key: Reader, app: CurrentApp, call_id: PathId) -> Call:
     with app.database.read() as db:
-        return Call.of(calls.get(db, key.tenant_id, call_id))
+        return Call.of(ledger.get(db, key.tenant_id, call_id))

@@ -1,75 +1,18 @@
-"""The funnel of runs, and the mean time to resolve one."""
-
-from datetime import datetime
-from typing import Literal
+"""The funnel of runs."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
 
-from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.clock import DAY, HOUR
-from aisoc_cost.cost.figures import Display, Figures, average_usd, figures
-from aisoc_cost.ledger.read import funnel
-from aisoc_cost.server.api.access import CurrentApp, Reader
-from aisoc_cost.server.state import AppState
+from aisoc_cost.reports import funnel
+from aisoc_cost.reports.shapes.funnel import Funnel
+from aisoc_cost.server.api.access import Reader
+from aisoc_cost.server.dependencies import CurrentApp
+from aisoc_cost.server.parameters import PeriodParameters
 
 router = APIRouter(tags=["investigations"])
 
-FunnelPeriod = Literal["1h", "24h", "7d", "30d"]
-PERIODS: dict[FunnelPeriod, int] = {"1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
-
-
-class Stage(Figures):
-    runs: int
-
-    @classmethod
-    def of(cls, stage: funnel.Stage) -> "Stage":
-        return cls(**figures(stage.totals), runs=stage.runs)
-
-
-class VerdictStage(Stage):
-    verdict: str
-
-
-class Funnel(BaseModel):
-    """The runs that started in the period, with all of their calls."""
-
-    period: FunnelPeriod
-    generated_at: datetime
-    started: Stage
-    completed: Stage
-    deterministic_only: Stage
-    by_verdict: list[VerdictStage]
-    avg_cost_per_investigation_usd: float | None = Field(description="Over the runs that have a measured call.")
-    measured_run_count: int
-    cost_per_investigation_display: Display
-    mttr_seconds: float | None = Field(description="From a run's start until it was completed or closed.")
-    mttr_sample_count: int
-    mttr_display: Display
-
-
-def read(app: AppState, tenant_id: int, period: FunnelPeriod) -> funnel.Funnel:
-    with app.database.read() as db:
-        return funnel.read(db, tenant_id, clock.now() - PERIODS[period])
-
 
 @router.get("/metrics/funnel")
-def get_funnel(key: Reader, app: CurrentApp, period: FunnelPeriod = "24h") -> Funnel:
-    found = read(app, key.tenant_id, period)
-    started = found.started
-    return Funnel(
-        period=period,
-        generated_at=clock.to_datetime(clock.now()),
-        started=Stage.of(started),
-        completed=Stage.of(found.completed),
-        deterministic_only=Stage.of(found.deterministic_only),
-        by_verdict=[
-            VerdictStage(**figures(stage.totals), runs=stage.runs, verdict=name) for name, stage in found.by_verdict
-        ],
-        avg_cost_per_investigation_usd=average_usd(started.per_run),
-        measured_run_count=started.measured_runs,
-        cost_per_investigation_display=Display.of(wording.per_run(started.per_run)),
-        mttr_seconds=started.mean_seconds_to_resolve,
-        mttr_sample_count=started.resolved_runs,
-        mttr_display=Display.of(wording.time_to_resolve(started.mean_seconds_to_resolve, started.resolved_runs)),
-    )
+def get_funnel(key: Reader, app: CurrentApp, asked: PeriodParameters, period: funnel.Recent | None = None) -> Funnel:
+    """For the last 24 hours, unless `period` or the days say otherwise."""
+    with app.database.read() as db:
+        return Funnel.of(funnel.read(db, key.tenant_id, period, asked))

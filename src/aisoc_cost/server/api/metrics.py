@@ -5,10 +5,10 @@ from typing import get_args
 from fastapi import APIRouter, Response
 
 from aisoc_cost.budgets.standing import BudgetState, Report
-from aisoc_cost.ledger.read import dashboard
 from aisoc_cost.reports.exports import metrics
 from aisoc_cost.reports.exports.metrics import gauge
-from aisoc_cost.server.api.access import CurrentApp, Reader
+from aisoc_cost.server.api.access import Reader
+from aisoc_cost.server.dependencies import CurrentApp
 
 router = APIRouter(tags=["costs"])
 
@@ -17,7 +17,7 @@ router = APIRouter(tags=["costs"])
 def get_metrics(key: Reader, app: CurrentApp) -> Response:
     """The key's tenant only."""
     with app.database.read() as db:
-        slices = dashboard.slices(db, key.tenant_id, dashboard.Window.ever())
+        of_ledger = list(metrics.of_ledger(db, key.tenant_id))
         budget = Report.read(db, key.tenant_id, app.caps)
     states = {(state,): float(state == budget.state) for state in get_args(BudgetState)}
     plain = {
@@ -27,7 +27,7 @@ def get_metrics(key: Reader, app: CurrentApp) -> Response:
         "gateway_up": ("0 if this server has no gateway that answers.", app.gateway.is_up),
     }
     families = [
-        *metrics.of_ledger(slices),
+        *of_ledger,
         gauge("budget_state", "1 for the state that the breaker is in.", ("state",), {**states}),
         *(gauge(name, meaning, (), {(): value}) for name, (meaning, value) in plain.items()),
     ]

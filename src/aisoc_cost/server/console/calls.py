@@ -6,12 +6,14 @@ from fastapi.responses import StreamingResponse
 from aisoc_cost.cost.fixes import fix
 from aisoc_cost.cost.states import NotMeasured, Reason, State
 from aisoc_cost.ledger.read import calls
+from aisoc_cost.reports.calls import page, select
 from aisoc_cost.reports.exports.calls import as_csv
-from aisoc_cost.server.api.calls import Call, Only, read_page
+from aisoc_cost.reports.shapes.calls import Call
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
 from aisoc_cost.server.downloads import attachment
+from aisoc_cost.server.parameters import FilterParameters, OneDay, PeriodParameters
 
 PAGE = 50
 _FILTERS = ("day", "window_days", "model", "resolved_model", "state", "reason", "run_id", "case_id")
@@ -20,8 +22,17 @@ router = APIRouter()
 
 
 @router.get("/calls")
-def list_calls(request: Request, key: Viewer, app: CurrentApp, only: Only, cursor: Cursor = None) -> Response:
-    found, next_cursor = read_page(app, key.tenant_id, only, PAGE, cursor)
+def list_calls(
+    request: Request,
+    key: Viewer,
+    app: CurrentApp,
+    asked: PeriodParameters,
+    filters: FilterParameters,
+    day: OneDay = None,
+    cursor: Cursor = None,
+) -> Response:
+    with app.database.read() as db:
+        found, next_cursor = page(db, select(db, key.tenant_id, asked, filters, day)[1], PAGE, cursor)
     return render(
         request,
         "calls.html",
@@ -35,10 +46,12 @@ def list_calls(request: Request, key: Viewer, app: CurrentApp, only: Only, curso
 
 
 @router.get("/calls.csv")
-def download_calls(key: Viewer, app: CurrentApp, only: Only) -> Response:
-    return StreamingResponse(
-        as_csv(app.database, key.tenant_id, only), media_type="text/csv", headers=attachment("calls.csv")
-    )
+def download_calls(
+    key: Viewer, app: CurrentApp, asked: PeriodParameters, filters: FilterParameters, day: OneDay = None
+) -> Response:
+    with app.database.read() as db:
+        _, query = select(db, key.tenant_id, asked, filters, day)
+    return StreamingResponse(as_csv(app.database, query), media_type="text/csv", headers=attachment("calls.csv"))
 
 
 @router.get("/calls/{call_id}")

@@ -2,10 +2,14 @@
 
 from fastapi import APIRouter, Request, Response
 
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.calls import Call, CallFilter
-from aisoc_cost.server.api import funnel, investigations
+from aisoc_cost.ledger.read.calls import Call
+from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.reports import funnel
+from aisoc_cost.reports.runs import page
+from aisoc_cost.server.api import investigations
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id, PathId, Place, from_cursor, to_cursor
@@ -21,19 +25,21 @@ def list_runs(
     request: Request,
     key: Viewer,
     app: CurrentApp,
-    period: funnel.FunnelPeriod = "30d",
+    period: funnel.Recent = "30d",
     case_id: Id | None = None,
     status: runs.Status | None = None,
     verdict: Id | None = None,
     cursor: Cursor = None,
 ) -> Response:
     filters = {"case_id": case_id, "status": status, "verdict": verdict}
-    found, next_cursor = investigations.read_page(app, key.tenant_id, PAGE, cursor, **filters)
+    with app.database.read() as db:
+        found, next_cursor = page(db, key.tenant_id, PAGE, cursor, **filters)
+        report = funnel.read(db, key.tenant_id, period, PeriodRequest())
     return render(
         request,
         "investigations.html",
         runs=found,
-        funnel=funnel.read(app, key.tenant_id, period),
+        funnel=report.funnel,
         period=period,
         filters=filters,
         cursor=cursor,
@@ -48,7 +54,9 @@ def show_run(request: Request, key: Viewer, app: CurrentApp, run_id: PathId, cur
     with app.database.read() as db:
         run = runs.get(db, key.tenant_id, run_id)
         events = runs.events_by_time(db, key.tenant_id, run_id, last_event, TIMELINE_PAGE + 1)
-        made = calls.page(db, key.tenant_id, CallFilter(run_id=run_id), TIMELINE_PAGE + 1, last_call, oldest_first=True)
+        made = calls.page(
+            db, Query(key.tenant_id).where("run_id", [run_id]), TIMELINE_PAGE + 1, last_call, ascending=True
+        )
     entries: list[runs.Event | Call] = [*events, *made]
     entries.sort(key=lambda entry: entry.position[0])
     timeline = entries[:TIMELINE_PAGE]

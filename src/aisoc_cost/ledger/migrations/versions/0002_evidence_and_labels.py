@@ -47,13 +47,13 @@ def upgrade() -> None:
     op.create_index("calls_by_time", "calls", ["tenant_id", "started_at", "id"])
     for column in ("model", "basis"):
         op.create_index(f"calls_by_{column}", "calls", ["tenant_id", column, "started_at", "id"])
-    for label in ("run", "case"):
-        _index_where_set(f"calls_by_{label}", f"{label}_id", ["tenant_id", f"{label}_id", "started_at", "id"])
+    for label, column in (("key", "key_id"), ("user", "user"), ("run", "run_id"), ("case", "case_id")):
+        _index_where_set(f"calls_by_{label}", column, ["tenant_id", column, "started_at", "id"])
     _index_where_set("calls_by_response", "response_id", ["response_id"])
 
 
 def _index_where_set(name: str, column: str, columns: list[str]) -> None:
-    is_set = sa.text(f"{column} IS NOT NULL")
+    is_set = sa.column(column).is_not(None)
     op.create_index(name, "calls", columns, sqlite_where=is_set, postgresql_where=is_set)
 
 

@@ -1,0 +1,121 @@
+"""The SQL for a call's labels and for what it adds to a sum, in whichever table it is found."""
+
+from typing import Any
+
+from sqlalchemy import Dialect, Subquery, Table, Text, case, cast, exists, func, literal, null, select, type_coerce
+from sqlalchemy.dialects.postgresql import JSONB
+
+from aisoc_cost.cost.dimensions import TAG
+from aisoc_cost.cost.evidence import Outcome, Source
+from aisoc_cost.cost.states import Reason, Rule, State
+from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.schema.runs import RESOLVED, runs
+from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, TOTALS, label_totals, run_totals
+from aisoc_cost.ledger.sql import Condition, Expression, const, total
+
+_c = calls.c
+_ZERO = const(0)
+_measured, _estimated, _unpriced = (_c.state == const(state) for state in State)
+_listed = _c.list_nano.is_not(None)
+
+
+def _when(condition: Condition, value: Expression = _c.call_count) -> Expression:
+    return case((condition, value))
+
+
+# `write/totals.py` works out the same figures in Python, and `db verify` checks the one against the other.
+_OF_A_CALL: dict[str, Expression] = {
+    "measured_nano": _when(_measured, _c.cost_nano),
+    "measured_count": _when(_measured),
+    "estimated_nano": _when(_estimated, _c.cost_nano),
+    "estimated_count": _when(_estimated),
+    "unpriced_count": _when(_unpriced),
+    "own_priced_count": _when(_c.basis == const(Rule.OWN_PRICE)),
+    "timed_count": _when(_c.latency_ms.is_not(None)),
+    "failed_count": _when(_c.basis == const(Reason.FAILED)),
+    "gateway_unpriced_count": _when(
+        _unpriced & _c.via_gateway & (_c.outcome == const(Outcome.SUCCESS)) & _c.doubt.is_(None)
+    ),
+    "floor_count": _when(_c.floor_nano.is_not(None)),
+    "run_measured_nano": _when(_measured & _c.run_id.is_not(None), _c.cost_nano),
+    "counted_calls": _when(_c.input_tokens.is_not(None)),
+    "listed_count": _when(_listed),
+    "listed_paid_nano": _when(_listed, _c.cost_nano),
+    "listed_tokens": _when(_listed, func.coalesce(_c.input_tokens, _ZERO) + func.coalesce(_c.output_tokens, _ZERO)),
+}
+_IN_FLIGHT = {"state": State.NOT_MEASURED, "basis": Reason.IN_FLIGHT, "source": "reply", "missing_rates": ""}
+
+BUDGETED = case((_c.hosted & (_c.origin > const(Source.IMPORT)), const(1)), else_=_ZERO)
+# A call keeps its open row until its hold ends, which may be after it is filed.
+NOT_FILED = ~exists().where(calls.c.call_id == open_calls.c.call_id, calls.c.tenant_id == open_calls.c.tenant_id)
+
+
+def measure(table: Table, name: str) -> Expression:
+    """What a row adds to a field of `Totals` or `Comparison`. Null adds nothing."""
+    if table is open_calls:
+        return const(int(name == "unpriced_count"))
+    return _OF_A_CALL[name] if table is calls and name in _OF_A_CALL else table.c[name]
+
+
+def is_budgeted(table: Table) -> Condition:
+    return (BUDGETED if table is calls else table.c.budgeted) == const(1)
+
+
+def label(dialect: Dialect, table: Table, dimension: str) -> Expression:
+    """A row's value of a dimension. It is null, or in a table of totals empty, if the row has none."""
+    if table is open_calls and dimension in _IN_FLIGHT:
+        return cast(const(_IN_FLIGHT[dimension]), Text)
+    if dimension == "source":
+        return case({const(one): const(one.name.lower()) for one in Source}, value=table.c.origin, else_=null())
+    if dimension == "reason":
+        state, basis = (label(dialect, table, name) for name in ("state", "basis"))
+        return _when(state == const(State.NOT_MEASURED), basis)
+    if dimension == "missing_rates" and table is calls:
+        return _when(func.length(_c.missing_rates) <= const(MISSING_RATES_KEPT), _c.missing_rates)
+    if table is label_totals:
+        return table.c.value
+    if dimension.startswith(TAG):
+        return _tag(dialect, table.c.tags, dimension.removeprefix(TAG))
+    return table.c["key_id" if dimension == "key" else dimension]
+
+
+def or_empty(name: Expression) -> Expression:
+    return func.coalesce(name, const(""))
+
+
+def matches(dialect: Dialect, table: Table, dimension: str, values: Any, *, or_none: bool) -> Condition:
+    """The row has one of the values. With `or_none`, the empty string among them stands for no label."""
+    if or_none:
+        return or_empty(label(dialect, table, dimension)).in_(values)
+    # No rule has a reason's name, and `basis` has an index.
+    return label(dialect, table, "basis" if dimension == "reason" else dimension).in_(values)
+
+
+def each_run(*conditions: Condition) -> Subquery:
+    """Runs, each with what it adds to `funnel_totals`. `write/run_totals.py` says the same in Python."""
+    r, t = runs.c, run_totals.c
+    resolved = r.status.in_([*map(const, RESOLVED)]) & (r.completed_at >= r.started_at)
+    return (
+        select(
+            r.tenant_id,
+            r.started_at,
+            r.status,
+            or_empty(r.verdict).label("verdict"),
+            case((r.deterministic_only, const(1)), else_=_ZERO).label("deterministic_only"),
+            *(total(t[name]).label(name) for name in TOTALS),
+            const(1).label("runs"),
+            _when(total(t.measured_count) > _ZERO, const(1)).label("measured_runs"),
+            _when(resolved, const(1)).label("resolved_runs"),
+            _when(resolved, (r.completed_at - r.started_at) // const(1000)).label("resolve_ms"),
+        )
+        .outerjoin_from(runs, run_totals, (t.tenant_id == r.tenant_id) & (t.run_id == r.run_id))
+        .where(*conditions)
+        .group_by(r.tenant_id, r.started_at, r.run_id)
+        .subquery()
+    )
+
+
+def _tag(dialect: Dialect, tags: Expression, name: str) -> Expression:
+    if dialect.name == "sqlite":
+        return type_coerce(func.json_extract(tags, f'$."{name}"'), Text)
+    return cast(tags, JSONB).op("->>", return_type=Text)(literal(name, Text)).collate("C")

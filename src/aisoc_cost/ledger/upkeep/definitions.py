@@ -1,0 +1,168 @@
+"""What each table of totals should hold, as SQL over the rows that it sums.
+
+Filing moves the totals by differences. These statements check its work, put it right, and fill the totals of a ledger
+that has been migrated. They take the parameters of `Definition.parameters`.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, Dialect, Integer, Table, Text, bindparam, case, cast, func, select, union_all
+from sqlalchemy.dialects.postgresql import JSONB
+
+from aisoc_cost.cost.clock import DAY, HOUR, Day
+from aisoc_cost.cost.dimensions import TAG
+from aisoc_cost.ledger import buckets, measures
+from aisoc_cost.ledger.buckets import QUARTER, TEN_DAYS, Level
+from aisoc_cost.ledger.measures import or_empty
+from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.schema.runs import runs
+from aisoc_cost.ledger.schema.totals import (
+    MODEL_LABELS,
+    case_bounds,
+    case_totals,
+    funnel_totals,
+    label_totals,
+    model_totals,
+    run_resumptions,
+    run_starts,
+    run_totals,
+    sum_columns,
+)
+from aisoc_cost.ledger.sql import Condition, Expression, call_count, const, total
+from aisoc_cost.ledger.tenants import Tenant
+
+_TENANT = bindparam("tenant", type_=Integer)
+_SINCE, _UNTIL = (bindparam(name, type_=BigInteger) for name in ("since", "until"))
+
+
+class Definition(NamedTuple):
+    table: Table
+    rows: Any
+    """A query for some of one tenant's rows, column for column."""
+    stored: Sequence[Condition]
+    """Which of the table's rows those are."""
+    level: Level | None = None
+    """Set if they can be worked out only for days that have not been pruned."""
+
+    def parameters(self, tenant: Tenant, before: Day | None = None) -> dict[str, int]:
+        since = max(tenant.frozen_before * DAY, self.level.first(tenant.swept_at)) if self.level else 0
+        return {"tenant": tenant.id, "since": since, "until": 2**62 if before is None else before * DAY}
+
+
+@cache
+def definitions(dialect: Dialect) -> list[Definition]:
+    """Each comes after those that it is summed from."""
+    c, t = calls.c, label_totals.c
+    labels: list[tuple[list[Expression], list[Condition]]] = [
+        ([const(name), value], [value.is_not(None)])
+        for name, value in (("key", c.key_id), ("user", c.user), ("step", c.step))
+    ]
+    each_tag = func.json_each(c.tags) if dialect.name == "sqlite" else func.jsonb_each_text(cast(c.tags, JSONB))
+    tag = each_tag.table_valued("key", "value", joins_implicitly=True).c
+    labels.append(([const(TAG) + cast(tag.key, Text), tag.value], [c.tags.is_not(None)]))
+    by_model = [or_empty(measures.label(dialect, calls, name)) for name in MODEL_LABELS]
+    return [
+        *_bucketed(label_totals, buckets.OF_ALL_CALLS, [([const(""), const("")], [])], t.dimension == const("")),
+        *_bucketed(label_totals, buckets.OF_LABELS, labels, t.dimension != const("")),
+        *_bucketed(model_totals, buckets.COARSE, [(by_model, [])]),
+        _by_quarter(run_totals, c.run_id, c.model, or_empty(c.resolved_model)),
+        _by_quarter(case_totals, c.case_id, or_empty(c.run_id)),
+        _case_bounds(),
+        *_run_counts(),
+        *_funnel(),
+    ]
+
+
+def _grouped(keys: Sequence[Expression], sums: Sequence[Expression], *conditions: Condition) -> Any:
+    columns = [value.label(f"c{index}") for index, value in enumerate([*keys, *sums])]
+    return select(*columns).where(*conditions).group_by(*(const(index + 1) for index in range(len(keys))))
+
+
+def _floor(instant: Expression, width: int) -> Expression:
+    return instant - instant % const(width)
+
+
+def _bucket(instant: Expression, width: int) -> list[Expression]:
+    # A bare number here would be taken for the position of a column, once GROUP BY has put it in its place.
+    return [cast(const(width), BigInteger), _floor(instant, width)]
+
+
+def _in_range(table: Any, time: Expression) -> list[Condition]:
+    return [table.c.tenant_id == _TENANT, time >= _SINCE, time < _UNTIL]
+
+
+def _of_calls(table: Table, keys: list[Expression], *conditions: Condition) -> Any:
+    c, sums = calls.c, [total(measures.measure(calls, name)) for name in sum_columns(table)]
+    keys = [c.tenant_id, *keys, c.origin, measures.BUDGETED]
+    return _grouped(keys, sums, *_in_range(calls, c.started_at), *conditions)
+
+
+def _of_width(table: Table, width: int, *conditions: Condition) -> list[Condition]:
+    return [*_in_range(table, table.c.start), table.c.width == const(width), *conditions]
+
+
+def _coarser(table: Table, finer: int, width: int, *conditions: Condition) -> Definition:
+    keys = [table.c.tenant_id, *_bucket(table.c.start, width), *list(table.primary_key)[3:]]
+    rows = _grouped(keys, [total(table.c[name]) for name in sum_columns(table)], *_of_width(table, finer, *conditions))
+    return Definition(table, rows, _of_width(table, width, *conditions))
+
+
+def _bucketed(
+    table: Table,
+    levels: Sequence[Level],
+    keys: list[tuple[list[Expression], list[Condition]]],
+    *conditions: Condition,
+) -> Iterator[Definition]:
+    for level in levels:
+        if level.width <= HOUR:
+            bucket = _bucket(calls.c.started_at, level.width)
+            rows = union_all(*(_of_calls(table, [*bucket, *labels], *only) for labels, only in keys))
+            yield Definition(table, rows, _of_width(table, level.width, *conditions), level)
+    # Pruning keeps the days and drops the hours.
+    yield _coarser(table, HOUR, DAY, *conditions)._replace(level=Level(DAY))
+    yield _coarser(table, DAY, TEN_DAYS, *conditions)
+
+
+def _by_quarter(table: Table, name: Expression, *labels: Expression) -> Definition:
+    rows = _of_calls(table, [name, _floor(calls.c.started_at, QUARTER), *labels], name.is_not(None))
+    return Definition(table, rows, _in_range(table, table.c.start), Level(QUARTER))
+
+
+def _case_bounds() -> Definition:
+    t = case_totals.c
+    sums = [total(t.measured_nano + t.estimated_nano), total(t.unpriced_count)]
+    rows = _grouped([t.tenant_id, t.case_id], sums, t.tenant_id == _TENANT)
+    return Definition(case_bounds, rows, [case_bounds.c.tenant_id == _TENANT])
+
+
+def _run_counts() -> Iterator[Definition]:
+    t = run_totals.c
+    active = union_all(
+        *(
+            select(t.run_id, model.label("model"), const(measured).label("measured"), t.start)
+            .where(t.tenant_id == _TENANT, (t.measured_count if measured else call_count(run_totals)) > const(0))
+            .distinct()
+            for model in (t.model, const(""))
+            for measured in (0, 1)
+        )
+    ).subquery()
+    a = active.c
+    previous = func.lag(a.start).over(partition_by=(a.run_id, a.model, a.measured), order_by=a.start)
+    a = select(a.model, a.measured, a.start, previous.label("previous")).subquery().c
+    tenant, sums = cast(_TENANT, Integer), [total(const(1) - a.measured), total(a.measured)]
+    rows = _grouped([tenant, *_bucket(a.start, QUARTER), a.model], sums, a.previous.is_(None))
+    yield Definition(run_starts, rows, _of_width(run_starts, QUARTER))
+    yield from (_coarser(run_starts, *pair) for pair in ((QUARTER, HOUR), (HOUR, DAY), (DAY, TEN_DAYS)))
+    gap = case(*((a.start - a.previous <= const(limit), const(limit)) for limit in buckets.GAPS))
+    rows = _grouped([tenant, gap, a.start, a.previous, a.model], sums, a.previous.is_not(None))
+    yield Definition(run_resumptions, rows, [run_resumptions.c.tenant_id == _TENANT])
+
+
+def _funnel() -> Iterator[Definition]:
+    run = measures.each_run(runs.c.tenant_id == _TENANT).c
+    keys = [run.tenant_id, *_bucket(run.started_at, HOUR), run.status, run.verdict, run.deterministic_only]
+    rows = _grouped(keys, [total(run[name]) for name in sum_columns(funnel_totals)])
+    yield Definition(funnel_totals, rows, _of_width(funnel_totals, HOUR))
+    yield from (_coarser(funnel_totals, *pair) for pair in ((HOUR, DAY), (DAY, TEN_DAYS)))

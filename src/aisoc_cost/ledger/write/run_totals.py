@@ -1,0 +1,177 @@
+"""Keeping each run's totals, the counts of distinct runs, and the funnel, by adding differences.
+
+A run's stored totals are read only when a call is its first of a kind in a quarter of an hour, or the run's own start
+or status changes. They have no row for a case, so the work does not grow with the run's calls or cases.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Dialect, select
+
+from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger import buckets
+from aisoc_cost.ledger.buckets import QUARTER
+from aisoc_cost.ledger.schema.runs import RESOLVED, runs
+from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals, run_resumptions, run_starts, run_totals
+from aisoc_cost.ledger.sql import BulkInsert, as_list, by_keys
+from aisoc_cost.ledger.write.netting import Change, Sums, bucket_rows, negated, net, summed
+
+RunKey = tuple[int, str]
+
+_NOTHING: Sums = (0,) * len(TOTALS)
+_MEASURED, _ESTIMATED, _UNPRICED = (TOTALS.index(f"{state}_count") for state in ("measured", "estimated", "unpriced"))
+_add_totals, _add_starts, _add_resumptions, _add_funnel = map(
+    BulkInsert.adding, (run_totals, run_starts, run_resumptions, funnel_totals)
+)
+_name_runs = BulkInsert(runs, ("tenant_id", "run_id", "case_id", "started_at"), replace=("case_id", "started_at"))
+
+
+class _Run(NamedTuple):
+    """What the funnel needs to know of a run, and what its calls can change."""
+
+    started_at: Micros
+    case_id: str | None
+    status: str = "running"
+    verdict: str | None = None
+    deterministic_only: bool = False
+    completed_at: Micros | None = None
+
+    def in_funnel(self, sums: Sums) -> Change:
+        return self.started_at, (self.status, self.verdict or "", int(self.deterministic_only)), sums
+
+    def whole(self, rows: list[Change]) -> Sums:
+        """All that it adds to the funnel, if these are its totals."""
+        sums = summed([sums for _, _, sums in rows] or [_NOTHING])
+        took = -1 if self.completed_at is None or self.status not in RESOLVED else self.completed_at - self.started_at
+        return *sums, 1, int(Totals(*sums).measured_count > 0), int(took >= 0), max(0, took) // 1000
+
+
+class RunChanges:
+    def __init__(self) -> None:
+        self._added: dict[RunKey, list[Change]] = defaultdict(list)
+        self._named: dict[RunKey, tuple[Micros, str | None]] = {}
+
+    def add(self, tenant_id: int, run_id: str, change: Change) -> None:
+        self._added[tenant_id, run_id].append(change)
+
+    def name(self, tenant_id: int, run_id: str, started_at: Micros, case_id: str | None) -> None:
+        """A run exists as soon as a call names it, starts no later than its first call, and takes the first case."""
+        first, first_case = self._named.get((tenant_id, run_id), (started_at, case_id))
+        self._named[tenant_id, run_id] = min(first, started_at), first_case or case_id
+
+    def write(self, db: Connection) -> None:
+        if not self._added:
+            return
+        added = {key: net(changes, QUARTER) for key, changes in self._added.items()}
+        before = _read_runs(db, added)
+        after = dict(before)
+        for key, (started_at, case_id) in self._named.items():
+            run = before.get(key) or _Run(started_at, case_id)
+            after[key] = run._replace(started_at=min(run.started_at, started_at), case_id=run.case_id or case_id)
+        touched = _read_totals(db, {(*key, start) for key in before for start, _, _ in added[key]})
+        recount = {
+            key
+            for key, run in before.items()
+            if run.started_at != after[key].started_at or _active(touched[key]) != _active(touched[key] + added[key])
+        }
+        stored, counts = _read_totals(db, recount), _Counts()
+        for key, run in after.items():
+            if key in recount:
+                counts.add(key[0], before[key], stored[key], -1)
+            if key in recount or key not in before:
+                counts.add(key[0], run, stored[key] + added[key], 1)
+            else:
+                counts.funnel[key[0]] += [run.in_funnel((*sums, 0, 0, 0, 0)) for _, _, sums in added[key]]
+        _name_runs(db, [(*key, run.case_id, run.started_at) for key, run in after.items() if run != before.get(key)])
+        _add_totals(db, [(*key, start, *rest, *sums) for key, rows in added.items() for start, rest, sums in rows])
+        counts.write(db)
+
+
+@contextmanager
+def changing_runs(db: Connection, keys: Collection[RunKey]) -> Iterator[None]:
+    """Keep the funnel right while the block makes or edits these runs. Their tenants must be locked."""
+    before = _read_runs(db, keys)
+    yield
+    changed = {key: run for key, run in _read_runs(db, keys).items() if run != before.get(key)}
+    stored, counts = _read_totals(db, changed), _Counts()
+    for key, run in changed.items():
+        if key in before:
+            counts.funnel[key[0]].append(before[key].in_funnel(negated(before[key].whole(stored[key]))))
+        counts.funnel[key[0]].append(run.in_funnel(run.whole(stored[key])))
+    counts.write(db)
+
+
+class _Counts:
+    """Changes to the tables that count runs."""
+
+    def __init__(self) -> None:
+        self.funnel: dict[int, list[Change]] = defaultdict(list)
+        self._arrivals: Counter[tuple[int, Micros, Micros | None, str, bool]] = Counter()
+
+    def add(self, tenant_id: int, run: _Run, rows: list[Change], sign: int) -> None:
+        """Count a run with these totals, or with a sign of -1 take it out."""
+        whole = run.whole(rows)
+        self.funnel[tenant_id].append(run.in_funnel(whole if sign > 0 else negated(whole)))
+        previous: dict[tuple[str, bool], Micros] = {}
+        for start, model, measured in sorted(_active(rows)):
+            self._arrivals[tenant_id, start, previous.get((model, measured)), model, measured] += sign
+            previous[model, measured] = start
+
+    def write(self, db: Connection) -> None:
+        starts: dict[int, list[Change]] = defaultdict(list)
+        resumed: list[Change] = []
+        for (tenant_id, start, previous, model, measured), count in self._arrivals.items():
+            sums = (0, count) if measured else (count, 0)
+            if previous is None:
+                starts[tenant_id].append((start, (model,), sums))
+            else:
+                resumed.append((0, (tenant_id, buckets.gap_class(start - previous), start, previous, model), sums))
+        _add_resumptions(db, [(*key, *sums) for _, key, sums in net(resumed, 1)])
+        for add, changes, levels in (
+            (_add_starts, starts, buckets.LASTING),
+            (_add_funnel, self.funnel, buckets.COARSE),
+        ):
+            add(db, [row for tenant_id, own in changes.items() for row in bucket_rows(tenant_id, own, levels)])
+
+
+def _active(rows: Iterable[Change]) -> set[tuple[Micros, str, bool]]:
+    """The buckets in which a run has a call, and a measured call: of each model, and under the empty name of any."""
+    counts: dict[tuple[Micros, str], tuple[int, int]] = {}
+    for start, key, sums in rows:
+        calls, measured = counts.get((start, key[0]), (0, 0))
+        calls += sums[_MEASURED] + sums[_ESTIMATED] + sums[_UNPRICED]
+        counts[start, key[0]] = calls, measured + sums[_MEASURED]
+    active = set()
+    for (start, model), (calls, measured) in counts.items():
+        if calls:
+            active |= {(start, model, False), (start, "", False)}
+        if measured:
+            active |= {(start, model, True), (start, "", True)}
+    return active
+
+
+@cache
+def _lookups(dialect: Dialect) -> tuple[Any, dict[int, Any]]:
+    r, t = runs.c, run_totals.c
+    of_runs = select(r.tenant_id, r.run_id, *(r[name] for name in _Run._fields))
+    key = (t.tenant_id, t.run_id, t.start)
+    of_totals = {length: by_keys(dialect, select(run_totals), *key[:length]) for length in (2, 3)}
+    return by_keys(dialect, of_runs, r.tenant_id, r.run_id), of_totals
+
+
+def _read_runs(db: Connection, keys: Collection[RunKey]) -> dict[RunKey, _Run]:
+    return {(row[0], row[1]): _Run(*row[2:]) for row in db.execute(_lookups(db.dialect)[0], {"keys": as_list(keys)})}
+
+
+def _read_totals(db: Connection, keys: Collection[tuple[Any, ...]]) -> dict[RunKey, list[Change]]:
+    """Each key is a tenant and a run, with or without the start of one bucket."""
+    found: dict[RunKey, list[Change]] = defaultdict(list)
+    if keys:
+        for row in db.execute(_lookups(db.dialect)[1][len(next(iter(keys)))], {"keys": as_list(keys)}):
+            found[row[0], row[1]].append((row[2], row[3 : -len(TOTALS)], row[-len(TOTALS) :]))
+    return found

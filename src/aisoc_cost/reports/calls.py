@@ -1,0 +1,42 @@
+"""The calls behind a sum, a page at a time."""
+
+from datetime import date
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from aisoc_cost.cost.dimensions import Filters
+from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.read import calls
+from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.reports.breakdown import by_key_id, time_zone_of
+from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
+
+
+class Page(NamedTuple):
+    calls: list[calls.Call]
+    next_cursor: str | None
+
+
+def select(
+    db: Connection, tenant_id: int | None, asked: PeriodRequest, filters: Filters, day: date | None = None
+) -> tuple[Period | None, Query]:
+    """Calls of any date, unless days are named. `day` is short for a period of one."""
+    if day:
+        if asked.first or asked.last or asked.month:
+            raise UserError("Give either `day` or another period.")
+        # Beside `window_days`, `day` narrows it.
+        asked = replace(asked, window_days=None, first=day, last=day)
+    zone, filters = time_zone_of(db, tenant_id), by_key_id(db, tenant_id, filters)
+    period = asked.given(zone)
+    return period, Query.over(tenant_id, period, filters) if period else Query(tenant_id, filters=filters)
+
+
+def page(db: Connection, query: Query, limit: int, cursor: str | None, sort: Sort = "time") -> Page:
+    """The newest first, or the most expensive."""
+    found = calls.page(db, query, limit + 1, from_cursor(cursor, tuple[Place, Place]), sort=sort)
+    last = found[limit - 1] if len(found) > limit else None
+    return Page(found[:limit], to_cursor(last.position if sort == "time" else last.rank) if last else None)

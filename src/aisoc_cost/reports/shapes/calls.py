@@ -1,0 +1,112 @@
+"""A call, with the evidence behind its figure."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.evidence import Outcome, Source
+from aisoc_cost.cost.figures import Figures, figures, optional_usd
+from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Reason, Rule, State
+from aisoc_cost.ledger.read import calls
+from aisoc_cost.reports.breakdown import PeriodShape, Sum
+
+Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
+Origin = Literal["trace", "import", "batch", "reply", "callback"]
+
+
+class PriceUsed(BaseModel):
+    source: str = Field(description="A price list's version, or `operator`.")
+    model: str
+    rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand searches or requests.")
+
+
+class CallEvidence(BaseModel):
+    source: Origin = Field(description="The most trusted of the accounts that were merged.")
+    sources: dict[str, Origin] = Field(description="Where accounts were merged, whose each claim is.")
+    via_gateway: bool
+    route: str | None
+    doubt: Doubt | None = Field(description="Why the reported cost was not believed.")
+    floor_usd: float | None = Field(description="The least that an unpriced call cost, or null. Never summed.")
+    cache_hit: bool
+    cache_uncounted: bool = Field(description="Its trace leaves out cached tokens, so an estimate may be too high.")
+    service_tier: str | None
+    other_usage: dict[str, int]
+    reported_cost_usd: float | None = Field(description="Null if nothing, or only a zero, was reported.")
+    historical_cost_usd: float | None = Field(description="What another tool once booked, or null. Never summed.")
+
+
+class Call(Figures):
+    call_id: str
+    started_at: datetime
+    model: str
+    resolved_model: str | None
+    provider: str | None
+    run_id: str | None
+    case_id: str | None
+    step: str | None
+    key: str | None = Field(description="The id of the key that made or reported it.")
+    user: str | None
+    tags: dict[str, str]
+    response_id: str | None
+    status: Status
+    call_count: int = Field(description="1, unless an imported row stands for several calls.")
+    input_tokens: int | None
+    output_tokens: int | None
+    cache_read_tokens: int | None
+    cache_write_tokens: int | None
+    latency_ms: int | None
+    state: State
+    reason: Reason | None = Field(description="Why it is not measured.")
+    rule: Rule | None = Field(description="Why it is measured or estimated.")
+    explanation: str
+    price: PriceUsed | None
+    evidence: CallEvidence
+
+    @classmethod
+    def of(cls, call: calls.Call) -> "Call":
+        known, why = call.evidence, call.basis
+        usage, cost = known.usage, call.cost
+        price = call.cost.price if isinstance(call.cost, Estimated) else None
+        evidence = {
+            "source": Source(known.source).name.lower(),
+            "sources": {claim: source.name.lower() for claim, source in (known.sources or {}).items()},
+            "route": known.route,
+            "doubt": None if isinstance(cost, Measured) else cost.doubt,
+            "floor_usd": optional_usd(cost.floor if isinstance(cost, NotMeasured) else None),
+            "via_gateway": known.via_gateway,
+            "cache_uncounted": known.cache_uncounted,
+            "cache_hit": bool(known.cache_hit),
+            "service_tier": usage and usage.service_tier,
+            "other_usage": usage.other if usage else {},
+            "reported_cost_usd": optional_usd(known.reported_nano),
+            "historical_cost_usd": optional_usd(known.historical_nano),
+        }
+        derived = {
+            "started_at": clock.to_datetime(known.started_at),
+            "provider": known.provider,
+            "key": known.key_id,
+            "tags": known.tags or {},
+            **{
+                f"{kind}_tokens": usage and getattr(usage, kind)
+                for kind in ("input", "output", "cache_read", "cache_write")
+            },
+            "status": Outcome(known.outcome).name.lower(),
+            "state": call.cost.state,
+            "reason": why if isinstance(why, Reason) else None,
+            "rule": why if isinstance(why, Rule) else None,
+            "explanation": wording.WHY[why],
+            "price": price
+            and PriceUsed(source=price.source, model=price.model, rates={k: f"{usd:f}" for k, usd in price.rates}),
+            "evidence": evidence,
+        }
+        return cls.model_validate(msgspec.structs.asdict(known) | figures(call.totals) | derived)
+
+
+class CallPage(BaseModel):
+    items: list[Call]
+    next_cursor: str | None
+    period: PeriodShape | None = Field(description="Null if no days were named.")
+    total: Sum | None = Field(description="Of all matching calls, pruned ones included. Null after the first page.")

@@ -1,0 +1,277 @@
+"""The one query equals a plain sum of the calls, whatever has been done to the ledger."""
+
+import random
+from collections import defaultdict
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+from msgspec.structs import replace
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND
+from aisoc_cost.cost.dimensions import DIMENSIONS, OF_A_CALL
+from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
+from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.states import State
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.ledger import runs, tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read import calls, funnel, highlights
+from aisoc_cost.ledger.read.query import Query, breakdown
+from aisoc_cost.ledger.upkeep import drift, pruning, repricing
+from aisoc_cost.ledger.write import open_calls
+from aisoc_cost.ledger.write.filing import Filer
+from aisoc_cost.prices.own import NewPrice
+from aisoc_cost.reports import dashboard
+from aisoc_cost.settings import Settings
+
+# The months before it have clock changes in each of these zones that has any, Havana's at midnight.
+NOW = clock.to_micros(datetime(2026, 11, 20, 9, 41, 7, tzinfo=UTC))
+ZONES = ["UTC", "Europe/Berlin", "Asia/Kathmandu", "Pacific/Chatham", "America/Havana", "Australia/Lord_Howe"]
+TAGS = ("tag:env", "tag:équipe.a")
+MODELS = ["openai/gpt-4o-mini", "openai/acme-1", "ollama/qwen2", "anthropic/claude-haiku-4-5", None]
+
+
+class World:
+    """A ledger of two tenants, and every call that has ever been in it, as a plain list."""
+
+    def __init__(self, database, monkeypatch):
+        self.database, self.chance, self.filer = database, random.Random(11), Filer(SelfHosted())
+        self.now, self.sent, self.pruned, self.frozen = NOW, [], [], {1: 0, 2: 0}
+        monkeypatch.setattr(clock, "now", lambda: self.now)
+        with database.write() as db:
+            self.names = {tenants.ensure(db, name).id: name for name in ("acme", "zeta")}
+
+    def instant(self):
+        """Often at or beside the edge of a bucket."""
+        at = self.now - self.chance.randrange(self.chance.choice([MINUTE, HOUR, 3 * DAY, 70 * DAY, 70 * DAY]))
+        return at - at % self.chance.choice([1, SECOND, MINUTE, 15 * MINUTE, DAY]) - self.chance.choice([0, 0, 1])
+
+    def call(self, **fixed):
+        pick = self.chance.choice
+        usage = pick([None, *[Usage(self.chance.randrange(100, 900), 40, pick([0, 64]), 0)] * 5])
+        call = Evidence(
+            f"c{self.chance.getrandbits(60)}",
+            pick([Source.TRACE, Source.IMPORT, Source.BATCH, Source.REPLY, Source.REPLY]),
+            pick([Outcome.SUCCESS] * 5 + [Outcome.FAILED, Outcome.CANCELLED, Outcome.UNKNOWN]),
+            self.instant(),
+            pick(["aisoc-triage", "aisoc-hunt", "other"]),
+            run_id=pick([None, *(f"r{n}" for n in range(40))]),
+            case_id=pick([None, *(f"case {n}" for n in range(25))]),
+            step=pick([None, "plan", "act"]),
+            key_id=pick([None, "k1", "k2"]),
+            user=pick([None, "ada", "bo", "Émile"]),
+            tags={name[4:]: pick(["a", "b", '"']) for name in TAGS if pick([0, 1, 1])} or None,
+            latency_ms=pick([None, 7, 90]),
+            resolved_model=pick(MODELS),
+            via_gateway=pick([True, True, False]),
+            usage=usage,
+            at_least=None if usage else pick([None, Usage(500, 10)]),
+            report=pick([None, Report(self.chance.randrange(1, 10**6))]),
+        )
+        return replace(call, **fixed)
+
+    def file(self, entries, **options):
+        with self.database.write() as db:
+            self.filer.file(db, [one for one in entries if one[1].started_at >= self.frozen[one[0]]], **options)
+
+    def live(self):
+        """New calls, later accounts of old ones that move and relabel them, removals, and finished runs."""
+        for size in (1, 30, 200):
+            new = [(self.chance.choice([1, 1, 2]), self.call()) for _ in range(size)]
+            self.file(new)
+            self.sent += new
+            old = [(tenant, call) for tenant, call in self.chance.sample(self.sent, size // 3 + 1)]
+            old = [
+                (tenant, call)
+                for tenant, call in old
+                if call.call_id not in {one.evidence.call_id for _, one in self.pruned}
+            ]
+            gone = [(tenant, call.call_id) for tenant, call in old[:3]]
+            self.file(
+                [(tenant, self.call(call_id=call.call_id, source=Source.CALLBACK)) for tenant, call in old[3:]],
+                moved=gone,
+            )
+            self.now += self.chance.randrange(5 * HOUR)
+        ends = {"status": "completed", "verdict": self.chance.choice("xy"), "completed_at": self.now}
+        with self.database.write() as db:
+            runs.save(db, 1, {f"r{n}": ends for n in self.chance.sample(range(45), 9)}, self.now - HOUR)
+
+    def prune(self, tenant_id, days):
+        before = self.now // DAY - days
+        self.pruned += [
+            (t, call) for t, call in self.stored() if t == tenant_id and call.evidence.started_at < before * DAY
+        ]
+        with self.database.read() as db:
+            tenant = tenants.get(db, tenant_id)
+        assert pruning.prune(self.database, tenant, before)
+        self.frozen[tenant_id] = before * DAY
+
+    def stored(self):
+        return [(t, call) for t in self.names for page in calls.every(self.database, Query(t), 150) for call in page]
+
+    def facts(self):
+        """Each call's labels and totals. A pruned call is at noon of its UTC day."""
+        found = []
+        for tenant_id, call in [*self.pruned, *self.stored()]:
+            known, at = call.evidence, call.evidence.started_at
+            labels = {
+                name: getattr(known, name)
+                for name in ("user", "provider", "model", "resolved_model", "step", "case_id", "run_id")
+            }
+            labels |= {name: (known.tags or {}).get(name[4:]) for name in TAGS}
+            labels |= {
+                "key": known.key_id,
+                "state": call.cost.state,
+                "basis": call.basis,
+                "tenant": self.names[tenant_id],
+            }
+            labels |= {
+                "source": known.origin.name.lower(),
+                "reason": call.basis if call.totals.unpriced_count else None,
+            }
+            hosted = known.provider != "ollama" and known.outcome != Outcome.PENDING
+            labels |= {"budgeted": hosted and known.origin > Source.IMPORT, "tenant_id": tenant_id}
+            found.append(
+                (labels | {"at": at - at % DAY + DAY // 2 if at < self.frozen[tenant_id] else at}, call.totals)
+            )
+        return found
+
+    def period(self):
+        first = clock.to_date(self.now // DAY) - timedelta(self.chance.randrange(75))
+        return Period(first, first + timedelta(self.chance.choice([0, 1, 9, 30, 400])), self.chance.choice(ZONES))
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def world(request, tmp_path, monkeypatch):
+    url = request.getfixturevalue("postgres").create_database() if request.param == "postgres" else None
+    database = Database.open(Settings(data_dir=tmp_path, database_url=url))
+    yield World(database, monkeypatch)
+    database.close()
+
+
+def local_day(labels, zone):
+    return clock.to_datetime(labels["at"]).astimezone(ZoneInfo(zone)).date()
+
+
+def within(facts, period):
+    return [
+        (labels, sums) for labels, sums in facts if period.first <= local_day(labels, period.time_zone) <= period.last
+    ]
+
+
+def check_breakdown(world, db, facts):
+    chance, period = world.chance, world.period()
+    query = Query.over(chance.choice([1, 1, 2, None]), period)
+    if chance.random() < 0.6:
+        chosen = within(facts, period)
+    else:
+        since, until = sorted((world.instant(), world.instant()))
+        query = replace(query, since=chance.choice([since, since, None]), until=chance.choice([until, None]))
+        chosen = [one for one in facts if (query.since or 0) <= one[0]["at"] < (query.until or 2**62)]
+    group_by = chance.sample([*DIMENSIONS, *TAGS], chance.choice([0, 1, 1, 1, 2, 3]))
+    for name in chance.sample([*OF_A_CALL, *TAGS], chance.choice([0, 0, 1, 1, 2])):
+        name = chance.choice([name, *(one for one in group_by if one in (*OF_A_CALL, *TAGS))])
+        query = query.where(name, [chance.choice(facts)[0][name] for _ in range(chance.choice([1, 3]))])
+    query, limit = replace(query, budgeted=chance.random() < 0.2), chance.choice([None, 1, 5])
+    groups = defaultdict(Totals)
+    for labels, sums in chosen:
+        if query.tenant_id in (None, labels["tenant_id"]) and labels["budgeted"] >= query.budgeted:  # noqa: SIM102
+            if all(labels[name] in values for name, values in query.filters.items()):
+                day = local_day(labels, query.time_zone).isoformat()
+                groups[tuple((labels | {"day": day, "month": day[:7]})[name] for name in group_by)] += sums
+    order = sorted(groups, key=lambda key: (groups[key].most_expensive_first, [value or "" for value in key]))
+    order = order if group_by else []
+    found, question = breakdown(db, query, group_by, limit), (query, group_by, limit)
+    assert found.total == Totals.sum(groups.values()), question
+    assert [(tuple(one.by.values()), one.totals) for one in found.groups] == [
+        (key, groups[key]) for key in order[:limit]
+    ], question
+    assert found.rest == found.total - Totals.sum(groups[key] for key in order[:limit]), question
+    assert found.group_count == len(order), question
+
+
+def check_dashboard(world, db, facts):
+    period = world.period()
+    asked = PeriodRequest(first=period.first, last=period.last, time_zone=period.time_zone)
+    board = dashboard.read(db, 1, asked, world.filer.books, None)
+    chosen = [(labels, sums) for labels, sums in within(facts, period) if labels["tenant_id"] == 1]
+
+    def run_count(**only):
+        return len({labels["run_id"] for labels, _ in chosen if only.items() <= labels.items()} - {None})
+
+    assert board.overall.totals == Totals.sum(sums for _, sums in chosen), period
+    for group, only in [(board.overall, {}), *((one, {"model": one.name}) for one in board.models)]:
+        assert group.runs == run_count(**only), period
+        assert group.per_run.runs == run_count(**only, state=State.MEASURED), period
+    cases = defaultdict(Totals)
+    for labels, sums in chosen:
+        cases[labels["case_id"]] += sums
+    top = sorted(cases.keys() - {None}, key=lambda name: (cases[name].most_expensive_first, name))[:10]
+    assert board.cases == [(name, cases[name], run_count(case_id=name)) for name in top], period
+
+
+def check_funnel(world, db, facts):
+    since, until = sorted((world.instant(), world.instant()))
+    started = [run for run in runs.page(db, 1, 100) if since <= run.started_at < until]
+    names = {run.run_id for run in started}
+    found = funnel.read(db, 1, since, until)
+    assert found.started.runs == len(started)
+    assert found.completed.runs == sum(run.status == "completed" for run in started)
+    assert found.started.measured_runs == sum(run.totals.measured_count > 0 for run in started)
+    assert found.started.totals == Totals.sum(
+        sums for one, sums in facts if one["tenant_id"] == 1 and one["run_id"] in names
+    )
+
+
+def check(world, questions=45):
+    facts = world.facts()
+    with world.database.read() as db:
+        for _ in range(questions):
+            check_breakdown(world, db, facts)
+        for _ in range(questions // 8):
+            check_dashboard(world, db, facts)
+            check_funnel(world, db, facts)
+
+
+def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeypatch):
+    monkeypatch.setattr(highlights, "_SCAN_CASES_BELOW_CALLS", 20)
+    monkeypatch.setattr(pruning, "ROWS_PER_COMMIT", 40)
+    world.live()
+    world.live()
+    pending = {"source": Source.REPLY, "outcome": Outcome.PENDING, "run_id": None, "case_id": None}
+    pending |= dict.fromkeys(("usage", "report", "at_least", "latency_ms"))
+    flying = [world.call(**pending, started_at=world.now - age) for age in range(6)]
+    with world.database.write() as db:
+        open_calls.add(db, [open_calls.OpenCall(1, call, open_calls.Hold()) for call in flying])
+    world.file([(1, replace(flying[0], outcome=Outcome.FAILED))])
+    assert sum(call.basis == "in_flight" for _, call in world.stored()) == 5
+    check(world)
+
+    price = NewPrice(model="openai/acme-1", input=2, output=10, cache_read=1)
+    assert repricing.set_price(world.database, 1, price).after.estimated_count
+    with world.database.write() as db:
+        open_calls.remove(db, [call.call_id for call in flying])
+    world.now += 3 * DAY
+    world.live()
+    check(world)
+
+    world.prune(1, 40)
+    world.live()
+    world.prune(1, 20)
+    world.prune(2, 2)
+    check(world, 70)
+    assert [drift.find(world.database, tenant_id) for tenant_id in world.names] == [{}, {}]
+
+
+def test_a_clock_that_was_ahead_and_is_put_right_changes_no_sum(world):
+    world.live()
+    world.now += 91 * DAY
+    world.live()
+    world.now -= 91 * DAY
+    world.live()
+    check(world, 25)
+    assert drift.find(world.database, 1) == {}
