@@ -63,6 +63,16 @@ def test_calls_fail_while_the_gateway_is_dead_and_flow_when_it_is_back(own_serve
     assert {call["reason"] for call in load.audit().values()} == {"outcome_unknown"}
 
 
+def test_a_server_that_an_outside_gateway_reports_to_waits_for_its_last_callback(own_server, gateway):
+    server = own_server(LLM_GATEWAY_URL=gateway.url).start()
+    with server.tenant() as tenant:
+        tenant.write("/ingest/litellm", [])
+        began = time.monotonic()
+        tenant.chat(ALIAS, user="0")
+    assert server.stop() == 0
+    assert time.monotonic() - began > 2
+
+
 def test_a_full_disk_refuses_calls_and_loses_none(own_server, gateway):
     server = own_server(LLM_GATEWAY_URL=gateway.url, AISOC_DATABASE_URL=None).start()
     unlimited = resource.RLIM_INFINITY

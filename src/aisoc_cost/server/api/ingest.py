@@ -28,6 +28,8 @@ from aisoc_cost.server.state import AppState
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
 BATCHES_AT_ONCE, BATCHES_WAITING = 4, 256
 SILENCE_SECONDS = 5
+# A callback need not be stored whole, so proxied calls are written between its parts.
+RECORDS_AT_ONCE = 1_000
 
 router = APIRouter(tags=["calls"])
 Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
@@ -118,7 +120,8 @@ async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Store
             calls, malformed = await off_loop(read, body)
         del body
         entries, refused = await _attribute(app, key, calls)
-        await app.writer.file(entries)
+        for start in range(0, len(entries), RECORDS_AT_ONCE):
+            await app.writer.file(entries[start : start + RECORDS_AT_ONCE])
     return Stored(stored=len(entries), rejected=malformed + len(refused))
 
 
