@@ -70,10 +70,10 @@ class Call:
         self.model = label(in_path[1] if in_path else asked.model) or "unknown"
         self._tally = tracking.tracker.tally if tracking else None
         self._outbox = tracking.tracker.outbox if tracking else outbox
-        run_id, case_id, step = (
-            (tracking.tracker.run_id, tracking.tracker.case_id, tracking.step) if tracking else (None, None, None)
-        )
-        user, tags = (tracking.tracker.user, tracking.tracker.tags) if tracking else (None, None)
+        run_id = case_id = step = user = tags = None
+        if tracking:
+            tracker, step = tracking.tracker, tracking.step
+            run_id, case_id, user, tags = tracker.run_id, tracker.case_id, tracker.user, tracker.tags
         known = hosts.known(url.host)
         self._provider = known or provider or hosts.unknown(url.scheme, url.host, url.port)
         self._proxied = not known and _is_for_proxy(request, self._outbox)
@@ -88,9 +88,8 @@ class Call:
         if self._proxied:
             if tracking:
                 headers[protocol.RECEIPT_HEADER] = "1"
-            for header, text in zip(
-                (*protocol.LABEL_HEADERS, protocol.USER_HEADER), (run_id, case_id, step, user), strict=True
-            ):
+            names = (*protocol.LABEL_HEADERS, protocol.USER_HEADER)
+            for header, text in zip(names, (run_id, case_id, step, user), strict=True):
                 if text and header not in headers:
                     headers[header] = protocol.write_label(text)
             if tags:

@@ -22,13 +22,14 @@ from aisoc_cost.server.api import (
     reconciliation,
     run_log,
     statements,
+    traces,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
 from aisoc_cost.server.state import AppState
 
 PREFIX = "/api/v1"
 # These read their own bodies, once they have checked the key, and allow larger ones.
-LARGE_BODY_PATHS = frozenset({f"{PREFIX}/calls", f"{PREFIX}/ingest/litellm"})
+LARGE_BODY_PATHS = frozenset({f"{PREFIX}/calls", f"{PREFIX}/ingest/litellm", *traces.PATHS})
 
 _ADVICE = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "2"}}
 
@@ -60,7 +61,7 @@ class Api(FastAPI):
             statements,
         ):
             api.include_router(module.router)
-        for router in (api, metrics.router):
+        for router in (api, metrics.router, traces.router):
             self.include_router(router, responses={status: {"model": Problem} for status in ("4XX", "5XX")})
 
     def openapi(self) -> dict[str, Any]:
