@@ -186,6 +186,11 @@ class Server:
         with self.database.write() as db:
             return Tenant(self, name, keys.create(db, tenants.ensure(db, name).id, scopes, **labels))
 
+    def operator(self):
+        """A client with a new operator key."""
+        with self.database.write() as db:
+            return Tenant(self, None, keys.create(db, keys.NO_TENANT, keys.OPERATOR_SCOPES))
+
     def cli(self, *arguments, ok=True, env=None, **options):
         """Run a command on this server's ledger. Returns its output, or with `ok=False` its one line of error."""
         command = [*self.command, *map(str, arguments)]

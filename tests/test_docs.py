@@ -71,7 +71,7 @@ def test_every_link_leads_somewhere():
         ("docs/api.md", ['"stored":1', '"amount":"~$0.00036"']),
         ("docs/budgets.md", ["calendar month in Europe/Paris", '"hard_usd":25.0']),
         ("docs/commands.md", ["LLM cost, Dec 1 – 31, 2026", '"window_days": 7']),
-        ("docs/configuration.md", ["blue-team"]),
+        ("docs/administration.md", ["Europe/Berlin", "team=blue", "/sign-in?token=", "Made key"]),
         ("docs/prices.md", ["No call would change.", "cache read: $0.20"]),
     ],
 )

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec.structs import replace
 
+from aisoc_cost.admin.prices import set_price
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND
 from aisoc_cost.cost.dimensions import DIMENSIONS, OF_A_CALL
@@ -18,10 +19,11 @@ from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import runs, tenants
+from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls, funnel, highlights
 from aisoc_cost.ledger.read.query import Query, breakdown
-from aisoc_cost.ledger.upkeep import drift, pruning, repricing
+from aisoc_cost.ledger.upkeep import drift, pruning
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.own import NewPrice
@@ -252,7 +254,7 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     check(world)
 
     price = NewPrice(model="openai/acme-1", input=2, output=10, cache_read=1)
-    assert repricing.set_price(world.database, 1, price).after.estimated_count
+    assert set_price(world.database, COMMAND_LINE, 1, price).change.after.estimated_count
     with world.database.write() as db:
         open_calls.remove(db, [call.call_id for call in flying])
     world.now += 3 * DAY

@@ -4,44 +4,75 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, TenantName, group, open_ledger, print_table
+from aisoc_cost.cli.common import DataDir, group, open_ledger, print_table, printable
 from aisoc_cost.errors import UserError
 
-app = group("keys", "Make, list and revoke keys.")
+app = group("keys", "Make, label, list and revoke keys.")
+
+OnlyTenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
+KeyId = Annotated[str, typer.Argument(help="The key's id, or the key.")]
+Name = Annotated[str | None, typer.Option(help="What to call the key in reports.")]
+User = Annotated[str | None, typer.Option(help="The user of all of its calls.")]
+Tags = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag on all of its calls.")]
+Models = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="It may call only such models.")]
 
 
 @app.command()
 def create(
-    tenant: TenantName,
+    tenant: Annotated[str | None, typer.Option(help="The tenant's name.")] = None,
+    operator: Annotated[bool, typer.Option("--operator", help="A key over all tenants, which makes no calls.")] = False,
     scope: Annotated[
         list[str] | None, typer.Option(help="call, ingest, read, admin or gateway.  [default: the first three]")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="What to call the key in reports.")] = None,
-    user: Annotated[str | None, typer.Option(help="The user of all of its calls.")] = None,
-    tag: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag on all of its calls.")] = None,
-    model: Annotated[list[str] | None, typer.Option(metavar="GLOB", help="It may call only such models.")] = None,
+    name: Name = None,
+    user: User = None,
+    tag: Tags = None,
+    model: Models = None,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
-    from aisoc_cost.cost.labels import parse_tags
-    from aisoc_cost.ledger import keys, tenants
+    from aisoc_cost.admin import keys, tenants
+    from aisoc_cost.ledger.audit import COMMAND_LINE
+    from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope
 
-    for unknown in set(scope or ()) - (set(keys.Scope) - {keys.Scope.OPERATOR}):
-        raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.Scope)}.")
+    if operator == (tenant is not None) or (operator and scope):
+        raise UserError("Give either --tenant, with any --scope, or --operator.")
+    for unknown in set(scope or ()) - set(keys.ALLOWS):
+        raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.ALLOWS)}.")
+    scopes = [Scope.OPERATOR] if operator else [Scope(one) for one in scope or DEFAULT_SCOPES]
+    labels = keys.KeyLabels.typed(name, user, tag, model)
     _, database = open_ledger(data_dir)
     with database.write() as db:
-        scopes, tags = [keys.Scope(one) for one in scope or keys.DEFAULT_SCOPES], parse_tags(tag or ())
-        key = keys.create(
-            db, tenants.ensure(db, tenant).id, scopes, name=name, user=user, tags=tags, models=model or ()
-        )
+        tenant_id = NO_TENANT if tenant is None else tenants.ensure(db, COMMAND_LINE, tenant).id
+        key = keys.create(db, COMMAND_LINE, tenant_id, labels, scopes)
     typer.echo(key)
 
 
-@app.command("list")
-def list_keys(
-    tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None, data_dir: DataDir = None
+@app.command("set")
+def relabel(
+    key_id: KeyId,
+    name: Name = None,
+    user: User = None,
+    tag: Tags = None,
+    model: Models = None,
+    data_dir: DataDir = None,
 ) -> None:
-    """Show each key's id, tenant and scopes."""
+    """Replace some of a key's labels, or its models. An empty value removes them."""
+    from aisoc_cost.admin import keys
+    from aisoc_cost.ledger.audit import COMMAND_LINE
+
+    labels = keys.KeyLabels.typed(name, user, tag, model)
+    if not labels.model_fields_set:
+        raise UserError("Give at least one of --name, --user, --tag and --model.")
+    _, database = open_ledger(data_dir)
+    with database.write() as db:
+        key = keys.relabel(db, COMMAND_LINE, key_id, labels)
+    typer.echo(printable(f"Key {key.title} has {keys.described(key)}."))
+
+
+@app.command("list")
+def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
+    """Show each key's id, tenant, scopes and labels, and when it was last used."""
     from aisoc_cost.cost.clock import written
     from aisoc_cost.ledger import keys, tenants
 
@@ -51,22 +82,28 @@ def list_keys(
     rows = [
         (
             key.id,
-            key.tenant_name,
+            key.tenant_name or "(all)",
             " ".join(sorted(key.scopes)),
             written(key.created_at),
             "revoked" if key.revoked_at else "live",
+            written(key.used_at) if key.used_at else "",
+            key.name or "",
+            key.user or "",
+            ", ".join(key.tag_pairs),
+            ", ".join(key.models),
         )
         for key in found
     ]
-    print_table(("Id", "Tenant", "Scopes", "Made", "State"), rows)
+    print_table(("Id", "Tenant", "Scopes", "Made", "State", "Last used", "Name", "User", "Tags", "Models"), rows)
 
 
 @app.command()
-def revoke(key_id: Annotated[str, typer.Argument(help="The key's id, or the key.")], data_dir: DataDir = None) -> None:
+def revoke(key_id: KeyId, data_dir: DataDir = None) -> None:
     """Stop a key, and the browser sessions made with it, within two seconds."""
-    from aisoc_cost.ledger import keys
+    from aisoc_cost.admin import keys
+    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     _, database = open_ledger(data_dir)
     with database.write() as db:
-        key = keys.revoke(db, key_id)
-    typer.echo(f"Revoked key {key.id} of tenant {key.tenant_name}.")
+        key = keys.revoke(db, COMMAND_LINE, key_id)
+    typer.echo(f"Revoked key {key.id} of {'the operator' if key.is_operator else f'tenant {key.tenant_name}'}.")

@@ -1,15 +1,12 @@
 """`prices`."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from aisoc_cost.cli.common import DataDir, TenantName, group, open_ledger, open_tenant, print_table, printable
 from aisoc_cost.errors import UserError
-
-if TYPE_CHECKING:
-    from aisoc_cost.ledger.upkeep.repricing import Change
 
 app = group("prices", "Set your own prices, and update the published list.")
 
@@ -44,7 +41,8 @@ def set_price(
     options = locals()
     from pydantic import ValidationError
 
-    from aisoc_cost.ledger.upkeep import repricing
+    from aisoc_cost.admin import prices
+    from aisoc_cost.ledger.audit import COMMAND_LINE
     from aisoc_cost.prices.own import NewPrice
     from aisoc_cost.settings import first_problem
 
@@ -59,12 +57,16 @@ def set_price(
         field, problem = first_problem(error)
         raise UserError(f"--{field.replace('_', '-').replace('other', 'rate')}: {problem}.") from None
     opened = open_tenant(data_dir, tenant)
-    _tell(repricing.set_price(opened.database, opened.tenant.id, price, dry_run=dry_run), dry_run)
+    outcome = prices.set_price(opened.database, COMMAND_LINE, opened.tenant.id, price, dry_run=dry_run)
+    typer.echo(outcome.words)
+    if outcome.warning:
+        typer.echo(printable(outcome.warning), err=True)
 
 
 @app.command("list")
 def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Show a tenant's own prices."""
+    from aisoc_cost.admin.prices import standing
     from aisoc_cost.cost import clock, wording
     from aisoc_cost.ledger import prices
 
@@ -76,11 +78,12 @@ def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
             card.model,
             clock.to_datetime(card.since).date() if card.since else "always",
             card.service_tier or "standard",
+            standing(card, cards).replace("_", " "),
             "; ".join(wording.rate(kind, usd) for kind, usd in card.rates.items()),
         )
         for card in cards
     ]
-    print_table(("Model", "From", "Tier", "Rates"), rows)
+    print_table(("Model", "From", "Tier", "Now", "Rates"), rows)
 
 
 @app.command()
@@ -93,17 +96,15 @@ def remove(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
+    from aisoc_cost.admin import prices
     from aisoc_cost.cost import clock
-    from aisoc_cost.ledger.upkeep import repricing
-    from aisoc_cost.prices.own import price_name
+    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     opened, day = open_tenant(data_dir, tenant), clock.to_day(since.date()) if since else None
-    _tell(
-        repricing.remove_price(
-            opened.database, opened.tenant.id, price_name(model), day, service_tier, dry_run=dry_run
-        ),
-        dry_run,
+    outcome = prices.remove_price(
+        opened.database, COMMAND_LINE, opened.tenant.id, model, day, service_tier, dry_run=dry_run
     )
+    typer.echo(outcome.words)
 
 
 @app.command()
@@ -111,6 +112,7 @@ def update(
     url: Annotated[str | None, typer.Option(help="A mirror of genai-prices' list.")] = None, data_dir: DataDir = None
 ) -> None:
     """Fetch the newest price lists, ours and the bundled gateway's, and price every tenant's unpriced calls."""
+    from aisoc_cost.cost import wording
     from aisoc_cost.cost.states import Reason
     from aisoc_cost.ledger import tenants
     from aisoc_cost.ledger.upkeep import repricing
@@ -131,13 +133,7 @@ def update(
     with database.read() as db:
         everyone = tenants.every(db)
     for tenant in everyone:
-        typer.echo(f"{printable(tenant.name)}: ", nl=False)
-        _tell(repricing.reprice(database, tenant.id, bases=[Reason.NO_PUBLISHED_PRICE]), dry_run=False)
+        change = repricing.reprice(database, tenant.id, bases=[Reason.NO_PUBLISHED_PRICE])
+        typer.echo(f"{printable(tenant.name)}: {wording.repriced(change.before, change.after, dry_run=False)}")
     for problem in problems:
         raise UserError(problem)
-
-
-def _tell(change: "Change", dry_run: bool) -> None:
-    from aisoc_cost.cost import wording
-
-    typer.echo(wording.repriced(change.before, change.after, dry_run))

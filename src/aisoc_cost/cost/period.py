@@ -17,12 +17,15 @@ DEFAULT_DAYS = 30
 MAX_DAYS = 36_500
 EARLIEST, LATEST = date(1900, 1, 1), date(2200, 1, 1)
 
-_zones = cache(available_timezones)
+
+@cache
+def zone_names() -> list[str]:
+    # Some systems list `localtime`, which would mean another zone on each machine.
+    return sorted(available_timezones() - {"localtime"})
 
 
 def check_zone(name: str) -> str:
-    # Some systems list `localtime`, which would mean another zone on each machine.
-    if name != "UTC" and (name not in _zones() or name == "localtime"):
+    if name != "UTC" and name not in zone_names():
         raise UserError(f"{name[:60]!r} is not a time zone. Use a name such as Europe/Berlin.")
     return name
 

@@ -175,10 +175,13 @@ def time_to_resolve(mean_seconds: float | None, runs: int) -> Display:
     return Display(duration(mean_seconds), f"mean of {counted(runs, 'run')}")
 
 
+def unit(kind: str) -> str:
+    return "per million tokens" if is_tokens(kind) else "per 1,000"
+
+
 def rate(kind: str, usd: Decimal) -> str:
-    unit = "million tokens" if is_tokens(kind) else "1,000"
     places = max(2, -int(usd.normalize().as_tuple().exponent))
-    return f"{kind.replace('_', ' ')}: ${usd:,.{places}f} per {unit}"
+    return f"{kind.replace('_', ' ')}: ${usd:,.{places}f} {unit(kind)}"
 
 
 WHY: dict[Rule | Reason | Doubt, str] = {

@@ -28,6 +28,11 @@ class Entry(Struct, frozen=True):
     change: str
 
 
+def is_operator(by: Actor) -> bool:
+    """Whoever can run commands on the ledger is the operator too."""
+    return isinstance(by, str) or by.is_operator
+
+
 def record(db: Connection, by: Actor, tenant_id: int, subject: Subject, change: str) -> None:
     """Call it in the transaction that makes the change. `change` is a sentence that the tenant's admins will read."""
     entry = {"at": clock.now(), "tenant_id": tenant_id, "subject": subject, "change": change}
@@ -42,15 +47,18 @@ def _named(by: Actor) -> str:
     return f"operator key {by.id}" if by.is_operator else f"key {by.title}"
 
 
-def entries(db: Connection, tenant_id: int | None, limit: int, before: int | None = None) -> list[Entry]:
-    """Newest first. Without a tenant, every entry."""
+def page(
+    db: Connection, tenant_id: int | None, limit: int, before: int | None = None
+) -> tuple[list[Entry], int | None]:
+    """The newest entries, and the `before` of the next page if there is one. Without a tenant, everyone's."""
     query = select(_a.id, _a.at, tenants.c.name, _a.key_id, _a.actor, _a.subject, _a.change)
     query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id)
     if tenant_id is not None:
         query = query.where(_a.tenant_id == tenant_id)
     if before is not None:
         query = query.where(_a.id < before)
-    return [Entry(*row) for row in db.execute(query.order_by(_a.id.desc()).limit(limit))]
+    found = [Entry(*row) for row in db.execute(query.order_by(_a.id.desc()).limit(limit + 1))]
+    return found[:limit], found[limit - 1].id if len(found) > limit else None
 
 
 def has_started(db: Connection) -> bool:

@@ -17,13 +17,14 @@ from aisoc_cost.cost.clock import HOUR, Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
 from aisoc_cost.cost.labels import MAX_TAGS, check_tags, is_text
 from aisoc_cost.dialects.protocol import KEY_PREFIX
-from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, sessions, tenants
 from aisoc_cost.ledger.sql import Condition, as_list
 
 SESSION_LIFE = 12 * HOUR
 LINK_LIFE = HOUR
+MAX_MODELS = 100
 # An operator key's tenant until it enters one. No tenant has this id, so a query by it finds nothing.
 NO_TENANT = 0
 
@@ -68,6 +69,10 @@ class Key(Struct, frozen=True):
     def title(self) -> str:
         return f"{self.id} ({self.name})" if self.name else self.id
 
+    @property
+    def tag_pairs(self) -> list[str]:
+        return [f"{name}={value}" for name, value in self.tags.items()]
+
     def may_call(self, model: str) -> bool:
         return not self.models or any(fnmatchcase(model, glob) for glob in self.models)
 
@@ -96,27 +101,35 @@ def create(
     tags: dict[str, str] | None = None,
     models: Collection[str] = (),
 ) -> str:
-    check_tags(tags or {})
-    if not all(text is None or is_text(text) for text in (name, user, *models)):
-        raise UserError(f"A key's name, its user and each of its models must have 1 to {MAX_ID_LENGTH} characters.")
     key_id = secrets.token_hex(5)
     secret = f"{KEY_PREFIX}{key_id}-{secrets.token_hex(24)}"
     row = {"id": key_id, "digest": digest(secret), "tenant_id": tenant_id, "created_at": clock.now()}
-    row |= {"name": name, "user": user, "tags": write_tags(tags), "models": as_list(models) if models else None}
+    row |= _labels(name, user, tags or {}, models)
     db.execute(insert(keys).values(**row, scopes=" ".join(sorted(set(scopes)))))
     return secret
+
+
+def relabel(db: Connection, key: Key) -> None:
+    db.execute(update(keys).where(keys.c.id == key.id).values(_labels(key.name, key.user, key.tags, key.models)))
+
+
+def _labels(name: str | None, user: str | None, tags: dict[str, str], models: Collection[str]) -> dict[str, str | None]:
+    check_tags(tags)
+    if not all(text is None or is_text(text) for text in (name, user, *models)):
+        raise UserError(f"A key's name, its user and each of its models must have 1 to {MAX_ID_LENGTH} characters.")
+    if len(models) > MAX_MODELS:
+        raise UserError(f"A key lists at most {MAX_MODELS} models. Use a pattern, such as gpt-*.")
+    return {"name": name, "user": user, "tags": write_tags(tags), "models": as_list(models) if models else None}
 
 
 def id_of(key_or_id: str) -> str:
     return key_or_id.removeprefix(KEY_PREFIX).partition("-")[0]
 
 
-def revoke(db: Connection, key_or_id: str) -> Key:
-    matches = keys.c.id == id_of(key_or_id)
-    db.execute(update(keys).where(matches, keys.c.revoked_at.is_(None)).values(revoked_at=clock.now()))
-    for key in _find(db, matches):
-        return key
-    raise NotFound("No key has that id. `aisoc-cost keys list` shows them.")
+def revoke(db: Connection, key_id: str) -> bool:
+    """False if it was revoked already."""
+    is_live = (keys.c.id == key_id) & keys.c.revoked_at.is_(None)
+    return db.execute(update(keys).where(is_live).values(revoked_at=clock.now())).rowcount == 1
 
 
 def note_use(db: Connection, key_id: str) -> None:
@@ -125,6 +138,10 @@ def note_use(db: Connection, key_id: str) -> None:
 
 def listed(db: Connection, tenant_id: int | None = None) -> list[Key]:
     return _find(db) if tenant_id is None else _find(db, keys.c.tenant_id == tenant_id)
+
+
+def get(db: Connection, key_id: str) -> Key | None:
+    return next(iter(_find(db, keys.c.id == key_id)), None)
 
 
 def live(db: Connection, key_digest: str) -> Key | None:

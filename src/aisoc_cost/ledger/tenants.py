@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Dialect, select
+from sqlalchemy import Connection, Dialect, select, update
 
 from aisoc_cost.cost.clock import Day, Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
@@ -28,11 +28,21 @@ class Tenant(Struct, frozen=True):
     pruned_by_0001: Day
 
 
-def ensure(db: Connection, name: str) -> Tenant:
+def add(db: Connection, name: str) -> bool:
+    """False if there is such a tenant already."""
     if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
         raise UserError(f"A tenant's name must be 1 to {MAX_ID_LENGTH} printable characters.")
-    db.execute(upsert(db.dialect, tenants).values(name=name, uuid=str(uuid.uuid4())).on_conflict_do_nothing())
+    adding = upsert(db.dialect, tenants).values(name=name, uuid=str(uuid.uuid4())).on_conflict_do_nothing()
+    return db.scalar(adding.returning(tenants.c.id)) is not None
+
+
+def ensure(db: Connection, name: str) -> Tenant:
+    add(db, name)
     return named(db, name)
+
+
+def set_time_zone(db: Connection, tenant_id: int, time_zone: str) -> None:
+    db.execute(update(tenants).where(tenants.c.id == tenant_id).values(time_zone=time_zone))
 
 
 def named(db: Connection, name: str) -> Tenant:

@@ -53,7 +53,7 @@ class NewPrice(BaseModel):
     cache_write_1h: Dollars | None = None
     input_audio: Dollars | None = None
     output_audio: Dollars | None = None
-    other: dict[Kind, Dollars | None] = Field({}, max_length=20, description="Any other kind, such as a tool's fee.")
+    other: dict[Kind, Dollars | None] = Field({}, max_length=50, description="Any other kind, such as a tool's fee.")
     since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
     service_tier: str | None = Field(None, max_length=MAX_ID_LENGTH, description="Null for the standard tier.")
 

@@ -15,12 +15,13 @@ from typing import IO
 import uvicorn
 import uvloop
 
+from aisoc_cost.admin import entry
 from aisoc_cost.budgets import webhook
 from aisoc_cost.budgets.watch import Watch
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
-from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing import pins, price_lists
@@ -33,7 +34,6 @@ from aisoc_cost.server.connections import Connection
 from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import Settings
 
-DEFAULT_TENANT = "default"
 DRAIN_SECONDS = 30
 
 # Given the server's URL and its first key, once it is listening.
@@ -91,15 +91,6 @@ def _tune() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def _prepare(state: AppState) -> tuple[tenants.Tenant, str | None, str | None]:
-    """The default tenant, with a key and a sign-in token if this is the ledger's first start."""
-    with state.database.write() as db:
-        tenant = tenants.ensure(db, DEFAULT_TENANT)
-        tenants.lock(db, [tenant.id])
-        key = None if keys.listed(db) else keys.create(db, tenant.id, (*keys.DEFAULT_SCOPES, keys.Scope.ADMIN))
-        return tenant, key, key and keys.start_session(db, keys.id_of(key), is_link=True)
-
-
 def _load_prices(state: AppState) -> None:
     """Load the list now, so that the first call need not, and check that the BYOK reference has a price."""
     books, model = state.filer.books, state.settings.byok_reference_model
@@ -119,7 +110,9 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     _load_prices(state)
     app = App(state)
-    tenant, key, token = _prepare(state)
+    with state.database.write() as db:
+        tenant, key, link = entry.start(db, url)
+    entry.remember_url(settings.data_dir, url)
     await state.writer.start(alone=settings.database_url is None)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
@@ -139,7 +132,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     )
     http = _Http(config)
     serving = loop.create_task(http.serve([listener]))
-    _welcome(url, key, token)
+    _welcome(url, key, link)
     gc.freeze()
 
     async def announce() -> None:
@@ -187,8 +180,8 @@ async def _drain(app: App, state: AppState, impatient: asyncio.Event) -> None:
         await asyncio.sleep(0.05)
 
 
-def _welcome(url: str, key: str | None, token: str | None) -> None:
+def _welcome(url: str, key: str | None, link: str | None) -> None:
     lines = {"Console": f"{url}/costs/dashboard", "OpenAI base URL": f"{url}/v1", "Anthropic base URL": url}
-    if key:
-        lines |= {"Key (shown once)": key, "Sign in (works once)": f"{url}/sign-in?token={token}"}
+    if key and link:
+        lines |= {"Key (shown once)": key, "Sign in (works once)": link}
     print("", *(f"  {name:<22}{value}" for name, value in lines.items()), "", sep="\n", flush=True)

@@ -11,13 +11,11 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import Connection, Dialect, select, tuple_
 
-from aisoc_cost.cost.clock import DAY, Day
-from aisoc_cost.cost.models import SelfHosted, split
+from aisoc_cost.cost.clock import DAY
+from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Estimated, Reason, Rule
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.dialects.usage import service_tier
-from aisoc_cost.errors import NotFound, UserError
-from aisoc_cost.ledger import prices, tenants
+from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.calls import CALLS, to_call
 from aisoc_cost.ledger.read.query import Query, breakdown
@@ -26,7 +24,6 @@ from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
-from aisoc_cost.prices.own import NewPrice
 
 BATCH_CALLS = 600
 # Long enough for a server to file one call and admit the next, so that none waits behind two batches.
@@ -41,36 +38,6 @@ class Change(Struct, frozen=True):
 
     before: Totals
     after: Totals
-
-
-def set_price(database: Database, tenant_id: int, price: NewPrice, *, dry_run: bool = False) -> Change:
-    with database.read() as db:
-        card = price.card(existing := prices.own(db, tenant_id))
-        _refuse_alias(db, tenant_id, card.model)
-    others = [one for one in existing if one.slot != card.slot]
-    if not dry_run:
-        with database.write() as db:
-            prices.set_own(db, tenant_id, card)
-    return reprice(database, tenant_id, card.model, supposing=[*others, card] if dry_run else None)
-
-
-def remove_price(
-    database: Database, tenant_id: int, model: str, since: Day | None, tier: str | None, *, dry_run: bool = False
-) -> Change:
-    """Remove the one price with this first day and tier, or given neither, all of the model's."""
-    with database.read() as db:
-        cards = prices.own(db, tenant_id)
-    slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
-    going = [card for card in cards if card.model == model and slot in (None, card.slot)]
-    kept = [card for card in cards if card not in going]
-    if not dry_run:
-        with database.write() as db:
-            prices.remove_own(db, tenant_id, going)
-    # Even with no such price, since an earlier removal may have been killed half way.
-    change = reprice(database, tenant_id, model, supposing=kept if dry_run else None)
-    if not going and not change.after.calls:
-        raise NotFound(f"There is no such price for {model}. `aisoc-cost prices list` shows them.")
-    return change
 
 
 def reprice(
@@ -113,7 +80,7 @@ def _batches(
 ) -> Iterator[list[int]]:
     c = calls.c
     with database.read() as db:
-        names = {resolved for _, resolved in _models(db, tenant_id) if _may_use(resolved, model)}
+        names = {resolved for _, resolved in called_models(db, tenant_id) if _may_use(resolved, model)}
         start = tenants.get(db, tenant_id).frozen_before * DAY
     for basis in bases if names else ():
         query = select(c.started_at, c.id, c.resolved_model).where(c.tenant_id == tenant_id, c.basis == basis)
@@ -129,19 +96,10 @@ def _batches(
                 yield ids
 
 
-def _models(db: Connection, tenant_id: int) -> list[tuple[str, str]]:
+def called_models(db: Connection, tenant_id: int) -> list[tuple[str, str]]:
+    """Each name that the tenant has ever asked for, with the model that it resolved to."""
     groups = breakdown(db, Query(tenant_id), ["model", "resolved_model"], None).groups
     return [(asked, resolved) for asked, resolved in (group.by.values() for group in groups) if asked and resolved]
-
-
-def _refuse_alias(db: Connection, tenant_id: int, name: str) -> None:
-    seen = _models(db, tenant_id)
-    if "/" not in name and not any(name in price_keys(resolved) for _, resolved in seen):
-        for asked, resolved in seen:
-            if asked.lower() == name:
-                raise UserError(f"{name!r} is an alias, not a model. Price what it resolves to: {resolved!r}.")
-            if split(resolved)[1] == name:
-                raise UserError(f"{name!r} lacks its provider. In the ledger it is {resolved!r}.")
 
 
 def _may_use(resolved: str, model: str | None) -> bool:

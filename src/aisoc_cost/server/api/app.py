@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from aisoc_cost.cost.figures import Problem
 from aisoc_cost.errors import UserError
 from aisoc_cost.server.api import (
+    admin,
     budget,
     calls,
     costs,
@@ -25,6 +26,7 @@ from aisoc_cost.server.api import (
     traces,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
+from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
 PREFIX = "/api/v1"
@@ -57,6 +59,7 @@ class Api(FastAPI):
             funnel,
             budget,
             prices,
+            admin,
             reconciliation,
             statements,
         ):
@@ -68,17 +71,6 @@ class Api(FastAPI):
         description = super().openapi()
         description["components"]["schemas"] |= ingest.BATCH_SCHEMAS
         return description
-
-
-def as_user_error(error: Exception) -> UserError:
-    if isinstance(error, RequestValidationError):
-        # Without the value at fault, which may be large, or a secret in the wrong place.
-        first = error.errors()[0]
-        place = "".join(
-            f"[{step}]" if isinstance(step, int) else f".{step!r:.100}".replace("'", "") for step in first["loc"]
-        )
-        return UserError(f"{place.removeprefix('.')}: {first['msg'].removeprefix('Value error, ')}")
-    return error if isinstance(error, UserError) else UserError("The request ended early.")
 
 
 async def problem(_: Request | None, error: Exception) -> Response:

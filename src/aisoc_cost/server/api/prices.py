@@ -6,14 +6,15 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from pydantic import BaseModel, Field
 
+from aisoc_cost.admin import prices as own_prices
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.figures import Figures, figures
 from aisoc_cost.ledger import prices
 from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.ledger.upkeep import repricing
-from aisoc_cost.prices.own import ModelName, NewPrice, price_name
-from aisoc_cost.server.api.access import Admin, CurrentApp, Id, key_with
+from aisoc_cost.prices.own import ModelName, NewPrice
+from aisoc_cost.server.api.access import Admin, key_with
+from aisoc_cost.server.dependencies import CurrentApp, Id
 
 router = APIRouter(prefix="/prices", tags=["prices"])
 
@@ -22,6 +23,7 @@ class OwnPrice(BaseModel):
     model: str
     since: date | None
     service_tier: str | None
+    standing: own_prices.Standing = Field(description="Whether it applies to a call made now.")
     rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand uses.")
 
 
@@ -32,11 +34,19 @@ class Repriced(BaseModel):
     changed_call_count: int
     before: Figures
     after: Figures
+    warning: str | None = Field(description="Set if no call so far has used the model that was named.")
 
     @classmethod
-    def of(cls, change: repricing.Change, dry_run: bool) -> "Repriced":
+    def of(cls, outcome: own_prices.Outcome) -> "Repriced":
+        change = outcome.change
         before, after = (Figures(**figures(totals)) for totals in (change.before, change.after))
-        return cls(dry_run=dry_run, changed_call_count=change.after.calls, before=before, after=after)
+        return cls(
+            dry_run=outcome.dry_run,
+            changed_call_count=change.after.calls,
+            before=before,
+            after=after,
+            warning=outcome.warning,
+        )
 
 
 @router.get("")
@@ -48,6 +58,7 @@ def list_prices(key: Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))],
             model=card.model,
             since=clock.to_date(card.since // DAY) if card.since else None,
             service_tier=card.service_tier,
+            standing=own_prices.standing(card, cards),
             rates={kind: f"{usd:f}" for kind, usd in card.rates.items()},
         )
         for card in cards
@@ -57,7 +68,7 @@ def list_prices(key: Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))],
 @router.put("")
 def set_price(key: Admin, app: CurrentApp, price: NewPrice, dry_run: bool = False) -> Repriced:
     """Answers once the calls that the price covers have been estimated again."""
-    return Repriced.of(repricing.set_price(app.database, key.tenant_id, price, dry_run=dry_run), dry_run)
+    return Repriced.of(own_prices.set_price(app.database, key, key.tenant_id, price, dry_run=dry_run))
 
 
 @router.delete("")
@@ -71,5 +82,5 @@ def remove_price(
 ) -> Repriced:
     """Without `since` or `service_tier`, all of the model's prices go."""
     day = clock.to_day(since) if since else None
-    change = repricing.remove_price(app.database, key.tenant_id, price_name(model), day, service_tier, dry_run=dry_run)
-    return Repriced.of(change, dry_run)
+    outcome = own_prices.remove_price(app.database, key, key.tenant_id, model, day, service_tier, dry_run=dry_run)
+    return Repriced.of(outcome)

@@ -27,7 +27,8 @@ def viewer_with(*any_of: Scope, one_tenant: bool = True) -> Callable[..., Awaita
         require(key, *any_of)
         if key.is_operator and tenant is None and Scope.OPERATOR not in any_of:
             await run_in_threadpool(_find_tenant, request, app, one_tenant)
-        key = request.state.key = await app.keyring.enter(key, tenant)
+        if Scope.OPERATOR not in any_of:
+            key = request.state.key = await app.keyring.enter(key, tenant)
         await app.writer.caught_up()
         return key
 
@@ -38,6 +39,11 @@ def address(request: Request, **more: str) -> str:
     """The path and query that were asked for, with any more parameters."""
     query = "&".join(filter(None, [request.scope["query_string"].decode("latin-1"), urlencode(more)]))
     return f"{request.scope['path']}?{query}".removesuffix("?")
+
+
+def own_address(text: str) -> str | None:
+    """An address to go on to, if it is on this server."""
+    return text if text[:1] == "/" and text[1:2].isalpha() and text.isprintable() else None
 
 
 def _find_tenant(request: Request, app: AppState, needed: bool) -> None:

@@ -10,7 +10,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from aisoc_cost.errors import UserError
-from aisoc_cost.server.console import budgets, calls, dashboard, investigations, prices, reconciliation, sign_in
+from aisoc_cost.server.console import (
+    audit,
+    budgets,
+    calls,
+    dashboard,
+    investigations,
+    keys,
+    models,
+    prices,
+    reconciliation,
+    sign_in,
+    tenants,
+)
 from aisoc_cost.server.console.access import Redirect, address
 from aisoc_cost.server.console.links import current_request
 from aisoc_cost.server.console.pages import render
@@ -32,6 +44,8 @@ def create(state: AppState) -> ASGIApp:
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=dict.fromkeys(errors, _problem))
     app.state.app, app.state.throttle = state, sign_in.Throttle()
     for module in (sign_in, dashboard, calls, investigations, budgets, prices, reconciliation):
+        app.include_router(module.router)
+    for module in (tenants, keys, models, audit):
         app.include_router(module.router)
     app.add_route("/", lambda _: RedirectResponse(sign_in.HOME))
     app.mount("/static", StaticFiles(packages=[("aisoc_cost.server.console", "static")]))

@@ -1,55 +1,143 @@
-"""The operator's own prices, and the form that sets them."""
+"""A tenant's own prices, and the form that sets them."""
 
 from datetime import date
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Form, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
+from aisoc_cost.admin import prices
 from aisoc_cost.cost import clock
-from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import prices
+from aisoc_cost.cost.usage import PART_OF
+from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.ledger import prices as stored_prices
+from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.keys import Key
-from aisoc_cost.ledger.upkeep import repricing
-from aisoc_cost.prices.own import ModelName, NewPrice
-from aisoc_cost.server.console.access import Editor, Viewer
-from aisoc_cost.server.console.pages import render
+from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.own import Kind, ModelName, NewPrice
+from aisoc_cost.routing import price_lists
+from aisoc_cost.server.console.access import Editor, ViewerOrEditor
+from aisoc_cost.server.console.links import link
+from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
-from aisoc_cost.settings import first_problem
+
+_USUAL_KINDS = ("input", "output", "cache_read", "cache_write")
+_FEES = ("web_searches", "web_search_previews", "storage_searches", "code_sessions", "generated_images")
+_RARE_KINDS = (*PART_OF, *_FEES, "grounded_prompts", "requests")
+# The form's other fields are rates, each named for its kind.
+_NOT_RATES = ("model", "since", "service_tier", "kind", "rate", "editing", "preview")
 
 router = APIRouter()
 
 
-def _page(request: Request, key: Key, app: AppState, status: int = 200, **values: Any) -> Response:
+def _page(
+    request: Request, key: Key, app: AppState, typed: dict[str, str], status: int = 200, **values: Any
+) -> Response:
     with app.database.read() as db:
-        cards = prices.own(db, key.tenant_id)
-    blank: dict[str, Any] = {"typed": {}, "problem": None, "change": None, "dry_run": False}
-    return render(request, "prices.html", status, cards=cards, **blank | values)
+        cards, called = stored_prices.own(db, key.tenant_id), prices.called_models(db, key.tenant_id)
+        book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
+        unpriced = prices.unpriced(db, key.tenant_id)
+    kinds = dict.fromkeys([*_USUAL_KINDS, *(name for name in typed if name not in _NOT_RATES)])
+    # A form that comes back has every field, and only those that were filled in come out from under "More".
+    shown = [
+        kind
+        for kind in kinds
+        if kind in _USUAL_KINDS or kind not in _RARE_KINDS or request.method == "GET" or typed[kind]
+    ]
+    return render(
+        request,
+        "prices.html",
+        status,
+        typed=typed,
+        kinds=shown,
+        more_kinds=[kind for kind in _RARE_KINDS if kind not in shown],
+        cards=[(card, prices.standing(card, cards), prices.unmatched(card, called)) for card in cards],
+        slot_of=_slot_of,
+        unpriced=unpriced,
+        models=sorted({resolved for _, resolved in called}),
+        lists=price_lists.status(app.settings, book),
+        **{"problem": None, "invalid": None, "outcome": None} | values,
+    )
+
+
+def _slot_of(card: Card) -> dict[str, str]:
+    """The fields that tell one own price from another."""
+    since = f"{clock.to_datetime(card.since):%F}" if card.since else ""
+    return {"model": card.model, "since": since, "service_tier": card.service_tier or ""}
 
 
 @router.get("/prices")
-def list_prices(request: Request, key: Viewer, app: CurrentApp, model: str = "") -> Response:
-    return _page(request, key, app, typed={"model": model})
+def list_prices(
+    request: Request,
+    key: ViewerOrEditor,
+    app: CurrentApp,
+    model: str = "",
+    since: str = "",
+    service_tier: str = "",
+    lacking: Annotated[list[Kind], Query(max_length=20)] = [],  # noqa: B006
+    editing: bool = False,
+) -> Response:
+    """The parameters fill in the form: for a model that lacks some rates, or to edit a price."""
+    slot = {"model": model, "since": since, "service_tier": service_tier}
+    if not editing:
+        return _page(request, key, app, dict.fromkeys(lacking, "") | slot)
+    with app.database.read() as db:
+        cards = [card for card in stored_prices.own(db, key.tenant_id) if _slot_of(card) == slot]
+    if not cards:
+        raise NotFound("There is no such price. It may have been removed.")
+    return _page(
+        request, key, app, {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()} | slot | {"editing": "yes"}
+    )
 
 
 @router.post("/prices")
 async def set_price(request: Request, key: Editor, app: CurrentApp) -> Response:
-    typed = {
-        name: text.strip() for name, text in (await request.form()).items() if isinstance(text, str) and text.strip()
-    }
-    return await run_in_threadpool(_set, request, key, app, typed, typed.pop("preview", None) is not None)
+    form = await request.form(max_fields=100)
+    typed = {name: text.strip() for name, text in form.items() if isinstance(text, str)}
+    return await run_in_threadpool(_set, request, key, app, typed)
 
 
-def _set(request: Request, key: Key, app: AppState, typed: dict[str, str], dry_run: bool) -> Response:
+def _set(request: Request, key: Key, app: AppState, typed: dict[str, str]) -> Response:
+    dry_run = "preview" in typed
     try:
-        change = repricing.set_price(app.database, key.tenant_id, NewPrice.model_validate(typed), dry_run=dry_run)
+        outcome = prices.set_price(app.database, key, key.tenant_id, _price(typed), dry_run=dry_run)
     except ValidationError as error:
-        return _page(request, key, app, 422, typed=typed, problem="{}: {}.".format(*first_problem(error)))
+        invalid, problem = _in_plain_words(error, typed)
+        return _page(request, key, app, typed, 422, invalid=invalid, problem=problem)
     except UserError as error:
-        return _page(request, key, app, error.status, typed=typed, problem=str(error))
-    return _page(request, key, app, change=change, dry_run=dry_run, typed=typed if dry_run else {})
+        return _page(request, key, app, typed, error.status, problem=str(error))
+    return _page(request, key, app, typed if dry_run else {}, outcome=outcome)
+
+
+def _price(typed: dict[str, str]) -> NewPrice:
+    """When editing, the form showed every rate, so a blank one is removed. Otherwise it is left as it is."""
+    rates = {kind: usd or None for kind, usd in typed.items() if kind not in _NOT_RATES and (usd or "editing" in typed)}
+    if bool(typed.get("kind")) != bool(typed.get("rate")):
+        raise UserError("For another kind, give both its name and its rate.")
+    if typed.get("kind"):
+        rates[typed["kind"]] = typed["rate"]
+    slot = {name: typed.get(name) or None for name in ("model", "since", "service_tier")}
+    return NewPrice.model_validate(slot | {"other": rates})
+
+
+def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str, str]:
+    """The field at fault, and what to do about it."""
+    first = error.errors()[0]
+    field = str(first["loc"][-1])
+    advice = {
+        "model": "Model: write its name as provider/model.",
+        "since": "From: write a date such as 2026-12-01, or leave it blank.",
+        "service_tier": "Service tier: that name is too long.",
+        "other": "That is more kinds of rate than one price can hold.",
+    }
+    if field == "[key]":
+        return "kind", "Another kind: use small letters, digits and underscores, as in video_seconds."
+    if field in advice:
+        return field, advice[field]
+    name = field.replace("_", " ").capitalize()
+    return "rate" if field == typed.get("kind") else field, f"{name}: write dollars as a plain number, such as 2.50."
 
 
 @router.post("/prices/remove")
@@ -58,8 +146,13 @@ def remove_price(
     key: Editor,
     app: CurrentApp,
     model: Annotated[ModelName, Form()],
-    since: Annotated[date, Form()],
+    since: Annotated[date | None, Form()] = None,
     service_tier: Annotated[str, Form()] = "",
+    confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
-    change = repricing.remove_price(app.database, key.tenant_id, model, clock.to_day(since), service_tier)
-    return _page(request, key, app, change=change)
+    day = clock.to_day(since) if since else 0
+    outcome = prices.remove_price(app.database, key, key.tenant_id, model, day, service_tier, dry_run=not confirmed)
+    if confirmed:
+        return _page(request, key, app, {}, outcome=outcome)
+    slot = {"model": model, "since": since, "service_tier": service_tier}
+    return confirm(request, f"Remove this price of {model}?", outcome.words, "Remove the price", link("/prices"), slot)

@@ -10,12 +10,16 @@ from fastapi.responses import RedirectResponse
 from aisoc_cost.cost.clock import SECOND
 from aisoc_cost.errors import Busy
 from aisoc_cost.ledger import keys
+from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.server.console.access import own_address
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import cookie_name
 
 FAILURES_A_MINUTE = 10
 HOME = "/costs/dashboard"
+# The pages that a key with only the scope admin can open.
+_WITHOUT_READ = ("/admin", "/prices", "/budgets")
 
 router = APIRouter()
 
@@ -65,12 +69,15 @@ def sign_in(
     request.app.state.throttle.attempt(request)
     with app.database.read() as db:
         known = keys.live(db, keys.digest(key.strip()))
-    if known is None or keys.Scope.READ not in known.scopes:
-        return form(request, 401, "That key is unknown or revoked, or lacks the scope read.", after)
+    if known is None:
+        return form(request, 401, "That key is unknown or revoked.", after)
+    if known.scopes.isdisjoint({Scope.READ, Scope.ADMIN}):
+        return form(request, 401, "That key cannot sign in, since it has neither the scope read nor admin.", after)
     with app.database.write() as db:
         session = keys.start_session(db, known.id)
-    is_ours = after[:1] == "/" and after[1:2].isalpha() and after.isprintable()
-    return _signed_in(request, session, after if is_ours else HOME)
+    if Scope.READ not in known.scopes and not after.startswith(_WITHOUT_READ):
+        after = _WITHOUT_READ[0]
+    return _signed_in(request, session, own_address(after) or HOME)
 
 
 @router.post("/sign-out")

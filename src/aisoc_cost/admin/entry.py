@@ -1,0 +1,54 @@
+"""How the operator gets in: what a ledger's first start prints, and one-time links for the console."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import Connection
+
+from aisoc_cost.admin import keys, tenants
+from aisoc_cost.admin.keys import KeyLabels
+from aisoc_cost.errors import UserError
+from aisoc_cost.folders import private_folder
+from aisoc_cost.ledger import audit
+from aisoc_cost.ledger import keys as stored_keys
+from aisoc_cost.ledger import tenants as stored_tenants
+from aisoc_cost.ledger.audit import SERVER, Actor
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope
+from aisoc_cost.ledger.tenants import Tenant
+
+DEFAULT_TENANT = "default"
+_LINK_KEY = "sign-in links"
+_URL_FILE, _DEFAULT_URL = "server.url", "http://127.0.0.1:8400"
+
+
+def start(db: Connection, url: str) -> tuple[Tenant, str | None, str | None]:
+    """The default tenant, with a key for it and the operator's link if no server has run on this ledger before."""
+    tenant = tenants.ensure(db, SERVER, DEFAULT_TENANT)
+    # Of replicas that start together, only one is the first.
+    stored_tenants.lock(db, [tenant.id])
+    if audit.has_started(db):
+        return tenant, None, None
+    audit.record(db, SERVER, NO_TENANT, "ledger", "Started for the first time.")
+    key = keys.create(db, SERVER, tenant.id, KeyLabels(name="first key"), (*DEFAULT_SCOPES, Scope.ADMIN))
+    return tenant, key, sign_in_link(db, SERVER, url)
+
+
+def sign_in_link(db: Connection, by: Actor, url: str) -> str:
+    """Links stand for an operator key whose secret nobody is given. Revoking it ends their sessions."""
+    live = [key.id for key in stored_keys.listed(db, NO_TENANT) if key.name == _LINK_KEY and not key.revoked_at]
+    key_or_id = live[0] if live else keys.create(db, by, NO_TENANT, KeyLabels(name=_LINK_KEY), [Scope.OPERATOR])
+    key_id = stored_keys.id_of(key_or_id)
+    audit.record(db, by, NO_TENANT, "key", f"Made a sign-in link for operator key {key_id}.")
+    return f"{url.rstrip('/')}/sign-in?token={stored_keys.start_session(db, key_id, is_link=True)}"
+
+
+def remember_url(data_dir: Path, url: str) -> None:
+    """For the links that the command line prints. A replica's data folder may be read-only."""
+    with suppress(OSError, UserError):
+        (private_folder(data_dir) / _URL_FILE).write_text(url)
+
+
+def last_url(data_dir: Path) -> str:
+    with suppress(OSError):
+        return (data_dir / _URL_FILE).read_text()
+    return _DEFAULT_URL

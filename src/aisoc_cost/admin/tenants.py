@@ -1,0 +1,47 @@
+"""Making tenants, setting their time zones, and comparing them."""
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from aisoc_cost.cost.period import check_zone
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.errors import Conflict
+from aisoc_cost.ledger import audit, tenants
+from aisoc_cost.ledger.audit import Actor
+from aisoc_cost.ledger.read.query import Query, by_value
+from aisoc_cost.ledger.tenants import Tenant
+
+
+class Row(Struct, frozen=True):
+    tenant: Tenant
+    totals: Totals
+
+
+def overview(db: Connection, query: Query) -> tuple[Totals, list[Row]]:
+    """The sum of all tenants' calls, and every tenant with its own, the most expensive first."""
+    sums = by_value(db, query, "tenant")
+    rows = [Row(tenant, sums.get(tenant.name, Totals())) for tenant in tenants.every(db)]
+    rows.sort(key=lambda row: (not row.totals.calls, row.totals.most_expensive_first))
+    return Totals.sum(sums.values()), rows
+
+
+def ensure(db: Connection, by: Actor, name: str) -> Tenant:
+    is_new = tenants.add(db, name)
+    tenant = tenants.named(db, name)
+    if is_new:
+        audit.record(db, by, tenant.id, "tenant", "Made the tenant.")
+    return tenant
+
+
+def create(db: Connection, by: Actor, name: str, time_zone: str) -> Tenant:
+    if any(tenant.name == name for tenant in tenants.every(db)):
+        raise Conflict(f"There is already a tenant {name!r}. Choose another name.")
+    return set_time_zone(db, by, ensure(db, by, name).id, time_zone)
+
+
+def set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:
+    old = tenants.lock(db, [tenant_id])[tenant_id].time_zone
+    if check_zone(time_zone) != old:
+        tenants.set_time_zone(db, tenant_id, time_zone)
+        audit.record(db, by, tenant_id, "tenant", f"Changed the time zone from {old} to {time_zone}.")
+    return tenants.get(db, tenant_id)

@@ -1,0 +1,105 @@
+"""Making, labelling and revoking keys."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import RedirectResponse
+from pydantic import BaseModel
+
+from aisoc_cost.admin import keys
+from aisoc_cost.admin.keys import KeyLabels
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import keys as stored_keys
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
+from aisoc_cost.reports.breakdown import time_zone_of
+from aisoc_cost.server.console.access import WideEditor
+from aisoc_cost.server.console.links import link
+from aisoc_cost.server.console.pages import confirm, render
+from aisoc_cost.server.dependencies import CurrentApp, PathId
+from aisoc_cost.server.state import AppState
+
+PATH = "/admin/keys"
+
+router = APIRouter(prefix=PATH)
+
+
+class KeyForm(BaseModel):
+    """Tags and models have a line each, since a tag's value may hold a comma."""
+
+    name: str = ""
+    user: str = ""
+    tags: str = ""
+    models: str = ""
+    scope: list[Scope] = []
+
+    @classmethod
+    def of(cls, key: Key) -> "KeyForm":
+        return cls(
+            name=key.name or "", user=key.user or "", tags="\n".join(key.tag_pairs), models="\n".join(key.models)
+        )
+
+    def labels(self) -> KeyLabels:
+        return KeyLabels.typed(self.name, self.user, self.tags.splitlines(), self.models.replace(",", " ").split())
+
+
+def _list(request: Request, key: Key, app: AppState, status: int = 200, **values: Any) -> Response:
+    with app.database.read() as db:
+        found, zone = stored_keys.listed(db, key.covers), time_zone_of(db, key.covers)
+    scopes = {scope: words for scope, words in keys.ALLOWS.items() if keys.may_manage(key, [scope])}
+    blank = {"typed": KeyForm(scope=list(DEFAULT_SCOPES)), "problem": None, "done": None, "secret": None}
+    shown = {"found": found[::-1], "zone": zone, "scopes": scopes, "may_manage": keys.may_manage}
+    return render(request, "keys.html", status, **shown | blank | values)
+
+
+@router.get("")
+def list_keys(request: Request, key: WideEditor, app: CurrentApp) -> Response:
+    return _list(request, key, app)
+
+
+@router.post("")
+def create_key(request: Request, key: WideEditor, app: CurrentApp, typed: Annotated[KeyForm, Form()]) -> Response:
+    try:
+        with app.database.write() as db:
+            secret = keys.create(db, key, key.tenant_id, typed.labels(), typed.scope)
+    except UserError as error:
+        return _list(request, key, app, error.status, typed=typed, problem=str(error))
+    return _list(request, key, app, secret=secret)
+
+
+@router.get("/{key_id}")
+def edit_key(request: Request, key: WideEditor, app: CurrentApp, key_id: PathId) -> Response:
+    with app.database.read() as db:
+        edited = keys.changeable(db, key, key_id)
+    return render(request, "key.html", edited=edited, typed=KeyForm.of(edited), problem=None)
+
+
+@router.post("/{key_id}")
+def relabel_key(
+    request: Request, key: WideEditor, app: CurrentApp, key_id: PathId, typed: Annotated[KeyForm, Form()]
+) -> Response:
+    with app.database.read() as db:
+        edited = keys.changeable(db, key, key_id)
+    try:
+        with app.database.write() as db:
+            edited = keys.relabel(db, key, key_id, typed.labels())
+    except UserError as error:
+        return render(request, "key.html", error.status, edited=edited, typed=typed, problem=str(error))
+    return _list(request, key, app, done=f"Key {edited.title} has {keys.described(edited)}.")
+
+
+@router.post("/{key_id}/revoke")
+def revoke_key(
+    request: Request, key: WideEditor, app: CurrentApp, key_id: PathId, confirmed: Annotated[bool, Form()] = False
+) -> Response:
+    if not confirmed:
+        with app.database.read() as db:
+            going = keys.changeable(db, key, key_id)
+        consequence = "Every client and browser that uses it is refused within two seconds. This cannot be undone."
+        if going.id == key.id:
+            consequence += " You are signed in with this key, so you will be signed out."
+        return confirm(request, f"Revoke key {going.title}?", consequence, "Revoke the key", link(PATH), {})
+    with app.database.write() as db:
+        gone = keys.revoke(db, key, key_id)
+    if gone.id == key.id:
+        return RedirectResponse("/sign-in", 303)
+    return _list(request, key, app, done=f"Revoked key {gone.title}.")

@@ -1,0 +1,25 @@
+"""Each model's route, state and price."""
+
+from fastapi import APIRouter, Request, Response
+
+from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.states import basis
+from aisoc_cost.ledger import tenants
+from aisoc_cost.prices.book import sample_call
+from aisoc_cost.routing import diagnosis
+from aisoc_cost.server.console.access import ViewerOrEditor
+from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.dependencies import CurrentApp
+
+router = APIRouter()
+
+
+@router.get("/admin/models")
+def list_models(request: Request, key: ViewerOrEditor, app: CurrentApp) -> Response:
+    with app.database.read() as db:
+        book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
+    gateway = app.gateway
+    found = diagnosis.of(gateway.catalog, app.pins, book, SelfHosted(app.settings.self_hosted_models))
+    rows = [(one, basis(one.cost), book.card(sample_call(one.model))) for one in found]
+    problem = None if gateway.is_up else gateway.problem
+    return render(request, "models.html", rows=rows, wildcards=gateway.catalog.wildcards, problem=problem)
