@@ -42,7 +42,7 @@ def causes(day: DayRow) -> list[str]:
     if day.day >= clock.today():
         found.append("Today's bill is still growing. Fetch or import it again tomorrow.")
     if day.verdict is not Verdict.STILL_GROWING:
-        for row in day.model_gaps[:MODELS_EXPLAINED] if day.models else [day]:
+        for row in day.gaps[:MODELS_EXPLAINED]:
             found += _of_gap(row, day)
     if day.verdict is Verdict.MATCHES_WITH_ESTIMATES:
         needed = [row for row in day.models if row.verdict is Verdict.MATCHES_WITH_ESTIMATES]

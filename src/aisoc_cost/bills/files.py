@@ -27,7 +27,7 @@ def read_stream(stream: IO[bytes], name: str, date_order: str | None = None) -> 
     try:
         if stream.seekable() and stream.seek(0, io.SEEK_END) - stream.seek(0) > MAX_FILE_BYTES:
             raise UserError(TOO_LARGE)
-        return _read(io.BufferedReader(stream), date_order)  # type: ignore[type-var]
+        return _read(io.BufferedReader(stream), date_order)  # type: ignore[arg-type]
     except UserError as error:
         raise UserError(f"{name!r}: {error}") from None
 

@@ -96,6 +96,12 @@ class DayRow(Row, frozen=True, kw_only=True):
     def model_gaps(self) -> list[ModelRow]:
         return [row for row in self.models if row.verdict.is_gap]
 
+    @property
+    def gaps(self) -> list[Row]:
+        """The models that differ, or the day itself if it differs and its bill names none."""
+        rows: list[Row] = [*self.models] or [self]
+        return [row for row in rows if row.verdict.is_gap]
+
 
 def billed_amount(nano: NanoUsd | None) -> str:
     return "no bill" if nano is None else wording.dollars(nano)
