@@ -41,6 +41,7 @@ def test_focus_rows_are_complete_and_unpriced_calls_are_counted_apart(server, te
     ]
     assert {name for row in rows for name, value in row.items() if not value} == {
         "ChargeClass",
+        "CommitmentDiscountStatus",
         "InvoiceId",
         "Tags",
         "x_KeyName",

@@ -8,6 +8,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import otlp
 import pytest
 from harness import estimated, measured, unpriced
 from pypdf import PdfReader
@@ -161,7 +162,7 @@ def test_a_month_is_read_downloaded_and_closed_in_the_browser(tenant, browser):
         assert "$5.00" in page.get_by_role("row", name="<b>red</b>").inner_text()
         assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
         address = page.get_by_role("link", name="Download CSV").get_attribute("href")
-        assert "tag:team,<b>red</b>,5,1" in tenant.get(address).text
+        assert "tag:team,<b>red</b>,,5,1" in tenant.get(address).text
         page.get_by_role("button", name="Close this month").click()
         assert statement(tenant, "10")["closed_at"] is None
         page.get_by_role("button", name="Close the month").click()
@@ -169,3 +170,33 @@ def test_a_month_is_read_downloaded_and_closed_in_the_browser(tenant, browser):
         tenant.report(measured(0.42, **at("10-06")))
         page.get_by_role("link", name="Nov 2026").click()
         assert "+$0.42" in page.get_by_role("row", name="2026-10: aisoc-summary").inner_text()
+
+
+def test_pruning_closed_months_makes_no_adjustment(server, tenant):
+    server.cli("tenants", "set", tenant.name, "--time-zone", "Europe/Berlin")
+    tenant.report(measured(1, user="ada", **at("08-31", "23:30:00")), measured(2, user="bo", **at("08-15", "23:30:00")))
+    closed = [close(tenant, month) for month in ("08", "09")]
+    tenant.report(measured(4, user="cy", **at("08-10")))
+    tenant.cli("db", "prune", "--before", "2026-09-20")
+    assert [statement(tenant, month) for month in ("08", "09")] == closed
+    for dimension, value in {"user": "cy", "day": None}.items():
+        [only] = statement(tenant, "10", group_by=dimension)["adjustments"]
+        assert (only["by"][dimension], only["total_cost_usd"]) == (value, 4)
+
+
+def test_traced_calls_are_apart_in_statements_and_bill_checks(tenant):
+    def trace():
+        seconds_ago = (datetime.now(UTC) - datetime(2026, 10, 5, 12, tzinfo=UTC)).total_seconds()
+        body = otlp.export(otlp.span(seconds_ago=seconds_ago))
+        tenant.post("/v1/traces", content=body, headers={"content-type": "application/x-protobuf"}).raise_for_status()
+
+    trace()
+    tenant.report(measured(5, **at("10-05")))
+    found = close(tenant, "10")
+    assert (found["total"]["call_count"], len(found["lines"]), found["traced"]["estimated_call_count"]) == (1, 1, 1)
+    [day] = tenant.read("/costs/reconciliation", month="2026-10")["days"]
+    assert (day["estimated_call_count"], day["traced"]["estimated_call_count"]) == (0, 1)
+    trace()
+    found = statement(tenant, "11")
+    assert (found["adjustments"], found["traced"]["estimated_call_count"]) == ([], 1)
+    assert "Traced calls" in tenant.get("/costs/statements?month=2026-11").text

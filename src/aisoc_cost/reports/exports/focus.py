@@ -8,12 +8,12 @@ import msgspec
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.states import Estimated, Measured
-from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.reports.breakdown import key_names
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 
 COLUMNS = (
@@ -21,7 +21,7 @@ COLUMNS = (
     *("BillingPeriodStart", "BillingPeriodEnd", "ChargePeriodStart", "ChargePeriodEnd"),
     *("BillingAccountId", "BillingAccountName", "ProviderName", "PublisherName", "InvoiceIssuerName", "InvoiceId"),
     *("ServiceName", "ServiceCategory", "ServiceSubcategory"),
-    *("ChargeCategory", "ChargeClass", "ChargeFrequency", "ChargeDescription"),
+    *("ChargeCategory", "ChargeClass", "ChargeFrequency", "ChargeDescription", "CommitmentDiscountStatus"),
     *("PricingQuantity", "PricingUnit", "ConsumedQuantity", "ConsumedUnit", "Tags"),
     *("x_CostProvenance", "x_CallId", "x_CallCount", "x_KeyId", "x_KeyName", "x_User", "x_Source"),
 )
@@ -34,7 +34,7 @@ class Focus:
         self.left_out = 0
         """The unpriced calls passed over so far."""
         with database.read() as db:
-            self._key_names = {key.id: key.name for key in keys.listed(db)}
+            self._key_names = key_names(db, None)
 
     def __iter__(self) -> Iterator[str]:
         yield lines([COLUMNS])
@@ -64,7 +64,7 @@ class Focus:
             *map(_time, (month, next_month, start, start + timedelta(seconds=1))),
             *(self._tenant.uuid, text_cell(self._tenant.name), provider, provider, provider, None),
             *(text_cell(known.resolved_model or known.model), "AI and Machine Learning", "Generative AI"),
-            *("Usage", None, "Usage-Based", text_cell(known.model)),
+            *("Usage", None, "Usage-Based", text_cell(known.model), None),
             *(*quantity, *quantity, msgspec.json.encode(tags).decode().replace(";", r"\u003b") if tags else None),
             *(cost.state, text_cell(known.call_id), known.call_count),
             *(known.key_id, text_cell(self._key_names.get(known.key_id or "")), text_cell(known.user)),

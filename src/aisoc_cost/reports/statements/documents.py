@@ -14,7 +14,7 @@ from aisoc_cost.reports.statements.months import Line, Part, Statement
 PDF_LINES = 1_000
 COLUMNS = ("Measured", "Calls", "Estimated", "Calls", "Not measured")
 _CSV_COLUMNS = (
-    *("tenant", "month", "status", "kind", "of_month", "dimension", "value"),
+    *("tenant", "month", "status", "kind", "of_month", "dimension", "value", "name"),
     *("total_cost_usd", "measured_call_count", "estimated_cost_usd", "estimated_call_count", "unpriced_call_count"),
     *("input_tokens", "output_tokens"),
 )
@@ -86,7 +86,8 @@ def _remark(own: Totals) -> str:
 def _rows(found: Statement, part: Part, name: str, *, is_change: bool) -> list[Row]:
     rows = []
     for line in sorted(part.lines, key=lambda line: line.value or "") if found.dimension == "day" else part.lines:
-        label = f"No {name}" if line.value is None else found.names.get(line.value, line.value)
+        label = line.value or f"No {name}"
+        label = f"{found.names[label]} ({label})" if label in found.names else label
         rows.append(Row(f"{line.month}: {label}" if is_change else label, line.totals, is_change, line))
     others = part.count - len(part.lines)
     return rows + [Row(wording.counted(others, "other"), part.rest, is_change)] * bool(others)
@@ -129,6 +130,7 @@ def _csv_rows(found: Statement, kinds: Mapping[str, list[Line]]) -> Iterator[tup
             sums = line.totals
             yield (
                 *(*month, kind, line.month, sheets.text_cell(found.dimension), sheets.text_cell(line.value)),
+                sheets.text_cell(found.names.get(line.value or "")),
                 *(wording.exact(sums.measured_nano, sums.measured_count or sums.measured_nano), sums.measured_count),
                 *(
                     wording.exact(sums.estimated_nano, sums.estimated_count or sums.estimated_nano),

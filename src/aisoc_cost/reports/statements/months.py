@@ -12,17 +12,19 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.dimensions import OF_A_CALL, TAG, check_dimension
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import audit, keys, statements, tenants
+from aisoc_cost.ledger import audit, statements, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.statements import Lines, Month, kept
 from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.reports.breakdown import key_names
 
 DIMENSIONS = (*OF_A_CALL, "day")
 DEFAULT_DIMENSION = "model"
@@ -58,7 +60,7 @@ class Statement(Struct, frozen=True):
     adjustments: Part
     traced: Totals
     names: dict[str, str]
-    """What to call a value that is an id."""
+    """The name of each value that is an id, if it has one."""
 
     @property
     def total(self) -> Totals:
@@ -81,8 +83,7 @@ def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int |
     changes = books.adjustments(month, check_dimension(dimension, DIMENSIONS))
     traced = [books.own(month, _TRACED, None).total, _part(books.adjustments(month, _TRACED), None).total]
     own = books.own(month, dimension, limit)
-    named = keys.listed(db, tenant_id) if dimension == "key" else []
-    names = {key.id: f"{key.name} ({key.id})" for key in named if key.name}
+    names = key_names(db, tenant_id) if dimension == "key" else {}
     return Statement(books.tenant, month, dimension, own, _part(changes, limit), Totals.sum(traced), names)
 
 
@@ -134,25 +135,44 @@ class _Books:
     def adjustments(self, month: Month, dimension: str) -> dict[str, Lines]:
         if month.closed_at:
             return self._held(dimension, month=month.month)
-        return {earlier.month: self._changes(earlier, dimension) for earlier in self._closed_before(month)}
+        return {run[-1].month: self._changes(run, dimension) for run in self._closed_before(month)}
 
     def to_keep(self, month: Month) -> Iterator[tuple[tuple[str, str], Lines]]:
-        for one in (month, *self._closed_before(month)):
-            tags = (TAG + name for name in ledger.tag_names(self._db, self._query(one)))
-            for dimension in {*DIMENSIONS, _TRACED, *tags, *statements.dimensions(self._db, self.tenant.id, one.month)}:
-                yield (dimension, one.month), (self._now if one is month else self._changes)(one, dimension)
+        for dimension in self._dimensions([month]):
+            yield (dimension, month.month), self._now(month, dimension)
+        for run in self._closed_before(month):
+            for dimension in self._dimensions(run):
+                yield (dimension, run[-1].month), self._changes(run, dimension)
 
-    def _closed_before(self, month: Month) -> Iterator[Month]:
-        """The months for which this is the first open one after them."""
+    def _dimensions(self, run: list[Month]) -> set[str]:
+        tags = (TAG + name for name in ledger.tag_names(self._db, self._query(_joined(run))))
+        held = (name for month in run for name in statements.dimensions(self._db, self.tenant.id, month.month))
+        return {*DIMENSIONS, _TRACED, *tags, *held}
+
+    def _closed_before(self, month: Month) -> list[list[Month]]:
+        """The months for which this is the first open one after them. Those that pruning has joined come as one run."""
+        runs: list[list[Month]] = []
         while earlier := self.closed.get(month_name(Period.month(month.month).previous)):
-            yield (month := earlier)
+            if not runs or not self._is_blurred(month.since):
+                runs.append([])
+            runs[-1].insert(0, month := earlier)
+        return runs
 
-    def _changes(self, month: Month, dimension: str) -> Lines:
+    def _is_blurred(self, edge: Micros) -> bool:
+        """A pruned UTC day cannot be split, so calls near a local midnight seem to move. That is no adjustment."""
+        return edge < self.tenant.frozen_before * DAY and edge % DAY != 0
+
+    def _changes(self, run: list[Month], dimension: str) -> Lines:
         # A month can have a great many runs and cases, so they are compared only if its sums have moved.
-        if dimension in ("run_id", "case_id") and not self._changes(month, "state"):
+        if dimension in ("run_id", "case_id") and not self._changes(run, "state"):
             return {}
-        now, held = self._now(month, dimension), self._held(dimension, of_month=month.month).get(month.month, {})
-        changes = {value: now.get(value, _NOTHING) - held.get(value, _NOTHING) for value in {*now, *held}}
+        if dimension == "day" and any(self._is_blurred(edge) for month in run for edge in (month.since, month.until)):
+            change = Totals.sum(self._changes(run, "state").values())
+            return {None: change} if change != _NOTHING else {}
+        changes = self._now(_joined(run), dimension)
+        for month in run:
+            for value, held in self._held(dimension, of_month=month.month).get(month.month, {}).items():
+                changes[value] = changes.get(value, _NOTHING) - held
         return {value: change for value, change in changes.items() if change != _NOTHING}
 
     def _query(self, month: Month, sources: list[str] = METERED) -> Query:
@@ -175,6 +195,10 @@ class _Books:
             sums = held.setdefault(calls_month, {})
             sums |= {value: sums[value] + totals if value in sums else totals for value, totals in lines.items()}
         return held
+
+
+def _joined(run: list[Month]) -> Month:
+    return replace(run[-1], since=run[0].since)
 
 
 def month_name(period: Period) -> str:
