@@ -186,9 +186,9 @@ def test_pruning_closed_months_makes_no_adjustment(server, tenant):
 
 def test_traced_calls_are_apart_in_statements_and_bill_checks(tenant):
     def trace():
-        seconds_ago = (datetime.now(UTC) - datetime(2026, 10, 5, 12, tzinfo=UTC)).total_seconds()
+        seconds_ago = int((datetime.now(UTC) - datetime(2026, 10, 5, 12, tzinfo=UTC)).total_seconds())
         body = otlp.export(otlp.span(seconds_ago=seconds_ago))
-        tenant.post("/v1/traces", content=body, headers={"content-type": "application/x-protobuf"}).raise_for_status()
+        tenant.post("/v1/traces", content=body, headers=otlp.PROTOBUF).raise_for_status()
 
     trace()
     tenant.report(measured(5, **at("10-05")))

@@ -21,6 +21,7 @@ from aisoc_cost.server.console import (
     prices,
     reconciliation,
     sign_in,
+    statements,
     tenants,
 )
 from aisoc_cost.server.console.access import Redirect, address
@@ -43,7 +44,7 @@ def create(state: AppState) -> ASGIApp:
     errors = (Redirect, UserError, RequestValidationError, HTTPException)
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=dict.fromkeys(errors, _problem))
     app.state.app, app.state.throttle = state, sign_in.Throttle()
-    for module in (sign_in, dashboard, calls, investigations, budgets, prices, reconciliation):
+    for module in (sign_in, dashboard, calls, investigations, budgets, prices, reconciliation, statements):
         app.include_router(module.router)
     for module in (tenants, keys, models, audit):
         app.include_router(module.router)
