@@ -9,7 +9,7 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.figures import Display
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.reports.breakdown import GroupSum, PeriodShape, Sum, sum_fields
-from aisoc_cost.reports.statements.months import Statement
+from aisoc_cost.reports.statements.months import Line, Statement
 
 
 class Adjustment(GroupSum):
@@ -43,16 +43,19 @@ class MonthStatement(BaseModel):
             closed_at=clock.to_datetime(month.closed_at) if month.closed_at else None,
             total=Sum(**_net(found.total)),
             subtotal=Sum(**sum_fields(own.total)),
-            lines=[GroupSum(**sum_fields(line.totals), by={found.dimension: line.value}) for line in own.lines],
+            lines=[GroupSum(**sum_fields(line.totals), **_labels(found, line)) for line in own.lines],
             rest=Sum(**sum_fields(own.rest)),
             adjustments_total=Sum(**_change(changes.total)),
             adjustments=[
-                Adjustment(**_change(line.totals), by={found.dimension: line.value}, month=line.month)
-                for line in changes.lines
+                Adjustment(**_change(line.totals), **_labels(found, line), month=line.month) for line in changes.lines
             ],
             adjustments_rest=Sum(**_change(changes.rest)),
             traced=Sum(**_net(found.traced)),
         )
+
+
+def _labels(found: Statement, line: Line) -> dict[str, Any]:
+    return {"by": {found.dimension: line.value}, "key_name": found.names.get(line.value or "")}
 
 
 def _net(totals: Totals) -> dict[str, Any]:
