@@ -35,8 +35,8 @@ Condition = ColumnElement[bool]
 
 _MANY_ROWS, _FEW_ROWS = 400, 50
 
-# sqlite3 binds these at once, and for anything else searches for an adapter, which would be a fifth of filing a call.
-_PLAIN = frozenset({int, str})
+# For None or a bool sqlite3 searches for an adapter, which is slow. It binds these at once, and stores NaN as NULL.
+_PLAIN = {None: nan, True: 1, False: 0}
 
 
 def const(value: int | str) -> Expression:
@@ -142,14 +142,10 @@ class BulkInsert:
         start = 0
         while chunk := rows[start : start + (_MANY_ROWS if len(rows) - start >= _MANY_ROWS else _FEW_ROWS)]:
             start += len(chunk)
-            values: Iterable[Any] = chain.from_iterable(chunk)
+            values = tuple(chain.from_iterable(chunk))
             if self._has_nulls:
-                # SQLite stores NaN as NULL, and a bool plus 0 is an int.
-                values = [
-                    nan if one is None else one if type(one) in _PLAIN else one + 0 if type(one) is bool else one
-                    for one in values
-                ]
-            db.exec_driver_sql(self._statement(db.dialect, len(chunk)), tuple(values))
+                values = tuple(map(_PLAIN.get, values, values))
+            db.exec_driver_sql(self._statement(db.dialect, len(chunk)), values)
 
     def _build(self, dialect: Dialect, rows: int) -> Any:
         statement = upsert(dialect, self._table)

@@ -19,7 +19,7 @@ from aisoc_cost.ledger.sql import BulkInsert, Condition
 from aisoc_cost.ledger.upkeep import drift
 from aisoc_cost.ledger.write import twins
 from aisoc_cost.ledger.write.netting import net
-from aisoc_cost.ledger.write.totals import ROW, counted
+from aisoc_cost.ledger.write.totals import COMPARED, ROW, counted
 
 ROWS_PER_COMMIT = 1_000
 # Long enough for a server that waits for the ledger to get its turn.
@@ -60,7 +60,7 @@ def _prune_some(db: Connection, tenant_id: int, before: Day) -> int:
         )
         for call in gone
     ]
-    _keep(db, [(tenant_id, day, _digest(key), *key, *sums) for day, key, sums in net(changes, DAY)])
+    _keep(db, [(tenant_id, day, _digest(key), *key, *COMPARED.unpack(sums)) for day, key, sums in net(changes, DAY)])
     # A pruned day is never split, so its hours and minutes go too.
     until = max(call.started_at for call in gone) if len(gone) == ROWS_PER_COMMIT else before * DAY
     widths = [level.width for level in buckets.OF_ALL_CALLS if level.width < DAY]

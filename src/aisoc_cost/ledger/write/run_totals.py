@@ -4,27 +4,33 @@ A run's stored totals are read only when a call is its first of a kind in a quar
 or status changes. They have no row for a case, so the work does not grow with the run's calls or cases.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Dialect, select
+from sqlalchemy import Connection, Dialect, delete, select
 
 from aisoc_cost.cost.clock import Micros
-from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.buckets import QUARTER
 from aisoc_cost.ledger.schema.runs import RESOLVED, runs
 from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals, run_resumptions, run_starts, run_totals
 from aisoc_cost.ledger.sql import BulkInsert, as_list, by_keys
-from aisoc_cost.ledger.write.netting import Change, Sums, bucket_rows, negated, net, summed
+from aisoc_cost.ledger.write.netting import Change, Packed, Packing, bucket_rows, net
 
 RunKey = tuple[int, str]
 
-_NOTHING: Sums = (0,) * len(TOTALS)
-_MEASURED, _ESTIMATED, _UNPRICED = (TOTALS.index(f"{state}_count") for state in ("measured", "estimated", "unpriced"))
+_TOTALS, _FUNNEL, _COUNTS = map(Packing, (run_totals, funnel_totals, run_starts))
+_ANY_CALL, _MEASURED_CALL = (
+    _TOTALS.mask("measured_count", "estimated_count", "unpriced_count"),
+    _TOTALS.mask("measured_count"),
+)
+_RUN, _MEASURED_RUN, _RESOLVED_RUN, _RESOLVE_MS = map(
+    _FUNNEL.one, ("runs", "measured_runs", "resolved_runs", "resolve_ms")
+)
+_COUNTED = ((_ANY_CALL, _COUNTS.one("runs")), (_MEASURED_CALL, _COUNTS.one("measured_runs")))
 _add_totals, _add_starts, _add_resumptions, _add_funnel = map(
     BulkInsert.adding, (run_totals, run_starts, run_resumptions, funnel_totals)
 )
@@ -40,15 +46,19 @@ class _Run(NamedTuple):
     verdict: str | None = None
     deterministic_only: bool = False
     completed_at: Micros | None = None
+    event_count: int = 0
+    alert_summary: str | None = None
 
-    def in_funnel(self, sums: Sums) -> Change:
+    def in_funnel(self, sums: Packed) -> Change:
         return self.started_at, (self.status, self.verdict or "", int(self.deterministic_only)), sums
 
-    def whole(self, rows: list[Change]) -> Sums:
+    def whole(self, rows: list[Change]) -> Packed:
         """All that it adds to the funnel, if these are its totals."""
-        sums = summed([sums for _, _, sums in rows] or [_NOTHING])
-        took = -1 if self.completed_at is None or self.status not in RESOLVED else self.completed_at - self.started_at
-        return *sums, 1, int(Totals(*sums).measured_count > 0), int(took >= 0), max(0, took) // 1000
+        sums = sum([sums for _, _, sums in rows])
+        sums += _RUN + (_MEASURED_RUN if sums & _MEASURED_CALL else 0)
+        if self.status in RESOLVED and self.completed_at is not None and self.completed_at >= self.started_at:
+            sums += _RESOLVED_RUN + _RESOLVE_MS * ((self.completed_at - self.started_at) // 1000)
+        return sums
 
 
 class RunChanges:
@@ -83,12 +93,19 @@ class RunChanges:
         for key, run in after.items():
             if key in recount:
                 counts.add(key[0], before[key], stored[key], -1)
+                # A run that only calls had named goes with the last of them.
+                if run == _Run(run.started_at, run.case_id) and not _active(stored[key] + added[key]):
+                    db.execute(delete(runs).where(runs.c.tenant_id == key[0], runs.c.run_id == key[1]))
+                    continue
             if key in recount or key not in before:
                 counts.add(key[0], run, stored[key] + added[key], 1)
             else:
-                counts.funnel[key[0]] += [run.in_funnel((*sums, 0, 0, 0, 0)) for _, _, sums in added[key]]
+                counts.funnel[key[0]] += [run.in_funnel(sums) for _, _, sums in added[key]]
         _name_runs(db, [(*key, run.case_id, run.started_at) for key, run in after.items() if run != before.get(key)])
-        _add_totals(db, [(*key, start, *rest, *sums) for key, rows in added.items() for start, rest, sums in rows])
+        _add_totals(
+            db,
+            [(*key, start, *rest, *_TOTALS.unpack(sums)) for key, rows in added.items() for start, rest, sums in rows],
+        )
         counts.write(db)
 
 
@@ -101,7 +118,7 @@ def changing_runs(db: Connection, keys: Collection[RunKey]) -> Iterator[None]:
     stored, counts = _read_totals(db, changed), _Counts()
     for key, run in changed.items():
         if key in before:
-            counts.funnel[key[0]].append(before[key].in_funnel(negated(before[key].whole(stored[key]))))
+            counts.funnel[key[0]].append(before[key].in_funnel(-before[key].whole(stored[key])))
         counts.funnel[key[0]].append(run.in_funnel(run.whole(stored[key])))
     counts.write(db)
 
@@ -111,48 +128,40 @@ class _Counts:
 
     def __init__(self) -> None:
         self.funnel: dict[int, list[Change]] = defaultdict(list)
-        self._arrivals: Counter[tuple[int, Micros, Micros | None, str, bool]] = Counter()
+        self._starts: dict[int, list[Change]] = defaultdict(list)
+        self._resumptions: list[Change] = []
 
     def add(self, tenant_id: int, run: _Run, rows: list[Change], sign: int) -> None:
         """Count a run with these totals, or with a sign of -1 take it out."""
-        whole = run.whole(rows)
-        self.funnel[tenant_id].append(run.in_funnel(whole if sign > 0 else negated(whole)))
-        previous: dict[tuple[str, bool], Micros] = {}
-        for start, model, measured in sorted(_active(rows)):
-            self._arrivals[tenant_id, start, previous.get((model, measured)), model, measured] += sign
-            previous[model, measured] = start
+        self.funnel[tenant_id].append(run.in_funnel(sign * run.whole(rows)))
+        starts, latest = self._starts[tenant_id], dict[tuple[str, Packed], Micros]()
+        for start, model, count in sorted(_active(rows)):
+            if (previous := latest.get((model, count))) is None:
+                starts.append((start, (model,), sign * count))
+            else:
+                key = (tenant_id, buckets.gap_class(start - previous), start, previous, model)
+                self._resumptions.append((0, key, sign * count))
+            latest[model, count] = start
 
     def write(self, db: Connection) -> None:
-        starts: dict[int, list[Change]] = defaultdict(list)
-        resumed: list[Change] = []
-        for (tenant_id, start, previous, model, measured), count in self._arrivals.items():
-            sums = (0, count) if measured else (count, 0)
-            if previous is None:
-                starts[tenant_id].append((start, (model,), sums))
-            else:
-                resumed.append((0, (tenant_id, buckets.gap_class(start - previous), start, previous, model), sums))
-        _add_resumptions(db, [(*key, *sums) for _, key, sums in net(resumed, 1)])
-        for add, changes, levels in (
-            (_add_starts, starts, buckets.LASTING),
-            (_add_funnel, self.funnel, buckets.COARSE),
+        _add_resumptions(db, [(*key, *_COUNTS.unpack(sums)) for _, key, sums in net(self._resumptions, 1)])
+        for add, changes, packing, levels in (
+            (_add_starts, self._starts, _COUNTS, buckets.LASTING),
+            (_add_funnel, self.funnel, _FUNNEL, buckets.COARSE),
         ):
-            add(db, [row for tenant_id, own in changes.items() for row in bucket_rows(tenant_id, own, levels)])
+            add(db, [row for tenant_id, own in changes.items() for row in bucket_rows(tenant_id, own, packing, levels)])
 
 
-def _active(rows: Iterable[Change]) -> set[tuple[Micros, str, bool]]:
-    """The buckets in which a run has a call, and a measured call: of each model, and under the empty name of any."""
-    counts: dict[tuple[Micros, str], tuple[int, int]] = {}
+def _active(rows: Iterable[Change]) -> set[tuple[Micros, str, Packed]]:
+    """Each bucket and model in which a run has a call, or a measured call, with what that adds to a count of runs.
+
+    The empty name stands for any model.
+    """
+    totals: dict[tuple[Micros, str], Packed] = defaultdict(int)
     for start, key, sums in rows:
-        calls, measured = counts.get((start, key[0]), (0, 0))
-        calls += sums[_MEASURED] + sums[_ESTIMATED] + sums[_UNPRICED]
-        counts[start, key[0]] = calls, measured + sums[_MEASURED]
-    active = set()
-    for (start, model), (calls, measured) in counts.items():
-        if calls:
-            active |= {(start, model, False), (start, "", False)}
-        if measured:
-            active |= {(start, model, True), (start, "", True)}
-    return active
+        totals[start, key[0]] += sums
+        totals[start, ""] += sums
+    return {(start, model, count) for (start, model), sums in totals.items() for kind, count in _COUNTED if sums & kind}
 
 
 @cache
@@ -173,5 +182,5 @@ def _read_totals(db: Connection, keys: Collection[tuple[Any, ...]]) -> dict[RunK
     found: dict[RunKey, list[Change]] = defaultdict(list)
     if keys:
         for row in db.execute(_lookups(db.dialect)[1][len(next(iter(keys)))], {"keys": as_list(keys)}):
-            found[row[0], row[1]].append((row[2], row[3 : -len(TOTALS)], row[-len(TOTALS) :]))
+            found[row[0], row[1]].append((row[2], row[3 : -len(TOTALS)], _TOTALS.pack(row[-len(TOTALS) :])))
     return found

@@ -31,13 +31,15 @@ from aisoc_cost.ledger.schema.totals import (
 )
 from aisoc_cost.ledger.sql import BulkInsert
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write.netting import Change, Key, Sums, bucket_rows, negated, net
+from aisoc_cost.ledger.write.netting import Change, Key, Packed, Packing, bucket_rows, net
 from aisoc_cost.ledger.write.run_totals import RunChanges
 
 SWEEP_EVERY = 10 * MINUTE
 ROW = [name for name in calls.c.keys() if name != "id"]  # noqa: SIM118 (iterating would give columns, not names)
 
 _ADD = {table: BulkInsert.adding(table) for table in (label_totals, model_totals, case_totals, case_bounds)}
+PLAIN, COMPARED = Packing(label_totals), Packing(model_totals)
+_ONLY_TOTALS = COMPARED.mask(*TOTALS)
 # Looking a member up on an enum is slow, and these are used for every call.
 _MEASURED, _ESTIMATED, _OWN_PRICE, _FAILED = map(str, (State.MEASURED, State.ESTIMATED, Rule.OWN_PRICE, Reason.FAILED))
 _SUCCESS, _IMPORT = int(Outcome.SUCCESS), int(Source.IMPORT)
@@ -85,13 +87,13 @@ class Counted(Struct, frozen=True, gc=False):
         missing = self.missing_rates if self.missing_rates and len(self.missing_rates) <= MISSING_RATES_KEPT else ""
         return self.model, self.resolved_model or "", self.provider or "", self.state, self.basis, missing
 
-    def sums(self) -> Sums:
+    def sums(self) -> Packed:
         """The fields of `Totals`, then those of `Comparison`. `ledger/measures.py` says the same in SQL."""
         count, nano, listed = self.call_count, self.cost_nano or 0, self.list_nano is not None
         measured, estimated = self.state == _MEASURED, self.state == _ESTIMATED
         unpriced = 0 if measured or estimated else count
         input_tokens, output_tokens = self.input_tokens or 0, self.output_tokens or 0
-        return (
+        sums = (
             nano if measured else 0,
             count if measured else 0,
             nano if estimated else 0,
@@ -116,6 +118,7 @@ class Counted(Struct, frozen=True, gc=False):
             nano if listed else 0,
             input_tokens + output_tokens if listed else 0,
         )
+        return COMPARED.pack(sums)
 
 
 _counted_columns = itemgetter(*map(ROW.index, Counted.__struct_fields__))
@@ -135,22 +138,22 @@ def move(
     for before, after in changes:
         if before != after:
             if before:
-                by_tenant[before.tenant_id].add(before, negated(before.sums()), runs)
+                by_tenant[before.tenant_id].add(before, -1, runs)
             if after:
-                by_tenant[after.tenant_id].add(after, after.sums(), runs)
+                by_tenant[after.tenant_id].add(after, 1, runs)
                 if after.run_id:
                     runs.name(after.tenant_id, after.run_id, after.started_at, after.case_id)
     rows: dict[Any, list[Key]] = {table: [] for table in _ADD}
     for tenant_id, changed in by_tenant.items():
         swept_at = _sweep(db, owners[tenant_id])
-        rows[label_totals] += bucket_rows(tenant_id, changed.everything, buckets.OF_ALL_CALLS, swept_at)
-        rows[label_totals] += bucket_rows(tenant_id, changed.labels, buckets.OF_LABELS, swept_at)
-        rows[model_totals] += bucket_rows(tenant_id, changed.models, buckets.COARSE)
-        bounds: list[Change] = []
-        for start, (case_id, *key), sums in net(changed.cases, QUARTER):
-            rows[case_totals].append((tenant_id, case_id, start, *key, *sums))
-            bounds.append((0, (case_id,), tuple(-value for value in Totals(*sums).most_expensive_first)))
-        rows[case_bounds] += [(tenant_id, *key, *sums) for _, key, sums in net(bounds, 1)]
+        rows[label_totals] += bucket_rows(tenant_id, changed.everything, PLAIN, buckets.OF_ALL_CALLS, swept_at)
+        rows[label_totals] += bucket_rows(tenant_id, changed.labels, PLAIN, buckets.OF_LABELS, swept_at)
+        rows[model_totals] += bucket_rows(tenant_id, changed.models, COMPARED, buckets.COARSE)
+        for start, (case_id, *key), sums in (cases := net(changed.cases, QUARTER)):
+            rows[case_totals].append((tenant_id, case_id, start, *key, *PLAIN.unpack(sums)))
+        for _, (case_id,), sums in net([(0, key[:1], sums) for _, key, sums in cases], 1):
+            rank_nano, unpriced_count = Totals(*PLAIN.unpack(sums)).most_expensive_first
+            rows[case_bounds].append((tenant_id, case_id, -rank_nano, -unpriced_count))
     for table, add in _ADD.items():
         add(db, rows[table])
     runs.write(db)
@@ -165,17 +168,17 @@ class _Changes:
         self.models: list[Change] = []
         self.cases: list[Change] = []
 
-    def add(self, call: Counted, all_sums: Sums, runs: RunChanges) -> None:
-        at, kind, sums, resolved = call.started_at, call.kind, all_sums[: len(TOTALS)], call.resolved_model or ""
-        self.everything.append((at, ("", "", *kind), sums))
-        self.models.append((at, call.model_labels + kind, all_sums))
-        for label in (("key", call.key_id), ("user", call.user), ("step", call.step), *_tags(call.tags)):
-            if label[1]:
-                self.labels.append((at, label + kind, sums))
+    def add(self, call: Counted, sign: int, runs: RunChanges) -> None:
+        at, (origin, budgeted), compared = call.started_at, call.kind, call.sums()
+        sums = sign * (compared & _ONLY_TOTALS)
+        self.everything.append((at, ("", "", origin, budgeted), sums))
+        self.models.append((at, (*call.model_labels, origin, budgeted), sign * compared))
+        labels = (("key", call.key_id), ("user", call.user), ("step", call.step), *_tags(call.tags))
+        self.labels += [(at, (dimension, value, origin, budgeted), sums) for dimension, value in labels if value]
         if call.case_id:
-            self.cases.append((at, (call.case_id, call.run_id or "", *kind), sums))
+            self.cases.append((at, (call.case_id, call.run_id or "", origin, budgeted), sums))
         if call.run_id:
-            runs.add(call.tenant_id, call.run_id, (at, (call.model, resolved, *kind), sums))
+            runs.add(call.tenant_id, call.run_id, (at, (call.model, call.resolved_model or "", origin, budgeted), sums))
 
 
 @lru_cache(maxsize=4_096)
