@@ -67,7 +67,10 @@ USES = {
     "one user by model": lambda db, _: breakdown(db, Query(1).where("user", ["u1"]), ["model"]),
     "the funnel": lambda db, _: funnel.read(db, 1, clock.now() - 7 * DAY, clock.now() + DAY),
     "the budget": lambda db, _: Report.read(db, 1, Caps(run_usd=1), "r1"),
-    "runs": lambda db, _: [runs.page(db, 1, 5, **only) for only in ({}, {"case_id": "k1"}, {"status": "failed"})],
+    "runs": lambda db, _: [
+        runs.page(db, 1, 5, **only)
+        for only in ({}, {"case_id": "k1"}, {"case_id": "k1", "sort": "cost"}, {"status": "failed"})
+    ],
     "a late page of calls": lambda db, _: calls.page(db, Query(1, since=0), 5, (clock.now() - 2 * DAY, 0)),
     **{
         f"calls with {only}": lambda db, _, only=only: calls.page(
@@ -99,6 +102,7 @@ def test_the_work_of_each_use_does_not_grow_with_the_ledger(tmp_path):
             FILER.file(db, [(2, replace(call, run_id="long")) for _, call in made(range(start, size, 9), age=DAY)])
             work.append({})
             for name, use in USES.items():
+                use(db, size + 100)
                 steps.clear()
                 use(db, size)
                 work[-1][name] = len(steps)

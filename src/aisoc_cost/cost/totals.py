@@ -94,6 +94,11 @@ class Totals(Struct, frozen=True, gc=False):
         return self.cache_read_tokens / self.input_tokens if self.input_tokens else None
 
     @property
+    def rank(self) -> int:
+        """One number to sort a list by. What has no price is above what is free, and below anything that costs more."""
+        return 2 * (self.measured_nano + self.estimated_nano) + (self.unpriced_count > 0)
+
+    @property
     def most_expensive_first(self) -> tuple[NanoUsd, int]:
         """A sort key. What has no price comes ahead of what is known to be free, so it never looks cheapest."""
         return -self.measured_nano - self.estimated_nano, -self.unpriced_count

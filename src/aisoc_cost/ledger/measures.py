@@ -2,16 +2,15 @@
 
 from typing import Any
 
-from sqlalchemy import Dialect, Subquery, Table, Text, case, cast, exists, func, literal, null, select, type_coerce
+from sqlalchemy import Dialect, Table, Text, case, cast, func, literal, null, select, type_coerce
 from sqlalchemy.dialects.postgresql import JSONB
 
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.states import Reason, Rule, State
 from aisoc_cost.ledger.schema.calls import calls, open_calls
-from aisoc_cost.ledger.schema.runs import RESOLVED, runs
-from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, TOTALS, label_totals, run_totals
-from aisoc_cost.ledger.sql import Condition, Expression, const, total
+from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, label_totals
+from aisoc_cost.ledger.sql import Condition, Expression, const
 
 _c = calls.c
 _ZERO = const(0)
@@ -47,7 +46,7 @@ _IN_FLIGHT = {"state": State.NOT_MEASURED, "basis": Reason.IN_FLIGHT, "source": 
 
 BUDGETED = case((_c.hosted & (_c.origin > const(Source.IMPORT)), const(1)), else_=_ZERO)
 # A call keeps its open row until its hold ends, which may be after it is filed.
-NOT_FILED = ~exists().where(calls.c.call_id == open_calls.c.call_id, calls.c.tenant_id == open_calls.c.tenant_id)
+NOT_FILED = ~select(_c.id).where(_c.call_id == open_calls.c.call_id, _c.tenant_id == open_calls.c.tenant_id).exists()
 
 
 def measure(table: Table, name: str) -> Expression:
@@ -89,30 +88,6 @@ def matches(dialect: Dialect, table: Table, dimension: str, values: Any, *, or_n
         return or_empty(label(dialect, table, dimension)).in_(values)
     # No rule has a reason's name, and `basis` has an index.
     return label(dialect, table, "basis" if dimension == "reason" else dimension).in_(values)
-
-
-def each_run(*conditions: Condition) -> Subquery:
-    """Runs, each with what it adds to `funnel_totals`. `write/run_totals.py` says the same in Python."""
-    r, t = runs.c, run_totals.c
-    resolved = r.status.in_([*map(const, RESOLVED)]) & (r.completed_at >= r.started_at)
-    return (
-        select(
-            r.tenant_id,
-            r.started_at,
-            r.status,
-            or_empty(r.verdict).label("verdict"),
-            case((r.deterministic_only, const(1)), else_=_ZERO).label("deterministic_only"),
-            *(total(t[name]).label(name) for name in TOTALS),
-            const(1).label("runs"),
-            _when(total(t.measured_count) > _ZERO, const(1)).label("measured_runs"),
-            _when(resolved, const(1)).label("resolved_runs"),
-            _when(resolved, (r.completed_at - r.started_at) // const(1000)).label("resolve_ms"),
-        )
-        .outerjoin_from(runs, run_totals, (t.tenant_id == r.tenant_id) & (t.run_id == r.run_id))
-        .where(*conditions)
-        .group_by(r.tenant_id, r.started_at, r.run_id)
-        .subquery()
-    )
 
 
 def _tag(dialect: Dialect, tags: Expression, name: str) -> Expression:

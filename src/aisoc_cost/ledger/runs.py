@@ -2,27 +2,34 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import cache
+from operator import attrgetter
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, insert, select, tuple_, union, update
+from sqlalchemy import Connection, Dialect, case, insert, select, tuple_, update
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.ledger.database import time_limit
+from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.read.query import Query, breakdown
+from aisoc_cost.ledger.read.run_sums import each_run, matching
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
-from aisoc_cost.ledger.schema.totals import TOTALS, case_totals
-from aisoc_cost.ledger.sql import BulkInsert, Condition, as_list, by_keys, call_count, for_each, total
+from aisoc_cost.ledger.schema.totals import TOTALS
+from aisoc_cost.ledger.sql import BulkInsert, Condition, as_list, by_keys, const
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
 
 _r, _e = runs.c, run_events.c
+_RANKED_BY = ("measured_nano", "estimated_nano", "unpriced_count")
+_totals_of = attrgetter(*TOTALS)
 _begin = BulkInsert(runs, ("tenant_id", "run_id", "started_at"))
 
 
@@ -91,7 +98,7 @@ def get(db: Connection, tenant_id: int, run_id: str) -> Run:
         o = open_calls.c
         first = select(o.case_id, o.started_at).where(o.tenant_id == tenant_id, o.run_id == run_id, o.started_at > 0)
         found = [(tenant_id, run_id, *row) for row in db.execute(first.order_by(o.started_at).limit(1))]
-    for run in _with_costs(db, tenant_id, found):
+    for run in _with_costs(db, tenant_id, found).values():
         return run
     raise NotFound("There is no such run.")
 
@@ -100,30 +107,38 @@ def page(
     db: Connection,
     tenant_id: int,
     limit: int,
-    after: tuple[Micros, str] | None = None,
+    after: tuple[int, str] | None = None,
     *,
+    sort: Sort = "time",
+    ascending: bool = False,
+    since: Micros | None = None,
+    until: Micros | None = None,
     case_id: str | None = None,
     verdict: str | None = None,
     status: str | None = None,
 ) -> list[Run]:
-    """Newest first. Under a case, each run that served it has only that case's share of its calls."""
-    filters = [column == value for column, value in ((_r.verdict, verdict), (_r.status, status)) if value is not None]
-    if after:
-        filters.append(tuple_(_r.started_at, _r.run_id) < after)
-    if case_id is None:
-        found = select(runs).where(_r.tenant_id == tenant_id, *filters)
+    """The newest or the most expensive first. Under a case, a run has only that case's share of its calls."""
+    filters = matching(status, verdict)
+    filters += [] if since is None else [_r.started_at >= since]
+    filters += [] if until is None else [_r.started_at < until]
+    if case_id is None and sort == "time":
+        chosen = select(_r.run_id, _r.started_at).where(_r.tenant_id == tenant_id, *filters).subquery()
     else:
-        c = case_totals.c
-        served = union(
-            select(c.tenant_id, c.run_id).where(
-                c.tenant_id == tenant_id, c.case_id == case_id, call_count(case_totals) > 0
-            ),
-            select(_r.tenant_id, _r.run_id).where(_r.tenant_id == tenant_id, _r.case_id == case_id),
-        ).cte()
-        its_run = select(runs).where(_r.tenant_id == served.c.tenant_id, _r.run_id == served.c.run_id, *filters)
-        found = for_each(db.dialect, served, its_run)
-    order = (found.selected_columns[name].desc() for name in ("started_at", "run_id"))
-    return _with_costs(db, tenant_id, db.execute(found.order_by(*order).limit(limit)).all(), case_id)
+        chosen = each_run(tenant_id, *filters, case_id=case_id, sums=_RANKED_BY if case_id is None else TOTALS)
+    c = chosen.c
+    place = c.started_at
+    if sort == "cost":
+        place = (c.measured_nano + c.estimated_nano) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
+    found = select(chosen).order_by(*(one if ascending else one.desc() for one in (place, c.run_id))).limit(limit)
+    if after:
+        found = found.where(tuple_(place, c.run_id) > after if ascending else tuple_(place, c.run_id) < after)
+    with time_limit(db):
+        listed = db.execute(found).all()
+    rows = db.execute(_by_ids(db.dialect), {"keys": as_list((tenant_id, row.run_id) for row in listed)}).all()
+    whole = _with_costs(db, tenant_id, rows)
+    if case_id is None:
+        return [whole[row.run_id] for row in listed]
+    return [replace(whole[row.run_id], case_id=case_id, share=Totals(*_totals_of(row))) for row in listed]
 
 
 def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros) -> None:
@@ -166,26 +181,15 @@ def _is(tenant_id: int, run_id: str) -> Condition:
     return (_r.tenant_id == tenant_id) & (_r.run_id == run_id)
 
 
-def _with_costs(db: Connection, tenant_id: int, rows: Collection[Any], case_id: str | None = None) -> list[Run]:
+def _with_costs(db: Connection, tenant_id: int, rows: Collection[Any]) -> dict[str, Run]:
     found = {row[1]: Run(*row[1:]) for row in rows}
     calls = Query(tenant_id).where("run_id", found)
     for group in breakdown(db, calls, ["run_id", "model", "resolved_model"], None).groups:
         run_id, model, resolved = group.by.values()
         found[str(run_id)].models.append(ModelCost(str(model), resolved, group.totals))
-    if case_id is None:
-        return list(found.values())
-    shares = by_value(db, calls.where("case_id", [case_id]), "run_id")
-    # A call with no case of its own serves the case of its run.
-    own = [run_id for run_id, run in found.items() if run.case_id == case_id]
-    elsewhere = _in_other_cases(db, tenant_id, own, case_id)
-    shares |= {run_id: found[run_id].totals - elsewhere.get(run_id, Totals()) for run_id in own}
-    return [replace(run, case_id=case_id, share=shares.get(run_id, Totals())) for run_id, run in found.items()]
+    return found
 
 
-def _in_other_cases(db: Connection, tenant_id: int, run_ids: list[str], case_id: str) -> dict[str, Totals]:
-    c = case_totals.c
-    rows = select(c.run_id, c.case_id, *(c[name] for name in TOTALS)).where(c.case_id != case_id)
-    found = by_keys(db.dialect, rows, c.tenant_id, c.run_id).subquery().c
-    summed = select(found.run_id, *(total(found[name]) for name in TOTALS)).group_by(found.run_id)
-    keys = as_list((tenant_id, run_id) for run_id in run_ids)
-    return {run_id: Totals(*sums) for run_id, *sums in db.execute(summed, {"keys": keys})}
+@cache
+def _by_ids(dialect: Dialect) -> Any:
+    return by_keys(dialect, select(runs), _r.tenant_id, _r.run_id)

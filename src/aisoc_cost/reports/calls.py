@@ -1,7 +1,7 @@
 """The calls behind a sum, a page at a time."""
 
 from datetime import date
-from typing import NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -10,15 +10,10 @@ from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.read.calls import Call, Sort
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.reports.breakdown import by_key_id, time_zone_of
-from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
-
-
-class Page(NamedTuple):
-    calls: list[calls.Call]
-    next_cursor: str | None
+from aisoc_cost.reports.cursors import Page, Place, paged
 
 
 def select(
@@ -35,8 +30,10 @@ def select(
     return period, Query.over(tenant_id, period, filters) if period else Query(tenant_id, filters=filters)
 
 
-def page(db: Connection, query: Query, limit: int, cursor: str | None, sort: Sort = "time") -> Page:
+def page(db: Connection, query: Query, limit: int, cursor: str | None, sort: Sort = "time") -> Page[Call]:
     """The newest first, or the most expensive."""
-    found = calls.page(db, query, limit + 1, from_cursor(cursor, tuple[Place, Place]), sort=sort)
-    last = found[limit - 1] if len(found) > limit else None
-    return Page(found[:limit], to_cursor(last.position if sort == "time" else last.rank) if last else None)
+
+    def read(count: int, after: Any, ascending: bool) -> list[Call]:
+        return calls.page(db, query, count, after, sort=sort, ascending=ascending)
+
+    return paged(read, lambda call: call.place(sort), tuple[Place, Place], limit, cursor)

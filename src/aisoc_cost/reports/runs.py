@@ -1,21 +1,23 @@
 """Runs, a page at a time."""
 
-from typing import NamedTuple
+from typing import Any
 
 from sqlalchemy import Connection
 
 from aisoc_cost.cost.evidence import Id
 from aisoc_cost.ledger import runs
-from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
+from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.runs import Run
+from aisoc_cost.reports.cursors import Page, Place, paged
 
 
-class Page(NamedTuple):
-    runs: list[runs.Run]
-    next_cursor: str | None
+def page(db: Connection, tenant_id: int, limit: int, cursor: str | None, sort: Sort = "time", **only: Any) -> Page[Run]:
+    """The newest first, or the most expensive. `only` has the filters of `ledger.runs.page`."""
 
+    def read(count: int, after: Any, ascending: bool) -> list[Run]:
+        return runs.page(db, tenant_id, count, after, sort=sort, ascending=ascending, **only)
 
-def page(db: Connection, tenant_id: int, limit: int, cursor: str | None, **only: str | None) -> Page:
-    """Newest first. `only` is any of `case_id`, `status` and `verdict`."""
-    found = runs.page(db, tenant_id, limit + 1, from_cursor(cursor, tuple[Place, Id]), **only)
-    last = found[limit - 1] if len(found) > limit else None
-    return Page(found[:limit], to_cursor((last.started_at, last.run_id)) if last else None)
+    def position(run: Run) -> tuple[int, str]:
+        return run.started_at if sort == "time" else run.totals.rank, run.run_id
+
+    return paged(read, position, tuple[Place, Id], limit, cursor)

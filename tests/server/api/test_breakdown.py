@@ -1,7 +1,10 @@
 """Who spent what, for any period."""
 
+import json
+import re
+
 import pytest
-from harness import estimated, measured, unpriced
+from harness import Tenant, estimated, local, measured, unpriced
 
 
 def groups(tenant, **parameters):
@@ -51,3 +54,33 @@ def test_a_mistaken_question_is_refused(tenant, path, cause):
     reply = tenant.get(f"/api/v1{path}")
     assert reply.status_code == 422
     assert cause in reply.json()["detail"]
+
+
+def test_spend_by_key_user_and_tag_in_the_api_the_calls_list_and_the_command(server, tenant):
+    secret = tenant.cli("keys", "create", "--name", "laptop", "--user", "ada", "--tag", "team=red")
+    with Tenant(server, tenant.name, re.search(r"sk-aisoc-\w+-\w+", secret)[0]) as ada:
+        ada.report(measured(2, tags={"env": "prod"}, cache_read_tokens=300), measured(1, cache_read_tokens=300))
+    tenant.report(measured(4, user="bo", tags={"env": "prod"}), unpriced(), local())
+
+    assert groups(tenant, group_by="user") == [("bo", "$4.00"), ("ada", "$3.00"), (None, "$0.00")]
+    assert groups(tenant, group_by="tag:team", tag="env=prod") == [(None, "$4.00"), ("red", "$2.00")]
+    (laptop,) = tenant.read("/costs/breakdown", group_by="key", key="laptop")["groups"]
+    assert laptop["key_name"] == "laptop"
+    assert laptop["cached_input_share"] == 0.25
+
+    page = tenant.read("/calls", tag="env=prod", limit=1)
+    assert page["total"]["total_cost_usd"] == 6
+    by_cost, page = [], {"next_cursor": ""}
+    while page["next_cursor"] is not None:
+        page = tenant.read("/calls", sort="cost", limit=2, cursor=page["next_cursor"])
+        by_cost += [call["display"]["amount"] for call in page["items"]]
+    assert by_cost == ["$4.00", "$2.00", "$1.00", "—", "$0.00"]
+
+    printed = " ".join(
+        tenant.cli("report", "--by", "key", "--by", "user", "--limit", 2, "--time-zone", "Asia/Tokyo").split()
+    )
+    assert "(Asia/Tokyo)" in printed
+    assert f"laptop ({laptop['by']['key']}) ada 2 3,000 25% $3.00" in printed
+    assert "(1 more) 2" in printed
+    as_json = json.loads(tenant.cli("report", "--by", "user", "--without", "tag:env", "--json"))
+    assert as_json == tenant.read("/costs/breakdown", group_by="user", without="tag:env")

@@ -156,3 +156,41 @@ def test_calls_are_paged_newest_first_under_every_filter(tenant):
             call for call in everything if only.items() <= (call | {"day": call["started_at"][:10]}).items()
         ]
     assert tenant.get("/api/v1/calls?cursor=junk").status_code == 422
+
+
+def test_a_large_estimate_outranks_small_measured_costs(tenant):
+    small = [measured(0.01, case_id=f"small-{n}", model=f"m{n}") for n in range(10)]
+    tenant.report(*small, estimated(case_id="large", input_tokens=90_000_000))
+    board = tenant.read("/costs/dashboard")
+    assert board["top_cases"][0]["case_id"] == "large"
+    assert board["by_model"][0]["model"] == "gpt-4o-mini"
+
+
+def test_models_beyond_the_limit_are_summed(tenant):
+    tenant.report(*(measured(n, model=f"m{n}") for n in range(1, 121)), *(reported(f"u{n}") for n in range(3)))
+    assert len(tenant.read("/costs/dashboard")["by_model"]) == 100
+    board = tenant.read("/costs/dashboard", limit=2)
+    assert [row["model"] for row in board["by_model"]] == ["m120", "m119"]
+    assert board["other_models"]["total_cost_usd"] == sum(range(119))
+    assert (board["model_count"], len(board["coverage"]), board["coverage_count"]) == (123, 2, 3)
+
+
+def test_failed_calls_are_called_failed_and_only_a_gateway_is_said_not_to_have_priced(tenant):
+    tenant.report(unpriced(status="failed"), unpriced(status="failed"), reported("acme-1", provider="openai"))
+    assert tenant.headline()["display"]["note"] == "not measured · 1 call not priced · 2 calls failed"
+    tenant.report(unpriced())
+    assert tenant.headline()["display"]["note"].startswith("not measured · 1 call the gateway did not price · 1 call")
+
+
+def test_coverage_names_the_rate_that_is_missing(tenant):
+    tenant.report(estimated(other_usage={"hologram": 3}))
+    (gap,) = tenant.read("/costs/dashboard")["coverage"]
+    assert "--rate hologram=USD" in gap["fix_lines"][0]
+    assert tenant.calls()[0]["fix_lines"] == gap["fix_lines"]
+
+
+def test_a_model_whose_measured_cost_is_not_its_list_price_is_named(tenant):
+    tenant.report(measured(0.00036), measured(0.009, resolved_model="openai/gpt-4o"))
+    (found,) = tenant.read("/costs/dashboard")["price_differences"]
+    assert found["resolved_model"] == "openai/gpt-4o"
+    assert (found["total_cost_usd"], found["imputed_public_cost_usd"]) == (0.009, 0.006)

@@ -133,3 +133,48 @@ def test_the_funnel_and_mttr(tenant):
     assert (funnel["avg_cost_per_investigation_usd"], funnel["mttr_sample_count"]) == (2, 2)
     assert funnel["mttr_seconds"] == pytest.approx(15 * 60, abs=5)
     assert tenant.read("/metrics/funnel")["started"]["total_cost_usd"] == 54
+
+
+def test_a_run_that_serves_two_cases_shows_under_both_with_its_share(tenant):
+    tenant.report(measured(1, run_id="both", case_id="k"), measured(20, run_id="both", case_id="l"))
+    tenant.report(measured(3, run_id="one", case_id="k"), measured(4, run_id="one"))
+    tenant.write("/investigations", {"run_id": "named", "case_id": "k"})
+    tenant.report(measured(5, run_id="named"))
+
+    def listed(**only):
+        return [
+            (run["id"], run["case_id"], run["total_cost_usd"])
+            for run in tenant.read("/investigations", sort="cost", **only)
+        ]
+
+    assert listed(case_id="k") == [("one", "k", 7), ("named", "k", 5), ("both", "k", 1)]
+    assert listed(case_id="l") == [("both", "l", 20)]
+    assert listed() == [("both", "k", 21), ("one", "k", 7), ("named", "k", 5)]
+
+
+def test_a_fallbacks_money_is_in_the_row_of_the_model_that_answered(tenant):
+    fallback = measured(4.5, model="aisoc-triage", resolved_model="openai/gpt-4o", run_id="r")
+    tenant.report(local(run_id="r"), local(run_id="r"), fallback)
+    rows = [(one["resolved_model"], one["total_cost_usd"]) for one in tenant.read("/investigations/r")["model_costs"]]
+    assert rows == [("openai/gpt-4o", 4.5), ("ollama/qwen2:1.5b", 0)]
+    for text in (tenant.get("/api/v1/investigations/r/summary.md").text, tenant.cli("report")):
+        assert "$4.50" in next(line for line in text.splitlines() if "openai/gpt-4o" in line)
+        assert "$0.00" in next(line for line in text.splitlines() if "ollama/" in line)
+
+
+def test_a_key_that_may_not_read_learns_nothing_by_writing_to_a_run(server, tenant):
+    tenant.report(measured(123.45, run_id="r", case_id="secret case"))
+    tenant.write("/investigations/r/finish", {"note": "secret note", "verdict": "secret verdict"})
+    with server.tenant(tenant.name, ["ingest"]) as sender:
+        assert sender.write("/investigations", {"run_id": "r"}) == {"id": "r"}
+        assert sender.write("/investigations/r/finish", {}) == {"id": "r"}
+        assert sender.write("/investigations/r/close", {})["summary_markdown"] == ""
+    assert tenant.read("/investigations/r")["status"] == "closed"
+
+
+def test_the_funnel_takes_any_period(tenant):
+    tenant.report(measured(2, run_id="r", started_at="2025-11-30T23:30:00Z"), measured(1, run_id="r"))
+    assert tenant.read("/metrics/funnel", month="2025-12")["started"]["runs"] == 0
+    found = tenant.read("/metrics/funnel", month="2025-12", time_zone="Europe/Berlin")
+    assert found["started"]["total_cost_usd"] == 3
+    assert found["days"]["time_zone"] == "Europe/Berlin"

@@ -13,7 +13,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import measures, rows
 from aisoc_cost.ledger.database import Database, time_limit
-from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.prices import prices_used
 from aisoc_cost.ledger.sql import Condition, const
@@ -25,7 +25,7 @@ Sort = Literal["time", "cost"]
 _c = calls.c
 _price = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery()
 CALLS = select(*(column for column in _c if column is not _c.accounts), _price.label("price"))
-# An unpriced call ranks above a free one and below any that cost something, so it is never the cheapest.
+# As `Totals.rank`.
 _RANK = func.coalesce(_c.cost_nano * const(2), const(1))
 _IN_FLIGHT = select(open_calls.c.evidence).where(measures.NOT_FILED, open_calls.c.started_at.is_not(None))
 _decode = msgspec.json.Decoder(Evidence).decode
@@ -50,10 +50,8 @@ class Call(Struct, frozen=True, gc=False):
     def position(self) -> Position:
         return self.evidence.started_at, self.row_id
 
-    @property
-    def rank(self) -> Position:
-        totals = self.totals
-        return 1 if totals.unpriced_count else 2 * (totals.measured_nano + totals.estimated_nano), self.row_id
+    def place(self, sort: Sort) -> Position:
+        return self.position if sort == "time" else (self.totals.rank, self.row_id)
 
 
 def get(db: Connection, tenant_id: int, call_id: str) -> Call:
@@ -76,14 +74,10 @@ def page(
     """The newest or the most expensive first. Calls in flight come from their open rows."""
     with time_limit(db):
         found = [to_call(row) for row in db.execute(_filed(db, query, limit, after, sort, ascending))]
-
-    def place(call: Call) -> Position:
-        return call.position if sort == "time" else call.rank
-
     for call in _in_flight(db, *_conditions(db, open_calls, query)):
-        if after is None or (place(call) > after if ascending else place(call) < after):
+        if after is None or (call.place(sort) > after if ascending else call.place(sort) < after):
             found.append(call)
-    return sorted(found, key=place, reverse=not ascending)[:limit]
+    return sorted(found, key=lambda call: call.place(sort), reverse=not ascending)[:limit]
 
 
 def every(database: Database, query: Query, size: int = 2_000) -> Iterator[list[Call]]:
@@ -112,12 +106,27 @@ def _filed(db: Connection, query: Query, limit: int, after: Position | None, sor
     def first(found: Select[Any], *columns: Any) -> Select[Any]:
         return found.order_by(*(column if ascending else column.desc() for column in columns)).limit(limit)
 
-    # A state is several bases, and the index has each of them in order of time.
-    states = query.filters.get("state", ())
-    walks = [[_c.basis == str(one)] for state, bases in BASES.items() if state in states for one in bases] or [[]]
+    walks = [[_c.basis == basis] for basis in _bases_to_walk(db, query)] if sort == "time" else []
     places = select(order.label("place"), _c.id).where(*conditions)
-    found = union_all(*(select(first(places.where(*walk), order, _c.id).subquery()) for walk in walks)).subquery()
+    found = union_all(
+        *(select(first(places.where(*walk), order, _c.id).subquery()) for walk in walks or [[]])
+    ).subquery()
     return CALLS.where(_c.id.in_(first(select(found.c.id), found.c.place, found.c.id)))
+
+
+def _bases_to_walk(db: Connection, query: Query) -> list[str]:
+    """A state is several bases, each in order of time in an index. They are walked unless a label has fewer calls."""
+    states = query.filters.get("state")
+    if not states or query.filters.keys() & {"run_id", "case_id", "reason"}:
+        return []
+    counts = {
+        name: totals(db, Query(query.tenant_id, filters={name: values})).calls
+        for name, values in query.filters.items()
+        if name in ("state", "model", "key", "user") and len(query.filters) > 1
+    }
+    if min(counts, key=counts.__getitem__, default="state") != "state":
+        return []
+    return [str(basis) for state, bases in BASES.items() if state in states for basis in bases]
 
 
 def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:

@@ -9,7 +9,9 @@ from sqlalchemy import BigInteger, Connection, Select, Subquery, bindparam, sele
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Average, Totals
-from aisoc_cost.ledger import buckets, measures
+from aisoc_cost.ledger import buckets
+from aisoc_cost.ledger.buckets import Span
+from aisoc_cost.ledger.read.run_sums import each_run
 from aisoc_cost.ledger.schema.runs import RESOLVED, runs
 from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals, sum_columns
 from aisoc_cost.ledger.sql import total
@@ -58,24 +60,36 @@ _IN_BUCKETS = _by_outcome(
     .where(_f.tenant_id == _tenant, _f.width == bindparam("width"), _f.start >= _since, _f.start < _until)
     .subquery()
 )
-_IN_RUNS = _by_outcome(
-    measures.each_run(runs.c.tenant_id == _tenant, runs.c.started_at >= _since, runs.c.started_at < _until)
-)
+_STARTED = (runs.c.started_at >= _since, runs.c.started_at < _until)
+_IN_RUNS = _by_outcome(each_run(_tenant, *_STARTED))
 
 
-def read(db: Connection, tenant_id: int, since: Micros, until: Micros) -> Funnel:
+def read(
+    db: Connection,
+    tenant_id: int,
+    since: Micros | None,
+    until: Micros | None,
+    *,
+    case_id: str | None = None,
+    status: str | None = None,
+    verdict: str | None = None,
+) -> Funnel:
+    """The filters are those of `runs.page`."""
+    whole = Span(0, since or 0, 2**62 if until is None else until, 1)
+    in_runs = _IN_RUNS if case_id is None else _by_outcome(each_run(tenant_id, *_STARTED, case_id=case_id))
     stages: list[tuple[str, str, int, Stage]] = []
-    for span in buckets.cover(since, until, buckets.COARSE):
-        for row in db.execute(_IN_BUCKETS if span.width else _IN_RUNS, {"tenant": tenant_id, **span._asdict()}):
-            sums = [span.sign * value for value in row[3:]]
-            stages.append((row[0], row[1], row[2], Stage(Totals(*sums[: len(TOTALS)]), *sums[len(TOTALS) :])))
+    for span in buckets.cover(whole.since, whole.until, buckets.COARSE) if case_id is None else [whole]:
+        for row in db.execute(_IN_BUCKETS if span.width else in_runs, {"tenant": tenant_id, **span._asdict()}):
+            if status in (None, row.status) and verdict in (None, row.verdict):
+                sums = [span.sign * value for value in row[3:]]
+                stages.append((row[0], row[1], row[2], Stage(Totals(*sums[: len(TOTALS)]), *sums[len(TOTALS) :])))
     by_verdict = defaultdict(list)
-    for _, verdict, _, stage in stages:
-        by_verdict[verdict].append(stage)
+    for _, name, _, stage in stages:
+        by_verdict[name].append(stage)
     verdicts = [(name, stage) for name, members in by_verdict.items() if name and (stage := Stage.sum(members)).runs]
     return Funnel(
         Stage.sum(stage for *_, stage in stages),
-        Stage.sum(stage for status, _, _, stage in stages if status in RESOLVED),
+        Stage.sum(stage for outcome, _, _, stage in stages if outcome in RESOLVED),
         Stage.sum(stage for _, _, degraded, stage in stages if degraded),
         sorted(verdicts, key=lambda pair: (-pair[1].runs, pair[0]))[:TOP_VERDICTS],
     )

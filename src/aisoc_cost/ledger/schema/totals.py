@@ -41,7 +41,7 @@ run_totals = rollup(
 )
 case_totals = rollup("case_totals", [key("case_id"), key("start", BigInteger), key("run_id"), *_kind()], *TOTALS)
 Index("case_totals_by_time", case_totals.c.tenant_id, case_totals.c.start)
-Index("case_totals_by_run", case_totals.c.tenant_id, case_totals.c.run_id)
+Index("case_totals_by_run", case_totals.c.tenant_id, case_totals.c.run_id, case_totals.c.case_id)
 # A case's lifetime cost, measured plus estimated, bounds its cost in any period.
 case_bounds = rollup("case_bounds", [key("case_id")], "rank_nano", "unpriced_count")
 Index(

@@ -16,8 +16,8 @@ from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.ledger import buckets, measures
 from aisoc_cost.ledger.buckets import QUARTER, TEN_DAYS, Level
 from aisoc_cost.ledger.measures import or_empty
+from aisoc_cost.ledger.read.run_sums import each_run
 from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.schema.runs import runs
 from aisoc_cost.ledger.schema.totals import (
     MODEL_LABELS,
     case_bounds,
@@ -161,7 +161,7 @@ def _run_counts() -> Iterator[Definition]:
 
 
 def _funnel() -> Iterator[Definition]:
-    run = measures.each_run(runs.c.tenant_id == _TENANT).c
+    run = each_run(_TENANT).c
     keys = [run.tenant_id, *_bucket(run.started_at, HOUR), run.status, run.verdict, run.deterministic_only]
     rows = _grouped(keys, [total(run[name]) for name in sum_columns(funnel_totals)])
     yield Definition(funnel_totals, rows, _of_width(funnel_totals, HOUR))

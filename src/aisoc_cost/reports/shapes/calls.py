@@ -6,10 +6,10 @@ from typing import Literal
 import msgspec
 from pydantic import BaseModel, Field
 
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import clock, fixes, wording
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.figures import Figures, figures, optional_usd
-from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Reason, Rule, State
+from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Price, Reason, Rule, State
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.reports.breakdown import PeriodShape, Sum
 
@@ -21,6 +21,12 @@ class PriceUsed(BaseModel):
     source: str = Field(description="A price list's version, or `operator`.")
     model: str
     rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand searches or requests.")
+    steps: "list[PriceUsed]" = Field(description="The rates of each of the call's steps, if it ran in steps.")
+
+    @classmethod
+    def of(cls, price: Price) -> "PriceUsed":
+        rates = {kind: f"{usd:f}" for kind, usd in price.rates}
+        return cls(source=price.source, model=price.model, rates=rates, steps=[cls.of(step) for step in price.steps])
 
 
 class CallEvidence(BaseModel):
@@ -62,14 +68,20 @@ class Call(Figures):
     reason: Reason | None = Field(description="Why it is not measured.")
     rule: Rule | None = Field(description="Why it is measured or estimated.")
     explanation: str
+    fix: str | None = Field(description="For a call that is not measured, what would give such calls a figure.")
+    fix_lines: list[str]
     price: PriceUsed | None
     evidence: CallEvidence
 
     @classmethod
-    def of(cls, call: calls.Call) -> "Call":
+    def of(cls, call: calls.Call, tenant: str = "TENANT") -> "Call":
+        """`tenant` is the name to write in a fix's commands."""
         known, why = call.evidence, call.basis
         usage, cost = known.usage, call.cost
         price = call.cost.price if isinstance(call.cost, Estimated) else None
+        fix = None
+        if isinstance(cost, NotMeasured):
+            fix = fixes.fix(cost.reason, known.model, known.resolved_model, tenant, cost.missing)
         evidence = {
             "source": Source(known.source).name.lower(),
             "sources": {claim: source.name.lower() for claim, source in (known.sources or {}).items()},
@@ -98,8 +110,9 @@ class Call(Figures):
             "reason": why if isinstance(why, Reason) else None,
             "rule": why if isinstance(why, Rule) else None,
             "explanation": wording.WHY[why],
-            "price": price
-            and PriceUsed(source=price.source, model=price.model, rates={k: f"{usd:f}" for k, usd in price.rates}),
+            "price": price and PriceUsed.of(price),
+            "fix": fix and fix.advice,
+            "fix_lines": [line for _, line in fix.options] if fix else [],
             "evidence": evidence,
         }
         return cls.model_validate(msgspec.structs.asdict(known) | figures(call.totals) | derived)

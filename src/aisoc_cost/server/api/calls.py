@@ -33,7 +33,7 @@ def list_calls(
         period, query = calls.select(db, key.tenant_id, asked, filters, day)
         page = calls.page(db, query, limit, cursor, sort)
         return CallPage(
-            items=[Call.of(call) for call in page.calls],
+            items=[Call.of(call, key.tenant_name) for call in page.items],
             next_cursor=page.next_cursor,
             period=period and PeriodShape.of(period),
             total=None if cursor else Sum(**sum_fields(totals(db, query))),
@@ -43,4 +43,4 @@ def list_calls(
 @router.get("/calls/{call_id}")
 def get_call(key: Reader, app: CurrentApp, call_id: PathId) -> Call:
     with app.database.read() as db:
-        return Call.of(ledger.get(db, key.tenant_id, call_id))
+        return Call.of(ledger.get(db, key.tenant_id, call_id), key.tenant_name)

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 
 from aisoc_cost.ledger import runs
+from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.ledger.runs import Status
 from aisoc_cost.reports import breakdown, dashboard
@@ -28,12 +29,15 @@ def list_runs(
     case_id: Id | None = None,
     status: Status | None = None,
     verdict: Id | None = None,
+    sort: Sort = "time",
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     cursor: Cursor = None,
 ) -> list[Run]:
-    """Newest first. If there are more, the header `x-next-cursor` holds the cursor."""
+    """The newest or the most expensive first. If there are more, the header `x-next-cursor` holds the cursor."""
     with app.database.read() as db:
-        found, next_cursor = page(db, key.tenant_id, limit, cursor, case_id=case_id, status=status, verdict=verdict)
+        found, next_cursor, _ = page(
+            db, key.tenant_id, limit, cursor, sort, case_id=case_id, status=status, verdict=verdict
+        )
     if next_cursor:
         response.headers["x-next-cursor"] = next_cursor
     return [Run.of(run) for run in found]

@@ -81,7 +81,7 @@ def _create_totals() -> None:
     _create("run_totals", ("run_id", "start", "model", "resolved_model", *KIND), SUMS)
     _create("case_totals", ("case_id", "start", "run_id", *KIND), SUMS)
     op.create_index("case_totals_by_time", "case_totals", ["tenant_id", "start"])
-    op.create_index("case_totals_by_run", "case_totals", ["tenant_id", "run_id"])
+    op.create_index("case_totals_by_run", "case_totals", ["tenant_id", "run_id", "case_id"])
     _create("case_bounds", ("case_id",), ("rank_nano", "unpriced_count"))
     by_cost = ["tenant_id", sa.text("rank_nano DESC"), sa.text("unpriced_count DESC"), "case_id"]
     op.create_index("case_bounds_by_cost", "case_bounds", by_cost)  # type: ignore[arg-type]
