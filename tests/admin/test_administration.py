@@ -126,3 +126,11 @@ def test_the_first_start_prints_its_key_and_the_operators_link_even_after_keys_c
     assert server.cli("keys", "list").count("sign-in links") == 1
     server.stop()
     assert server.start().output.count("sk-aisoc-") == 1
+
+
+@pytest.mark.parametrize("text", ["", "x" * 201, "a\\u0000b", "\\ud800"])
+def test_text_that_the_ledger_cannot_hold_is_refused(server, tenant, text):
+    bodies = [f'{{"name": "{text}"}}', f'{{"tags": {{"a": "{text}"}}}}', f'{{"models": ["{text}"]}}']
+    assert [tenant.post("/api/v1/keys", content=body).status_code for body in bodies] == [422] * 3
+    assert server.operator().post("/api/v1/tenants", content=bodies[0]).status_code == 422
+    assert len(tenant.read("/keys")) == 1

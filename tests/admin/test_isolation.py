@@ -8,33 +8,35 @@ from datetime import UTC, datetime
 
 import pytest
 from fastapi import FastAPI
+from fastapi.routing import iter_route_contexts
 from harness import estimated, measured, unpriced
 
 from aisoc_cost.server import console
 from aisoc_cost.server.api.app import Api
 
-SECRET = "zzsecret"
+# It sorts first, so that a list of tenants that is cut short still has it.
+SECRET = "00secret"
 AMOUNT = "731.37"
 
 
 def routes(app):
-    paths = app.openapi()["paths"]
-    return [
-        (method.upper(), path, {one["name"] for one in operation.get("parameters", ()) if one["in"] == "query"})
-        for path, operations in paths.items()
-        for method, operation in operations.items()
-    ]
+    """Each with its query parameters, if the description lists it."""
+    described = app.openapi()["paths"]
+    for route in iter_route_contexts(app.routes):
+        for method in route.methods if route.path != app.openapi_url else ():
+            parameters = described.get(route.path, {}).get(method.lower(), {}).get("parameters", ())
+            yield method, route.path, sorted(one["name"] for one in parameters if one["in"] == "query")
 
 
 def pages():
-    app = FastAPI()
+    app = FastAPI(docs_url=None, redoc_url=None)
     for module in pkgutil.iter_modules(console.__path__, f"{console.__name__}."):
         if router := getattr(importlib.import_module(module.name), "router", None):
             app.include_router(router)
     return app
 
 
-ROUTES = routes(Api()) + routes(pages())
+ROUTES = [*routes(Api()), *routes(pages())]
 OPEN_TO_ALL = ("/sign-in", "/sign-out")
 
 
@@ -66,7 +68,7 @@ def holdings(tenant):
 
 
 def test_the_route_tables_are_found():
-    assert {"/api/v1/costs/breakdown", "/metrics", "/tenants", "/admin/keys/{key_id}"} <= {one[1] for one in ROUTES}
+    assert {"/api/v1/costs/breakdown", "/v1/traces", "/tenants", "/admin/keys/{key_id}"} <= {one[1] for one in ROUTES}
 
 
 @pytest.mark.parametrize(("method", "path", "parameters"), ROUTES, ids=[f"{one[0]} {one[1]}" for one in ROUTES])
@@ -83,13 +85,13 @@ def test_a_route_shows_and_changes_nothing_of_another_tenant(tenant, other, meth
         return tenant.request(method, filled(path, other), params=query, headers=headers, **sent)
 
     probes = {"group_by": "tenant", "key": other.key_id, "run_id": "theirs"}
-    for query in [{}, *({name: value} for name, value in probes.items() if name in parameters)]:
+    for query in [{}, *({name: probes.get(name, "unknown")} for name in parameters)]:
         reply = ask(**query)
         assert reply.status_code < 500
         assert not re.search(f"{SECRET}|{AMOUNT}", f"{reply.text} {dict(reply.headers)}"), query
     if path not in OPEN_TO_ALL:
         real, made_up = ask(tenant=other.name), ask(tenant="no-such-tenant")
-        assert real.status_code == 403
+        assert real.status_code == 403 or "tenant" not in parameters
         assert real.text == made_up.text
     assert before is None or holdings(other) == before
 

@@ -74,7 +74,7 @@ def test_a_key_with_only_admin_makes_edits_and_revokes_keys(context, server, ten
     press(page, "Make the key")
     expect(page.get_by_role("alert")).to_contain_text("write 'prod' as name=value")
     expect(page.get_by_label("Tags")).to_have_value("team=red, blue\nprod")
-    page.get_by_label("Tags").fill("team=red, blue")
+    page.get_by_label("Tags").fill("team=red, blue, env=prod")
     press(page, "Make the key")
     row = page.get_by_role("row", name="agent")
     row.get_by_role("link", name="Edit").click()
@@ -83,7 +83,7 @@ def test_a_key_with_only_admin_makes_edits_and_revokes_keys(context, server, ten
     with page.expect_navigation():
         row.get_by_role("button", name="Revoke").click()
     kept = tenant.read("/keys")[-1]
-    assert (kept["scopes"], kept["tags"]) == (["call", "read"], {"team": "red, blue"})
+    assert (kept["scopes"], kept["tags"]) == (["call", "read"], {"team": "red, blue", "env": "prod"})
     assert (kept["models"], kept["revoked_at"]) == (["gpt-*", "claude-*"], None)
     press(page, "Revoke the key")
     page.get_by_role("link", name="Audit log").click()
@@ -124,7 +124,7 @@ def test_the_models_page_gives_each_names_route_state_and_price(context, tenant)
     page = sign_in(context, tenant)
     page.goto("/admin/models")
     expected = {
-        "aisoc-copilot": r"AISOC_MODEL_PIN_COPILOT.*Estimated.*List price.*input: \$0.15",
+        "aisoc-copilot": r"Estimated.*AISOC_MODEL_PIN_COPILOT.*List price.*input: \$0.15",
         "aisoc-triage": "Measured.*Self-hosted",
         "aisoc-hunt": "Not measured.*Set a price",
     }

@@ -142,10 +142,10 @@ def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -
 
 
 def described(key: Key) -> str:
-    parts = {
+    parts: dict[str, Collection[str]] = {
         "scopes": sorted(key.scopes),
         "user": [key.user] if key.user else [],
         "tags": key.tag_pairs,
-        "models": list(key.models),
+        "models": key.models,
     }
     return "; ".join(f"{name} {', '.join(values)}" for name, values in parts.items() if values)

@@ -1,5 +1,6 @@
 """A call's user and tags: their limits, and how they are written in a header or on a command line."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
@@ -7,14 +8,15 @@ from aisoc_cost.errors import UserError
 
 MAX_TAGS = 16
 MAX_TAG_NAME_LENGTH = 64
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 _NOT_IN_NAMES = frozenset('=,"\\')
 # The tags that LiteLLM adds to every call by itself.
 _AUTOMATIC_TAGS = ("User-Agent:", "Credential:")
 
 
 def is_text(value: object, limit: int = MAX_ID_LENGTH) -> bool:
-    """It is a name that the ledger can hold. PostgreSQL cannot hold a NUL."""
-    return isinstance(value, str) and 0 < len(value) <= limit and "\0" not in value
+    """It is a name that the ledger can hold. PostgreSQL cannot hold a NUL, nor either database half a character."""
+    return isinstance(value, str) and 0 < len(value) <= limit and not _UNSTORABLE.search(value)
 
 
 def is_tag_name(name: str) -> bool:

@@ -16,9 +16,9 @@ from aisoc_cost.errors import Busy, UserError
 from aisoc_cost.ingest.traces.reader import read_export
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.keys import Scope
-from aisoc_cost.server.api.access import CurrentApp
 from aisoc_cost.server.api.ingest import posted_body
 from aisoc_cost.server.bodies import MIB, UnknownEncoding, off_loop
+from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import presented
 from aisoc_cost.server.state import AppState
 

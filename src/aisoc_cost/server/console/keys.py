@@ -1,5 +1,6 @@
 """Making, labelling and revoking keys."""
 
+import re
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
@@ -24,8 +25,6 @@ router = APIRouter(prefix=PATH)
 
 
 class KeyForm(BaseModel):
-    """Tags and models have a line each, since a tag's value may hold a comma."""
-
     name: str = ""
     user: str = ""
     tags: str = ""
@@ -39,7 +38,9 @@ class KeyForm(BaseModel):
         )
 
     def labels(self) -> KeyLabels:
-        return KeyLabels.typed(self.name, self.user, self.tags.splitlines(), self.models.replace(",", " ").split())
+        # A tag's value may hold a comma, so one ends a tag only before another `name=`.
+        tags = re.split(r"[\r\n]|,(?=[^,=\n]{1,64}=)", self.tags)
+        return KeyLabels.typed(self.name, self.user, tags, self.models.replace(",", " ").split())
 
 
 def _list(request: Request, key: Key, app: AppState, status: int = 200, **values: Any) -> Response:

@@ -14,6 +14,7 @@ from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger import prices as stored_prices
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.keys import Key
+from aisoc_cost.ledger.upkeep.repricing import called_models
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import Kind, ModelName, NewPrice
 from aisoc_cost.routing import price_lists
@@ -28,6 +29,7 @@ _FEES = ("web_searches", "web_search_previews", "storage_searches", "code_sessio
 _RARE_KINDS = (*PART_OF, *_FEES, "grounded_prompts", "requests")
 # The form's other fields are rates, each named for its kind.
 _NOT_RATES = ("model", "since", "service_tier", "kind", "rate", "editing", "preview")
+_SUGGESTIONS = 200
 
 router = APIRouter()
 
@@ -36,27 +38,21 @@ def _page(
     request: Request, key: Key, app: AppState, typed: dict[str, str], status: int = 200, **values: Any
 ) -> Response:
     with app.database.read() as db:
-        cards, called = stored_prices.own(db, key.tenant_id), prices.called_models(db, key.tenant_id)
+        cards, called = stored_prices.own(db, key.tenant_id), called_models(db, key.tenant_id)
         book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
         unpriced = prices.unpriced(db, key.tenant_id)
     kinds = dict.fromkeys([*_USUAL_KINDS, *(name for name in typed if name not in _NOT_RATES)])
-    # A form that comes back has every field, and only those that were filled in come out from under "More".
-    shown = [
-        kind
-        for kind in kinds
-        if kind in _USUAL_KINDS or kind not in _RARE_KINDS or request.method == "GET" or typed[kind]
-    ]
     return render(
         request,
         "prices.html",
         status,
         typed=typed,
-        kinds=shown,
-        more_kinds=[kind for kind in _RARE_KINDS if kind not in shown],
+        kinds=kinds,
+        more_kinds=[kind for kind in _RARE_KINDS if kind not in kinds],
         cards=[(card, prices.standing(card, cards), prices.unmatched(card, called)) for card in cards],
         slot_of=_slot_of,
         unpriced=unpriced,
-        models=sorted({resolved for _, resolved in called}),
+        models=sorted({resolved for _, resolved in called[:_SUGGESTIONS]}),
         lists=price_lists.status(app.settings, book),
         **{"problem": None, "invalid": None, "outcome": None} | values,
     )
@@ -101,14 +97,16 @@ async def set_price(request: Request, key: Editor, app: CurrentApp) -> Response:
 
 def _set(request: Request, key: Key, app: AppState, typed: dict[str, str]) -> Response:
     dry_run = "preview" in typed
+    # A rare kind that was left blank goes back out of sight.
+    kept = {name: text for name, text in typed.items() if text or name not in _RARE_KINDS}
     try:
         outcome = prices.set_price(app.database, key, key.tenant_id, _price(typed), dry_run=dry_run)
     except ValidationError as error:
         invalid, problem = _in_plain_words(error, typed)
-        return _page(request, key, app, typed, 422, invalid=invalid, problem=problem)
+        return _page(request, key, app, kept, 422, invalid=invalid, problem=problem)
     except UserError as error:
-        return _page(request, key, app, typed, error.status, problem=str(error))
-    return _page(request, key, app, typed if dry_run else {}, outcome=outcome)
+        return _page(request, key, app, kept, error.status, problem=str(error))
+    return _page(request, key, app, kept if dry_run else {}, outcome=outcome)
 
 
 def _price(typed: dict[str, str]) -> NewPrice:
