@@ -75,6 +75,7 @@ class Settings(BaseSettings):
     budget_unpriced: Literal["allow", "refuse"] = "allow"
     budget_wait_seconds: float = Field(30, gt=0, le=600)
     webhook_url: Url | None = None
+    public_url: Url | None = None
 
     @property
     def price_mirror(self) -> str | None:

@@ -10,12 +10,8 @@ import pytest
 from harness import ago, chat, estimated, eventually, local, measured, unpriced
 from standin import USAGE, Reply, chunk, sse
 
-from aisoc_cost.budgets.breaker import Breaker
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.evidence import Evidence, Outcome, Source
-from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.write.open_calls import Hold, OpenCall
 
 HOSTED = {"x-litellm-model-name": "openai/gpt-4o-mini"}
 
@@ -197,18 +193,20 @@ def test_unpriced_models_can_be_refused_until_they_have_a_price(tenant):
     eventually(lambda: tenant.chat("aisoc-hunt").status_code == 200)
 
 
-def test_hanging_up_on_streams_is_no_way_round(tenant, upstream):
-    cap(tenant, hard_usd=0.0005)
-    model = upstream.answers(Reply([sse(chunk("words " * 1_000)), *[0.05, ": wait\n\n"] * 200], HOSTED))
-    with tenant.stream("POST", "/v1/chat/completions", json=chat(model, stream=True)) as reply:
-        next(reply.iter_lines())
-    budget = eventually(lambda: (now := tenant.read("/budget"))["cut_off"]["estimated_call_count"] and now)
-    assert (budget["cut_off"]["estimated_cost_usd"], budget["spend"]["display"]["amount"]) == (0.000600225, "—")
-    assert "streams that were cut off, ~$0.00060" in tenant.chat("aisoc-report").json()["error"]["message"]
-    assert (tenant.headline()["display"]["amount"], budget["hosted_tokens"]) == ("—", 1_003)
-    tenant.write("/prices", {"model": "openai/gpt-4o-mini", "input": 0, "output": 0.1}, "PUT")
+def test_a_stream_that_breaks_off_counts_as_at_least_its_floor(tenant, upstream):
+    cap(tenant, hard_usd=0.0001)
+    tenant.chat(upstream.answers(Reply([sse(chunk("words " * 1_000))], HOSTED, cut=True)), stream=True)
     budget = tenant.read("/budget")
-    assert (budget["cut_off"]["estimated_cost_usd"], budget["state"]) == (0.000100225, "ok")
+    floors = budget["floors"]
+    assert floors["call_count"] == 1
+    assert 0.0001 < floors["at_least_usd"] < 1_000 * 6e-7 * 1.1
+    assert floors["display"]["amount"].startswith("at least $0.000")
+    assert (budget["spend"]["estimated_cost_usd"], budget["spend"]["display"]["amount"]) == (0, "—")
+    refusal = tenant.chat("aisoc-report").json()["error"]["message"]
+    assert floors["display"]["amount"] in refusal
+    assert "~$" not in refusal + tenant.get("/budgets").text
+    tenant.write("/prices", {"model": "openai/gpt-4o-mini", "output": 0.01}, "PUT")
+    assert tenant.read("/budget")["state"] == "ok"
 
 
 def test_the_command_line_sets_shows_and_resets(tenant):
@@ -260,7 +258,9 @@ def test_a_small_file_that_is_many_tokens_is_held_in_full(tenant, upstream, monk
     cap(tenant, hard_usd=0.1)
     reply = Reply({"usage": {"input_tokens": 80_000, "output_tokens": 1}}, delay=0.05)
     monkeypatch.setitem(upstream.scripts, "claude-haiku-4-5", reply)
-    document = [{"role": "user", "content": [{"type": "document", "source": {"type": "base64", "data": "JVBERi0="}}]}]
+    document = [
+        {"role": "user", "content": [{"type": "document", "source": {"type": "base64", "data": "JVBERi0=" * 750}}]}
+    ]
     body = chat("aisoc-detection", messages=document, max_tokens=9)
     with ThreadPoolExecutor(8) as pool:
         assert Counter(pool.map(lambda _: tenant.post("/v1/messages", json=body).status_code, range(8))) == {
@@ -276,14 +276,6 @@ def test_one_dear_call_does_not_make_small_ones_wait_for_each_other(tenant, upst
     tenant.chat("aisoc-report", max_tokens=100_000)
     monkeypatch.setitem(upstream.scripts, "aisoc-report", lambda _: (together.wait(10), Reply({}, headers))[1])
     assert race(tenant, 8, max_tokens=300) == {200: 8}
-
-
-@pytest.mark.parametrize("caps", [Caps(hard_usd=1), Caps(run_usd=1), Caps(hard_tokens=10)])
-def test_calls_that_arrive_together_count_each_others_holds(server, tenant, caps):
-    call = Evidence("c", Source.REPLY, Outcome.PENDING, clock.now(), "m", run_id="r")
-    with server.database.write() as db:
-        together = [OpenCall(tenants.named(db, tenant.name).id, call, Hold(500_000_000, 5, hosted=True))] * 3
-        assert Breaker(caps, wait_seconds=60)(db, together) == ["admit", "admit", "wait"]
 
 
 def test_a_run_cap_of_zero_refuses_a_run_that_does_not_exist_yet(tenant):

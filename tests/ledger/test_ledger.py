@@ -5,8 +5,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from msgspec.structs import replace
 
+from aisoc_cost.budgets import standing, status
 from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.budgets.standing import Report
+from aisoc_cost.budgets.policy import Allowance, Budget
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
@@ -66,11 +67,12 @@ USES = {
     "one user's spend": lambda db, _: breakdown(db, Query(1, budgeted=True).where("user", ["u1", "u2"]), ["user"]),
     "one user by model": lambda db, _: breakdown(db, Query(1).where("user", ["u1"]), ["model"]),
     "the funnel": lambda db, _: funnel.read(db, 1, clock.now() - 7 * DAY, clock.now() + DAY),
-    "the budget": lambda db, _: Report.read(db, 1, Caps(run_usd=1), "r1"),
     "runs": lambda db, _: [
         runs.page(db, 1, 5, **only)
         for only in ({}, {"case_id": "k1"}, {"case_id": "k1", "sort": "cost"}, {"status": "failed"})
     ],
+    "the budget": lambda db, _: status.ask(db, 1),
+    "a run's cap": lambda db, _: standing.read(db, [Allowance(Budget(1, "tenant", Caps(run_usd=1)).per_run, "r1")], 0),
     "a late page of calls": lambda db, _: calls.page(db, Query(1, since=0), 5, (clock.now() - 2 * DAY, 0)),
     **{
         f"calls with {only}": lambda db, _, only=only: calls.page(

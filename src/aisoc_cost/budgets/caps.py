@@ -1,28 +1,30 @@
-"""A tenant's caps: the environment's defaults, with the tenant's own laid over them."""
+"""What one budget allows, and over which window of time."""
 
-from datetime import timedelta
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
-from sqlalchemy import Connection
 
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import period, wording
 from aisoc_cost.cost.amounts import Dollars
-from aisoc_cost.cost.clock import SECOND, Micros
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros
 from aisoc_cost.cost.money import NanoUsd, to_nano
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import budgets, tenants
-from aisoc_cost.settings import Settings, TokenCap, WindowSeconds
+from aisoc_cost.settings import TokenCap, WindowSeconds
 
-_zones = lru_cache(available_timezones)
+Window = Literal["rolling", "day", "month"]
+Unpriced = Literal["allow", "refuse"]
+
+# The start of a rolling window is rounded down to the totals that the ledger keeps at that age.
+_STEPS = ((HOUR, SECOND), (32 * DAY, MINUTE))
+_UNPRICED = {"allow": "allowed", "refuse": "refused", None: "allowed, unless only a wildcard serves them"}
 
 
 def _zone(name: str) -> str:
-    if name != "UTC" and name not in _zones():
-        raise ValueError(f"{name!r} is not a time zone: use a name such as Europe/Paris")
-    return name
+    try:
+        return period.check_zone(name)
+    except UserError as error:
+        raise ValueError(str(error).removesuffix(".")) from None
 
 
 class Caps(BaseModel):
@@ -34,17 +36,17 @@ class Caps(BaseModel):
     soft_usd: Dollars | None = None
     run_usd: Dollars | None = Field(None, description="For a single run, over its whole life.")
     hard_tokens: TokenCap | None = Field(None, description="Hosted tokens, priced or not.")
-    window: Literal["rolling", "day", "month"] = "rolling"
+    window: Window = "rolling"
     window_seconds: WindowSeconds = Field(86_400, description="The length of a rolling window.")
-    time_zone: Annotated[str, AfterValidator(_zone)] = Field("UTC", description="For a calendar day or month.")
-    unpriced: Literal["allow", "refuse"] = Field("allow", description="What to do with hosted models with no price.")
+    time_zone: Annotated[str, AfterValidator(_zone)] | None = Field(
+        None, description="For a calendar day or month. Null follows the tenant's."
+    )
+    unpriced: Unpriced | None = Field(
+        None, description="For hosted models with no price. If null, a cap on money refuses those behind a wildcard."
+    )
 
-    @classmethod
-    def defaults(cls, settings: Settings) -> "Caps":
-        return cls(**{name: getattr(settings, f"budget_{name}") for name in cls.model_fields if name not in _OWN_ONLY})
-
-    def of(self, tenant: tenants.Tenant) -> "Caps":
-        return self if tenant.budget is None else _overlaid(self, tenant.budget)
+    def overlaid(self, changes: "Caps") -> "Caps":
+        return Caps(**self.model_dump(exclude_unset=True) | changes.model_dump(exclude_unset=True))
 
     @cached_property
     def hard_nano(self) -> NanoUsd | None:
@@ -59,8 +61,17 @@ class Caps(BaseModel):
         return None if self.run_usd is None else to_nano(self.run_usd)
 
     @cached_property
+    def has_hard_cap(self) -> bool:
+        """On money or on tokens, over the window."""
+        return self.hard_usd is not None or self.hard_tokens is not None
+
+    @cached_property
     def can_refuse(self) -> bool:
-        return self.unpriced == "refuse" or (self.hard_usd, self.run_usd, self.hard_tokens) != (None, None, None)
+        return self.has_hard_cap or self.run_usd is not None or self.unpriced == "refuse"
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.can_refuse and self.soft_usd is None
 
     @property
     def label(self) -> str:
@@ -72,46 +83,28 @@ class Caps(BaseModel):
         return f"rolling {unit}" if count == 1 else f"rolling {count} {unit}s"
 
     @property
-    def described(self) -> list[tuple[str, str]]:
+    def limits(self) -> list[tuple[str, str]]:
+        """The name and size of each cap that is set."""
         amounts = {"Hard cap": self.hard_nano, "Soft cap": self.soft_nano, "Cap for one run": self.run_nano}
-        return [
-            ("Window", self.label),
-            *((name, "none" if nano is None else wording.dollars(nano)) for name, nano in amounts.items()),
-            ("Cap on hosted tokens", "none" if self.hard_tokens is None else f"{self.hard_tokens:,}"),
-            ("Hosted models with no price", "refused" if self.unpriced == "refuse" else "allowed"),
-        ]
+        money = [(name, wording.dollars(nano)) for name, nano in amounts.items() if nano is not None]
+        return money if self.hard_tokens is None else [*money, ("Cap on hosted tokens", f"{self.hard_tokens:,}")]
+
+    @property
+    def described(self) -> list[tuple[str, str]]:
+        on_money = self.hard_usd is not None or self.run_usd is not None
+        unpriced = _UNPRICED[self.unpriced or (None if on_money else "allow")]
+        return [("Window", self.label), *self.limits, ("Hosted models with no price", unpriced)]
+
+    @property
+    def step(self) -> Micros:
+        """How far the start of a rolling window moves at a time."""
+        return next((step for length, step in _STEPS if self.window_seconds * SECOND <= length), HOUR)
 
     def span(self, now: Micros) -> tuple[Micros, Micros | None]:
         """The start of the current window, and its end if it follows the calendar."""
         if self.window == "rolling":
-            return now - self.window_seconds * SECOND, None
-        local = clock.to_datetime(now).astimezone(ZoneInfo(self.time_zone))
-        start = local.replace(hour=0, minute=0, second=0, microsecond=0, fold=0)
-        end = start + timedelta(days=1)
-        if self.window == "month":
-            start = start.replace(day=1)
-            end = (start + timedelta(days=32)).replace(day=1)
-        return clock.to_micros(start), clock.to_micros(end)
-
-
-_OWN_ONLY = ("window", "time_zone")
-
-
-@lru_cache(maxsize=4096)
-def _overlaid(defaults: Caps, stored: str) -> Caps:
-    return Caps(**defaults.model_dump() | Caps.model_validate_json(stored).model_dump(exclude_unset=True))
-
-
-def change(db: Connection, tenant_id: int, defaults: Caps, changes: Caps) -> None:
-    """Set the fields that `changes` was given. A hard cap may always be lowered, to stop spending at once."""
-    own = Caps.model_validate_json(tenants.lock(db, [tenant_id])[tenant_id].budget or "{}")
-    fields = own.model_dump(exclude_unset=True) | changes.model_dump(exclude_unset=True)
-    stored = Caps(**fields).model_dump_json(exclude_unset=True)
-    hard = _overlaid(defaults, stored).hard_usd
-    if changes.soft_usd is not None and hard is not None and changes.soft_usd > hard:
-        raise UserError("The soft cap is above the hard cap, so it could never warn. Lower it, or raise the hard cap.")
-    budgets.save(db, tenant_id, stored)
-
-
-def reset(db: Connection, tenant_id: int) -> None:
-    budgets.save(db, tenant_id, None)
+            return (now - self.window_seconds * SECOND) // self.step * self.step, None
+        zone = self.time_zone or "UTC"
+        today = period.local_date(now, zone)
+        days = period.Period(today, today, zone) if self.window == "day" else period.Period.month_of(today, zone)
+        return days.start, days.end

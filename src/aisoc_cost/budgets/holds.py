@@ -1,94 +1,144 @@
-"""The most that a call could cost, which it holds against the budget until it settles."""
+"""The most that a call could cost, which it holds against its budgets until it settles. It is never shown."""
 
 import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
+from itertools import chain
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome
-from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd, to_nano
+from aisoc_cost.cost.models import concrete, split
+from aisoc_cost.cost.money import MAX_CALL_USD, NanoUsd, to_nano
 from aisoc_cost.cost.usage import is_tokens
 from aisoc_cost.dialects.size import Size
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook, sample_call
-from aisoc_cost.routing.catalog import UNKNOWN, Deployment
+from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.corrections import fees_of_every_call
+from aisoc_cost.routing.catalog import Deployment
 
 # Providers add tokens of their own, such as a system prompt for tools.
 HIDDEN_TOKENS = 2_048
-LARGEST_INPUT, LARGEST_OUTPUT = 2_000_000, 128_000
-UNBOUNDED = to_nano(MAX_CALL_USD)
-_MOST_ASKERS = 100_000
-_FREE = Hold()
+# These stand in where neither the request nor the gateway gives a limit.
+LARGEST_INPUT, LARGEST_OUTPUT, MOST_TOOL_USES = 2_000_000, 128_000, 50
+_MOST_NAMES = 100_000
+_SEARCHES = ("web_searches", "web_search_previews", "grounded_prompts")
+_REASONS_ONLY_IF_ASKED = re.compile(r"claude-(3|(haiku|sonnet|opus)-4)")
+_STOPS_REASONING_IF_ASKED = re.compile("claude|gemini")
 
-# A tenant, and the name that it asks for.
-Asker = tuple[int, str]
+
+class _Rates(Struct, frozen=True):
+    """The highest that a model can be billed at, in dollars for one token or one use."""
+
+    input: float
+    output: float
+    fees: dict[str, float]
 
 
-class _Ceiling(Struct, frozen=True):
-    hosted: bool
-    priced: bool
-    bounded: bool
-    input_nano: float
-    output_nano: float
-    max_input: int
-    max_output: int
+class _Seen(Struct, frozen=True):
+    """The call to a name that cost the most beyond its hold."""
+
+    excess: NanoUsd
+    model: str | None
 
 
 class Holds:
-    def __init__(self, self_hosted: SelfHosted) -> None:
-        self._self_hosted = self_hosted
-        self._seen: dict[Asker, tuple[NanoUsd, tuple[Deployment, ...]]] = {}
-        """The most that a call has cost beyond its rates, and the model that answered it."""
-        self._ceiling = lru_cache(maxsize=4096)(self._find_ceiling)
+    def __init__(self) -> None:
+        self._seen: dict[tuple[int, str], _Seen] = {}
 
-    def of(self, asker: Asker, reach: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
-        """`reach` is every deployment that could answer, as far as the gateway tells."""
-        excess, answered_by = self._seen.get(asker, (None, ()))
-        ceiling = self._ceiling(reach + answered_by if UNKNOWN[0] in reach else reach, book, clock.today())
-        if not ceiling.hosted:
-            return _FREE
-        most = size.input_tokens(reach[0].model if len(reach) == 1 else None)
-        asked = ceiling.max_input if most is None else min(most + HIDDEN_TOKENS, LARGEST_INPUT)
-        answered = (size.output_tokens or ceiling.max_output) * size.choices
-        nano = math.ceil(asked * ceiling.input_nano + answered * ceiling.output_nano)
-        # Margins and fees are in no rate, so they are held once a call has shown them.
-        beyond = (0 if ceiling.bounded else UNBOUNDED) if excess is None else excess
-        return Hold(min(nano + beyond, UNBOUNDED), asked + answered, True, ceiling.priced, nano)
-
-    def learn(self, asker: Asker, hold: Hold, settled: Evidence) -> None:
-        excess, seen = max(0, (settled.reported_nano or 0) - hold.rated_nano), self._seen.get(asker)
-        if settled.outcome == Outcome.SUCCESS and (seen is None or excess > seen[0]):
-            if len(self._seen) >= _MOST_ASKERS:
-                self._seen.clear()
-            self._seen[asker] = (excess, (Deployment(settled.resolved_model),))
-
-    def _find_ceiling(self, reach: tuple[Deployment, ...], book: PriceBook, _day: int) -> _Ceiling:
-        hosted = [one for one in reach if one.model not in self._self_hosted]
-        rates = [_dearest_rates(one, book) for one in hosted]
-        unpriced = [one for one, rate in zip(hosted, rates, strict=True) if rate is None]
-        return _Ceiling(
-            hosted=bool(hosted),
+    def of(self, tenant_id: int, name: str, hosted: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
+        """`hosted` is every hosted deployment that could answer a call to `name`."""
+        seen = self._seen.get((tenant_id, name))
+        unpriced = [one for one in hosted if _rates(one, book) is None]
+        bounds = [_most(one, _rates(one, book) or _stand_in_rates(one, seen, book), size, book) for one in hosted]
+        nano = math.ceil(max(usd for usd, _ in bounds) * to_nano(1))
+        return Hold(
+            nano=min(nano + (seen.excess if seen else 0), to_nano(MAX_CALL_USD)),
+            tokens=max(tokens for _, tokens in bounds),
+            hosted=True,
             priced=not unpriced,
-            bounded=all(one.model and not one.states_its_charge for one in unpriced),
-            input_nano=max((rate[0] for rate in rates if rate), default=0),
-            output_nano=max((rate[1] for rate in rates if rate), default=0),
-            max_input=max((one.max_input_tokens or LARGEST_INPUT for one in hosted), default=0),
-            max_output=max((one.max_output_tokens or LARGEST_OUTPUT for one in hosted), default=0),
+            rated_nano=0 if seen is None and any(map(_may_be_charged, unpriced)) else nano,
+            unpriced_wildcard=any(one.wildcard for one in unpriced),
+            hidden_work=bool(size.tools or size.models) or any(_may_reason(one.model or "", size) for one in hosted),
         )
 
+    def learn(self, tenant_id: int, hold: Hold, settled: Evidence) -> None:
+        """A charge that no rate, fee or margin foretold is held once a call has shown it."""
+        if settled.outcome == Outcome.SUCCESS and hold.hosted and hold.sized:
+            excess = max(0, (settled.reported_nano or 0) - hold.rated_nano)
+            seen = self._seen.get((tenant_id, settled.model))
+            if seen is None or excess > seen.excess:
+                if len(self._seen) >= _MOST_NAMES:
+                    self._seen.clear()
+                self._seen[tenant_id, settled.model] = _Seen(excess, settled.resolved_model)
 
-def _dearest_rates(deployment: Deployment, book: PriceBook) -> tuple[float, float] | None:
-    """Nano-dollars a token, in and out: the gateway's price if it has one, or else that of an estimate."""
-    if deployment.is_priced:
-        return deployment.input_usd * NANO_PER_USD, deployment.output_usd * NANO_PER_USD
-    rates = [
-        (kind.startswith("output"), float(usd) * 1000)
-        for card in book.cards(sample_call(deployment.model))
-        for kind, usd in card.rates.items()
-        if is_tokens(kind)
-    ]
-    if not rates:
+
+def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) -> tuple[float, int]:
+    """Dollars and tokens."""
+    # A batch of texts to embed may be longer than the context window.
+    context = max(deployment.max_input_tokens or LARGEST_INPUT, size.text_bytes)
+    asked = min(size.input_tokens(deployment.model) or context, context) + HIDDEN_TOKENS
+    largest = deployment.max_output_tokens or LARGEST_OUTPUT
+    answered = (largest if size.output_tokens is None else size.output_tokens) * size.choices
+    uses = {**dict.fromkeys(("requests", *fees_of_every_call(deployment.model or "")), 1), **size.tools}
+    usd = asked * rates.input + answered * rates.output
+    usd += sum(rates.fees.get(kind, 0) * (count or MOST_TOOL_USES) for kind, count in uses.items())
+    for name in size.models:
+        if other := _rates(Deployment(concrete(name, split(deployment.model or "")[0])), book):
+            usd += asked * other.input + largest * other.output
+    tokens = asked + answered + len(size.models) * (asked + largest)
+    return usd * (1 + deployment.margin_ratio) + deployment.margin_usd, tokens
+
+
+@lru_cache(maxsize=4096)
+def _rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
+    """The higher of the gateway's and the book's, since a report that is in doubt gives way to an estimate."""
+    listed = _highest(book.cards(sample_call(deployment.model)))
+    if not deployment.is_priced and not any(map(is_tokens, listed)):
         return None
-    return max((r for out, r in rates if not out), default=0), max((r for out, r in rates if out), default=0)
+    tokens = {kind: usd / 10**6 for kind, usd in listed.items() if is_tokens(kind)}
+    fees = {kind: usd / 10**3 for kind, usd in listed.items() if not is_tokens(kind)}
+    search = max(deployment.search_usd, *(fees.get(kind, 0) for kind in _SEARCHES))
+    return _Rates(
+        input=max([deployment.input_usd, *(usd for kind, usd in tokens.items() if not kind.startswith("output"))]),
+        output=max([deployment.output_usd, *(usd for kind, usd in tokens.items() if kind.startswith("output"))]),
+        fees=fees | dict.fromkeys(_SEARCHES, search),
+    )
+
+
+def _stand_in_rates(deployment: Deployment, seen: _Seen | None, book: PriceBook) -> _Rates:
+    """Until a call has shown what a model with no known price costs, it may be as expensive as any listed one."""
+    if not _may_be_charged(deployment):
+        return _Rates(0, 0, {})
+    if seen is None:
+        return _most_expensive_listed(book.listed)
+    return _rates(replace(deployment, model=seen.model), book) or _Rates(0, 0, {})
+
+
+def _may_be_charged(unpriced: Deployment) -> bool:
+    """Its reply may bring a cost although no price is known beforehand."""
+    return unpriced.model is None or unpriced.states_its_charge
+
+
+@lru_cache(maxsize=8)
+def _most_expensive_listed(book: PriceBook) -> _Rates:
+    highest = _highest(chain.from_iterable(book.published.cards.values()))
+    return _Rates(highest["input"] / 10**6, highest["output"] / 10**6, {})
+
+
+def _highest(cards: Iterable[Card]) -> dict[str, float]:
+    highest: dict[str, float] = defaultdict(float)
+    for card in cards:
+        for kind, usd in card.rates.items():
+            highest[kind] = max(highest[kind], float(usd))
+    return highest
+
+
+def _may_reason(model: str, size: Size) -> bool:
+    if size.reasoning is None:
+        return not _REASONS_ONLY_IF_ASKED.search(model)
+    return size.reasoning or not _STOPS_REASONING_IF_ASKED.search(model)

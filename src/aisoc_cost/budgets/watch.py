@@ -1,78 +1,92 @@
-"""Noticing, off the request path, that a tenant has crossed a cap or begun to make unpriced calls."""
+"""Noticing, off the request path, that an allowance has crossed a cap or a tenant has begun to make unpriced calls."""
 
 import asyncio
-import itertools
 import logging
+import time
+from collections.abc import Collection
 
 from sqlalchemy import Connection
 
-from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.budgets.standing import Standing
-from aisoc_cost.cost import wording
+from aisoc_cost.budgets import history, standing
+from aisoc_cost.budgets.policy import Budget, Policy
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.clock import DAY
+from aisoc_cost.cost.states import Reason
 from aisoc_cost.errors import Unavailable
-from aisoc_cost.ledger import budgets, tenants
+from aisoc_cost.ledger import budgets, events, tenants
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read.query import Query, by_value
+from aisoc_cost.ledger.tenants import Tenant
 
-TICK_SECONDS = 0.5
-LOOK_AT_ALL_EVERY = 60
-_SEVERITY = ("ok", "soft", "deterministic_only")
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 60
+# With many allowances a look takes longer, and the pause grows so that looking takes about 2% of a core.
+PAUSE_PER_CPU_SECOND = 50
+_UNPRICED = {"basis": (Reason.NO_PUBLISHED_PRICE, Reason.MODEL_UNKNOWN, Reason.NO_USAGE)}
 
 log = logging.getLogger(__name__)
 
 
 class Watch:
-    def __init__(self, database: Database, defaults: Caps, *, notify: bool) -> None:
-        self._database, self._defaults, self._notify = database, defaults, notify
-        self._budgets: dict[int, str | None] = {}
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._seen: set[tuple[Tenant, int]] = set()
+        self._told: dict[int, int] = {}
+        """For each tenant, the last day that is known to need no more word of unpriced calls."""
 
-    async def run(self, touched: set[int]) -> None:
-        """`touched` is where the writer notes the tenants that it has changed."""
-        for tick in itertools.count():
-            changed = None if tick % LOOK_AT_ALL_EVERY == 0 else set(touched)
-            touched.clear()
+    async def run(self) -> None:
+        while True:
+            took = 0.0
             try:
-                await asyncio.to_thread(self._look, changed)
+                took = await asyncio.to_thread(self._look)
             except Unavailable:
                 pass
             except Exception:
                 log.exception("The budgets could not be checked")
-            await asyncio.sleep(TICK_SECONDS)
+            await asyncio.sleep(min(max(SHORTEST_PAUSE_SECONDS, took * PAUSE_PER_CPU_SECOND), LONGEST_PAUSE_SECONDS))
 
-    def _look(self, changed: set[int] | None) -> None:
+    def _look(self) -> float:
+        """Returns the CPU time that it took. A tenant's row changes whenever its spend or its budgets do."""
+        began, now = time.thread_time(), clock.now()
         with self._database.read() as db:
-            everyone = tenants.every(db)
-            unpriced = budgets.newly_unpriced(db, [one.id for one in everyone] if changed is None else changed)
-            moved = [
-                tenant.id
-                for tenant in everyone
-                if (changed is None or tenant.id in changed or self._may_move(tenant)) and self._has_moved(db, tenant)
-            ]
-        self._budgets = {tenant.id: tenant.budget for tenant in everyone}
-        for tenant_id in {*moved, *unpriced}:
+            seen = {(tenant, standing.horizon(now)) for tenant in tenants.every(db)}
+            changed, over = {tenant for tenant, _ in seen - self._seen}, budgets.tenants_over_a_cap(db)
+            with_any = budgets.tenants_with_any(db) | over
+            due = [one for one, _ in seen if one.id in with_any and (one in changed or one.id in over)]
+            moved = {tenant.id: found for tenant in due if (found := _moved(db, tenant))}
+            unpriced = self._unpriced_today(db, changed)
+        for tenant_id, which in moved.items():
+            # Look again under the tenant's lock, so that of several replicas only one records each change.
             with self._database.write() as db:
-                self._record(db, tenants.lock(db, [tenant_id])[tenant_id])
+                current = Policy.read(db, tenants.lock(db, [tenant_id])[tenant_id]).budgets
+                again = [current[budget.covers] for budget in which if budget.covers in current]
+                history.record(db, tenant_id, standing.of_budgets(db, again, clock.now()))
+        for tenant_id, count in unpriced.items():
+            with self._database.write() as db:
+                _tell_of_unpriced(db, tenant_id, count)
+            self._told[tenant_id] = now // DAY
+        self._seen = seen
+        return time.thread_time() - began
 
-    def _may_move(self, tenant: tenants.Tenant) -> bool:
-        return tenant.budget_state != "ok" or tenant.budget != self._budgets.get(tenant.id)
+    def _unpriced_today(self, db: Connection, changed: Collection[Tenant]) -> dict[int, int]:
+        today = clock.today()
+        ids = {tenant.name: tenant.id for tenant in changed if self._told.get(tenant.id) != today}
+        query = Query(None, today * DAY, (today + 1) * DAY, _UNPRICED, budgeted=True)
+        found = by_value(db, query, "tenant") if ids else {}
+        return {tenant_id: found[name].calls for name, tenant_id in ids.items() if name in found}
 
-    def _has_moved(self, db: Connection, tenant: tenants.Tenant) -> bool:
-        caps = self._defaults.of(tenant)
-        capped = caps.can_refuse or caps.soft_usd is not None
-        return tenant.budget_state != (Standing.read(db, tenant.id, caps).state if capped else "ok")
 
-    def _record(self, db: Connection, tenant: tenants.Tenant) -> None:
-        """Look again under the tenant's lock, so that of several replicas only one records each change."""
-        standing = Standing.read(db, tenant.id, self._defaults.of(tenant))
-        was, state = _SEVERITY.index(tenant.budget_state), _SEVERITY.index(standing.state)
-        events = []
-        if was == 0 and state == 2 and (soft := standing.caps.soft_nano) is not None and standing.spend.nano >= soft:
-            events.append(("soft", f"The budget has passed its soft cap of {wording.dollars(soft)}.", True))
-        if state != was:
-            kind = ("cleared", "soft", "tripped")[state] if was < 2 else "lifted"
-            events.append((kind, standing.sentence(standing.lifts_at(db)), state > was))
-            budgets.move_state(db, tenant.id, standing.state)
-        if count := budgets.newly_unpriced(db, [tenant.id]).get(tenant.id):
-            message = f"Unpriced calls have appeared ({wording.counted(count)} so far), and no cap can see them."
-            events.append(("unpriced", f"{message} The dashboard's coverage panel has the fix.", True))
-        for kind, message, notify in events:
-            budgets.add_event(db, tenant.id, standing.now, kind, message, notify=notify and self._notify)
+def _moved(db: Connection, tenant: Tenant) -> list[Budget]:
+    standings = standing.of_budgets(db, Policy.read(db, tenant).budgets.values(), clock.now())
+    return list(dict.fromkeys(one.allowance.budget for _, one in history.moved(db, tenant.id, standings)))
+
+
+def _tell_of_unpriced(db: Connection, tenant_id: int, count: int) -> None:
+    """Unless it has had such calls on every day since it was last told."""
+    today, last = clock.today(), events.last_at(db, tenant_id, "unpriced")
+    if last is not None:
+        since = Query(tenant_id, last // DAY * DAY, (today + 1) * DAY, _UNPRICED, budgeted=True)
+        if len(by_value(db, since, "day")) > today - last // DAY:
+            return
+    message = f"Unpriced calls have appeared ({wording.counted(count)} so far), and no cap can see their whole cost."
+    message += " The dashboard's coverage panel has the fix."
+    events.add_event(db, tenant_id, "unpriced", message, link="/costs/dashboard#coverage", key=f"unpriced:{today}")

@@ -1,4 +1,4 @@
-"""Sending budget events to the operator's webhook, in the form that Slack's incoming webhooks take."""
+"""Sending events to a tenant's webhook, or else to the server's, in the form that Slack's incoming webhooks take."""
 
 import asyncio
 import html
@@ -6,64 +6,103 @@ import logging
 from contextlib import suppress
 
 import aiohttp
+from sqlalchemy import Connection
+from yarl import URL
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND
-from aisoc_cost.errors import Unavailable
-from aisoc_cost.ledger import budgets, tenants
-from aisoc_cost.ledger.budgets import BudgetEvent
+from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.ledger import audit, events, tenants
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.events import Event
+from aisoc_cost.settings import url_from
 
 POLL_SECONDS = 0.5
 TIMEOUT_SECONDS = 10
 # Doubling from a second, the last attempt comes after about a day and a half.
 MAX_ATTEMPTS = 18
+MAX_URL_LENGTH = 2_000
 
 log = logging.getLogger(__name__)
 
 
-async def deliver(database: Database, url: str) -> None:
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS), trust_env=True) as session:
-        while True:
-            with suppress(Unavailable):
-                while claimed := await asyncio.to_thread(_claim, database):
-                    event, tenant = claimed
-                    await asyncio.to_thread(_finish, database, event, await _post(session, url, event, tenant))
-            await asyncio.sleep(POLL_SECONDS)
+def set_url(db: Connection, by: audit.Actor, tenant_id: int, url: str | None) -> None:
+    """Only the operator may call this, since it makes the server send requests to any address."""
+    if url is not None:
+        url_from("The webhook's address", url := url.strip())
+        if len(url) > MAX_URL_LENGTH or not url.isprintable():
+            raise UserError(f"The webhook's address has at most {MAX_URL_LENGTH:,} characters, all printable.")
+    events.save_webhook(db, tenant_id, url)
+    audit.record(db, by, tenant_id, "tenant", "Set the webhook." if url else "Removed the webhook.")
 
 
-def _claim(database: Database) -> tuple[BudgetEvent, str] | None:
-    with database.read() as db:
-        event = budgets.next_due(db, clock.now())
-    if event is None:
-        return None
-    with database.write() as db:
-        # If this replica dies while sending, another tries again once the attempt has surely timed out.
-        won = budgets.claim(db, event, clock.now() + 2 * TIMEOUT_SECONDS * SECOND)
-        return (event, tenants.get(db, event.tenant_id).name) if won else None
+def host(db: Connection, tenant_id: int) -> str | None:
+    """All that is ever shown of a tenant's webhook, because the rest of its address is a secret."""
+    url = events.webhook(db, tenant_id)
+    return URL(url).host if url else None
 
 
-def _finish(database: Database, event: BudgetEvent, delivered: bool) -> None:
-    done = delivered or event.attempts + 1 >= MAX_ATTEMPTS
-    with database.write() as db:
-        budgets.reschedule(db, event, None if done else clock.now() + 2**event.attempts * SECOND)
+class Sender:
+    """Each tenant's events go out in order, and a slow webhook holds up no other tenant's."""
+
+    def __init__(self, database: Database, default_url: str | None, console_url: str) -> None:
+        self._database, self._default_url, self._console = database, default_url, URL(console_url)
+        self._sending: dict[int, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        timeout = aiohttp.ClientTimeout(TIMEOUT_SECONDS)
+        async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session, asyncio.TaskGroup() as tasks:
+            while True:
+                self._sending = {tenant_id: task for tenant_id, task in self._sending.items() if not task.done()}
+                with suppress(Unavailable):
+                    for tenant_id in await asyncio.to_thread(self._due) - self._sending.keys():
+                        self._sending[tenant_id] = tasks.create_task(self._drain(session, tenant_id))
+                await asyncio.sleep(POLL_SECONDS)
+
+    def _due(self) -> set[int]:
+        with self._database.read() as db:
+            return events.tenants_with_due(db, clock.now())
+
+    async def _drain(self, session: aiohttp.ClientSession, tenant_id: int) -> None:
+        with suppress(Unavailable):
+            while claimed := await asyncio.to_thread(self._claim, tenant_id):
+                event, tenant, url = claimed
+                done = url is None or await _post(session, url, event, self._body(event, tenant))
+                await asyncio.to_thread(self._finish, event, done)
+
+    def _claim(self, tenant_id: int) -> tuple[Event, str, str | None] | None:
+        with self._database.write() as db:
+            # If this replica dies while sending, another tries again once the attempt has surely timed out.
+            event = events.claim(db, tenant_id, clock.now(), clock.now() + 2 * TIMEOUT_SECONDS * SECOND)
+            if event is None:
+                return None
+            return event, tenants.get(db, tenant_id).name, events.webhook(db, tenant_id) or self._default_url
+
+    def _finish(self, event: Event, done: bool) -> None:
+        done = done or event.attempts + 1 >= MAX_ATTEMPTS
+        with self._database.write() as db:
+            events.reschedule(db, event, None if done else clock.now() + 2**event.attempts * SECOND)
+
+    def _body(self, event: Event, tenant: str) -> dict[str, object]:
+        link = event.link and str(self._console.join(URL(event.link, encoded=True)).update_query(tenant=tenant))
+        return {
+            "text": html.escape(f"aisoc-cost, tenant {tenant}: {event.message} {link or ''}".strip(), quote=False),
+            "mrkdwn": False,
+            "event": event.kind,
+            "event_id": event.id,
+            "tenant": tenant,
+            "at": clock.to_datetime(event.at).isoformat(),
+            "link": link,
+        }
 
 
-async def _post(session: aiohttp.ClientSession, url: str, event: BudgetEvent, tenant: str) -> bool:
-    body = {
-        "text": html.escape(f"aisoc-cost, tenant {tenant}: {event.message}", quote=False),
-        "mrkdwn": False,
-        "event": event.kind,
-        "event_id": event.id,
-        "tenant": tenant,
-        "at": clock.to_datetime(event.at).isoformat(),
-    }
+async def _post(session: aiohttp.ClientSession, url: str, event: Event, body: dict[str, object]) -> bool:
     try:
         async with session.post(url, json=body, allow_redirects=False) as response:
             if response.status < 300:
                 return True
             problem = f"status {response.status}"
-    except (aiohttp.ClientError, TimeoutError) as error:
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         problem = type(error).__name__  # Its text would quote the URL, which is a secret.
     log.warning("The webhook did not take event %d (%s), attempt %d", event.id, problem, event.attempts + 1)
     return False

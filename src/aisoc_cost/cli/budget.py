@@ -4,75 +4,174 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, Opened, TenantName, group, open_tenant, print_table
+from aisoc_cost.cli.common import AsJson, DataDir, Opened, TenantName, group, open_tenant, print_table, printable
 from aisoc_cost.errors import UserError
 
-app = group("budget", "Show and change a tenant's caps.")
+app = group("budget", "Show and change a tenant's budgets, and where their events are sent.")
+
+ForKey = Annotated[str | None, typer.Option("--key", help="The budget for this key, by its id or name.")]
+ForUser = Annotated[str | None, typer.Option("--user", help="The budget for this user.")]
+ForTag = Annotated[str | None, typer.Option("--tag", help="The budget for calls with this tag, as name=value.")]
+ForEach = Annotated[str | None, typer.Option("--each", help="The budget for each user, or each key.")]
 
 
 @app.command("set")
 def set_caps(
     tenant: TenantName,
+    key: ForKey = None,
+    user: ForUser = None,
+    tag: ForTag = None,
+    each: ForEach = None,
     hard_usd: Annotated[str | None, typer.Option("--hard-usd", "--hard", help="Refuse hosted calls from here.")] = None,
     soft_usd: Annotated[str | None, typer.Option("--soft-usd", "--soft", help="Warn from here.")] = None,
     run_usd: Annotated[str | None, typer.Option("--run-usd", "--run", help="The cap for a single run.")] = None,
     hard_tokens: Annotated[str | None, typer.Option(help="A cap on hosted tokens, priced or not.")] = None,
     window: Annotated[str | None, typer.Option(help="rolling, day or month.")] = None,
     window_seconds: Annotated[str | None, typer.Option(help="The length of a rolling window.")] = None,
-    time_zone: Annotated[str | None, typer.Option(help="For a day or month, such as Europe/Paris.")] = None,
+    time_zone: Annotated[str | None, typer.Option(help="For a day or month.  [default: the tenant's]")] = None,
     unpriced: Annotated[str | None, typer.Option(help="allow or refuse hosted models with no price.")] = None,
+    locked: Annotated[bool | None, typer.Option("--locked/--unlocked", help="Against the tenant's admins.")] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Change the caps that are given, at once. `none` removes a cap."""
     options = locals()
     from pydantic import ValidationError
 
-    from aisoc_cost.budgets import caps
+    from aisoc_cost.budgets import changes
+    from aisoc_cost.budgets.caps import Caps
+    from aisoc_cost.ledger.audit import COMMAND_LINE
     from aisoc_cost.settings import first_problem
 
-    given = {name: options[name] for name in caps.Caps.model_fields if options[name] is not None}
-    if not given:
+    given = {name: options[name] for name in Caps.model_fields if options[name] is not None}
+    if not given and locked is None:
         raise UserError("Nothing to change. Give a cap, such as --hard-usd 25.")
     try:
-        changes = caps.Caps.model_validate(
-            {name: None if text.lower() == "none" else text for name, text in given.items()}
-        )
+        caps = Caps.model_validate({name: None if text.lower() == "none" else text for name, text in given.items()})
     except ValidationError as error:
         field, problem = first_problem(error)
         raise UserError(f"--{field.replace('_', '-')} is malformed: {problem}.") from None
     opened = open_tenant(data_dir, tenant)
+    covers = _covers(opened, key, user, tag, each)
     with opened.database.write() as db:
-        caps.change(db, opened.tenant.id, caps.Caps.defaults(opened.settings), changes)
-    _show(opened)
+        changes.set_budget(db, COMMAND_LINE, opened.tenant.id, covers, caps, locked)
+    _show(opened, covers)
 
 
 @app.command()
-def reset(tenant: TenantName, data_dir: DataDir = None) -> None:
-    """Go back to the defaults in the server's environment."""
-    from aisoc_cost.budgets import caps
+def reset(
+    tenant: TenantName,
+    key: ForKey = None,
+    user: ForUser = None,
+    tag: ForTag = None,
+    each: ForEach = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Remove a budget. The tenant's own goes back to the server's defaults."""
+    from aisoc_cost.budgets import changes, policy
+    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     opened = open_tenant(data_dir, tenant)
+    covers = _covers(opened, key, user, tag, each)
     with opened.database.write() as db:
-        caps.reset(db, opened.tenant.id)
-    _show(opened)
+        changes.remove_budget(db, COMMAND_LINE, opened.tenant.id, covers)
+    if covers == policy.TENANT:
+        return _show(opened, covers)
+    return typer.echo(printable(f"Removed the budget for {policy.name_of(covers)}."))
 
 
 @app.command()
-def show(tenant: TenantName, as_json: AsJson = False, data_dir: DataDir = None) -> None:
-    """Show the caps, and the spend against them. Defaults are read from this shell's environment."""
-    _show(open_tenant(data_dir, tenant), as_json)
+def show(
+    tenant: TenantName,
+    key: ForKey = None,
+    user: ForUser = None,
+    tag: ForTag = None,
+    each: ForEach = None,
+    as_json: AsJson = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Show one budget's caps, and the spend against them."""
+    from aisoc_cost.budgets import policy, shapes, status
+
+    opened = open_tenant(data_dir, tenant)
+    covers = _covers(opened, key, user, tag, each)
+    if not as_json:
+        return _show(opened, covers)
+    with opened.database.read() as db:
+        if covers == policy.TENANT:
+            return typer.echo(shapes.Budget.of(status.ask(db, opened.tenant.id)).model_dump_json(indent=2))
+        (summary,) = status.overview(db, opened.tenant.id, covers)
+    return typer.echo(shapes.BudgetSummary.of(summary).model_dump_json(indent=2))
 
 
-def _show(opened: Opened, as_json: bool = False) -> None:
-    from aisoc_cost.budgets.caps import Caps
-    from aisoc_cost.budgets.standing import Report
+@app.command("list")
+def list_budgets(tenant: TenantName, as_json: AsJson = False, data_dir: DataDir = None) -> None:
+    """List the tenant's budgets of every kind."""
+    from aisoc_cost.budgets import shapes, status
+
+    opened = open_tenant(data_dir, tenant)
+    with opened.database.read() as db:
+        found = status.overview(db, opened.tenant.id)
+    if as_json:
+        return typer.echo(shapes.Budgets(items=list(map(shapes.BudgetSummary.of, found))).model_dump_json(indent=2))
+    rows = []
+    for one in found:
+        caps = ", ".join(f"{name.lower()} {size}" for name, size in one.budget.caps.limits) or "none"
+        locked = "yes" if one.budget.locked else "no"
+        rows.append((one.budget.name, one.state, caps, one.budget.caps.label, locked, one.refusals.total()))
+    return print_table(("For", "State", "Caps", "Window", "Locked", "Refused calls"), rows)
+
+
+@app.command("events")
+def list_events(
+    tenant: TenantName,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many to show.")] = 50,
+    data_dir: DataDir = None,
+) -> None:
+    """List caps that were crossed, and alerts. The newest come first."""
+    from aisoc_cost.cost import clock
+    from aisoc_cost.ledger import events
+
+    opened = open_tenant(data_dir, tenant)
+    with opened.database.read() as db:
+        found = events.history(db, opened.tenant.id, limit)
+    print_table(("When", "Event", "Message"), [(clock.written(one.at), one.kind, one.message) for one in found])
+
+
+@app.command("webhook")
+def tenant_webhook(
+    tenant: TenantName,
+    url: Annotated[str | None, typer.Argument(help="`none` removes it, and `-` reads it from standard input.")] = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Send the tenant's events to an address of its own. With no address, show where they go."""
+    from aisoc_cost.budgets import webhook
+    from aisoc_cost.ledger.audit import COMMAND_LINE
+
+    opened = open_tenant(data_dir, tenant)
+    url = typer.get_text_stream("stdin").readline() if url == "-" else url
+    with opened.database.write() as db:
+        if url is not None:
+            webhook.set_url(db, COMMAND_LINE, opened.tenant.id, None if url.lower() == "none" else url)
+        host = webhook.host(db, opened.tenant.id)
+    typer.echo(f"Events go to {f'a webhook at {host}' if host else 'AISOC_WEBHOOK_URL, if the server has one'}.")
+
+
+def _covers(opened: Opened, *named: str | None) -> str:
+    from aisoc_cost.budgets import changes
 
     with opened.database.read() as db:
-        report = Report.read(db, opened.tenant.id, Caps.defaults(opened.settings))
-    if as_json:
-        from aisoc_cost.server.api.budget import Budget
+        return changes.covers_of(db, opened.tenant.id, *named)
 
-        return typer.echo(Budget.of(report).model_dump_json(indent=2))
-    rows = [("State", report.state), *report.standing.caps.described, ("Refused calls", sum(report.refusals.values()))]
+
+def _show(opened: Opened, covers: str) -> None:
+    from aisoc_cost.budgets import changes, status
+
+    with opened.database.read() as db:
+        (summary,) = status.overview(db, opened.tenant.id, covers)
+        budget = summary.budget
+        notes = [one.sentence(one.lifts_at(db)) for one in summary.standings[:10]]
+        notes += filter(None, [changes.loophole(db, budget), status.refusing(db, opened.tenant.id)])
+    rows = [("For", budget.name), ("State", summary.state), *budget.caps.described]
+    rows += [("Locked", "yes" if budget.locked else "no"), ("Refused calls", f"{summary.refusals.total():,}")]
     print_table(("Budget", opened.tenant.name), rows)
-    return typer.echo(report.message)
+    typer.echo("\n".join(map(printable, notes)))

@@ -70,12 +70,10 @@ def estimated(totals: Totals) -> Display:
     return Display(roughly(totals.estimated_nano), f"{kind} over {counted(totals.estimated_count)}, not billed")
 
 
-def cut_off(totals: Totals) -> Display:
-    if not totals.estimated_count:
-        return Display(DASH, "no stream ended before its usage came")
-    return Display(
-        roughly(totals.estimated_nano), f"estimate from the text of {counted(totals.estimated_count)}, not billed"
-    )
+def floors(totals: Totals) -> Display:
+    if not totals.floor_count:
+        return Display(DASH, "no unpriced call has a known least cost")
+    return Display(f"at least {dollars(totals.floor_nano)}", f"for {counted(totals.floor_count)} not measured")
 
 
 def unpriced(totals: Totals) -> Display:

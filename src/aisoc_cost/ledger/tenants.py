@@ -21,11 +21,12 @@ class Tenant(Struct, frozen=True):
     uuid: str
     price_revision: int
     frozen_before: Day
-    budget: str | None
-    budget_state: str
     time_zone: str
     swept_at: Micros
     pruned_by_0001: Day
+    budget_revision: int
+    turnover_nano: int
+    turnover_tokens: int
 
 
 def add(db: Connection, name: str) -> bool:
@@ -61,11 +62,10 @@ def every(db: Connection) -> list[Tenant]:
 
 
 @cache
-def _locking(dialect: Dialect, with_own_budget: bool) -> Any:
-    query = select(tenants).where(among(dialect, "ids", tenants.c.id)).order_by(tenants.c.id).with_for_update()
-    return query.where(tenants.c.budget.is_not(None)) if with_own_budget else query
+def _locking(dialect: Dialect) -> Any:
+    return select(tenants).where(among(dialect, "ids", tenants.c.id)).order_by(tenants.c.id).with_for_update()
 
 
-def lock(db: Connection, ids: Collection[int], *, with_own_budget: bool = False) -> dict[int, Tenant]:
+def lock(db: Connection, ids: Collection[int]) -> dict[int, Tenant]:
     """Hold these tenants until the transaction ends. Call it once, first, so that locks are taken in one order."""
-    return {row[0]: Tenant(*row) for row in db.execute(_locking(db.dialect, with_own_budget), {"ids": as_list(ids)})}
+    return {row[0]: Tenant(*row) for row in db.execute(_locking(db.dialect), {"ids": as_list(ids)})}

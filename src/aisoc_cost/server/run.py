@@ -16,7 +16,7 @@ import uvicorn
 import uvloop
 
 from aisoc_cost.admin import entry
-from aisoc_cost.budgets import webhook
+from aisoc_cost.budgets import changes, webhook
 from aisoc_cost.budgets.watch import Watch
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
@@ -113,6 +113,8 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     with state.database.write() as db:
         tenant, key, link = entry.start(db, url)
     entry.remember_url(settings.data_dir, url)
+    with state.database.write() as db:
+        changes.save_defaults(db, settings)
     await state.writer.start(alone=settings.database_url is None)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
@@ -144,9 +146,8 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
 
     callback = Callback(f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
     jobs = [state.gateway.run(callback, log.info), announce()]
-    jobs.append(Watch(state.database, state.caps, notify=settings.webhook_url is not None).run(state.writer.touched))
-    if settings.webhook_url:
-        jobs.append(webhook.deliver(state.database, settings.webhook_url))
+    jobs.append(Watch(state.database).run())
+    jobs.append(webhook.Sender(state.database, settings.webhook_url, settings.public_url or url).run())
     tasks = [asyncio.ensure_future(job) for job in (*jobs, *([demo(state, url, key or "")] if demo else ()))]
     for task in (*tasks, serving):
         task.add_done_callback(lambda done: stop.set() if not done.cancelled() and done.exception() else None)

@@ -3,8 +3,8 @@
 import asyncio
 from dataclasses import dataclass
 
+from aisoc_cost.budgets.admission import Admission
 from aisoc_cost.budgets.breaker import Breaker
-from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.ledger.database import Database
@@ -29,9 +29,10 @@ class AppState:
     draining: bool = False
 
     def __post_init__(self) -> None:
-        self.caps = Caps.defaults(self.settings)
         self.filer = Filer(SelfHosted(self.settings.self_hosted_models))
-        self.writer = Writer(self.database, self.filer, Breaker(self.caps, self.settings.budget_wait_seconds))
+        breaker = Breaker(self.settings.budget_wait_seconds)
+        self.writer = Writer(self.database, self.filer, breaker)
+        self.admission = Admission(self.writer, breaker, self.filer.self_hosted)
         self.bodies = Bodies(self.settings.body_memory_mib * MIB)
         self.routes = Routes(self.gateway, self.pins, direct=self.settings.direct_routes == "on")
         self.late_prices: set[asyncio.Task[None]] = set()

@@ -13,13 +13,15 @@ tenants = Table(
     required("price_revision", Integer, "0"),
     # Days before this one have been pruned: they keep their totals and take no more changes.
     required("frozen_before", Integer, "0"),
-    Column("budget", Text),
-    required("budget_state", Name, "'ok'"),
     required("time_zone", Name, "'UTC'"),
     # When its fine buckets of totals were last swept away.
     required("swept_at", BigInteger, "0"),
     # Days before this one were pruned under schema 0001, which kept less of them.
     required("pruned_by_0001", Integer, "0"),
+    required("budget_revision", BigInteger, "0"),
+    # All that filing has ever added to the spend that budgets count, or taken from it. See `budgets/meter.py`.
+    required("turnover_nano", BigInteger, "0"),
+    required("turnover_tokens", BigInteger, "0"),
 )
 
 keys = Table(

@@ -1,10 +1,26 @@
-"""What budgets have refused and announced."""
+"""Budgets, what they have refused, and the events that a tenant is told of."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 
-from aisoc_cost.ledger.schema.columns import Serial, key, metadata, required, rollup, where
+from aisoc_cost.ledger.schema.columns import Name, Serial, key, metadata, required, where
 
-refusals = rollup("refusals", [key("minute", BigInteger), key("cause")], "call_count")
+# The row of tenant 0 holds the server's defaults. `caps` is JSON, with only the fields that were set.
+budgets = Table(
+    "budgets", metadata, key("tenant_id", Integer), key("covers"), required("caps", Text), required("locked", Boolean)
+)
+
+# The allowances that were over a cap when last looked at. It serves the history, and never admission.
+budget_states = Table(
+    "budget_states", metadata, key("tenant_id", Integer), key("covers"), key("value"), required("state")
+)
+
+refusals = Table(
+    "refusals",
+    metadata,
+    *(key("tenant_id", Integer), key("minute", BigInteger), key("covers"), key("cause")),
+    required("call_count", BigInteger),
+    sqlite_with_rowid=False,
+)
 
 budget_events = Table(
     "budget_events",
@@ -17,6 +33,12 @@ budget_events = Table(
     # When the webhook is next tried. Null once it is delivered, given up, or not wanted.
     Column("notify_at", BigInteger),
     required("attempts", Integer, "0"),
+    Column("link", Text),
+    # An event that has a key happens once, however many replicas notice it.
+    Column("key", Name),
     Index("budget_events_by_tenant", "tenant_id", "id"),
+    Index("budget_events_by_key", "tenant_id", "key", unique=True),
     Index("budget_events_to_notify", "notify_at", **where("notify_at IS NOT NULL")),
 )
+
+webhooks = Table("webhooks", metadata, key("tenant_id", Integer), required("url", Text))

@@ -17,7 +17,7 @@ from aisoc_cost.ledger import prices, rows, tenants
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write import totals, twins
+from aisoc_cost.ledger.write import totals, turnover, twins
 from aisoc_cost.ledger.write.totals import ROW, counted
 from aisoc_cost.prices.book import PriceBook
 
@@ -80,7 +80,8 @@ class Filer:
             row for row in _stored(db, keys).values() if row.started_at >= owners[row.tenant_id].frozen_before * DAY
         ]
         db.execute(delete(calls).where(among(db.dialect, "ids", calls.c.id)), {"ids": as_list(row.id for row in going)})
-        totals.move(db, owners, [(counted(row), None) for row in going])
+        totals.move(db, owners, changes := [(counted(row), None) for row in going])
+        turnover.add(db, changes)
 
     def reprice(self, db: Connection, tenant: Tenant, costs: Collection[tuple[Evidence, Cost]]) -> None:
         """Give new costs to stored calls that are not measured. Lock the tenant first."""
@@ -115,6 +116,7 @@ def _write(
     prices.keep_used(db, {cost.price for cost in costs if isinstance(cost, Estimated) and cost.price})
     changes = [(counted(stored[key]) if key in stored else None, counted(row)) for key, row in filed.items()]
     totals.move(db, owners, changes)
+    turnover.add(db, changes)
 
 
 def _is_open_day(tenant: tenants.Tenant, evidence: Evidence) -> bool:

@@ -31,8 +31,20 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     tokens: int = 0
     hosted: bool = False
     priced: bool = True
+    unpriced_wildcard: bool = False
+    """A model with no price could answer, which only a wildcard serves."""
+    sized: bool = True
+    """False if the request was not measured, because its tenant had no budget."""
     rated_nano: NanoUsd = 0
-    """The part of it that the model's rates account for."""
+    """The part of it that known rates, fees and margins account for."""
+    hidden_work: bool = False
+    """It may be billed for work that its stream does not show, such as reasoning or a tool."""
+    capped: bool = False
+    """It is a stream, and a cap on money or tokens covers it."""
+
+    def must_finish(self, *, input_is_counted: bool) -> bool:
+        """Whether a stream whose caller has left is read to its end, since a floor could be far below its cost."""
+        return self.capped and (self.hidden_work or not input_is_counted)
 
 
 class OpenCall(msgspec.Struct, frozen=True, gc=False):

@@ -37,8 +37,6 @@ class _Batch(NamedTuple):
 
 class Writer:
     def __init__(self, database: Database, filer: Filer, gate: Gate) -> None:
-        self.touched: set[int] = set()
-        """Tenants whose ledgers have changed. Whoever watches them empties it."""
         self._database, self._filer, self._gate = database, filer, gate
         self._thread = WriteThread()
         self._opening = GroupCommit(self._thread, self._open)
@@ -78,7 +76,6 @@ class Writer:
             self.release(call.evidence.call_id)
             raise
         if isinstance(verdict, UserError):
-            self.touched.add(call.tenant_id)
             raise verdict
         self._leases.held.add(call.evidence.call_id)
 
@@ -137,7 +134,6 @@ class Writer:
         # Even on a full disk, a transaction that changes nothing commits.
         if entries:
             self._thread.failure = None
-        self._loop.call_soon_threadsafe(self.touched.update, {tenant_id for tenant_id, _ in (*entries, *moved)})
         return conflicts
 
     def _probe(self) -> None:

@@ -1,10 +1,9 @@
 """`/metrics`, for Prometheus."""
 
-from typing import get_args
-
 from fastapi import APIRouter, Response
 
-from aisoc_cost.budgets.standing import BudgetState, Report
+from aisoc_cost.budgets import status
+from aisoc_cost.budgets.standing import STATES
 from aisoc_cost.reports.exports import metrics
 from aisoc_cost.reports.exports.metrics import gauge
 from aisoc_cost.server.api.access import Reader
@@ -18,10 +17,10 @@ def get_metrics(key: Reader, app: CurrentApp) -> Response:
     """The key's tenant only."""
     with app.database.read() as db:
         of_ledger = list(metrics.of_ledger(db, key.tenant_id))
-        budget = Report.read(db, key.tenant_id, app.caps)
-    states = {(state,): float(state == budget.state) for state in get_args(BudgetState)}
+        budget = status.ask(db, key.tenant_id)
+    states = {(str(state),): float(state == budget.state) for state in STATES}
     plain = {
-        "budget_refused_calls": ("Calls refused in the budget's window.", sum(budget.refusals.values())),
+        "budget_refused_calls": ("Calls refused in the budget's window.", budget.refused_calls),
         "budget_open_holds": ("Calls in flight that hold a part of the budget.", budget.open_holds),
         "ledger_writable": ("0 if this server's last write failed.", app.writer.failure is None),
         "gateway_up": ("0 if this server has no gateway that answers.", app.gateway.is_up),

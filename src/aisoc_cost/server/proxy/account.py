@@ -4,7 +4,6 @@ import asyncio
 
 from msgspec.structs import replace
 
-from aisoc_cost.budgets.holds import Holds
 from aisoc_cost.cost.classify import classify
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.states import Cost
@@ -18,15 +17,15 @@ CALLBACK_SECONDS = 10
 
 
 class Account:
-    def __init__(self, app: AppState, holds: Holds, caller: Caller, call: Evidence, hold: Hold) -> None:
-        self._app, self._holds, self._caller, self.hold = app, holds, caller, hold
+    def __init__(self, app: AppState, caller: Caller, call: Evidence, hold: Hold) -> None:
+        self._app, self._caller, self.hold = app, caller, hold
         self.call = call
         """All that is known of it so far."""
         self.is_settled = False
 
     def must_finish(self, *, input_is_counted: bool) -> bool:
         """Whether a stream whose caller has left is read to its end, since a cap needs to know its cost."""
-        return False
+        return self.hold.must_finish(input_is_counted=input_is_counted)
 
     def cost(self) -> Cost:
         return classify(self.call, self._caller.book, self._app.filer.self_hosted)
@@ -37,7 +36,7 @@ class Account:
         if self.call.resolved_model in app.filer.self_hosted:
             call = replace(call, resolved_model=self.call.resolved_model)
         self.call, self.is_settled = call, True
-        self._holds.learn((tenant_id, call.model), self.hold, call)
+        app.admission.learn(tenant_id, self.hold, call)
         app.writer.settle(tenant_id, call)
         if unanswered:
             app.late_prices.add(task := asyncio.create_task(self._price_late(unanswered)))

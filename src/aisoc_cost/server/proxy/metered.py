@@ -7,12 +7,10 @@ from contextlib import asynccontextmanager, suppress
 from msgspec.structs import replace
 from starlette.types import Receive, Send
 
-from aisoc_cost.budgets.holds import Holds
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, mint_call_id
 from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.request import Request
-from aisoc_cost.ledger.write.open_calls import OpenCall
 from aisoc_cost.routing.routes import Destination
 from aisoc_cost.server.bodies import Header
 from aisoc_cost.server.keyring import Caller
@@ -27,7 +25,6 @@ _CALL_ID = protocol.CALL_ID_HEADER.encode()
 class Metered:
     def __init__(self, app: AppState) -> None:
         self._app = app
-        self._holds = Holds(app.filer.self_hosted)
         self._client = Client()
         self.destination = app.routes.destination
 
@@ -81,13 +78,12 @@ class Metered:
         """None if the caller left while the call waited for the budget."""
         app, tenant_id = self._app, caller.key.tenant_id
         call = _routed(call, destination)
-        hold = self._holds.of((tenant_id, request.model), app.routes.reach(request.model), request.size, caller.book)
-        await app.writer.open(OpenCall(tenant_id, call, hold))
+        hold = await app.admission.open(tenant_id, call, app.routes.reach(request.model), request, caller.book)
         if clock.now() - call.started_at > clock.SECOND and await _has_left(receive):
             app.writer.release(call.call_id)
             return None
         extra[:] = [(_CALL_ID, call.call_id.encode())]
-        return Account(app, self._holds, caller, call, hold)
+        return Account(app, caller, call, hold)
 
     @asynccontextmanager
     async def send(self, method: str, destination: Destination) -> AsyncIterator[Connection]:

@@ -1,0 +1,33 @@
+"""A tenant's turnover: all that was ever added to the spend that budgets count, or taken from it. It only grows."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, bindparam, update
+
+from aisoc_cost.ledger.schema.access import tenants
+from aisoc_cost.ledger.write.totals import Counted
+
+_t = tenants.c
+_ADD = (
+    update(tenants)
+    .where(_t.id == bindparam("tenant"))
+    .values(
+        turnover_nano=_t.turnover_nano + bindparam("nano"), turnover_tokens=_t.turnover_tokens + bindparam("tokens")
+    )
+)
+
+
+def add(db: Connection, changes: Iterable[tuple[Counted | None, Counted | None]]) -> None:
+    """Each change is a call as it was and as it is. Lock the tenants first."""
+    nano, tokens = Counter[int](), Counter[int]()
+    for change in changes:
+        for call in change if change[0] != change[1] else ():
+            if call and call.hosted:
+                nano[call.tenant_id] += (call.cost_nano or 0) + (call.floor_nano or 0)
+                # One more, so that a change to a call with no tokens shows too.
+                tokens[call.tenant_id] += (
+                    (call.input_tokens or 0) + (call.output_tokens or 0) + (call.floor_tokens or 0) + 1
+                )
+    if tokens:
+        db.execute(_ADD, [{"tenant": one, "nano": nano[one], "tokens": count} for one, count in tokens.items()])
