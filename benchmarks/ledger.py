@@ -121,6 +121,24 @@ def time_reads(tenant):
         show(path.replace(run, "RUN").replace(call["call_id"], "CALL"), f"{took:.0f} ms", f"{most} ms", took <= most)
 
 
+def time_statements(tenant):
+    """A whole month, with every month before it closed, and then closed itself."""
+    *earlier, month = sorted({ago(days=days)[:7] for days in range(32, 364)})
+    for name in earlier:
+        tenant.write(f"/statements/{name}/close", None)
+    paths = [f"/api/v1/statements/{month}?group_by={by}" for by in ("model", "user", "run_id")]
+    paths += [f"/api/v1/statements/{month}/statement.pdf", f"/costs/statements?month={month}"]
+
+    def time_each(paths):
+        for path in paths:
+            took = milliseconds(lambda path=path: tenant.get(path).raise_for_status())
+            show(path, f"{took:.0f} ms", "500 ms", took <= 500)
+
+    time_each([*paths, f"/costs/reconciliation?month={month}"])
+    show(f"closing {month}", f"{milliseconds(lambda: tenant.write(f'/statements/{month}/close', None), 1):.0f} ms")
+    time_each(paths)
+
+
 def time_commands(server, tenant):
     show("aisoc-cost --help", f"{(took := milliseconds(lambda: server.cli('--help'))):.0f} ms", "300 ms", took <= 300)
     for command in (("report",), ("keys", "list"), ("budget", "show"), ("prices", "list"), ("reconcile",)):
@@ -174,6 +192,7 @@ def main():
         more = [batch(options.calls // BATCH + count, options, began) for count in range(600)]
         with meanwhile(lambda count: send(tenant, more[count % len(more)])):
             time_reads(tenant)
+            time_statements(tenant)
         time_commands(server, tenant)
         time_repricing(tenant)
 

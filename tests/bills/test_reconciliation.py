@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -303,6 +304,11 @@ def test_an_upload_takes_the_admin_scope_and_changes_a_held_day_only_if_allowed(
     assert row(tenant, 2, "anthropic")["billed_usd"] == 2
     assert "anthropic billed $3.00" in upload(tenant, 3, overwrite="yes").text
     assert tenant.post(f"{PATH}/upload", content=iter([b"no size"])).status_code == 413
+    # The server's log must show no traceback for an upload that is given up.
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        head = f"x-api-key: {tenant.key}\r\ncontent-type: multipart/form-data; boundary=b\r\ncontent-length: 999"
+        connection.sendall(f"POST {PATH}/upload HTTP/1.1\r\nhost: x\r\n{head}\r\n\r\n--b".encode())
+    assert upload(tenant, 3).status_code == 200
 
 
 def test_the_operator_makes_an_account_and_uploads_its_bill_in_the_browser(server, tenant, browser, tmp_path):

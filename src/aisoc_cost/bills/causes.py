@@ -45,7 +45,7 @@ def causes(day: DayRow) -> list[str]:
         for row in day.gaps[:MODELS_EXPLAINED]:
             found += _of_gap(row, day)
     if day.verdict is Verdict.MATCHES_WITH_ESTIMATES:
-        needed = [row for row in day.models if row.verdict is Verdict.MATCHES_WITH_ESTIMATES]
+        needed: list[Row] = [row for row in day.models if row.verdict is Verdict.MATCHES_WITH_ESTIMATES]
         found += map(_estimates, needed or [day])
     if day.verdict is Verdict.MATCHES and day.totals.estimated_count:
         found.append(f"The measured money alone matches. The day also has {wording.estimated(day.totals)}.")

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from functools import lru_cache
 
@@ -19,6 +19,9 @@ from aisoc_cost.prices.book import price_keys
 
 TOLERANCE_PERCENT = 1
 _CENT = NANO_PER_USD // 100
+
+# How far the ledger may be from an amount that was billed on so many lines.
+_Tolerance = Callable[[NanoUsd, int], NanoUsd]
 
 
 class Verdict(StrEnum):
@@ -119,11 +122,12 @@ def family(name: str) -> str:
 
 def judge(bill: Bill, calls: Calls, in_ledger: bool) -> DayRow:
     """`in_ledger` is whether the ledger has any call to the provider by that day."""
-    totals, models = Totals.sum(calls.metered.values()), _by_model(bill, calls)
+    totals, tolerance = Totals.sum(calls.metered.values()), _tolerance_of(bill)
+    models = _by_model(bill, calls, tolerance)
     unexplained = None if bill.nano is None else bill.nano - totals.measured_nano
     verdict = Verdict.NO_BILL
     if unexplained is not None:
-        verdict = _compare(unexplained, totals, _tolerance(bill, bill.nano or 0, len(bill.lines)))
+        verdict = _compare(unexplained, totals, tolerance(bill.nano or 0, len(bill.lines)))
         verdict = _with_models(verdict, unexplained, models) if models else verdict
     if verdict.is_gap and not in_ledger:
         verdict = Verdict.BEFORE_LEDGER
@@ -142,12 +146,12 @@ def judge(bill: Bill, calls: Calls, in_ledger: bool) -> DayRow:
     )
 
 
-def _tolerance(bill: Bill, billed: NanoUsd, lines: int) -> NanoUsd:
-    """A little-used model gets up to a cent of the day's tolerance, since one call across midnight is much of it."""
-    share, of_day = (abs(nano) * TOLERANCE_PERCENT // 100 for nano in (billed, bill.nano or 0))
+def _tolerance_of(bill: Bill) -> _Tolerance:
+    # A little-used model gets up to a cent of the day's tolerance, since one call across midnight is much of it.
+    least = min(abs(bill.nano or 0) * TOLERANCE_PERCENT // 100, _CENT)
     # Anthropic's console rounds each row of its export to a cent.
     rounded = bill.provider == ANTHROPIC and not any(nano % _CENT for nano in bill.lines.values())
-    return max(share, min(of_day, _CENT)) + (lines * _CENT // 2 if rounded else 0)
+    return lambda billed, lines: max(abs(billed) * TOLERANCE_PERCENT // 100, least) + rounded * lines * _CENT // 2
 
 
 def _compare(unexplained: NanoUsd, totals: Totals, tolerance: NanoUsd) -> Verdict:
@@ -172,7 +176,7 @@ def _with_models(whole: Verdict, unexplained: NanoUsd, models: list[ModelRow]) -
     return whole if whole in (Verdict.BILL_HIGHER, Verdict.BILL_LOWER) else Verdict.MODELS_DIFFER
 
 
-def _by_model(bill: Bill, calls: Calls) -> list[ModelRow]:
+def _by_model(bill: Bill, calls: Calls, tolerance: _Tolerance) -> list[ModelRow]:
     billed, lines, nothing = Counter[str](), Counter[str](), Totals()
     for (model, _), nano in bill.lines.items():
         billed[family(model or "")] += nano
@@ -183,7 +187,7 @@ def _by_model(bill: Bill, calls: Calls) -> list[ModelRow]:
     for name in sorted({*billed, *calls.metered, *calls.traced}):
         totals = calls.metered.get(name, nothing)
         unexplained = billed[name] - totals.measured_nano
-        verdict = _compare(unexplained, totals, _tolerance(bill, billed[name], lines[name]))
+        verdict = _compare(unexplained, totals, tolerance(billed[name], lines[name]))
         rows.append(
             ModelRow(
                 model=name or None,
@@ -195,19 +199,19 @@ def _by_model(bill: Bill, calls: Calls) -> list[ModelRow]:
                 unattributed=Totals.sum(calls.unattributed.get(one, nothing) for one in {name, ""}),
             )
         )
-    return sorted(_with_tools(bill, rows), key=lambda row: (not row.verdict.is_gap, -row.surprise))
+    return sorted(_with_tools(rows, tolerance), key=lambda row: (not row.verdict.is_gap, -row.surprise))
 
 
-def _with_tools(bill: Bill, rows: list[ModelRow]) -> list[ModelRow]:
+def _with_tools(rows: list[ModelRow], tolerance: _Tolerance) -> list[ModelRow]:
     """The ledger counts a tool's fee with the model that used it, and a bill lists it apart, under no model."""
     tools = [row for row in rows if row.model is None and row.verdict is Verdict.BILL_HIGHER]
     users = [row for row in rows if row.billed is not None and (row.unexplained or 0) < row.totals.estimated_nano]
     if not tools or not users:
         return rows
     together = [*tools, *users]
-    tolerance = _tolerance(bill, sum(row.billed or 0 for row in together), len(together))
+    allowed = tolerance(sum(row.billed or 0 for row in together), len(together))
     totals = Totals.sum(row.totals for row in together)
-    if _compare(sum(row.unexplained or 0 for row in together), totals, tolerance).is_gap:
+    if _compare(sum(row.unexplained or 0 for row in together), totals, allowed).is_gap:
         return rows
-    settled = [row.model for row in together if row.verdict.is_gap]
+    settled = {row.model for row in together if row.verdict.is_gap}
     return [replace(row, verdict=Verdict.MATCHES_WITH_TOOLS) if row.model in settled else row for row in rows]

@@ -8,6 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 from msgspec.structs import replace
 from starlette.datastructures import FormData, UploadFile
+from starlette.requests import ClientDisconnect
 
 from aisoc_cost.bills import accounts, causes
 from aisoc_cost.bills.files import read_stream
@@ -85,8 +86,11 @@ async def upload(request: Request, key: WideEditor, app: CurrentApp, account: st
     owner = await run_in_threadpool(find_owner)
     if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_FILE_BYTES:
         raise TooLarge("An upload must state its size, of at most 100 MB. Export fewer days at a time.")
-    async with request.form(max_files=100, max_fields=10, max_part_size=1_000) as form:
-        return await run_in_threadpool(_store, request, key, app, owner, form)
+    try:
+        async with request.form(max_files=100, max_fields=10, max_part_size=1_000) as form:
+            return await run_in_threadpool(_store, request, key, app, owner, form)
+    except ClientDisconnect:
+        raise UserError("The upload ended early.") from None
 
 
 def _store(request: Request, key: Key, app: AppState, owner: Owner, form: FormData) -> Response:
