@@ -34,6 +34,15 @@ def roughly(nano: NanoUsd) -> str:
     return f"{'-' if nano < 0 else ''}~{dollars(abs(nano))}"
 
 
+def unrounded(nano: NanoUsd) -> str:
+    """An estimate with every digit, so that the lines of its sum can be seen to add up."""
+    return f"~{_in_full(to_decimal(nano))}"
+
+
+def _in_full(usd: Decimal) -> str:
+    return f"${usd:,.{max(2, -int(usd.normalize().as_tuple().exponent))}f}"
+
+
 def at_least(floor: NanoUsd | None) -> str | None:
     return None if floor is None else f"at least {dollars(floor)}"
 
@@ -50,6 +59,11 @@ def exact(nano: NanoUsd, count: int) -> str:
 
 def counted(count: int, noun: str = "call") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tokens(totals: Totals) -> str:
+    """Calls whose tokens nobody counted did not use none."""
+    return f"{totals.tokens:,}" if totals.tokens else DASH
 
 
 def measured(totals: Totals) -> Display:
@@ -178,8 +192,7 @@ def unit(kind: str) -> str:
 
 
 def rate(kind: str, usd: Decimal) -> str:
-    places = max(2, -int(usd.normalize().as_tuple().exponent))
-    return f"{kind.replace('_', ' ')}: ${usd:,.{places}f} {unit(kind)}"
+    return f"{kind.replace('_', ' ')}: {_in_full(usd)} {unit(kind)}"
 
 
 WHY: dict[Rule | Reason | Doubt, str] = {

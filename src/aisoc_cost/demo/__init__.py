@@ -1,4 +1,4 @@
-"""`up --demo`: the real server and gateway, a built-in provider, and a month of sample history."""
+"""`up --demo`: the real server and gateway, a built-in provider, and three months of sample history."""
 
 import asyncio
 import os
@@ -8,8 +8,7 @@ from pathlib import Path
 
 import aiohttp
 
-from aisoc_cost.demo import history, provider
-from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.demo import history, provider, traffic
 from aisoc_cost.routing.litellm import config
 from aisoc_cost.server.run import serve
 from aisoc_cost.server.state import AppState
@@ -20,7 +19,8 @@ def run(host: str, port: int) -> None:
     cache_dir = Settings.load().cache_dir
     # Nothing that the operator has set up for real use may send the demo's calls or data elsewhere.
     for name in [name for name in os.environ if name.startswith(("AISOC_", "LLM_GATEWAY_URL"))]:
-        del os.environ[name]
+        # Blank counts as unset, and tells pages to keep their commands from a database that the shell names.
+        os.environ[name] = ""
     with (
         tempfile.TemporaryDirectory(prefix="aisoc-cost-demo-") as folder,
         socket.create_server(("127.0.0.1", 0)) as listener,
@@ -28,12 +28,12 @@ def run(host: str, port: int) -> None:
         address = {"api_base": f"http://127.0.0.1:{listener.getsockname()[1]}", "api_key": "demo"}
         config.write(
             Path(folder, config.FILE_NAME),
-            config.model_list({f"aisoc-{role}": {"model": model} | address for role, model in history.MODELS.items()}),
+            config.model_list({f"aisoc-{role}": {"model": model} | address for role, model in traffic.MODELS.items()}),
         )
 
         async def show(app: AppState, url: str, key: str) -> None:
             async with provider.serving(listener):
-                await history.add(app, (await app.keyring.caller(key, Scope.CALL)).key.tenant_id)
+                await history.add(app)
                 await app.gateway.loaded.wait()
                 await _investigate(url, key)
                 await asyncio.Event().wait()
@@ -48,7 +48,7 @@ async def _investigate(url: str, key: str) -> None:
     """One live run, with a call to each role through the gateway."""
     headers = {"authorization": f"Bearer {key}", "x-aisoc-run-id": "live-demo", "x-aisoc-case-id": "CASE-LIVE"}
     async with aiohttp.ClientSession(headers=headers) as session:
-        for index, role in enumerate(history.MODELS):
+        for index, role in enumerate(traffic.MODELS):
             body = {
                 "model": f"aisoc-{role}",
                 "messages": [{"role": "user", "content": "Triage."}],

@@ -1,36 +1,52 @@
-"""A made-up month in a security team, in all three states. The real classifier gives each call its state."""
+"""The demo's ledger: three tenants, with their keys, calls, runs, bills, statements and budgets."""
 
 import asyncio
 import random
 from collections import Counter, defaultdict
 from decimal import Decimal
-from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from aisoc_cost.budgets import caps
+from aisoc_cost.admin import keys as admin_keys
+from aisoc_cost.admin import tenants as admin_tenants
+from aisoc_cost.admin.entry import DEFAULT_TENANT
+from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.budgets.changes import set_budget
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.clock import DAY, MINUTE, SECOND, Micros
-from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
+from aisoc_cost.cost.clock import DAY, MINUTE, SECOND
+from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.cost.models import split
-from aisoc_cost.cost.usage import Usage
-from aisoc_cost.ledger import bills, runs
-from aisoc_cost.prices.book import PriceBook
-from aisoc_cost.prices.published import bundled
+from aisoc_cost.cost.period import Period
+from aisoc_cost.demo.traffic import Traffic
+from aisoc_cost.ledger import audit, bills, keys, runs
+from aisoc_cost.reports.statements import months
 from aisoc_cost.server.state import AppState
 
-MODELS = {
-    "triage": "hosted_vllm/Qwen2.5-32B-Instruct",
-    "recon": "openai/gpt-4o-mini",
-    "investigation": "openai/gpt-4.1",
-    "copilot": "openai/gpt-4o",
-    "summary": "openai/gpt-4o-mini",
-    "report": "openai/gpt-4o",
-    "nl": "hosted_vllm/Qwen2.5-32B-Instruct",
-    "hunt": "openai/acme-hunter-1",
-    "detection": "openai/gpt-4.1-mini",
+
+class Customer(Struct, frozen=True):
+    name: str
+    time_zone: str
+    runs_a_day: int
+    keys: dict[str, dict[str, str]]
+    """Each key's name and tags."""
+    budgets: dict[str, Caps]
+    """By what each covers."""
+
+
+_AGENT = {"triage-agent": {"team": "soc", "env": "prod"}}
+_TEAMS = {"hunt-notebook": {"team": "hunting", "env": "prod"}, "staging-ci": {"team": "platform", "env": "staging"}}
+_BUDGETS = {
+    "tenant": Caps(soft_usd=Decimal(80), hard_usd=Decimal(120), window="month"),
+    "each:user": Caps(soft_usd=Decimal(4), hard_usd=Decimal(25), window_seconds=7 * 86_400),
+    "tag:env=staging": Caps(hard_usd=Decimal(30), window_seconds=30 * 86_400),
 }
-_PINNED = {"report": "anthropic/claude-sonnet-4-5"}
+_USED_UP = {"tenant": Caps(hard_usd=Decimal(5), window_seconds=30 * 86_400)}
+CUSTOMERS = (
+    Customer(DEFAULT_TENANT, "UTC", 14, _AGENT | _TEAMS, _BUDGETS),
+    Customer("harbour-bank", "America/New_York", 5, _AGENT, {"tenant": Caps(hard_usd=Decimal(50), window="month")}),
+    Customer("kestrel-health", "Europe/Berlin", 3, _AGENT, _USED_UP),
+)
 _ALERTS = (
     "Impossible travel for a finance account",
     "Encoded PowerShell started by a spreadsheet",
@@ -39,81 +55,65 @@ _ALERTS = (
     "Many failed sign-ins, then a success",
 )
 _VERDICTS = ("benign",) * 5 + ("false_positive",) * 3 + ("true_positive",) * 2 + ("needs_review",)
+# Events are appended run by run, which would slow the start if every run had them.
+_RUNS_WITH_EVENTS = 120
 
 
-async def add(app: AppState, tenant_id: int) -> None:
-    chance, now, book = random.Random(7), clock.now(), PriceBook(bundled())
-    calls: list[Evidence] = []
-    outcomes: dict[str, dict[str, Any]] = {}
-    for day in range(clock.today() - 29, clock.today() + 1):
-        weekend = clock.to_date(day).weekday() > 4
-        length = max(1, min(DAY, now - 30 * MINUTE - day * DAY))
-        for start in sorted(
-            chance.randrange(length) for _ in range(chance.randint(8, 14) if weekend else chance.randint(18, 38))
-        ):
-            run_id, case_id = f"run-{4100 + len(outcomes)}", f"CASE-{2200 + len(outcomes) // 3 + chance.randrange(3)}"
-            made = _calls(chance, book, min(day * DAY + start, now - 30 * MINUTE), run_id, case_id)
-            calls += made
-            outcomes[run_id] = {
-                "started_at": made[0].started_at - SECOND,
-                "status": "completed",
-                "completed_at": made[-1].started_at + MINUTE,
-                "verdict": chance.choice(_VERDICTS),
-                "alert_summary": chance.choice(_ALERTS),
-            }
-    await app.writer.file([(tenant_id, call) for call in calls])
-    await asyncio.to_thread(_describe, app, tenant_id, outcomes)
-    await asyncio.to_thread(_bill, app, tenant_id, calls)
+async def add(app: AppState) -> None:
+    traffic = Traffic.seeded()
+    for customer in CUSTOMERS:
+        tenant_id, its_keys = await asyncio.to_thread(_set_up, app, customer)
+        made = await asyncio.to_thread(list, traffic.runs(its_keys, customer.runs_a_day))
+        calls = [call for run in made for call in run]
+        await app.writer.file([(tenant_id, call) for call in calls])
+        await asyncio.to_thread(_finish, app, tenant_id, made, traffic.chance)
+        await asyncio.to_thread(_bill, app, tenant_id, calls)
+        await asyncio.to_thread(_cap, app, tenant_id, customer.budgets)
+        # A call that is reported after its month was closed shows as an adjustment on the next statement.
+        closed = Period.month_of(clock.to_date(clock.today()), customer.time_zone).previous.previous
+        await asyncio.to_thread(months.close, app.database, audit.SERVER, tenant_id, f"{closed.first:%Y-%m}")
+        late = next(call for call in calls if call.started_at > closed.start and call.step == "report")
+        await app.writer.file([(tenant_id, replace(late, call_id=f"{late.call_id}-late"))])
 
 
-def _calls(chance: random.Random, book: PriceBook, at: Micros, run_id: str, case_id: str) -> list[Evidence]:
-    roles = ["triage", *["recon"] * chance.randint(1, 3), *["investigation"] * chance.randint(0, 7)]
-    roles += [role for role, share in (("hunt", 0.3), ("summary", 1), ("report", 0.4)) if chance.random() < share]
-    made = []
-    for index, role in enumerate(roles):
-        call = Evidence(
-            f"{run_id}-{index}",
-            Source.BATCH,
-            Outcome.SUCCESS,
-            at := at + chance.randint(5, 90) * SECOND,
-            f"aisoc-{role}",
-            run_id,
-            case_id,
-            role,
-            latency_ms=chance.randint(400, 6_000),
-            resolved_model=_PINNED.get(role, MODELS[role]),
-            via_gateway=role not in _PINNED,
+def _set_up(app: AppState, customer: Customer) -> tuple[int, list[keys.Key]]:
+    with app.database.write() as db:
+        tenant = admin_tenants.ensure(db, audit.SERVER, customer.name)
+        admin_tenants.set_time_zone(db, audit.SERVER, tenant.id, customer.time_zone)
+        for name, tags in customer.keys.items():
+            admin_keys.create(db, audit.SERVER, tenant.id, admin_keys.KeyLabels(name=name, tags=tags))
+        return tenant.id, sorted(
+            (key for key in keys.listed(db, tenant.id) if key.tags), key=lambda key: key.name or ""
         )
-        if chance.random() < 0.01:
-            made.append(replace(call, outcome=Outcome.FAILED))
-            continue
-        call = replace(call, usage=Usage(chance.randint(2_000, 60_000), chance.randint(150, 2_500)))
-        charged = book.estimate(call) if call.via_gateway else None
-        made.append(replace(call, report=Report(charged.priced) if charged else None))
-    return made
 
 
-def _describe(app: AppState, tenant_id: int, outcomes: dict[str, dict[str, Any]]) -> None:
+def _cap(app: AppState, tenant_id: int, budgets: dict[str, Caps]) -> None:
+    with app.database.write() as db:
+        for covers, caps in budgets.items():
+            set_budget(db, audit.SERVER, tenant_id, covers, caps)
+
+
+def _finish(app: AppState, tenant_id: int, made: list[list[Evidence]], chance: random.Random) -> None:
+    outcomes = {
+        str(calls[0].run_id): {
+            "started_at": calls[0].started_at - SECOND,
+            "status": "completed",
+            "completed_at": calls[-1].started_at + MINUTE,
+            "verdict": chance.choice(_VERDICTS),
+            "alert_summary": chance.choice(_ALERTS),
+        }
+        for calls in made
+    }
     with app.database.write() as db:
         runs.save(db, tenant_id, outcomes, clock.now())
-        for run_id, run in outcomes.items():
+        for run_id in list(outcomes)[-_RUNS_WITH_EVENTS:]:
+            run = runs.get(db, tenant_id, run_id)
             events = (
-                (run["started_at"], "alert", "intake", run["alert_summary"]),
-                (
-                    (run["started_at"] + run["completed_at"]) // 2,
-                    "tool_call",
-                    "investigator",
-                    "Searched the sign-in logs",
-                ),
-                (run["completed_at"], "verdict", "investigator", f"Decided: {run['verdict'].replace('_', ' ')}"),
+                (run.started_at, "alert", "intake", run.alert_summary or ""),
+                (run.started_at + 2 * MINUTE, "tool_call", "investigator", "Searched the sign-in logs"),
+                (run.completed_at or 0, "verdict", "investigator", f"Decided: {str(run.verdict).replace('_', ' ')}"),
             )
             runs.append(db, tenant_id, run_id, [runs.Event(0, *event) for event in events])
-        caps.change(
-            db,
-            tenant_id,
-            app.caps,
-            caps.Caps(soft_usd=Decimal(200), hard_usd=Decimal(300), window_seconds=30 * 86_400),
-        )
 
 
 def _bill(app: AppState, tenant_id: int, calls: list[Evidence]) -> None:
@@ -122,6 +122,6 @@ def _bill(app: AppState, tenant_id: int, calls: list[Evidence]) -> None:
     for call in calls:
         if call.reported_nano and call.started_at // DAY < clock.today():
             lines[call.started_at // DAY][split(call.resolved_model or "")[1], "tokens"] += call.reported_nano
-    lines[clock.today() - 6]["gpt-4.1", "tokens"] *= 10
+    lines[clock.today() - 6]["gpt-4.1", "tokens"] += 9 * 10**9
     with app.database.write() as db:
         bills.replace(db, tenant_id, [bills.Bill("openai", day, dict(billed)) for day, billed in lines.items()])

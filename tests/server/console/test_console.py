@@ -14,23 +14,6 @@ CURRENCY = re.compile(r"\$\s*[\d.]")
 HOSTILE = ['<img src=x onerror="document.title=1">', "调查/一?#%", "تحقيق‮-1", "x" * 200, '"><script>{{7*7}}']
 
 
-@pytest.fixture
-def page(browser, server, tenant):
-    """Signed in by keyboard alone."""
-    context = browser.new_context(base_url=server.url)
-    page, errors = context.new_page(), []
-    page.goto("/costs/dashboard?window_days=30")
-    page.on("console", lambda message: errors.append(message.text) if "Security Policy" in message.text else None)
-    expect(page.get_by_label("Key")).to_be_focused()
-    page.keyboard.type(tenant.key)
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/costs/dashboard?window_days=30")
-    expect(page.get_by_role("heading", name="LLM cost")).to_be_visible()
-    yield page
-    context.close()
-    assert errors == []
-
-
 def tiles(page):
     return page.locator(".tile .amount").all_inner_texts()[:4]
 
@@ -39,7 +22,10 @@ def bars(page):
     return [page.locator(f".chart .bar.{state}").count() for state in ("measured", "estimated", "not_measured")]
 
 
-def test_no_traffic(page):
+def test_no_traffic(page, tenant):
+    expect(page.locator("main")).to_contain_text("no calls yet")
+    tenant.report(measured(started_at=ago(days=40)))
+    page.reload()
     expect(page.locator("main")).to_contain_text("no calls in this window")
     assert not CURRENCY.search(page.content())
 
@@ -121,7 +107,7 @@ def test_the_coverage_panel_fixes_an_unknown_model(page, tenant):
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 360)])
 def test_every_page_with_hostile_ids_is_accessible_fits_and_runs_nothing(page, tenant, scheme, width):
     for text in HOSTILE:
-        labels = dict.fromkeys(("run_id", "case_id", "step", "model"), text)
+        labels = dict.fromkeys(("run_id", "case_id", "step", "model", "user"), text) | {"tags": {"team": text}}
         tenant.report(measured(call_id=text, **labels), unpriced(resolved_model=text, **labels), estimated(run_id=text))
         path = link("/investigations", text)
         tenant.write(f"{path}/events", {"events": [dict.fromkeys(("kind", "agent", "summary"), text)]})
@@ -132,6 +118,8 @@ def test_every_page_with_hostile_ids_is_accessible_fits_and_runs_nothing(page, t
     page.set_viewport_size({"width": width, "height": 800})
     paths = [
         "/costs/dashboard",
+        "/costs/explore?group_by=user&group_by=model",
+        "/connect",
         "/investigations",
         "/calls",
         "/budgets",
@@ -157,7 +145,15 @@ def test_tab_reaches_every_control_with_a_visible_outline(page, tenant):
     tenant.report(measured(run_id="r", case_id="k"), unpriced(run_id="r"))
     outlined = "getComputedStyle(target).outlineStyle != 'none'"
     controls = "[...document.querySelectorAll('a:not([tabindex]), button, select, summary, input:not([type=hidden])')]"
-    for path in ("/costs/dashboard", "/investigations", "/investigations/r", "/calls", "/budgets", "/prices"):
+    for path in (
+        "/costs/dashboard",
+        "/costs/explore",
+        "/investigations",
+        "/investigations/r",
+        "/calls",
+        "/budgets",
+        "/prices",
+    ):
         page.goto(path)
         page.evaluate(f"window.left = new Set({controls}.filter(one => one.checkVisibility()))")
         page.evaluate(f"addEventListener('focusin', ({{target}}) => {outlined} && left.delete(target))")

@@ -50,12 +50,12 @@ def read(db: Connection, tenant_id: int, run_id: str) -> Summary:
         ["Not measured", *msgspec.structs.astuple(wording.unpriced(totals))],
     ]
     models = [
-        [one.model, one.resolved_model or wording.DASH, f"{one.totals.tokens:,}", str(wording.display(one.totals))]
+        [one.model, one.resolved_model or wording.DASH, wording.tokens(one.totals), str(wording.display(one.totals))]
         for one in run.models[:MAX_MODELS]
     ]
     events = [
         [clock.written(event.at), event.kind, event.agent, event.summary]
-        for event in runs.events(db, tenant_id, run_id, 0, MAX_EVENTS)
+        for event in runs.events_by_time(db, tenant_id, run_id, (-1, -1), MAX_EVENTS)
     ]
     sections = [
         Section("Run", ["Field", "Value"], [[name, value] for name, value in facts.items() if value], 1),

@@ -14,7 +14,9 @@ from aisoc_cost.server.console import (
     audit,
     budgets,
     calls,
+    connect,
     dashboard,
+    explore,
     investigations,
     keys,
     models,
@@ -30,23 +32,16 @@ from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
-_POLICY = (
-    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
-_PROTECTIONS = [
-    (b"content-security-policy", _POLICY.encode()),
-    (b"x-content-type-options", b"nosniff"),
-    (b"referrer-policy", b"same-origin"),
-]
+_REPORTS = (dashboard, explore, calls, investigations, budgets, reconciliation, statements)
+_ADMINISTRATION = (sign_in, connect, tenants, keys, prices, models, audit)
+_POLICY = b"default-src 'none'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'"
 
 
 def create(state: AppState) -> ASGIApp:
     errors = (Redirect, UserError, RequestValidationError, HTTPException)
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=dict.fromkeys(errors, _problem))
     app.state.app, app.state.throttle = state, sign_in.Throttle()
-    for module in (sign_in, dashboard, calls, investigations, budgets, prices, reconciliation, statements):
-        app.include_router(module.router)
-    for module in (tenants, keys, models, audit):
+    for module in (*_REPORTS, *_ADMINISTRATION):
         app.include_router(module.router)
     app.add_route("/", lambda _: RedirectResponse(sign_in.HOME))
     app.mount("/static", StaticFiles(packages=[("aisoc_cost.server.console", "static")]))
@@ -54,8 +49,7 @@ def create(state: AppState) -> ASGIApp:
     async def protected(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_protected(message: Message) -> None:
             if message["type"] == "http.response.start":
-                caching = b"no-cache" if scope["path"].startswith("/static/") else b"no-store"
-                message["headers"] = [*message["headers"], *_PROTECTIONS, (b"cache-control", caching)]
+                message["headers"] = [*message["headers"], *_protections(scope["path"])]
             await send(message)
 
         # A form sends its empty fields too, and means nothing by them.
@@ -65,6 +59,16 @@ def create(state: AppState) -> ASGIApp:
         await (Response("This form came from another site.", 403) if forged else app)(scope, receive, send_protected)
 
     return ProxyHeadersMiddleware(protected, list(state.settings.trusted_proxies))  # type: ignore[arg-type, return-value]
+
+
+def _protections(path: str) -> list[tuple[bytes, bytes]]:
+    framed_by = b"'self'" if path == connect.FRAME else b"'none'"
+    return [
+        (b"content-security-policy", _POLICY + b"; frame-ancestors " + framed_by),
+        (b"x-content-type-options", b"nosniff"),
+        (b"referrer-policy", b"same-origin"),
+        (b"cache-control", b"no-cache" if path.startswith("/static/") else b"no-store"),
+    ]
 
 
 def _from_another_site(headers: Headers) -> bool:

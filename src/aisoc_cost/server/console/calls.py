@@ -1,65 +1,97 @@
 """The calls behind any sum, and why each has the figure that it has."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
+from msgspec.structs import replace
 
 from aisoc_cost.cost.fixes import fix
-from aisoc_cost.cost.states import NotMeasured, Reason, State
+from aisoc_cost.cost.states import Estimated, NotMeasured, State
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.reports.calls import page, select
+from aisoc_cost.ledger.read.query import totals
+from aisoc_cost.prices.card import Card, itemised
+from aisoc_cost.reports.breakdown import key_names, time_zone_of
+from aisoc_cost.reports.calls import page
 from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.shapes.calls import Call
 from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.chart import Part
+from aisoc_cost.server.console.filters import filtered, suggestions
+from aisoc_cost.server.console.links import SegmentId, View
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
+from aisoc_cost.server.console.views import view_of
+from aisoc_cost.server.dependencies import CurrentApp, Cursor
 from aisoc_cost.server.downloads import attachment
 from aisoc_cost.server.parameters import FilterParameters, OneDay, PeriodParameters
 
 PAGE = 50
-_FILTERS = ("day", "window_days", "model", "resolved_model", "state", "reason", "run_id", "case_id")
 
 router = APIRouter()
 
 
+def _view(
+    request: Request, _: Viewer, app: CurrentApp, asked: PeriodParameters, typed: FilterParameters, day: OneDay = None
+) -> View:
+    asked = replace(asked, window_days=None, month=None, first=day, last=day) if day else asked
+    with app.database.read() as db:
+        return filtered(db, view_of(request, db, asked, default_days=None), typed)
+
+
+CallsView = Annotated[View, Depends(_view)]
+
+
 @router.get("/calls")
 def list_calls(
-    request: Request,
-    key: Viewer,
-    app: CurrentApp,
-    asked: PeriodParameters,
-    filters: FilterParameters,
-    day: OneDay = None,
-    cursor: Cursor = None,
+    request: Request, app: CurrentApp, view: CallsView, sort: calls.Sort = "time", cursor: Cursor = None
 ) -> Response:
+    states = [state for state in State if state in view.filters.get("state", State)]
+    # A sum keeps its states apart anyway, and without that filter it can be read from the totals by label.
+    in_any_state = replace(view, filters={name: values for name, values in view.filters.items() if name != "state"})
     with app.database.read() as db:
-        found, next_cursor = page(db, select(db, key.tenant_id, asked, filters, day)[1], PAGE, cursor)
+        total = totals(db, in_any_state.query)
+        found = page(db, view.query, PAGE, cursor, sort)
+        known, names = suggestions(db, view), key_names(db, view.tenant_id)
     return render(
         request,
         "calls.html",
-        calls=found,
-        filters={name: request.query_params.get(name, "") for name in _FILTERS},
-        cursor=cursor,
-        next_cursor=next_cursor,
-        states=list(State),
-        reasons=list(Reason),
+        view=view,
+        keep={"sort": None if sort == "time" else sort},
+        total=total,
+        states=states,
+        count=sum(Part.of(total, state).calls for state in states),
+        page=found,
+        known=known,
+        key_names=names,
     )
 
 
 @router.get("/calls.csv")
-def download_calls(
-    key: Viewer, app: CurrentApp, asked: PeriodParameters, filters: FilterParameters, day: OneDay = None
-) -> Response:
-    with app.database.read() as db:
-        _, query = select(db, key.tenant_id, asked, filters, day)
-    return StreamingResponse(as_csv(app.database, query), media_type="text/csv", headers=attachment("calls.csv"))
+def download_calls(app: CurrentApp, view: CallsView) -> Response:
+    return StreamingResponse(as_csv(app.database, view.query), media_type="text/csv", headers=attachment("calls.csv"))
 
 
 @router.get("/calls/{call_id}")
-def show_call(request: Request, key: Viewer, app: CurrentApp, call_id: PathId) -> Response:
+def show_call(request: Request, key: Viewer, app: CurrentApp, call_id: SegmentId) -> Response:
     with app.database.read() as db:
         call = calls.get(db, key.tenant_id, call_id)
+        zone, names = time_zone_of(db, key.tenant_id), key_names(db, key.tenant_id)
     known, cost = call.evidence, call.cost
-    cure = None
+    cure, lines = None, []
     if isinstance(cost, NotMeasured):
         cure = fix(cost.reason, known.model, known.resolved_model, key.tenant_name, cost.missing)
-    return render(request, "call.html", call=call, told=Call.of(call), cure=cure)
+    elif isinstance(cost, Estimated) and cost.price and known.usage:
+        lines = [
+            (model, kind, count, usd, Card(cost.price.source, model, {kind: usd}).charge({kind: count}))
+            for model, kind, count, usd in itemised(known.usage, cost.price)
+        ]
+    return render(
+        request,
+        "call.html",
+        call=call,
+        told=Call.of(call, key.tenant_name),
+        cure=cure,
+        lines=lines,
+        zone=zone,
+        key_names=names,
+    )

@@ -17,6 +17,23 @@ _LABELS = 4
 _WIDEST_BAR = 7
 
 
+class Part(Struct, frozen=True):
+    """What a sum has in one state."""
+
+    size: int
+    """Its money, or its calls if they were not measured."""
+    calls: int
+    display: wording.Display
+
+    @classmethod
+    def of(cls, sums: Totals, state: State) -> "Part":
+        if state == State.MEASURED:
+            return cls(sums.measured_nano, sums.measured_count, wording.measured(sums))
+        if state == State.ESTIMATED:
+            return cls(sums.estimated_nano, sums.estimated_count, wording.estimated(sums))
+        return cls(sums.unpriced_count, sums.unpriced_count, wording.unpriced(sums))
+
+
 class Series(Struct, frozen=True):
     """One layer of the stack."""
 
@@ -58,24 +75,14 @@ def stacked(period: Period, layers: Sequence[Series]) -> Chart:
     return Chart([_row(period, layers, state) for state in State], days, [one for one in layers if one.colour])
 
 
-def _part(totals: Totals, state: State) -> tuple[int, int, wording.Display]:
-    """The size of a sum's bar in one state, the calls behind it, and its words."""
-    if state is State.MEASURED:
-        return totals.measured_nano, totals.measured_count, wording.measured(totals)
-    if state is State.ESTIMATED:
-        return totals.estimated_nano, totals.estimated_count, wording.estimated(totals)
-    return totals.unpriced_count, totals.unpriced_count, wording.unpriced(totals)
-
-
 def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
     parts = []
     heights: Counter[Period] = Counter()
     for layer in layers:
         for days, totals in layer.sums.items():
-            size, calls, words = _part(totals, state)
-            if calls:
-                parts.append((layer, days, heights[days], size, words))
-                heights[days] += size
+            if (part := Part.of(totals, state)).calls:
+                parts.append((layer, days, heights[days], part.size, part.display))
+                heights[days] += part.size
     top = _round_up(max(heights.values(), default=0))
     bars = []
     for layer, days, below, size, words in parts:

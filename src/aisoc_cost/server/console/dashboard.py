@@ -1,18 +1,22 @@
 """The cost dashboard."""
 
 from fastapi import APIRouter, Request, Response
+from sqlalchemy import Connection
 
+from aisoc_cost.budgets.status import refusing
+from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
-from aisoc_cost.reports.breakdown import MAX_LIMIT
-from aisoc_cost.server.console import chart
+from aisoc_cost.ledger.read.query import Group, Query, breakdown, tag_names
+from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
+from aisoc_cost.server.console import chart, connect, trends
 from aisoc_cost.server.console.access import Viewer
-from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import PeriodParameters
 
-MODELS_SHOWN, GAPS_SHOWN = 25, 8
+MODELS_SHOWN, GAPS_SHOWN, LABELS_SHOWN, TAGS_READ = 25, 8, 6, 16
 
 router = APIRouter()
 
@@ -22,20 +26,37 @@ def dashboard(
     request: Request, key: Viewer, app: CurrentApp, asked: PeriodParameters, everything: bool = False
 ) -> Response:
     board = app.dashboard(key.tenant_id, asked, MAX_LIMIT if everything else MODELS_SHOWN)
-    period = board.period
-    days = {Period(day, day, period.time_zone): totals for day, totals in board.days}
+    with app.database.read() as db:
+        view = view_of(request, db, asked)
+        query = view.query
+        if not board.days and not breakdown(db, Query(key.tenant_id)).total.calls:
+            return connect.page(request, app, None)
+        trend = trends.read(db, board.period, query, board.overall.totals)
+        tags = [TAG + name for name in tag_names(db, query)[:TAGS_READ]]
+        top = {"user": _top(db, query, ["user"]), "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
+        names, refusal = key_names(db, key.tenant_id), refusing(db, key.tenant_id)
 
-    def calls_of(day: Period, state: State) -> str:
-        return link("/calls", day=day.first, state=state)
+    def opens(day: Period, state: State) -> str:
+        return view.during(day).link("/calls", state=state)
 
-    gaps = board.gaps if everything else board.gaps[:GAPS_SHOWN]
+    days = {Period(day, day): totals for day, totals in board.days}
     return render(
         request,
         "dashboard.html",
+        view=view,
         board=board,
-        chart=chart.stacked(period, [chart.Series("", days, calls_of)]) if days else None,
-        models=board.models,
-        gaps=[(gap, gap.fix) for gap in gaps],
-        gateway_problem=None if app.gateway.url or (app.pins and not app.gateway.is_bundled) else app.gateway.problem,
-        base_url=str(request.base_url).rstrip("/"),
+        trend=trend,
+        chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
+        refusal=refusal,
+        top=top,
+        key_names=names,
+        gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],
+        gateway_problem=connect.gateway_problem(app),
     )
+
+
+def _top(db: Connection, query: Query, dimensions: list[str]) -> list[Group]:
+    """The most expensive values of any of these labels."""
+    groups = [group for name in dimensions for group in breakdown(db, query, [name], LABELS_SHOWN + 1).groups]
+    labelled = (group for group in groups if None not in group.by.values())
+    return sorted(labelled, key=lambda group: group.totals.most_expensive_first)[:LABELS_SHOWN]

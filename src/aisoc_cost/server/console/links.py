@@ -1,23 +1,27 @@
 """Links between pages, and the view that they keep: a period and filters."""
 
+from collections.abc import Collection
 from contextvars import ContextVar
 from datetime import date
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Request
 from msgspec import Struct
 from msgspec.structs import replace
+from pydantic import BeforeValidator
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.dimensions import TAG, Filters
 from aisoc_cost.cost.period import Period, PeriodRequest, local_date
 from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.server.dependencies import PathId
 
 current_request: ContextVar[Request] = ContextVar("current_request")
 
 # A browser reads these ids as steps in the path, however they are encoded, so their segments get a prefix.
-DOT_SEGMENTS = {".": "=.", "..": "=.."}
+_DOT_SEGMENTS = {".": "=.", "..": "=.."}
+SegmentId = Annotated[PathId, BeforeValidator(lambda text: text[1:] if text in _DOT_SEGMENTS.values() else text)]
 _WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
 
 
@@ -32,7 +36,7 @@ def link(path: str, /, *ids: str, **query: object) -> str:
     """A URL in which each id is one segment of the path, whatever it holds. A list repeats its parameter."""
     query = {"tenant": entered_tenant(), **query}
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
-    segments = (DOT_SEGMENTS.get(one) or quote(one, safe="") for one in ids)
+    segments = (_DOT_SEGMENTS.get(one) or quote(one, safe="") for one in ids)
     return "/".join([path, *segments]) + (f"?{given}" if given else "")
 
 
@@ -44,6 +48,12 @@ class View(Struct, frozen=True):
     asked: PeriodRequest
     """With no days named, it stands for all time."""
     filters: Filters = {}
+    tenant: str | None = None
+    """The name of one tenant, picked out of a view of them all."""
+
+    @property
+    def has_one_tenant(self) -> bool:
+        return self.tenant_id is not None or self.tenant is not None
 
     @property
     def zone(self) -> str:
@@ -52,6 +62,11 @@ class View(Struct, frozen=True):
     @property
     def period(self) -> Period | None:
         return self.asked.given(self.tenant_zone)
+
+    @property
+    def days(self) -> Period:
+        """The period, on a page that always has one."""
+        return self.asked.resolve(self.tenant_zone)
 
     @property
     def heading(self) -> str:
@@ -84,7 +99,7 @@ class View(Struct, frozen=True):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return self.period_parameters | self.filter_parameters
+        return self.period_parameters | self.filter_parameters | ({"tenant": self.tenant} if self.tenant else {})
 
     def link(self, path: str, **more: object) -> str:
         return link(path, **self.parameters | more)
@@ -97,6 +112,8 @@ class View(Struct, frozen=True):
                 view = view.during(Period(day := date.fromisoformat(str(value)), day))
             elif dimension == "month":
                 view = view.during(Period.month(str(value)))
+            elif dimension == "tenant":
+                view = replace(view, tenant=value, asked=replace(view.asked, time_zone=view.zone))
             else:
                 view = replace(view, filters={**view.filters, dimension: (value,)})
         return view
@@ -111,6 +128,10 @@ class View(Struct, frozen=True):
         """With one value taken out of its filters."""
         filters = {**self.filters, dimension: [one for one in self.filters[dimension] if one != value]}
         return replace(self, filters={name: values for name, values in filters.items() if values})
+
+    def next_dimension(self, group_by: Collection[str]) -> str:
+        """What to split one group of a breakdown by."""
+        return next((name for name in ("model", "user", "step") if name not in (*group_by, *self.filters)), "day")
 
     def choices(self, all_time: bool = False) -> list[tuple[str, "View"]]:
         """What the period picker offers."""

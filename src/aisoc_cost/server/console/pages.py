@@ -1,5 +1,6 @@
 """What every page shares: rendering with the one formatter."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.server.console import chart, names
 from aisoc_cost.server.console.commands import command, prose
 from aisoc_cost.server.console.links import entered_tenant, link
 
@@ -27,12 +29,14 @@ templates = jinja2.Environment(
     auto_reload=False,
 )
 templates.globals |= {"wording": wording, "clock": clock, "link": link, "entered_tenant": entered_tenant}
+templates.globals |= {"title": names.title, "label": names.label, "CHOICES": names.CHOICES, "SOURCES": names.SOURCES}
+templates.globals["part_of"] = chart.Part.of
 # Jinja would work out a plain filter of a constant once, when it compiles, and these two depend on the request.
 templates.filters |= {
     "command": jinja2.pass_context(lambda _, line: command(line)),
     "prose": jinja2.pass_context(lambda _, text: prose(text)),
 }
-templates.filters |= {"number": "{:,}".format, "shell": shlex.quote, "local": local_time}
+templates.filters |= {"number": "{:,}".format, "shell": shlex.quote, "json": json.dumps, "local": local_time}
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

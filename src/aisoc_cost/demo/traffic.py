@@ -1,0 +1,103 @@
+"""Three made-up months of calls, in all three states. The real classifier gives each call its state."""
+
+import random
+from collections.abc import Iterator
+from itertools import count
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros
+from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.ledger.keys import Key
+from aisoc_cost.prices.book import PriceBook
+from aisoc_cost.prices.published import bundled
+
+DAYS = 100
+MODELS = {
+    "triage": "hosted_vllm/Qwen2.5-32B-Instruct",
+    "recon": "openai/gpt-4o-mini",
+    "investigation": "openai/gpt-4.1",
+    "copilot": "openai/gpt-4o",
+    "summary": "openai/gpt-4o-mini",
+    "report": "openai/gpt-4o",
+    "nl": "hosted_vllm/Qwen2.5-32B-Instruct",
+    "hunt": "openai/acme-hunter-1",
+    "detection": "openai/gpt-4.1-mini",
+}
+USERS = ("ada", "ada", "ada", "bo", "bo", "chen", "dara", "emil")
+# What there is to find: a move to a more expensive model, one user's runaway day, and a gateway with a wrong rate.
+MOVED_DAYS_AGO, MODEL_BEFORE = 24, "openai/gpt-4.1-mini"
+RUNAWAY_DAYS_AGO, RUNAWAY_USER = 1, "chen"
+OVERPRICED_ROLE = "detection"
+_PINNED_REPORT = "anthropic/claude-sonnet-4-5"
+_OCCASIONAL_ROLES = {"hunt": 0.3, "detection": 0.2, "summary": 1, "report": 0.4}
+
+
+class Traffic(Struct):
+    chance: random.Random
+    book: PriceBook
+    numbers: Iterator[int]
+
+    @classmethod
+    def seeded(cls) -> "Traffic":
+        return cls(random.Random(7), PriceBook(bundled()), count(4100))
+
+    def runs(self, keys: list[Key], a_day: int) -> Iterator[list[Evidence]]:
+        """The calls of each run, with about `a_day` runs on a weekday."""
+        latest = clock.now() - 30 * MINUTE
+        for days_ago in reversed(range(DAYS)):
+            day = clock.today() - days_ago
+            mean = a_day * (0.4 if clock.to_date(day).weekday() > 4 else 1)
+            users = self.chance.choices(USERS, k=max(1, round(mean * self.chance.uniform(0.7, 1.3))))
+            users += [RUNAWAY_USER] * (2 * a_day if days_ago == RUNAWAY_DAYS_AGO else 0)
+            for user in users:
+                start = min(day * DAY + self.chance.randrange(max(1, min(23 * HOUR, latest - day * DAY))), latest)
+                yield list(self._run(self.chance.choice(keys), user, start, days_ago))
+
+    def _run(self, key: Key, user: str, at: Micros, days_ago: int) -> Iterator[Evidence]:
+        chance, number = self.chance, next(self.numbers)
+        roles = ["triage", *["recon"] * chance.randint(1, 2), *["investigation"] * chance.randint(0, 5)]
+        roles += [role for role, share in _OCCASIONAL_ROLES.items() if chance.random() < share]
+        case_id = f"CASE-{number // 3 + chance.randrange(3)}"
+        # Now and then a run waits overnight for someone's answer.
+        pause = DAY if days_ago > 2 and chance.random() < 0.04 else 0
+        for index, role in enumerate(roles):
+            at += chance.randint(5, 90) * SECOND + (pause if role == "summary" else 0)
+            call = Evidence(
+                call_id=f"run-{number}-{index}",
+                source=Source.BATCH,
+                outcome=Outcome.SUCCESS,
+                started_at=at,
+                model=f"aisoc-{role}",
+                run_id=f"run-{number}",
+                case_id=case_id,
+                step=role,
+                user=user,
+                latency_ms=chance.randint(400, 6_000),
+                resolved_model=MODEL_BEFORE if role == "investigation" and days_ago > MOVED_DAYS_AGO else MODELS[role],
+                via_gateway=True,
+            )
+            yield key.label(self._answered(call))
+
+    def _answered(self, call: Evidence) -> Evidence:
+        luck, tokens = self.chance.random(), self.chance.randint(2_000, 60_000)
+        usage = Usage(tokens, self.chance.randint(150, 2_500))
+        if call.step == "report":
+            usage = replace(usage, cache_read=tokens // 2, cache_write=tokens // 10)
+            return replace(call, usage=usage, resolved_model=_PINNED_REPORT, via_gateway=False)
+        if luck < 0.01:
+            return replace(call, outcome=Outcome.FAILED)
+        if call.step == "investigation":
+            if luck < 0.02:
+                return replace(call, outcome=Outcome.CANCELLED, guessed=True, at_least=Usage(tokens, None))
+            usage = replace(usage, cache_read=tokens // 4)
+        call = replace(call, usage=usage)
+        if (charged := self.book.estimate(call)) is None:
+            return call
+        if call.step == "recon" and luck > 0.97:
+            # The gateway prices the tokens, and leaves out the tool's fee.
+            call = replace(call, usage=replace(usage, other={"web_searches": 2}))
+        return replace(call, report=Report(charged.priced * (5 if call.step == OVERPRICED_ROLE else 4) // 4))

@@ -1,0 +1,29 @@
+"""What pages call each dimension, and its values."""
+
+from collections.abc import Mapping
+
+from aisoc_cost.cost.dimensions import TAG
+from aisoc_cost.cost.states import Reason, State
+
+SOURCES = {
+    "reply": "the proxy",
+    "callback": "the gateway's callback",
+    "batch": "the SDK or the batch API",
+    "trace": "a trace",
+    "import": "an import",
+}
+CHOICES = {"state": list(State), "reason": list(Reason), "source": list(SOURCES.items())}
+
+
+def title(dimension: str) -> str:
+    if dimension.startswith(TAG):
+        return f"Tag {dimension.removeprefix(TAG)}"
+    return dimension.removesuffix("_id").replace("_", " ").capitalize()
+
+
+def label(dimension: str, value: str | None, key_names: Mapping[str, str]) -> str:
+    if value is None:
+        return "(none)"
+    if dimension in ("state", "reason", "basis"):
+        return value.replace("_", " ")
+    return {"key": key_names, "source": SOURCES}.get(dimension, {}).get(value, value)

@@ -1,0 +1,53 @@
+"""How a sum differs from that of the period before, in the words of a tile."""
+
+from datetime import timedelta
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.period import Period, local_date
+from aisoc_cost.cost.states import State
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.read.query import Query, totals
+from aisoc_cost.server.console.chart import Part
+
+# A state's share of the calls must move by this many percentage points before a tile remarks on it.
+COVERAGE_POINTS = 2
+
+
+class Trend(Struct, frozen=True):
+    earlier: Period
+    before: Totals
+    now: Totals
+
+    def of_calls(self) -> str:
+        return _change(self.now.calls, self.before.calls, f"{self.before.calls:,}") if self.before.calls else ""
+
+    def of_state(self, state: State) -> str:
+        now, before = Part.of(self.now, state), Part.of(self.before, state)
+        if not now.calls or not self.before.calls:
+            return ""
+        shown = wording.counted(before.calls) if state == State.NOT_MEASURED else before.display.amount
+        words = _change(now.size, before.size, shown) if before.calls else "Up from none"
+        share, earlier_share = 100 * now.calls / self.now.calls, 100 * before.calls / self.before.calls
+        if abs(share - earlier_share) >= COVERAGE_POINTS:
+            words += f". Coverage changed too: {share:.0f}% of the calls, against {earlier_share:.0f}%"
+        return words
+
+
+def read(db: Connection, period: Period, query: Query, now: Totals) -> Trend:
+    """A period that has days to come is set against as many days of the one before as it has had."""
+    earlier, today = period.previous, local_date(clock.now(), period.time_zone)
+    if period.first <= today < period.last:
+        earlier = replace(earlier, last=min(earlier.last, earlier.first + timedelta((today - period.first).days)))
+    return Trend(earlier, totals(db, replace(query, since=earlier.start, until=earlier.end)), now)
+
+
+def _change(now: int, before: int, shown: str) -> str:
+    if now == before:
+        return "No change"
+    percent = 100 * abs(now - before) / before if before else None
+    size = "" if percent is None else " under 1%" if percent < 1 else f" {percent:,.0f}%"
+    return f"{'Up' if now > before else 'Down'}{size} from {shown}"

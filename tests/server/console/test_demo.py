@@ -1,0 +1,107 @@
+"""The demo, and every link in it."""
+
+import html
+import re
+from collections import deque
+from urllib.parse import parse_qs, urlsplit
+
+import httpx2
+import pytest
+from harness import Tenant, eventually
+
+from aisoc_cost.cost.models import ROLES
+
+AMOUNT = re.compile(r'class="amount">([^<]*)<')
+CALLS = re.compile(r"([\d,]+) (?:failed )?calls?")
+PERIOD = ("window_days", "month", "from")
+
+
+@pytest.fixture(scope="module")
+def demo(new_server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    server = new_server("--demo", TMPDIR=folder, AISOC_BUDGET_HARD_USD=0)
+    try:
+        server.start()
+        agent = Tenant(server, "default", re.search(r"sk-aisoc-\S+", server.output)[0])
+        eventually(
+            lambda: sum(call["status"] == "success" for call in agent.calls(run_id="live-demo")) == len(ROLES), 120
+        )
+        operator = httpx2.Client(base_url=server.url, follow_redirects=True, timeout=60)
+        operator.get(re.search(r"http\S+token=\S+", server.output)[0])
+        yield agent, operator
+    finally:
+        status = server.stop()
+    assert (status, list(folder.glob("aisoc-cost-demo*")), server.data_dir.exists()) == (0, [], False)
+    assert "Traceback" not in server.output
+
+
+def test_it_has_something_to_find_on_every_page_and_marks_each(demo):
+    agent, operator = demo
+    board = agent.read("/costs/dashboard", window_days=90)
+    assert all(board["headline"][f"{state}_call_count"] > 100 for state in ("measured", "estimated", "unpriced"))
+    assert len(board["daily_costs"]) == 90
+    finds = {
+        "/tenants": "kestrel-health",
+        "/costs/dashboard?tenant=default": "Measured, but not at the list price",
+        "/costs/explore?tenant=default&group_by=tag:team": "hunting",
+        "/calls?tenant=default&reason=no_usage": "at least",
+        "/investigations/live-demo?tenant=default": "CASE-LIVE",
+        "/costs/reconciliation?tenant=default": "gpt-4.1",
+        "/costs/statements?tenant=default": "closed",
+        "/admin/keys?tenant=default": "staging-ci",
+        "/admin/audit?tenant=harbour-bank": "America/New_York",
+        "/x": "Not Found",
+    }
+    for path, words in finds.items():
+        text = operator.get(path).text
+        assert words in text, path
+        assert "<strong>Demo.</strong>" in text, path
+
+
+def links(text):
+    """Each link's address, with the amounts and counts of calls that it stands for."""
+    for row in re.split(r"(?=<tr>)|(?<=</tr>)", text):
+        for attributes, inside in re.findall(r"<a ([^>]*)>(.*?)</a>", row, re.DOTALL):
+            if not (href := re.search(r'href="(/[^"#]*)', attributes)):
+                continue
+            if inside.startswith("<title>"):
+                amount, note = re.search(r": (\S+) \((.*)\)</title>", inside).groups()
+                figures = [amount], CALLS.findall(note)[:1]
+            elif 'class="name"' in attributes and 'class="number cost"' in row:
+                figures = AMOUNT.findall(row), []
+            else:
+                figures = AMOUNT.findall(inside), CALLS.findall(inside)[:1]
+            yield html.unescape(href[1]), *figures
+
+
+def kind(url):
+    parts = urlsplit(url)
+    query = parse_qs(parts.query)
+    path = re.sub(r"^/(calls|investigations)/[^/]+", r"/\1/ID", parts.path)
+    return path, *sorted(query.keys() - {*PERIOD, "to", "time_zone"}), *query.get("state", ())
+
+
+def test_every_link_opens_a_page_headed_by_its_figure(demo):
+    """All of the dashboard's links, and from there on one of each kind on each kind of page, three clicks deep."""
+    _, operator = demo
+    start = "/costs/dashboard?tenant=default&window_days=7"
+    queue, seen, pages, figures = deque([(start, 0), ("/tenants", 1)]), set(), {}, 0
+    while queue:
+        source, depth = queue.popleft()
+        for url, amounts, counts in links(pages.get(source) or operator.get(source).text):
+            mark = url if depth == 0 else (kind(source)[0], kind(url))
+            if (mark, bool(amounts)) in seen:
+                continue
+            seen.add((mark, bool(amounts)))
+            if url not in pages:
+                reply = operator.get(url)
+                assert reply.status_code == 200, (source, url)
+                pages[url] = reply.text if "html" in reply.headers["content-type"] else " "
+                if depth < 2:
+                    queue.append((url, depth + 1))
+            head = " ".join(re.findall(r'class="tile".*?</(?:a|div)>', pages[url], re.DOTALL))
+            for amount in set(amounts) - {"—"}:
+                assert re.search(rf"[> ]{re.escape(amount)}[< ]", head), (source, url, amount)
+                figures += 1
+            assert all(count in CALLS.findall(head) or f">{count}<" in head for count in counts), (source, url)
+    assert figures > 150
