@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
+from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
@@ -139,6 +140,8 @@ def _require_manager(by: Actor, scopes: Collection[Scope]) -> None:
 def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -> None:
     if key.is_operator and (key.user or key.tags or key.models):
         raise UserError("An operator key makes no calls, so it takes a name, but no user, tags or models.")
+    if Scope.CALL in key.scopes and (old is None or (old.user, old.tags) != (key.user, key.tags)):
+        check_unlocked(db, by, key.tenant_id, "keys")
 
 
 def described(key: Key) -> str:

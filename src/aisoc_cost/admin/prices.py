@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.models import split
@@ -41,6 +42,7 @@ def set_price(database: Database, by: Actor, tenant_id: int, price: NewPrice, *,
     with database.read() if dry_run else database.write() as db:
         if not dry_run:
             tenants.lock(db, [tenant_id])
+        check_unlocked(db, by, tenant_id, "prices")
         card = price.card(existing := prices.own(db, tenant_id))
         _refuse_alias(card.model, called)
         if not dry_run:
@@ -65,6 +67,7 @@ def remove_price(
     model = price_name(model)
     slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
     with database.read() if dry_run else database.write() as db:
+        check_unlocked(db, by, tenant_id, "prices")
         cards = prices.own(db, tenant_id)
         going = [card for card in cards if card.model == model and slot in (None, card.slot)]
         for card in () if dry_run else going:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost.period import check_zone
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
@@ -42,6 +43,7 @@ def create(db: Connection, by: Actor, name: str, time_zone: str) -> Tenant:
 def set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:
     old = tenants.lock(db, [tenant_id])[tenant_id].time_zone
     if check_zone(time_zone) != old:
+        check_unlocked(db, by, tenant_id, "time_zone")
         tenants.set_time_zone(db, tenant_id, time_zone)
         audit.record(db, by, tenant_id, "tenant", f"Changed the time zone from {old} to {time_zone}.")
     return tenants.get(db, tenant_id)

@@ -107,12 +107,16 @@ def _record(db: Connection, *versions: Budget | None) -> None:
 
 
 def _check_actor(by: audit.Actor, covers: str, locked: bool) -> None:
-    if locked and isinstance(by, keys.Key) and not by.is_operator:
+    if locked and not audit.is_operator(by):
         raise Forbidden(f"Only the operator can lock the budget for {name_of(covers)}, or change it once it is locked.")
 
 
-def check_unlocked(db: Connection, tenant_id: int, change: Literal["keys", "prices", "time_zone"]) -> None:
+def check_unlocked(
+    db: Connection, by: audit.Actor, tenant_id: int, change: Literal["keys", "prices", "time_zone"]
+) -> None:
     """Refuse a tenant's admin a change that could get round a locked budget."""
+    if audit.is_operator(by):
+        return
     for budget in Policy.read(db, tenants.get(db, tenant_id)).budgets.values():
         caps = budget.caps
         affected = {

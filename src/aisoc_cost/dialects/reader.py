@@ -102,6 +102,11 @@ class ReplyReader:
         """None until the counts are final: a stream's running counts would price only part of the call."""
         return self._read_usage() if self.counted else None
 
+    @property
+    def input_is_counted(self) -> bool:
+        """A gateway that translates a stream opens it with counts of zero, which say nothing."""
+        return (so_far := self._read_usage()) is not None and so_far.input > 0
+
     def evidence(
         self,
         call: Evidence,

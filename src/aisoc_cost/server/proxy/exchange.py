@@ -110,7 +110,7 @@ class Exchange:
             # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
             if not account.is_settled and reader.usage is None:
                 self._hung_up = True
-                if not account.must_finish(input_is_counted=bool(reader.block)):
+                if not account.must_finish(input_is_counted=reader.input_is_counted):
                     response.abort()
 
         headers += [(_CALL_ID, account.call.call_id.encode()), *_STREAMED]
