@@ -112,7 +112,8 @@ def test_a_recorded_export_gives_its_call_once_however_it_arrives(server, tenant
         with server.tenant() as other:
             for part in order:
                 replay(other, case, part)
-            assert only_call(other) == call | {"key": other.key.split("-")[2]}
+            as_first_tenants = json.loads(json.dumps(only_call(other)).replace(other.name, tenant.name))
+            assert as_first_tenants == call | {"key": other.key.split("-")[2]}
 
 
 def test_no_prompt_or_reply_reaches_the_ledger_or_the_log(own_server):
@@ -174,8 +175,7 @@ def test_a_reported_call_wins_over_its_span(server, tenant, trace_first):
         send(tenant, twin)
         assert only_call(tenant)["call_id"] == report["call_id"]
         assert tenant.headline()["total_tokens"] == 310
-        if trace_first:
-            assert tenant.read("/investigations/traced")["estimated_call_count"] == 0
+        assert tenant.get("/api/v1/investigations/traced").status_code == 404
         assert only_call(other)["input_tokens"] == 1200
 
 

@@ -20,7 +20,7 @@ import pytest
 from harness import ROOT, chat, eventually
 from standin import Reply, Standin
 
-from aisoc_cost import CostTracker, current_cost_tracker, instrument
+from aisoc_cost import BudgetExceeded, CostTracker, current_cost_tracker, instrument
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.sdk import spool
@@ -421,3 +421,18 @@ def test_the_budget_counts_calls_that_were_only_just_recorded(tenant):
     budget = tracker_of(tenant).budget()
     assert (budget.state, bool(budget), budget.lifts_at is None) == ("deterministic_only", False, False)
     assert "hard cap of $1.00" in budget.message
+
+
+@pytest.mark.parametrize(
+    ("whose", "labels", "covers"),
+    [("user=ada", {"user": "ada"}, "user:ada"), ("tag=env=prod", {"tags": {"env": "prod"}}, "tag:env=prod")],
+)
+def test_a_tracker_comes_under_the_budgets_of_its_user_and_tags(tenant, whose, labels, covers):
+    tenant.write(f"/budgets?{whose}", {"hard_usd": 0.5}, "PUT")
+    with tracker_of(tenant, **labels) as tracker, instrument(httpx2.Client(trust_env=False)) as client:
+        tracker.record("aisoc-summary", gateway_cost=0.6)
+        assert tracker.budget().state == "deterministic_only"
+        with pytest.raises(BudgetExceeded) as refused:
+            client.post(f"{tenant.server.url}/v1/chat/completions", json=chat("aisoc-summary"), headers=tenant.headers)
+    assert refused.value.covers == covers
+    assert tracker_of(tenant).budget().state == "ok"

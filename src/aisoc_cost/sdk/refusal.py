@@ -16,6 +16,8 @@ class BudgetExceeded(Exception):
 
     budget: str | None = None
     """`hard_cap`, `token_cap`, `run_cap` or `unpriced_model`."""
+    covers: str | None = None
+    """Whose budget it is, such as `tenant`, `user:ada` or `tag:env=prod`."""
     lifts_at: datetime | None = None
     """None if time alone will not lift it."""
 
@@ -24,6 +26,7 @@ class _Error(msgspec.Struct):
     code: Literal["deterministic_only"]
     message: str
     budget: str
+    covers: str | None = None
     lifts_at: datetime | None = None
 
 
@@ -52,7 +55,7 @@ def refusal_in(response: "Response", model: str) -> BudgetExceeded | None:
         refusal = _also(openai.APIStatusError)(error.message, response=response, body=body["error"])
     else:
         refusal = BudgetExceeded(error.message)
-    refusal.budget, refusal.lifts_at = error.budget, error.lifts_at
+    refusal.budget, refusal.covers, refusal.lifts_at = error.budget, error.covers, error.lifts_at
     return refusal
 
 
@@ -63,4 +66,4 @@ def _also(*bases: type) -> Any:
 
 def _pickled(refusal: BudgetExceeded) -> tuple[object, ...]:
     """Pickle cannot find a class that was made at run time, so a refusal crosses to another process plain."""
-    return BudgetExceeded, (str(refusal),), {"budget": refusal.budget, "lifts_at": refusal.lifts_at}
+    return BudgetExceeded, (str(refusal),), {name: getattr(refusal, name) for name in ("budget", "covers", "lifts_at")}

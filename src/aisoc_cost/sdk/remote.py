@@ -65,8 +65,9 @@ class Remote(msgspec.Struct, frozen=True, dict=True):
     def report(self, calls: list[bytes]) -> None:
         self._ask("/calls", _Stored, SEND_SECONDS, b'{"calls":[%s]}' % b",".join(calls))
 
-    def budget(self, run_id: str) -> Budget:
-        return self._ask(f"/budget?{urlencode({'run_id': run_id})}", Budget, ASK_SECONDS)
+    def budget(self, run_id: str, user: str | None, tags: dict[str, str]) -> Budget:
+        labels = [("run_id", run_id), ("user", user), *(("tag", f"{name}={value}") for name, value in tags.items())]
+        return self._ask(f"/budget?{urlencode([label for label in labels if label[1]])}", Budget, ASK_SECONDS)
 
     @cached_property
     def _opener(self) -> OpenerDirector:

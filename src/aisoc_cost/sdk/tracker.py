@@ -186,7 +186,7 @@ class CostTracker:
             return Budget("unknown", True, "No server is named, so no budget applies. Set AISOC_URL.")
         self.outbox.hand_over()
         try:
-            return self.outbox.remote.budget(self.run_id)
+            return self.outbox.remote.budget(self.run_id, self.user, self.tags)
         except Unavailable as error:
             return Budget("unknown", True, f"The budget is not known. {error}.")
 
