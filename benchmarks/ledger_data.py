@@ -73,8 +73,6 @@ def copy_back(database, copies, micros):
         for table in {definition.table for definition in definitions(db.dialect)}:
             db.execute(delete(table))
         drift.fill(db)
-        if not database.path:
-            db.exec_driver_sql("ANALYZE")
 
 
 def first_schema(database, calls):

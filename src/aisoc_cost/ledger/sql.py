@@ -110,7 +110,7 @@ def _unpacked(dialect: Dialect, parameter: str, types: Sequence[Any]) -> Any:
 
 
 class BulkInsert:
-    """Writes many rows with few trips through the driver. A row is a tuple in the order of `columns`."""
+    """Writes many rows with few trips through the driver. A row is a tuple of `columns`, which are in the table's order."""
 
     def __init__(
         self,
@@ -123,9 +123,12 @@ class BulkInsert:
     ):
         """By default a row has the table's columns and key. Of a row that exists, only `replace` and `add` change."""
         self._table, self._columns = table, columns or table.c.keys()
+        assert list(self._columns) == [column.name for column in table.c if column.name in self._columns]
         self._unique = unique or table.primary_key.columns.keys()
         self._replace, self._add = [name for name in replace if name not in self._unique], add
         self._has_nulls = any(table.c[name].nullable for name in self._columns)
+        self._types = [table.c[name].type for name in self._columns]
+        self._is_text = [isinstance(kind, Text) for kind in self._types]
         self._statement = cache(self._build)
 
     @classmethod
@@ -136,7 +139,8 @@ class BulkInsert:
     def __call__(self, db: Connection, rows: Sequence[tuple[Any, ...]]) -> None:
         if db.dialect.name != "sqlite":
             if rows:
-                db.execute(self._statement(db.dialect, 0), {"rows": as_list(rows)})
+                columns = map(_as_array, self._is_text, zip(*rows, strict=True))
+                db.exec_driver_sql(self._statement(db.dialect, 1), tuple(columns))
             return
         # Each statement gives up the GIL and must win it back, so one row a statement would crawl on a busy server.
         start = 0
@@ -155,9 +159,21 @@ class BulkInsert:
             statement = statement.on_conflict_do_update(index_elements=self._unique, set_=changes)
         else:
             statement = statement.on_conflict_do_nothing(index_elements=self._unique)
-        if dialect.name != "sqlite":
-            types = [self._table.c[name].type for name in self._columns]
-            return statement.from_select(self._columns, _unpacked(dialect, "rows", types))
-        one_row = f"({', '.join('?' * len(self._columns))})"
         compiled = str(statement.compile(dialect=dialect, column_keys=list(self._columns)))
-        return compiled.replace(one_row, ", ".join([one_row] * rows))
+        head, _, rest = compiled.partition(" VALUES ")
+        if dialect.name == "sqlite":
+            values = "VALUES " + ", ".join([f"({', '.join('?' * len(self._columns))})"] * rows)
+        else:
+            # A column to a parameter: PostgreSQL reads that much faster than rows.
+            arrays = (
+                "json_array_elements_text(%s::json)" if is_text else f"unnest(%s::{kind.compile(dialect)}[])"
+                for is_text, kind in zip(self._is_text, self._types, strict=True)
+            )
+            values = f"SELECT * FROM ROWS FROM ({', '.join(arrays)})"
+        return f"{head} {values} {rest[rest.index('ON CONFLICT') :]}"
+
+
+def _as_array(is_text: bool, values: Sequence[Any]) -> str:
+    """A list of numbers or bools in JSON differs from PostgreSQL's own array only in its brackets."""
+    listed = msgspec.json.encode(values).decode()
+    return listed if is_text else f"{{{listed[1:-1]}}}"

@@ -58,6 +58,8 @@ def fill(db: Connection) -> None:
         rows = insert(definition.table).from_select(definition.table.c.keys(), definition.rows)
         for tenant in everyone:
             db.execute(rows, definition.parameters(tenant))
+    if db.dialect.name == "postgresql":
+        db.exec_driver_sql(f"ANALYZE {', '.join({'calls', 'runs', *(definition.table.name for definition in steps)})}")
 
 
 def _drift(definition: Definition) -> Any:
