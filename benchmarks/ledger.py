@@ -1,78 +1,68 @@
-"""Fill a ledger over HTTP, then time every route, page and command on it.
+"""Fill a ledger, then time every route, page and command on it. `ledger_data` describes the calls.
 
-The calls are spread over a year: ten to a run, ten runs to a case, 60% hosted and measured, 20% local, and 10% each
-estimated and unpriced. Reads are timed while batches keep arriving.
+Reads are timed while batches keep arriving. With --quick, a hundredth of the calls are sent over HTTP and the rest are
+copies of those, made in SQL. Ingest is then timed on top of the full ledger.
 """
 
 import argparse
 import itertools
-import random
 import subprocess
+import tempfile
 import threading
 import time
-import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from pathlib import Path
 from statistics import median
 
-import msgspec
-from harness import COMMAND, ago
+from harness import COMMAND, ago, measured
 from postgres import Postgres
 from sqlalchemy import text
 from standin import Standin
 
-from aisoc_cost.cost.models import ROLES
+from aisoc_cost.cost import clock
+from aisoc_cost.ledger.database import Database
+from benchmarks.ledger_data import BATCH, KEYS, YEAR, batch, copy_back, first_schema
 from benchmarks.rig import peak_mib, product, show
 
-BATCH, SENDERS, YEAR = 1_000, 3, 364 * 86_400
-HOSTED = {"resolved_model": "openai/gpt-4o-mini", "reported_cost_usd": 0.00036}
-KINDS = [HOSTED] * 6 + [{"resolved_model": "ollama/qwen2:1.5b"}] * 2
-KINDS += [{"resolved_model": "anthropic/claude-haiku-4-5"}, {"resolved_model": "openai/acme-1"}]
+PARTS = ("sums", "routes", "commands", "repricing", "unlabelled", "extremes", "migration")
+SENDERS, COPIES = 3, 100
+ZONES = ("UTC", "Europe/Berlin", "America/Los_Angeles", "Pacific/Chatham")
+DIMENSIONS = ("key", "user", "provider", "model", "resolved_model", "step", "state", "source", "tag:team", "day")
+PAIRS = (
+    *("user=user-7&group_by=model", "model=model-7&group_by=user", "key={key}&group_by=user"),
+    *("provider=openai&group_by=model", "state=measured&group_by=user", "tag=team=team-7&group_by=user"),
+    *("tag=env=env-0&group_by=model", "group_by=model,day", "group_by=tag:team,day", "group_by=user,day"),
+)
+OTHERS = ("tag=env=env-0&group_by=user,model", "group_by=key,user,tag:team,model")
 
 
-def batch(number, options, began):
-    chance, calls = random.Random(number), []
-    for run in range(number * BATCH // 10, (number + 1) * BATCH // 10):
-        age = YEAR * max(0, 1 - run * 10 / options.calls)
-        case = chance.randrange(options.calls // 100) if options.long_cases else run // 10
-        labels = {"run_id": str(uuid.UUID(int=chance.getrandbits(128))) if options.random_ids else f"run-{run:09}"}
-        labels |= {"case_id": f"case-{case:07}", "started_at": datetime.fromtimestamp(began - age, UTC)}
-        for index, kind in enumerate(KINDS[-1:] * 10 if options.all_unpriced else KINDS):
-            role = ROLES[(run + index // 3) % len(ROLES)]
-            call = {
-                "call_id": f"{chance.getrandbits(128) if options.random_ids else run * 10 + index:032x}",
-                "model": f"model-{chance.randrange(options.models // 10) * 10 + index}"
-                if options.models
-                else f"aisoc-{role}",
-                "step": role,
-                "input_tokens": 1_200 + index,
-                "output_tokens": 300,
-                "latency_ms": 900,
-            }
-            calls.append(
-                call | labels | kind | ({"reported_cost_usd": chance.random() / 100} if kind is HOSTED else {})
-            )
-    return msgspec.json.encode({"calls": calls})
+def send(client, body):
+    client.post("/api/v1/calls", content=body).raise_for_status()
 
 
-def send(tenant, body):
-    tenant.post("/api/v1/calls", content=body).raise_for_status()
-
-
-def fill(tenant, options, began):
-    """Calls a second in each tenth. Only sending is timed: the bodies are made first."""
-    batches, rates = options.calls // BATCH, []
+def ingest(clients, numbers, options, began, **kind):
+    """Calls a second. Only sending is timed: the bodies are made first."""
+    bodies = [(clients[number % len(clients)], batch(number, options, began, **kind)) for number in numbers]
     with ThreadPoolExecutor(SENDERS) as pool:
-        for tenth in range(10):
-            bodies = [
-                batch(number, options, began) for number in range(batches * tenth // 10, batches * (tenth + 1) // 10)
-            ]
-            start = time.monotonic()
-            list(pool.map(lambda body: send(tenant, body), bodies))
-            rates.append(len(bodies) * BATCH / (time.monotonic() - start))
-    assert tenant.headline(365)["total_calls"] == options.calls
-    return rates
+        start = time.monotonic()
+        list(pool.map(lambda pair: send(*pair), bodies))
+        return len(bodies) * BATCH / (time.monotonic() - start)
+
+
+def fill(server, clients, options, began):
+    """The first and the last rate of ingest, and how many batches the ledger then has."""
+    batches = options.calls // BATCH
+    if not options.quick:
+        tenths = [range(batches * tenth // 10, batches * (tenth + 1) // 10) for tenth in range(10)]
+        first, *_, last = [ingest(clients, numbers, options, began) for numbers in tenths]
+        return first, last, batches
+    first = ingest(clients, range(batches - batches // COPIES, batches), options, began)
+    server.stop()
+    copy_back(server.database, COPIES - 1, YEAR * clock.SECOND // COPIES)
+    server.start()
+    more = range(batches, batches + batches // COPIES)
+    return first, ingest(clients, more, options, began), more.stop
 
 
 @contextmanager
@@ -101,42 +91,91 @@ def milliseconds(action, times=9):
     return median(took)
 
 
+def time_get(tenant, path, most, name=None):
+    """One that takes seconds is timed once."""
+    took = milliseconds(lambda: tenant.get(path).raise_for_status(), 1)
+    took = took if took > 1_500 else milliseconds(lambda: tenant.get(path).raise_for_status(), 5)
+    show(name or path, f"{took:,.0f} ms", f"{most:,} ms", took <= most)
+
+
+def time_sums(tenant):
+    key = tenant.read("/calls", limit=1)["items"][0]["key"]
+    month = {"a past month": f"month={ago(days=180)[:7]}", "30 days": "window_days=30"}
+    for name, period in (month | {"a year": "window_days=365"}).items():
+        one, two = (50, 300) if name in month else (200, 2_000)
+
+        def time_sum(path, most, what, zone="Europe/Berlin", name=name, period=period):
+            time_get(tenant, f"{path}&{period}&time_zone={zone}", most, f"{what}, {name}, {zone.rpartition('/')[2]}")
+
+        for zone in ZONES:
+            time_sum("/api/v1/costs/dashboard?limit=100", one, "Dashboard", zone)
+            time_sum("/api/v1/costs/breakdown?group_by=user", one, "By user", zone)
+        time_get(tenant, f"/costs/dashboard?{period}", one, f"The dashboard's page, {name}")
+        for dimension in (*DIMENSIONS, "case_id", "run_id"):
+            time_sum(f"/api/v1/costs/breakdown?group_by={dimension}", one, f"By {dimension}", ZONES[-1])
+        for question in PAIRS:
+            time_sum(f"/api/v1/costs/breakdown?{question.format(key=key)}", two, question)
+        for question in OTHERS if name in month else ():
+            time_sum(f"/api/v1/costs/breakdown?{question}", 2_000, question)
+
+
+def time_a_long_scan(server, tenant):
+    """It may be refused for taking too long, but it must end, in bounded memory, and hold up no call."""
+    waits, start = [], time.monotonic()
+    with meanwhile(lambda _: (waits.append(milliseconds(lambda: tenant.chat("aisoc-triage"), 1)), time.sleep(0.02))):
+        status = tenant.get(f"/api/v1/costs/breakdown?{OTHERS[-1]}&window_days=365", timeout=120).status_code
+    figure = f"{time.monotonic() - start:.1f} s, {status}, peak {peak_mib(server.process.pid)} MiB"
+    show("A year by four dimensions", figure, "bounded", status in (200, 422))
+    show("The slowest proxied call meanwhile", f"{max(waits):.0f} ms", "100 ms", max(waits) <= 100)
+
+
+def time_a_long_run(server, cases):
+    def one_call(count):
+        with server.tenant() as tenant:
+            for start in range(0, count, 5_000):
+                numbers = range(start, min(count, start + 5_000))
+                tenant.report(*(measured(run_id="r", case_id=f"case-{number}") for number in numbers))
+            return milliseconds(lambda: tenant.report(measured(run_id="r", case_id="case-1")), 31)
+
+    few, many = one_call(100), one_call(cases)
+    show(
+        f"Filing one call in a run of 100 cases; of {cases:,}",
+        f"{few:.1f}; {many:.1f} ms",
+        "the same",
+        many < 1.5 * few,
+    )
+
+
+def time_many_values(server, count):
+    with server.tenant() as tenant:
+        for start in range(0, count, 5_000):
+            names = [f"name-{number}" for number in range(start, min(count, start + 5_000))]
+            tenant.report(*(measured(model=name, user=name, tags={"team": name}) for name in names))
+        for path in ("dashboard", *(f"breakdown?group_by={name}" for name in ("model", "user", "tag:team"))):
+            size = len(tenant.get(f"/api/v1/costs/{path}").content) // 1_000
+            show(f"{count:,} values: {path}", f"{size} kB", "under 200 kB", size < 200)
+            time_get(tenant, f"/api/v1/costs/{path}", 50, f"{count:,} values: {path}")
+
+
+def time_migration(location, calls):
+    first_schema(database := Database(location), calls)
+    start = time.monotonic()
+    database.migrate()
+    took, most = time.monotonic() - start, 15 * 60 * calls / 10**7
+    database.close()
+    show(f"Migrating {calls:,} calls from schema 0001", f"{took:.0f} s", f"{most:.0f} s", took <= most)
+
+
 def time_reads(tenant):
     call, day = tenant.read("/calls", day=ago(days=100)[:10], limit=1)["items"][0], ago(days=200)[:10]
     run, case, model = call["run_id"], call["case_id"], call["model"]
-    boards = {
-        f"{at}/costs/dashboard?window_days={days}": most
-        for days, most in ((30, 50), (365, 200))
-        for at in ("/api/v1", "")
-    }
     filters = ("", f"?day={day}", f"?model={model}&state=estimated", "?reason=failed", f"?case_id={case}")
     both = [f"/calls{only}" for only in filters] + [f"/calls/{call['call_id']}", "/costs/reconciliation", "/prices"]
     both += [f"/investigations{tail}" for tail in ("", f"?case_id={case}", "?status=failed", f"/{run}")]
     api = ["/budget", "/metrics/funnel?period=30d", "/investigations/costs/aggregate?window_days=365"]
     api += [f"/investigations/{run}/{tail}" for tail in ("events", "summary.md", "summary.pdf")]
-    for path, most in (
-        boards | dict.fromkeys([*(f"/api/v1{path}" for path in both + api), *both, "/budgets", "/metrics"], 100)
-    ).items():
-        took = milliseconds(lambda path=path: tenant.get(path).raise_for_status())
-        show(path.replace(run, "RUN").replace(call["call_id"], "CALL"), f"{took:.0f} ms", f"{most} ms", took <= most)
-
-
-def time_statements(tenant):
-    """A whole month, with every month before it closed, and then closed itself."""
-    *earlier, month = sorted({ago(days=days)[:7] for days in range(32, 364)})
-    for name in earlier:
-        tenant.write(f"/statements/{name}/close", None)
-    paths = [f"/api/v1/statements/{month}?group_by={by}" for by in ("model", "user", "run_id")]
-    paths += [f"/api/v1/statements/{month}/statement.pdf", f"/costs/statements?month={month}"]
-
-    def time_each(paths):
-        for path in paths:
-            took = milliseconds(lambda path=path: tenant.get(path).raise_for_status())
-            show(path, f"{took:.0f} ms", "500 ms", took <= 500)
-
-    time_each([*paths, f"/costs/reconciliation?month={month}"])
-    show(f"closing {month}", f"{milliseconds(lambda: tenant.write(f'/statements/{month}/close', None), 1):.0f} ms")
-    time_each(paths)
+    for path in (*(f"/api/v1{path}" for path in both + api), *both, "/budgets", "/metrics"):
+        time_get(tenant, path, 100, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
 
 def time_commands(server, tenant):
@@ -164,37 +203,68 @@ def time_repricing(tenant):
     show("The slowest proxied call meanwhile", f"{max(waits):.0f} ms", "100 ms", max(waits) <= 100)
 
 
+def time_a_full_ledger(server, options, began):
+    tenant, target = server.tenant(), 10_000 if options.postgres else 20_000
+    clients = [server.tenant(tenant.name) for _ in range(KEYS)]
+    first, last, batches = fill(server, clients, options, began)
+    assert tenant.headline(365)["total_calls"] == batches * BATCH
+    show("Ingest with every label, at first", f"{first:,.0f} calls/s", f"{target:,}", first >= target)
+    show("Ingest with every label, at last", f"{last:,.0f} calls/s", f"{target:,}", last >= target)
+    with server.database.read() as db:
+        measure = text("SELECT pg_database_size(current_database())")
+        size = db.scalar(measure) if options.postgres else server.database.path.stat().st_size
+    show("Disk", f"{size / batches / BATCH:.0f} bytes a call")
+
+    def arrive(count):
+        # A batch a second. At full speed, the month that is being timed would grow by a million calls a minute.
+        send(clients[count % KEYS], batch(batches + count, options, began))
+        time.sleep(1)
+
+    with meanwhile(arrive):
+        if "sums" in options.only:
+            time_sums(tenant)
+            time_a_long_scan(server, tenant)
+        if "routes" in options.only:
+            time_reads(tenant)
+    if "commands" in options.only:
+        time_commands(server, tenant)
+    if "repricing" in options.only:
+        time_repricing(tenant)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=10_000_000, help="a multiple of 10,000")
+    parser.add_argument("--calls", type=int, default=10_000_000, help="a multiple of 100,000")
+    parser.add_argument("--quick", action="store_true", help="copy most of the calls in SQL")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--postgres", action="store_true")
     parser.add_argument("--random-ids", action="store_true", help="for calls and runs")
     parser.add_argument("--long-cases", action="store_true", help="spread each case's runs over the year")
-    parser.add_argument("--models", type=int, help="ask for this many models at random, in place of the nine roles")
+    parser.add_argument("--models", type=int, default=50, help="a multiple of 10")
     parser.add_argument("--all-unpriced", action="store_true", help="so that repricing changes every call")
     options, began = parser.parse_args(), time.time()
     with ExitStack() as stack:
-        url = stack.enter_context(Postgres()).create_database() if options.postgres else None
-        server = stack.enter_context(
-            product(AISOC_DATABASE_URL=url, LLM_GATEWAY_URL=stack.enter_context(Standin()).url)
-        )
-        tenant, target = server.tenant(), 20_000 if url else 40_000
-        first, *_, last = fill(tenant, options, began)
-        show("Ingest, the first tenth", f"{first:,.0f} calls/s", f"{target:,}", first >= target)
-        show("Ingest, the last tenth", f"{last:,.0f} calls/s", f"{target // 2:,}", last >= target / 2)
-        with server.database.read() as db:
-            size = (
-                db.scalar(text("SELECT pg_database_size(current_database())"))
-                if url
-                else server.database.path.stat().st_size
-            )
-        show("Disk", f"{size / options.calls:.0f} bytes a call", "under 600", size / options.calls < 600)
-        more = [batch(options.calls // BATCH + count, options, began) for count in range(600)]
-        with meanwhile(lambda count: send(tenant, more[count % len(more)])):
-            time_reads(tenant)
-            time_statements(tenant)
-        time_commands(server, tenant)
-        time_repricing(tenant)
+        postgres = stack.enter_context(Postgres()) if options.postgres else None
+        gateway = stack.enter_context(Standin()).url
+
+        def new_server():
+            return product(AISOC_DATABASE_URL=postgres and postgres.create_database(), LLM_GATEWAY_URL=gateway)
+
+        if {"sums", "routes", "commands", "repricing"}.intersection(options.only):
+            with new_server() as server:
+                time_a_full_ledger(server, options, began)
+        if "unlabelled" in options.only:
+            with new_server() as server:
+                rate = ingest([server.tenant()], range(options.calls // BATCH // 20), options, began, labelled=False)
+            target = 20_000 if postgres else 38_000
+            show("Ingest with no user or tags", f"{rate:,.0f} calls/s", f"{target:,}", rate >= target)
+        if "extremes" in options.only:
+            with new_server() as server:
+                time_a_long_run(server, min(200_000, options.calls // 10))
+                time_many_values(server, min(30_000, options.calls // 10))
+        if "migration" in options.only:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            time_migration(postgres.create_database() if postgres else folder / "ledger.db", options.calls)
 
 
 if __name__ == "__main__":

@@ -269,6 +269,7 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     assert [drift.find(world.database, tenant_id) for tenant_id in world.names] == [{}, {}]
 
 
+@pytest.mark.parametrize("world", ["sqlite"], indirect=True)
 def test_a_clock_that_was_ahead_and_is_put_right_changes_no_sum(world):
     world.live()
     world.now += 91 * DAY

@@ -10,17 +10,23 @@ from pathlib import Path
 
 import pytest
 from harness import ROOT, Server, Tenant, estimated, eventually, local, measured, unpriced
+from msgspec.structs import replace
 from postgres import Postgres, program
 from sqlalchemy import MetaData, func, select
 from standin import Standin
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
-from aisoc_cost.ledger import keys, prices
+from aisoc_cost.cost.period import Period
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import keys, prices, tenants
+from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import REVISIONS
+from aisoc_cost.ledger.read.query import Query, breakdown, by_value, totals
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList
+from aisoc_cost.settings import Settings
 
 FOLDER = ROOT / "tests/data/ledgers"
 READS = ("/calls", "/investigations", "/investigations/r/events", "/prices")
@@ -89,6 +95,24 @@ def test_it_opens_whole(own_server, request, revision, kind):
     assert list(differences(now, then["contents"])) == []
     tenant.report(measured(run_id="r"))
     server.cli("db", "verify")
+
+
+def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_guess(tmp_path, caplog):
+    """`0001-pruned` is the same ledger with 18 more calls, on September 2, 3 and 7, which that version then pruned."""
+    (tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0001-pruned.sqlite.gz").read_bytes()))
+    database = Database.open(Settings(data_dir=tmp_path, database_url=None))
+    assert "summing the calls, step 2 of" in caplog.text
+    with database.read() as db:
+        september = Query.over(tenants.named(db, "acme").id, Period.month("2026-09", "Europe/Berlin"))
+        assert totals(db, replace(september, budgeted=True)).measured_nano == 13_620_000_000
+        (everyone,) = breakdown(db, september, ["user", "tag:env"]).groups
+        assert everyone.totals.measured_nano == 13_620_000_000
+        assert by_value(db, september, "user") == {None: totals(db, september)}
+        assert list(by_value(db, september, "day"))[:3] == ["2026-09-07", "2026-09-03", "2026-09-02"]
+        for group_by in (["step"], ["case_id", "model"]):
+            with pytest.raises(UserError, match="before 2026-09-10 were pruned by a version that kept too little"):
+                breakdown(db, september, group_by)
+    database.close()
 
 
 def fill(server):

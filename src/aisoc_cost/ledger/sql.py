@@ -110,7 +110,7 @@ def _unpacked(dialect: Dialect, parameter: str, types: Sequence[Any]) -> Any:
 
 
 class BulkInsert:
-    """Writes many rows with few trips through the driver. A row is a tuple of `columns`, which are in the table's order."""
+    """Writes many rows with few trips through the driver. A row is a tuple of `columns`, in the table's order."""
 
     def __init__(
         self,

@@ -1,0 +1,141 @@
+"""The writer's parts, each driven by itself, and how often a proxied call is written."""
+
+import asyncio
+import threading
+
+import pytest
+from sqlalchemy import event
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
+from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.errors import Conflict, Unavailable, UserError
+from aisoc_cost.ledger import database as databases
+from aisoc_cost.ledger import runs, tenants
+from aisoc_cost.ledger.database import Database, time_limit
+from aisoc_cost.ledger.read import calls
+from aisoc_cost.ledger.read.query import Query, by_value
+from aisoc_cost.ledger.write import backlog, open_calls
+from aisoc_cost.ledger.write.backlog import Backlog
+from aisoc_cost.ledger.write.filing import Filer
+from aisoc_cost.ledger.write.group_commit import GroupCommit
+from aisoc_cost.ledger.write.leases import Leases
+from aisoc_cost.ledger.write.open_calls import Hold, OpenCall
+from aisoc_cost.ledger.write.write_thread import WriteThread
+from aisoc_cost.ledger.write.writer import Writer
+from aisoc_cost.settings import Settings
+
+
+@pytest.fixture
+def thread():
+    yield (made := WriteThread())
+    made.close()
+
+
+@pytest.fixture
+def database(tmp_path):
+    with (opened := Database.open(Settings(data_dir=tmp_path, database_url=None))).write() as db:
+        tenants.ensure(db, "only")
+    yield opened
+    opened.close()
+
+
+def call(call_id, outcome=Outcome.PENDING, source=Source.REPLY, at=None, **more):
+    return Evidence(call_id, source, outcome, at or clock.now(), "m", **more)
+
+
+def test_what_arrives_during_a_commit_shares_the_next_and_a_bad_item_fails_alone(thread):
+    groups, began, go_on = [], threading.Event(), threading.Event()
+
+    def commit(items):
+        began.set()
+        go_on.wait()
+        groups.append(items)
+        if "bad" in items:
+            raise Conflict("bad")
+        return [item.upper() for item in items]
+
+    async def drive():
+        queue = GroupCommit(thread, commit)
+        first = queue.submit("a")
+        await asyncio.to_thread(began.wait)
+        later = [queue.submit(item) for item in ("b", "bad", "c")]
+        go_on.set()
+        return await asyncio.gather(first, *later, return_exceptions=True)
+
+    assert [str(result) for result in asyncio.run(drive())] == ["A", "B", "bad", "C"]
+    assert groups[:2] == [["a"], ["b", "bad", "c"]]
+
+
+def test_the_backlog_keeps_calls_through_an_outage_and_drops_only_a_bad_one(thread, monkeypatch):
+    monkeypatch.setattr(backlog, "RETRY_SECONDS", 0.01)
+    filed, closed, outages = [], [], [Unavailable("down")] * 2
+
+    def file(entries, released):
+        if outages:
+            raise outages.pop()
+        if any(evidence.call_id == "bad" for _, evidence in entries):
+            raise Conflict("bad")
+        filed.extend(evidence.call_id for _, evidence in entries)
+        closed.extend(released)
+
+    async def drive():
+        waiting = Backlog(thread, file)
+        for call_id in ("a", "bad", "b"):
+            waiting.add((1, call(call_id)))
+            waiting.release(call_id)
+        for _ in range(3):
+            await waiting.filed()
+
+    asyncio.run(drive())
+    assert filed == closed == ["a", "b"]
+
+
+def test_leases_are_renewed_and_only_those_of_a_dead_server_are_filed(database, thread, monkeypatch):
+    with database.write() as db:
+        open_calls.add(db, [OpenCall(1, call(call_id), Hold()) for call_id in ("ours", "theirs")])
+    later, filed = clock.now() + 2 * open_calls.LEASE, []
+    monkeypatch.setattr(clock, "now", lambda: later)
+    leases = Leases(database, thread, lambda entries, _: filed.extend(entries))
+    leases.held.add("ours")
+    asyncio.run(leases.keep())
+    assert [(evidence.call_id, evidence.outcome) for _, evidence in filed] == [("theirs", Outcome.UNKNOWN)]
+
+
+def test_a_call_is_filed_once_is_seen_meanwhile_and_its_callback_moves_no_total(database):
+    statements, at = [], clock.now()
+    event.listen(database._writing, "before_cursor_execute", lambda *given: statements.append(given[2]))
+    labels = {"at": at, "run_id": "r", "user": "ada"}
+    answer = {"resolved_model": "openai/gpt-4o-mini", "via_gateway": True, "report": Report(7), **labels}
+
+    def written():
+        tables = [text.split()[2] for text in statements if text.startswith("INSERT")]
+        statements.clear()
+        return tables
+
+    async def drive():
+        writer = Writer(database, Filer(SelfHosted()), lambda _, asking: ["admit"] * len(asking))
+        await writer.start(alone=True)
+        await writer.open(OpenCall(1, call("c", **labels), Hold()))
+        await writer.caught_up()
+        with database.read() as db:
+            assert calls.get(db, 1, "c").basis == "in_flight"
+            assert by_value(db, Query(1), "user")["ada"].unpriced_count == 1
+            assert runs.get(db, 1, "r").totals.unpriced_count == 1
+        assert written() == ["open_calls"]
+        writer.settle(1, call("c", Outcome.SUCCESS, **answer))
+        writer.release("c")
+        await writer.caught_up()
+        assert written().count("calls") == 1
+        await writer.file([(1, call("c", Outcome.SUCCESS, Source.CALLBACK, **answer))])
+        assert written() == ["calls"]
+        await writer.stop()
+
+    asyncio.run(drive())
+
+
+def test_a_scan_that_takes_too_long_is_stopped_with_advice(server, monkeypatch):
+    monkeypatch.setattr(databases, "SCAN_SECONDS", 0.05)
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+    with pytest.raises(UserError, match="Choose a shorter period"), server.database.read() as db, time_limit(db):
+        db.exec_driver_sql(endless)
