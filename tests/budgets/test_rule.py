@@ -1,0 +1,68 @@
+"""The rule for admission, and the meter that spares it most queries."""
+
+import random
+
+from harness import ago, estimated, measured
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aisoc_cost.budgets import standing
+from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.budgets.meter import Meter
+from aisoc_cost.budgets.policy import Allowance, Budget, Policy
+from aisoc_cost.budgets.rule import Amount, Refused, judge
+from aisoc_cost.cost import clock
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.write.open_calls import Hold
+
+COVERS = ("tenant", "each:user", "user:ada", "tag:env=prod")
+calls = st.tuples(st.integers(1, 40), st.sampled_from(["ada", "bo", None]), st.sampled_from([None, {"env": "prod"}]))
+
+
+@given(st.lists(st.integers(0, 100), min_size=4, max_size=4), st.lists(calls, max_size=30), st.randoms())
+def test_only_spend_refuses_and_no_cap_is_overshot_by_a_whole_call(caps, wanted, chance):
+    policy = Policy(
+        {covers: Budget.of(1, covers, Caps(hard_tokens=cap)) for covers, cap in zip(COVERS, caps, strict=True)}
+    )
+    waiting = [(Hold(0, tokens, hosted=True), policy.covering("k", user, tags, None)) for tokens, user, tags in wanted]
+    spent = {one: Amount() for _, allowances in waiting for one in allowances}
+    in_flight, largest = [], dict.fromkeys(spent, 0)
+    while waiting or in_flight:
+        held = {one: Amount(0, sum(hold.tokens for hold, drawn in in_flight if one in drawn)) for one in spent}
+        judged, waiting = zip(waiting, list(judge(waiting, spent, held)), strict=True), []
+        for call, verdict in judged:
+            if isinstance(verdict, Refused):
+                assert verdict.allowance in call[1]
+                assert spent[verdict.allowance].tokens >= verdict.allowance.budget.caps.hard_tokens
+            else:
+                (in_flight if verdict == "admit" else waiting).append(call)
+        assert in_flight or not waiting, "a call waits for nothing"
+        if in_flight:
+            hold, drawn = in_flight.pop(chance.randrange(len(in_flight)))
+            cost = chance.randint(1, hold.tokens)
+            spent |= {one: spent[one].plus(Amount(0, cost)) for one in drawn}
+            largest |= {one: max(largest[one], cost) for one in drawn}
+    for one, amount in spent.items():
+        assert not amount.tokens or amount.tokens - largest[one] < one.budget.caps.hard_tokens
+
+
+def test_the_meter_never_reads_low_and_is_exact_near_a_cap(server, tenant):
+    chance, meter, users, bounded = random.Random(1), Meter(), ("ada", "bo", None), 0
+    with server.database.read() as db:
+        each = Budget.of(tenants.named(db, tenant.name).id, "each:user", Caps(hard_usd=6, hard_tokens=40_000))
+    asked = {Allowance(each, user): Amount(10**8, 100) for user in users}
+    for _ in range(40):
+        labels = {"user": chance.choice(users), "started_at": ago(hours=chance.choice([0, 5, 30]))}
+        if chance.random() < 0.2:
+            tenant.write("/prices", {"model": "openai/gpt-4o-mini", "input": chance.choice([0, 300, 900])}, "PUT")
+        else:
+            tenant.report(measured(chance.random(), **labels), estimated(**labels))
+        with server.database.read() as db:
+            spent, _ = meter.read(db, tenants.named(db, tenant.name), asked, now := clock.now())
+            for true in standing.read(db, asked, now):
+                read = spent[true.allowance]
+                assert read.nano >= true.used.nano
+                assert read.tokens >= true.used.tokens
+                assert read == true.used or not read.plus(asked[true.allowance]).reaches(each.caps)
+                bounded += read != true.used
+    assert 10 < bounded < 110, "both the bound and the exact reading were tried"
