@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from provenance.source import Item, Source, expect, text_of
 
+_CHARGES = "dialects/charges.py"
 _PREFIX = "x-litellm-response-cost"
 _TOTALS = (_PREFIX, f"{_PREFIX}-original")
 _PARTS = ("input", "output", "cache-read", "cache-creation", "tool-usage", "discount-amount", "margin-amount")
@@ -11,26 +12,20 @@ _OTHERS = (*(f"{_PREFIX}-{part}" for part in (*_PARTS, "margin-percent", "origin
 
 
 def totals_are_read(source: Source) -> Iterator[Item]:
-    from aisoc_cost.dialects.reader import COST_HEADERS
-
-    listed = source.place("replies/reader.py", "COST_HEADERS")
-    reading = source.place("replies/reader.py", "ReplyReader.reported")
+    reading = source.place(_CHARGES, "header_report")
     for index, header in enumerate(_TOTALS):
-        yield expect(header in COST_HEADERS, listed, f"{header} is not among the cost headers")
         outranked = dict.fromkeys(_TOTALS[index + 1 :], "2")
         yield expect(_read(outranked | {header: "1"}) == 10**9, reading, f"{header} is not read as the call's cost")
 
 
 def others_are_not(source: Source) -> Iterator[Item]:
-    reading = source.place("replies/reader.py", "ReplyReader.reported")
+    reading = source.place(_CHARGES, "header_report")
     for header in _OTHERS:
         yield expect(_read({header: "1"}) is None, reading, f"{header} is read as the call's cost")
     # With the names in one place, nothing else can read one, or match by their prefix.
-    listed = source.modules["replies/reader.py"].find("COST_HEADERS")
     for module, node in source.nodes():
         if (name := text_of(node).lower()).startswith(_PREFIX.removesuffix("-cost")) and "-duration" not in name:
-            in_list = module.parents.get(module.parents[node]) is listed
-            yield expect(in_list and name in _TOTALS, module.at(node), f"{name} is not a total named in COST_HEADERS")
+            yield expect(module.name == _CHARGES, module.at(node), f"{name} is named outside {_CHARGES}")
 
 
 def _read(headers: dict[str, str]) -> int | None:

@@ -11,28 +11,23 @@ from typing import NamedTuple
 
 from provenance.rules import CHECKS, faults
 from provenance.source import PACKAGE, Module, Source
-from provenance.typescript import TYPES
 
 
 class Plant(NamedTuple):
     file: str
     code: str
     inside: str = ""
-    """The function or class whose body it opens, or in TypeScript the line that it follows. By default it goes last."""
+    """The function or class whose body it opens. By default it goes last."""
 
     @property
     def path(self) -> str:
-        return TYPES if self.file == TYPES else f"{PACKAGE}/{self.file}"
+        return f"{PACKAGE}/{self.file}"
 
     def added_to(self, text: str) -> tuple[str, range] | None:
         """The faulty file and the lines at which the fault may be reported, or None if its place has gone."""
         lines, indent = text.splitlines(keepends=True), 0
         first = after = len(lines)
-        if self.inside and self.file == TYPES:
-            if self.inside not in (stripped := [line.strip() for line in lines]):
-                return None
-            first = after = stripped.index(self.inside) + 1
-        elif self.inside:
+        if self.inside:
             owner = Module(self.file, text).find(self.inside)
             if not isinstance(owner, ast.FunctionDef | ast.ClassDef):
                 return None
@@ -41,7 +36,7 @@ class Plant(NamedTuple):
         return "".join(lines), range(first + 1, after + self.code.count("\n") + 2)
 
 
-_PAGE, _BOOK, _READER = "console/templates/dashboard.html", "prices/book.py", "replies/reader.py"
+_PAGE, _BOOK, _CHARGES = "server/console/templates/dashboard.html", "prices/book.py", "dialects/charges.py"
 _MIGRATION = "ledger/migrations/versions/0001_first_schema.py"
 
 _BY_CHECK = {
@@ -55,9 +50,9 @@ _BY_CHECK = {
         Plant("api/costs.py", "rebate_is_estimable: bool", "ByokSavings"),
     ],
     "columns/written-is-migrated": [
-        Plant("ledger/filing.py", '_planted = BulkInsert(calls, ("guess_nano",), ())'),
+        Plant("ledger/write/filing.py", '_planted = BulkInsert(calls, ("guess_nano",), ())'),
         Plant("ledger/runs.py", "def planted():\n    return update(runs).values(guess_nano=1)"),
-        Plant("ledger/schema.py", 'guesses = Table("guesses", metadata, Column("guess_nano", BigInteger))'),
+        Plant("ledger/schema/calls.py", 'guesses = Table("guesses", metadata, Column("guess_nano", BigInteger))'),
     ],
     "columns/migrated-is-written": [
         Plant(_MIGRATION, 'op.create_table("guesses", sa.Column("guess_nano", sa.BigInteger()))', "upgrade"),
@@ -66,13 +61,16 @@ _BY_CHECK = {
     "prices/no-fallback-rate": [
         Plant("prices/card.py", 'self.rates.get("input", Decimal("0.001"))', "Card.charge"),
         Plant(_BOOK, "card = self.card(call) or DEFAULT_CARD", "PriceBook.estimate"),
-        Plant("budget/holds.py", "def planted(rates, kind):\n    return rates[kind] if kind in rates else 0"),
+        Plant(_BOOK, "def planted(table, model):\n    return table.get(model, (0.001, 0.002))"),
+        Plant(_BOOK, "def planted(known, name):\n    if name not in known:\n        return Decimal('0.002')"),
+        Plant("budgets/holds.py", "def planted(table, model):\n    return table.get(model, (0.001, 0.002))"),
+        Plant("budgets/holds.py", "def planted(rates, kind):\n    return rates[kind] if kind in rates else 0"),
     ],
     "prices/unknown-gets-none": [
         Plant(_BOOK, 'call = sample_call("openai/gpt-4o")', "PriceBook.estimate"),
-        Plant(_BOOK, "return None", "PriceBook.at_list_price"),
+        Plant(_BOOK, "return 1", "PriceBook.floor"),
         Plant("prices/card.py", "used = {kind: used[kind] for kind in used if kind in self.rates}", "Card.charge"),
-        Plant("budget/holds.py", 'reach = (Deployment("openai/gpt-4o"),)', "Holds.of"),
+        Plant("budgets/holds.py", 'reach = (Deployment("openai/gpt-4o"),)', "Holds.of"),
     ],
     "aliases/none-is-a-key": [
         Plant(_BOOK, 'PLANTED = {"aisoc-triage": (0.001, 0.002)}'),
@@ -83,30 +81,24 @@ _BY_CHECK = {
         Plant("prices/own.py", "return Card(OPERATOR, self.model, {})", "NewPrice.card"),
     ],
     "headers/totals-are-read": [
-        Plant(_READER, "return reported_nano(self._headers.get(COST_HEADERS[0]))", "ReplyReader.reported"),
-        Plant(_READER, "return reported_nano(self._headers.get(COST_HEADERS[1]))", "ReplyReader.reported"),
+        Plant(_CHARGES, "return gateway_report(headers.get(COST_HEADERS[0]))", "header_report"),
+        Plant(_CHARGES, "return gateway_report(headers.get(COST_HEADERS[1]))", "header_report"),
     ],
     "headers/others-are-not": [
-        Plant(_READER, "if any(h.startswith(COST_HEADERS) for h in self._headers): return 1", "ReplyReader.reported"),
-        Plant("proxy/app.py", 'def planted(headers):\n    return headers.get("x-litellm-response-cost-input")'),
-    ],
-    "typescript/has-all-of-python": [
-        Plant("api/costs.py", "planted: str", "Headline"),
-        Plant("api/costs.py", "total_cost_usd: float | None", "Headline"),
-    ],
-    "typescript/has-nothing-else": [
-        Plant(TYPES, "cost_usd: number;", "Headline: {"),
-        Plant(TYPES, '"/api/v1/gone": { get: operations["gone"]; };', "export interface paths {"),
+        Plant(_CHARGES, "if any(h.startswith(COST_HEADERS) for h in headers): return Report(1)", "header_report"),
+        Plant("server/proxy/app.py", 'def planted(headers):\n    return headers.get("x-litellm-response-cost-input")'),
     ],
     "printing/only-through-formatter": [
         Plant(_PAGE, '{{ "%.2f" | format(overall.totals.measured_nano / 1e9) }}'),
         Plant(_PAGE, "<td>${{ amount }}</td>"),
         Plant(_PAGE, "{{ wording.dollars(overall.totals.measured_nano) }}"),
-        Plant("exports/calls.py", "def planted(call):\n    return [call.totals.measured_nano / 1e9]"),
-        Plant("exports/metrics.py", "def planted(totals):\n    return to_wire(totals.estimated_nano)"),
-        Plant("exports/summary.py", "def planted(run):\n    return wording.dollars(run.totals.measured_nano)"),
+        Plant("reports/exports/calls.py", "def planted(call):\n    return [call.totals.measured_nano / 1e9]"),
+        Plant("reports/exports/metrics.py", "def planted(totals):\n    return to_wire(totals.estimated_nano)"),
+        Plant("reports/exports/summary.py", "def planted(run):\n    return wording.dollars(run.totals.measured_nano)"),
+        Plant("ledger/runs.py", 'def planted(run):\n    x = run.measured_nano / 1e9\n    return f"{x:.2f}"'),
+        Plant("ledger/runs.py", "def planted(run):\n    x, y = 1, run.estimated_nano\n    z = y\n    return str(z)"),
         Plant("cli/reports.py", 'def planted(amount):\n    typer.echo(f"${amount:.2f}")'),
-        Plant("budget/watch.py", 'def planted(caps):\n    return f"{caps.soft_usd} dollars"'),
+        Plant("budgets/watch.py", 'def planted(caps):\n    return f"{caps.soft_usd} dollars"'),
     ],
     "printing/formatter-consults-count": [
         Plant("cost/wording.py", 'return Display(dollars(totals.measured_nano), "")', "measured"),
@@ -122,8 +114,6 @@ def missed(root: Path) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder)
         shutil.copytree(root / PACKAGE, copy / PACKAGE)
-        (copy / TYPES).parent.mkdir(parents=True)
-        shutil.copy2(root / TYPES, copy / TYPES)
         source = Source(copy)
         before = {name: set(check(source)) for name, check in CHECKS.items()}
         for name, items in before.items():

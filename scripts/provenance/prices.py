@@ -16,9 +16,20 @@ _UNKNOWN = ("openai/no-such-model", "no-such-model", f"{_KNOWN}-no-such-tuning",
 def no_fallback_rate(source: Source) -> Iterator[Item]:
     for module, node in source.nodes():
         for look_up, fallback in _fallbacks(node):
-            if words_in(look_up) & _PRICE_WORDS:
+            # A table may be called anything, so a look-up by model that gives a fraction is suspect too.
+            if words_in(look_up) & _PRICE_WORDS or ("model" in words_in(node) and _holds_a_rate(fallback)):
                 fault = f"a price look-up falls back to {ast.unparse(fallback)}"
                 yield expect(not _is_a_rate(fallback), module.at(fallback), fault)
+        # However it would be reached, a rate that is written among the prices did not come from the list.
+        if module.name.startswith("prices/") and _is_a_written_rate(node):
+            is_bound = module.parents[module.parents[node]] is module.find("LOWEST_RATE, HIGHEST_RATE")
+            yield expect(is_bound, module.at(node), f"the rate {ast.unparse(node)} is written in the source")
+
+
+def _is_a_written_rate(node: ast.AST) -> bool:
+    if isinstance(node, ast.Call) and last_name(node) == "Decimal":
+        return all(isinstance(one, ast.Constant) for one in node.args)
+    return isinstance(node, ast.Constant) and isinstance(node.value, float)
 
 
 def _fallbacks(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
@@ -70,9 +81,9 @@ def unknown_gets_none(source: Source) -> Iterator[Item]:
         call = sample_call(model)
         for code, priced in (
             (PriceBook.estimate, book.estimate(call) is not None),
-            (PriceBook.at_list_price, book.at_list_price(call) is not None),
+            (PriceBook.floor, book.floor(call) is not None),
             (PriceBook.cards, bool(book.cards(call))),
-            (classify, not isinstance(classify(call, book.estimate, SelfHosted()), NotMeasured)),
+            (classify, not isinstance(classify(call, book, SelfHosted()), NotMeasured)),
             (Holds.of, Holds(SelfHosted()).of((1, ""), (Deployment(model),), Size(1, 1, 1), book).priced),
         ):
             fault = f"{code.__qualname__} gives {model} {'a' if priced else 'no'} price"

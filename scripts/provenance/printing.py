@@ -36,7 +36,32 @@ def only_through_formatter(source: Source) -> Iterator[Item]:
         if "$" in text_of(node):
             yield expect(not _is_a_sign(module, node), module.at(node), _OWN_SIGN)
         elif money.is_read_by(node):
-            yield expect(_is_kept_from_print(module, node, money), module.at(node), _RAW.format(last_name(node)))
+            for use in _uses(module, node, set()):
+                fine = _is_kept_from_print(module, use, last_name(node), money)
+                yield expect(fine, module.at(use), _RAW.format(last_name(node)))
+
+
+def _uses(module: Module, amount: ast.AST, followed: set[str]) -> Iterator[ast.AST]:
+    """The amount itself, and each use of a local variable that it is put in, whatever that is called."""
+    yield amount
+    user = module.parents[_outermost(module, amount)]
+    if isinstance(user, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr):
+        target = user.targets[0] if isinstance(user, ast.Assign) else user.target
+        if isinstance(target, ast.Tuple) and isinstance(user.value, ast.Tuple):
+            pairs = zip(target.elts, user.value.elts, strict=False)
+            target = next((name for name, value in pairs if amount in ast.walk(value)), target)
+        if isinstance(target, ast.Name) and target.id not in followed:
+            owner: ast.AST = user
+            while not isinstance(owner, ast.FunctionDef | ast.AsyncFunctionDef | ast.Module):
+                owner = module.parents[owner]
+            for use in ast.walk(owner):
+                if isinstance(use, ast.Name) and use.id == target.id and isinstance(use.ctx, ast.Load):
+                    yield from _uses(module, use, followed | {target.id})
+
+
+def _outermost(module: Module, node: ast.AST) -> ast.AST:
+    user = module.parents[node]
+    return _outermost(module, user) if _passes_on(user, node) else node
 
 
 class _Money:
@@ -108,10 +133,10 @@ def _is_a_sign(module: Module, node: ast.AST) -> bool:
 
 
 def _prints(module: Module) -> bool:
-    return module.name.startswith(("exports/", "cli/"))
+    return module.name.startswith(("reports/exports/", "cli/"))
 
 
-def _is_kept_from_print(module: Module, amount: ast.AST, money: _Money) -> bool:
+def _is_kept_from_print(module: Module, amount: ast.AST, name: str, money: _Money) -> bool:
     """Nowhere is an amount put into text. In an export or a command it is only compared, renamed or handed on."""
     node, user = amount, module.parents[amount]
     while _passes_on(user, node):
@@ -120,8 +145,8 @@ def _is_kept_from_print(module: Module, amount: ast.AST, money: _Money) -> bool:
         node, user = user, module.parents[user]
     call = module.parents[user] if isinstance(user, ast.keyword) else user
     if isinstance(call, ast.Call) and last_name(call) in _COUNTLESS:
-        return last_name(amount) not in _SUMS or _is_under_a_count(module, call)
-    if module.name.startswith("api/") and ast.unparse(module.parents[user]) == f"f'{{{last_name(amount)}:f}}'":
+        return name not in _SUMS or _is_under_a_count(module, call)
+    if not _prints(module) and ast.unparse(module.parents[user]) == f"f'{{{last_name(amount)}:f}}'":
         return True  # A Decimal's digits and nothing else, which is how a rate goes on the wire.
     if isinstance(user, ast.FormattedValue | ast.BinOp) or last_name(call) in _PRINTERS:
         return False
@@ -129,8 +154,7 @@ def _is_kept_from_print(module: Module, amount: ast.AST, money: _Money) -> bool:
         return True
     if isinstance(call, ast.Call):
         return last_name(call) in money.takers or last_name(getattr(call.func, "value", None)) == "wording"
-    targets = user.targets if isinstance(user, ast.Assign) else [getattr(user, "target", ast.Pass())]
-    return any(_has_unit(last_name(name)) for target in targets for name in ast.walk(target))
+    return isinstance(user, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.NamedExpr)
 
 
 def _passes_on(user: ast.AST, node: ast.AST) -> bool:

@@ -1,8 +1,8 @@
-"""The seven rules. A check yields an item for each thing that it inspects, at fault or not."""
+"""The rules. A check yields an item for each thing that it inspects, at fault or not."""
 
 from collections.abc import Callable, Iterator
 
-from provenance import columns, headers, money_fields, prices, printing, typescript
+from provenance import columns, headers, money_fields, prices, printing
 from provenance.source import Item, Source
 
 CHECKS: dict[str, Callable[[Source], Iterator[Item]]] = {
@@ -16,8 +16,6 @@ CHECKS: dict[str, Callable[[Source], Iterator[Item]]] = {
     "aliases/each-is-refused": prices.each_alias_is_refused,
     "headers/totals-are-read": headers.totals_are_read,
     "headers/others-are-not": headers.others_are_not,
-    "typescript/has-all-of-python": typescript.has_all_of_python,
-    "typescript/has-nothing-else": typescript.has_nothing_else,
     "printing/only-through-formatter": printing.only_through_formatter,
     "printing/formatter-consults-count": printing.formatter_consults_count,
 }

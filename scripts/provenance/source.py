@@ -26,7 +26,7 @@ def expect(holds: object, place: Place, fault: str) -> Item:
 
 class Module:
     def __init__(self, name: str, text: str) -> None:
-        self.name, self.tree = name, ast.parse(text, name)
+        self.name, self.text, self.tree = name, text, ast.parse(text, name)
         self.nodes = list(ast.walk(self.tree))
         self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
 
@@ -70,11 +70,11 @@ class Source:
 
     def place_on_wire(self, model: str, field: str = "") -> Place:
         """A field of an API model, or the model itself if it inherits the field."""
-        modules = sorted(self.modules.values(), key=lambda module: not module.name.startswith("api/"))
+        modules = sorted(self.modules.values(), key=lambda module: not re.search("BaseModel|Figures", module.text))
         for module in modules:
             if isinstance(found := module.find(model), ast.ClassDef):
                 return module.at(module.find(f"{model}.{field}") or found)
-        return self.place("api/app.py", "Api")
+        return self.place("server/api/app.py", "Api")
 
     @cached_property
     def openapi(self) -> dict[str, Any]:
@@ -105,5 +105,5 @@ def text_of(node: ast.AST | None) -> str:
 
 def _defines(node: ast.stmt) -> str:
     if isinstance(node, ast.Assign):
-        return last_name(node.targets[0])
+        return ast.unparse(node.targets[0]).strip("()")
     return last_name(node.target) if isinstance(node, ast.AnnAssign) else getattr(node, "name", "")
