@@ -1,8 +1,9 @@
+import shlex
 import signal
 import subprocess
 
 import pytest
-from harness import COMMAND, ago, estimated, eventually, local, measured, unpriced
+from harness import COMMAND, TOKENS, ago, estimated, eventually, local, measured, unpriced
 
 ACME = ("openai/acme-1", "--input", "2", "--output", "10")
 
@@ -24,6 +25,7 @@ def test_a_price_makes_and_unmakes_estimates_and_never_a_measurement(tenant):
         "source": "operator",
         "model": "openai/acme-1",
         "rates": {"input": "2", "output": "10"},
+        "steps": [],
     }
     assert tenant.read("/investigations/r")["estimated_cost_usd"] == 0.0054
     assert tenant.read("/budget")["spend"]["estimated_cost_usd"] == 0.00576
@@ -87,10 +89,37 @@ def test_setting_some_rates_takes_no_estimate_away(tenant):
     assert tenant.read("/prices")[0]["rates"] == {"input": "1", "web_searches": "20"}
 
 
+def follow(tenant, lines, usd=1):
+    for line in lines:
+        if line.startswith("aisoc-cost"):
+            tenant.server.cli(*shlex.split(line.replace("USD", str(usd)))[1:])
+
+
+@pytest.mark.parametrize(
+    ("call", "lacking"),
+    [
+        (unpriced(cache_read_tokens=5), "input, output, cache read"),
+        (estimated(other_usage={"code_sessions": 2}), "code sessions"),
+        (estimated(service_tier="flex"), "input, output in the tier flex"),
+        (measured(other_usage={"Generated images": 1}), "generated images"),
+        (
+            estimated(model="claude-haiku-4-5", provider=None, steps=[TOKENS | {"model": "claude-next"}]),
+            "input, output",
+        ),
+    ],
+)
+def test_an_unpriced_call_names_the_rate_that_it_lacks_and_the_advice_prices_it(tenant, call, lacking):
+    tenant.report(call)
+    found = tenant.call(call)
+    assert f"It lacks a rate for {lacking}." in found["fix"]
+    follow(tenant, found["fix_lines"])
+    assert tenant.call(call)["rule"] == "own_price"
+
+
 def test_each_tier_has_a_price_of_its_own_to_set_and_remove(tenant):
     tenant.report(*(calls := [unpriced(), unpriced(service_tier="flex")]))
     for tier, usd in ((None, 2), ("flex", 1)):
         tenant.write("/prices", {"model": "openai/acme-1", "input": usd, "output": 0, "service_tier": tier}, "PUT")
     assert amounts(tenant, *calls) == ["~$0.0024", "~$0.0012"]
-    tenant.post("/prices/remove", data={"model": "openai/acme-1", "since": "1970-01-01", "service_tier": ""})
+    tenant.post("/prices/remove", data={"model": "openai/acme-1", "since": "1970-01-01", "confirmed": "yes"})
     assert amounts(tenant, *calls) == ["—", "~$0.0012"]

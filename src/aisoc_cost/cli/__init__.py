@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from aisoc_cost.cli import bills, budget, db, doctor, history, keys, prices, reports, serve, statements, tenants
+from aisoc_cost.cli import (
+    bills,
+    budget,
+    db,
+    doctor,
+    forecast,
+    history,
+    keys,
+    prices,
+    reports,
+    serve,
+    statements,
+    tenants,
+)
 from aisoc_cost.errors import UserError
 
 app = typer.Typer(
@@ -15,7 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (serve, doctor, reports, tenants, keys, budget, prices, bills, statements, history, db):
+for module in (serve, doctor, forecast, reports, tenants, keys, budget, prices, bills, statements, history, db):
     app.add_typer(module.app)
 
 

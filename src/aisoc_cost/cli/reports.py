@@ -59,6 +59,8 @@ def report(
     source: Only = None,
     reason: Only = None,
     without: Annotated[list[str] | None, typer.Option(help="Only calls that lack this label.")] = None,
+    why: Annotated[bool, typer.Option("--why", help="Say why spend changed from the period before.")] = False,
+    against_month: Annotated[str | None, typer.Option(help="With --why, the month to compare with.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most groups to show.")] = 100,
     as_json: AsJson = False,
     data_dir: DataDir = None,
@@ -70,7 +72,9 @@ def report(
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
     filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
     asked, group_by = period_request(days, month, first, last, time_zone), parse_group_by(by or ())
-    if group_by or filters:
+    if why or against_month:
+        _change(open_tenant(data_dir, tenant), asked, filters, against_month, as_json)
+    elif group_by or filters:
         _breakdown(open_tenant(data_dir, tenant), asked, filters, group_by, limit, as_json)
     else:
         _dashboard(open_tenant(data_dir, tenant), asked, limit, as_json)
@@ -101,6 +105,31 @@ def _breakdown(
         rows.append(row([f"({more:,} more)"], found.rest))
     header = [*(group_by or [""]), "Calls", "Tokens", "Input cached", "Cost", "Basis"]
     return print_table(header, [*rows, row(["Total"], found.total)], f"LLM cost, {period.heading}")
+
+
+def _change(opened: Opened, asked: "PeriodRequest", filters: "Filters", month: str | None, as_json: bool) -> None:
+    from msgspec.structs import astuple
+
+    from aisoc_cost.cost import wording
+    from aisoc_cost.cost.period import Period
+    from aisoc_cost.reports import breakdown, change
+
+    with opened.database.read() as db:
+        period, query = breakdown.select(db, opened.tenant.id, asked, filters)
+        against = Period.month(month, period.time_zone) if month else None
+        found = change.explain(db, query, period, against, opened.filer.books)
+    if as_json:
+        return typer.echo(change.CostChange.of(found).model_dump_json(indent=2))
+    rows = [(change.CAUSES[cause][0], part) for cause, part in found.parts.items()]
+    rows.append(("In all", found.after - found.before))
+    movers = [(f"{name} {one.value}", one.difference) for name, group in found.movers.items() for one in group]
+    typer.echo(f"{period.heading}, against {found.against.label}. {found.summary}")
+    for heading, table in (("Cause", rows), ("Moved most", movers)):
+        if table:
+            print_table(
+                (heading, "Change", "Basis"), [(name, *astuple(wording.difference(part))) for name, part in table]
+            )
+    return None
 
 
 def _dashboard(opened: Opened, asked: "PeriodRequest", limit: int, as_json: bool) -> None:

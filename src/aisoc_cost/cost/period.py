@@ -111,6 +111,14 @@ class Period(Struct, frozen=True):
         return Period(last - timedelta(days=self.days - 1), last, self.time_zone)
 
     @property
+    def comparable(self) -> "Period":
+        """The period before. If this one has days to come, only as many days of that as this one has had."""
+        earlier, today = self.previous, local_date(clock.now(), self.time_zone)
+        if not self.first <= today < self.last:
+            return earlier
+        return Period(earlier.first, min(earlier.last, earlier.first + (today - self.first)), self.time_zone)
+
+    @property
     def label(self) -> str:
         first, last = self.first, self.last
         if first == last:

@@ -174,6 +174,10 @@ def imputed(nano: NanoUsd, count: int) -> Display:
     return Display(roughly(nano), f"list-price estimate over {counted(count)}, not billed")
 
 
+def forecast(nano: NanoUsd, low: NanoUsd, high: NanoUsd) -> Display:
+    return Display(roughly(nano), f"estimate, likely between {roughly(low)} and {roughly(high)}")
+
+
 def duration(seconds: float) -> str:
     for size, unit in ((86_400, "d"), (3_600, "h"), (60, "min"), (1, "s")):
         if seconds >= size:

@@ -1,5 +1,7 @@
 """What a tenant is told: caps that were crossed, and alerts. The console lists these, and webhooks are sent them."""
 
+from collections.abc import Collection
+
 from msgspec import Struct
 from sqlalchemy import Connection, delete, func, select, update
 
@@ -41,9 +43,12 @@ def add_event(
     return db.scalar(added.on_conflict_do_nothing().returning(_e.id)) is not None
 
 
-def history(db: Connection, tenant_id: int, limit: int, before: int | None = None) -> list[Event]:
+def history(
+    db: Connection, tenant_id: int, limit: int, before: int | None = None, kinds: Collection[str] = ()
+) -> list[Event]:
     """Newest first."""
     query = _EVENTS.where(_e.tenant_id == tenant_id).order_by(_e.id.desc()).limit(limit)
+    query = query.where(_e.kind.in_(list(kinds))) if kinds else query
     return [Event(*row) for row in db.execute(query if before is None else query.where(_e.id < before))]
 
 

@@ -55,6 +55,14 @@ async def _filters(
     return parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
 
 
+async def _against(
+    against_month: Annotated[str | None, Query(description="To compare with. By default, the period before.")] = None,
+    against_from: date | None = None,
+    against_to: date | None = None,
+) -> PeriodRequest:
+    return PeriodRequest(None, against_month, against_from, against_to)
+
+
 async def _group_by(
     group_by: Annotated[list[str] | None, Query(description="A dimension, such as `user` or `tag:env`.")] = None,
 ) -> tuple[str, ...]:
@@ -63,5 +71,6 @@ async def _group_by(
 
 PeriodParameters = Annotated[PeriodRequest, Depends(_period)]
 LongPeriodParameters = Annotated[PeriodRequest, Depends(_long_period)]
+AgainstParameters = Annotated[PeriodRequest, Depends(_against)]
 FilterParameters = Annotated[Filters, Depends(_filters)]
 GroupByParameter = Annotated[tuple[str, ...], Depends(_group_by)]

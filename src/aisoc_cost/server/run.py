@@ -16,7 +16,7 @@ import uvicorn
 import uvloop
 
 from aisoc_cost.admin import entry
-from aisoc_cost.budgets import changes, webhook
+from aisoc_cost.budgets import alerts, changes, webhook
 from aisoc_cost.budgets.watch import Watch
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
@@ -148,6 +148,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     jobs = [state.gateway.run(callback, log.info), announce()]
     jobs.append(Watch(state.database).run())
     jobs.append(webhook.Sender(state.database, settings.webhook_url, settings.public_url or url).run())
+    jobs.append(alerts.watch(state.database, state.filer.books))
     tasks = [asyncio.ensure_future(job) for job in (*jobs, *([demo(state, url, key or "")] if demo else ()))]
     for task in (*tasks, serving):
         task.add_done_callback(lambda done: stop.set() if not done.cancelled() and done.exception() else None)

@@ -14,9 +14,11 @@ from aisoc_cost.server.console import (
     audit,
     budgets,
     calls,
+    change,
     connect,
     dashboard,
     explore,
+    forecast,
     investigations,
     keys,
     models,
@@ -32,7 +34,7 @@ from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
-_REPORTS = (dashboard, explore, calls, investigations, budgets, reconciliation, statements)
+_REPORTS = (dashboard, explore, change, forecast, calls, investigations, budgets, reconciliation, statements)
 _ADMINISTRATION = (sign_in, connect, tenants, keys, prices, models, audit)
 _POLICY = b"default-src 'none'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'"
 

@@ -1,13 +1,11 @@
 """How a sum differs from that of the period before, in the words of a tile."""
 
-from datetime import timedelta
-
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.period import Period, local_date
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.read.query import Query, totals
@@ -38,10 +36,7 @@ class Trend(Struct, frozen=True):
 
 
 def read(db: Connection, period: Period, query: Query, now: Totals) -> Trend:
-    """A period that has days to come is set against as many days of the one before as it has had."""
-    earlier, today = period.previous, local_date(clock.now(), period.time_zone)
-    if period.first <= today < period.last:
-        earlier = replace(earlier, last=min(earlier.last, earlier.first + timedelta((today - period.first).days)))
+    earlier = period.comparable
     return Trend(earlier, totals(db, replace(query, since=earlier.start, until=earlier.end)), now)
 
 

@@ -1,0 +1,177 @@
+"""Alerts: a day of unusual spend, a run that has run away, and a cap that this month is heading for."""
+
+import asyncio
+import logging
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import date, timedelta
+from urllib.parse import urlencode
+
+from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from aisoc_cost.budgets import forecast
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd
+from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.errors import Unavailable
+from aisoc_cost.ledger import events, tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.reports import change
+from aisoc_cost.reports.breakdown import key_names
+
+KINDS = {"spike": "Spike", "runaway_run": "Runaway run", "forecast": "Forecast over a cap"}
+DAYS_WATCHED, DAYS_COMPARED = 7, 28
+# A spike is this many times the usual day. A runaway is this many times a big run.
+SPIKE_TIMES, RUNAWAY_TIMES = 3, 10
+# Smaller excesses are not worth anyone's attention.
+LEAST_EXCESS = 5 * NANO_PER_USD
+CANDIDATES = 10
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, PAUSE_PER_CPU_SECOND = 3, 300, 50
+_DAY = timedelta(days=1)
+
+Days = dict[str | None, Totals]
+
+log = logging.getLogger(__name__)
+
+
+class Alert(Struct, frozen=True):
+    kind: str
+    key: str
+    """Each key is raised once."""
+    message: str
+    link: str
+
+
+def raised(db: Connection, tenant_id: int, limit: int = 100) -> list[events.Event]:
+    return events.history(db, tenant_id, limit, kinds=KINDS)
+
+
+async def watch(database: Database, books: PriceBooks) -> None:
+    seen: dict[int, Days] = defaultdict(dict)
+
+    def look_at_all() -> float:
+        began = time.thread_time()
+        with database.read() as db:
+            everyone = tenants.every(db)
+        for tenant in everyone:
+            seen[tenant.id] = look(database, tenant, books, seen[tenant.id])
+        return time.thread_time() - began
+
+    while True:
+        took = 0.0
+        try:
+            took = await asyncio.to_thread(look_at_all)
+        except Unavailable:
+            pass
+        except Exception:
+            log.exception("The alerts could not be checked")
+        await asyncio.sleep(min(max(SHORTEST_PAUSE_SECONDS, took * PAUSE_PER_CPU_SECOND), LONGEST_PAUSE_SECONDS))
+
+
+def look(database: Database, tenant: tenants.Tenant, books: PriceBooks, seen: Days) -> Days:
+    """Raise the alerts of each day whose totals differ from `seen`, and return the totals as they now are."""
+    with database.read() as db:
+        week = Query.over(tenant.id, Period.last_days(DAYS_WATCHED, tenant.time_zone))
+        days = by_value(db, week, "day")
+        moved = sorted(str(day) for day, sums in days.items() if sums != seen.get(day))
+        found = [alert for day in moved for alert in of_day(db, week, date.fromisoformat(day), books)]
+        found += over_caps(db, tenant.id) if moved else ()
+    if found:
+        with database.write() as db:
+            for alert in found:
+                events.add_event(db, tenant.id, alert.kind, alert.message, link=alert.link, key=alert.key)
+    return days
+
+
+def of_day(db: Connection, tenant: Query, day: date, books: PriceBooks) -> Iterator[Alert]:
+    """One spike raises one alert, about the narrowest of run, user, key and tenant that accounts for most of it."""
+    period = Period(day, day, tenant.time_zone)
+    whole = replace(tenant, since=period.start, until=period.end)
+    if _money(breakdown(db, whole).total) < LEAST_EXCESS:
+        return
+    explained: list[tuple[str, str, NanoUsd]] = []
+    for run_id, spent in _runaways(db, whole):
+        explained.append(("run_id", run_id, _money(spent)))
+        message = f"Run {run_id} has cost {wording.display(spent)} on {period.label}, far more than any usual run."
+        yield Alert("runaway_run", f"run:{run_id}", message, f"/calls?{urlencode({'run_id': run_id})}")
+    for dimension, value, spent, excess in _spikes(db, whole, period):
+        query = whole.where(dimension, [value]) if dimension else whole
+        overlap = sum(min(nano, _money(breakdown(db, query.where(name, [one])).total)) for name, one, nano in explained)
+        if 2 * overlap < excess:
+            explained += [(dimension, value, excess)] if dimension else []
+            yield _spike(db, query, period, (dimension, value), spent, books)
+
+
+def over_caps(db: Connection, tenant_id: int) -> Iterator[Alert]:
+    for cap in forecast.cap_dates(db, tenant_id):
+        allowance = cap.standing.allowance
+        if cap.day and cap.standing.state != "deterministic_only" and (nano := allowance.budget.caps.hard_nano):
+            message = (
+                f"{allowance.title} is forecast to reach its cap of {wording.dollars(nano)} on"
+                f" {Period(cap.day, cap.day).label}, if spend goes on as in recent weeks."
+                f" Spend so far: {wording.display(cap.standing.spent)}."
+            )
+            key = f"forecast:{cap.day:%Y-%m}:{nano}:{':'.join(allowance.id)}"
+            yield Alert("forecast", key, message, "/costs/forecast")
+
+
+def _money(sums: Totals) -> NanoUsd:
+    """For comparing. It adds measured money to estimated, so it is never shown."""
+    return sums.measured_nano + sums.estimated_nano
+
+
+def _top(db: Connection, query: Query, dimension: str) -> list[tuple[str, Totals]]:
+    groups = breakdown(db, query, [dimension], CANDIDATES + 1).groups
+    return [(value, group.totals) for group in groups if (value := group.by[dimension])]
+
+
+def _runaways(db: Connection, day: Query) -> list[tuple[str, Totals]]:
+    costly = [run for run in _top(db, day, "run_id") if _money(run[1]) >= LEAST_EXCESS]
+    week = replace(day, since=(day.since or 0) - DAYS_WATCHED * clock.DAY)
+    # The biggest few may be runaways themselves, so the yardstick is the one after them.
+    yardstick = _top(db, week, "run_id")[4:5] if costly else []
+    return [run for run in costly for _, big in yardstick if _money(run[1]) >= RUNAWAY_TIMES * _money(big)]
+
+
+def _spikes(db: Connection, day: Query, period: Period) -> Iterator[tuple[str, str, Totals, NanoUsd]]:
+    """Users, then keys, then the tenant, each with its spend and its excess over the usual."""
+    before = Period(period.first - DAYS_COMPARED * _DAY, period.first - _DAY, period.time_zone)
+    subjects = [(name, *top) for name in ("user", "key") for top in _top(db, day, name)]
+    for dimension, value, spent in (*subjects, ("", "", breakdown(db, day).total)):
+        if _money(spent) >= LEAST_EXCESS:
+            earlier = replace(day.where(dimension, [value]) if dimension else day, since=before.start, until=before.end)
+            usual = _usual(by_value(db, earlier, "day"), period.first)
+            if usual is not None and _money(spent) >= max(SPIKE_TIMES * usual, usual + LEAST_EXCESS):
+                yield dimension, value, spent, _money(spent) - usual
+
+
+def _usual(days: Days, day: date) -> NanoUsd | None:
+    """The median of the days with calls, or of the same weekdays if that is higher. None with under a week to go by."""
+    spent = {date.fromisoformat(str(name)): _money(sums) for name, sums in days.items()}
+    if not spent or (day - min(spent)).days < DAYS_WATCHED:
+        return None
+    alike = [nano for one, nano in spent.items() if one.weekday() == day.weekday()]
+    return max(statistics.median_high(spent.values()), statistics.median_high(alike or [0]))
+
+
+def _spike(
+    db: Connection, query: Query, period: Period, who: tuple[str, str], spent: Totals, books: PriceBooks
+) -> Alert:
+    dimension, value = who
+    week_before = period.first - DAYS_WATCHED * _DAY
+    found = change.explain(db, query, period, Period(week_before, week_before, period.time_zone), books)
+    name = key_names(db, query.tenant_id).get(value, value) if dimension == "key" else value
+    message = (
+        f"{f'{dimension.capitalize()} {name}' if dimension else 'The tenant'} spent {wording.display(spent)} on"
+        f" {period.label}, at least {SPIKE_TIMES} times the usual. Against a week earlier: {found.summary}"
+    )
+    days = {"from": period.first, "to": period.last, "against_from": week_before, "against_to": week_before}
+    link = f"/costs/change?{urlencode(days | ({dimension: value} if dimension else {}))}"
+    return Alert("spike", f"spike:{period.first}:{dimension}:{value}", message, link)

@@ -1,0 +1,48 @@
+"""`forecast` and `alerts`."""
+
+import typer
+
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_tenant, print_table
+
+app = typer.Typer()
+
+
+@app.command("forecast")
+def show_forecast(
+    tenant: TenantName, time_zone: TimeZone = None, as_json: AsJson = False, data_dir: DataDir = None
+) -> None:
+    """Estimate this month's cost at its end, and the day on which each cap would be reached."""
+    from aisoc_cost.budgets import forecast
+    from aisoc_cost.cost import wording
+
+    opened = open_tenant(data_dir, tenant)
+    with opened.database.read() as db:
+        found = forecast.read(db, opened.tenant.id, time_zone, {})
+    if as_json:
+        from aisoc_cost.budgets.forecast_shapes import CostForecast
+
+        return typer.echo(CostForecast.of(found).model_dump_json(indent=2))
+    outlooks = {"Measured calls": found.measured, "Estimated calls": found.estimated}
+    lines = [found.month.heading, f"So far: {wording.display(found.so_far)}"]
+    lines += [f"{name} at the month's end: {outlook.display}" for name, outlook in outlooks.items() if outlook]
+    typer.echo("\n".join([*lines, found.explanation]))
+    if found.caps:
+        print_table(
+            ("Budget", "Cap would be reached"), [(cap.standing.allowance.title, cap.when) for cap in found.caps]
+        )
+    return None
+
+
+@app.command("alerts")
+def list_alerts(tenant: TenantName, data_dir: DataDir = None) -> None:
+    """Show the alerts that the server has raised, the newest first."""
+    from aisoc_cost.budgets import alerts
+    from aisoc_cost.cost import clock
+
+    opened = open_tenant(data_dir, tenant)
+    with opened.database.read() as db:
+        found = alerts.raised(db, opened.tenant.id)
+    if not found:
+        return typer.echo("No alert has been raised.")
+    rows = [(clock.written(alert.at), alerts.KINDS[alert.kind], alert.message, alert.link) for alert in found]
+    return print_table(("Raised", "Alert", "What happened", "Page"), rows)

@@ -1,0 +1,154 @@
+"""Why spend changed between two periods, and who moved most."""
+
+from contextlib import suppress
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection
+
+from aisoc_cost.cost import causes, wording
+from aisoc_cost.cost.causes import Cause, Cell, Weights
+from aisoc_cost.cost.figures import Display, Figures, figures
+from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.states import State
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.read import query as ledger
+from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.reports.breakdown import PeriodShape
+
+MOVERS = 5
+# Nothing can have moved by more than it cost in one of the periods, so the movers are among the most expensive.
+_CANDIDATES = {"user": 200, "key": 200, "run_id": 20}
+
+CAUSES = {
+    Cause.CALLS: ("Number of calls", "More or fewer calls were made."),
+    Cause.MODEL_MIX: ("Mix of models", "Calls went to other models than before."),
+    Cause.TOKENS_PER_CALL: ("Tokens a call", "Calls to the same models read or wrote more or fewer tokens."),
+    Cause.CACHING: ("Caching", "A different share of the input came from the provider's cache."),
+    Cause.PRICE: ("Price", "The same usage of the same models cost a different amount, fees for tools included."),
+    Cause.COVERAGE: ("Coverage", "Calls moved between measured, estimated and not priced. That is no saving or rise."),
+}
+
+
+class Mover(Struct, frozen=True):
+    value: str
+    before: Totals
+    after: Totals
+
+    @property
+    def difference(self) -> Totals:
+        return self.after - self.before
+
+
+class Change(Struct, frozen=True):
+    period: Period
+    against: Period
+    before: Totals
+    after: Totals
+    parts: dict[Cause, Totals]
+    """The largest first."""
+    movers: dict[str, list[Mover]]
+
+    @property
+    def summary(self) -> str:
+        cause, part = next(iter(self.parts.items()))
+        if not self.before.calls:
+            found = f"There were no calls in {self.against.label} to compare with."
+        elif causes.size(part) == (0, 0):
+            found = "No priced spend changed."
+        else:
+            found = f"The largest cause is {CAUSES[cause][0].lower()}: {wording.difference(part)}."
+        if not (self.before.unpriced_count or self.after.unpriced_count):
+            return found
+        unseen = wording.counted(self.after.unpriced_count, "unpriced call")
+        return f"{found} This cannot see {unseen} now, and {self.before.unpriced_count:,} before."
+
+
+def explain(db: Connection, query: Query, period: Period, against: Period | None, books: PriceBooks) -> Change:
+    """`query` gives the tenant and the filters. By default a period is set against the one before it."""
+    against = against or period.comparable
+    earlier, later = (replace(query, since=one.start, until=one.end) for one in (against, period))
+    before, after = _cells(db, earlier), _cells(db, later)
+    movers = {}
+    for dimension in _CANDIDATES:
+        # Days that were pruned under schema 0001 cannot be split by every label.
+        with suppress(UserError):
+            movers[dimension] = _movers(db, earlier, later, dimension)
+    parts = causes.split(before, after, partial(_weights, PriceBook(books.published(db))))
+    return Change(period, against, Totals.sum(before.values()), Totals.sum(after.values()), parts, movers)
+
+
+def _cells(db: Connection, query: Query) -> dict[Cell, Totals]:
+    groups = ledger.breakdown(db, query, ("resolved_model", "state"), None).groups
+    return {Cell(group.by["resolved_model"], State(str(group.by["state"]))): group.totals for group in groups}
+
+
+def _weights(book: PriceBook, model: str | None) -> Weights:
+    card = book.card(sample_call(model))
+    if card is None or not card.rates.get("input"):
+        return Weights()
+    rated = card.rates.keys() & Weights._fields
+    return Weights(**{kind: Fraction(card.rates[kind] / card.rates["input"]) for kind in rated})
+
+
+def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> list[Mover]:
+    tops = (ledger.breakdown(db, query, [dimension], _CANDIDATES[dimension]).groups for query in (earlier, later))
+    values = sorted({value for top in tops for group in top if (value := group.by[dimension])})
+    before, after = (ledger.by_value(db, query.where(dimension, values), dimension) for query in (earlier, later))
+    movers = [Mover(value, before.get(value, Totals()), after.get(value, Totals())) for value in values]
+    movers.sort(key=lambda mover: causes.size(mover.difference), reverse=True)
+    return [mover for mover in movers[:MOVERS] if any(causes.size(mover.difference))]
+
+
+class Difference(Figures):
+    """Each amount and count is the later period's less the earlier one's."""
+
+
+class CausePart(Difference):
+    cause: Cause
+    explanation: str
+
+
+class MoverPart(Difference):
+    by: dict[str, str]
+
+
+class CostChange(BaseModel):
+    period: PeriodShape
+    against: PeriodShape
+    summary: str
+    before: Figures
+    after: Figures
+    change: Difference
+    parts: list[CausePart] = Field(description="The largest first. They add up to `change` exactly.")
+    movers: list[MoverPart] = Field(description="The users, keys and runs whose spend moved most.")
+
+    @classmethod
+    def of(cls, change: Change) -> "CostChange":
+        def difference(totals: Totals) -> dict[str, Any]:
+            return figures(totals) | {"display": Display.of(wording.difference(totals))}
+
+        return cls(
+            period=PeriodShape.of(change.period),
+            against=PeriodShape.of(change.against),
+            summary=change.summary,
+            before=Figures(**figures(change.before)),
+            after=Figures(**figures(change.after)),
+            change=Difference(**difference(change.after - change.before)),
+            parts=[
+                CausePart(**difference(part), cause=cause, explanation=CAUSES[cause][1])
+                for cause, part in change.parts.items()
+            ],
+            movers=[
+                MoverPart(**difference(mover.difference), by={dimension: mover.value})
+                for dimension, movers in change.movers.items()
+                for mover in movers
+            ],
+        )

@@ -1,0 +1,111 @@
+"""The month's forecast, and alerts."""
+
+import json
+import random
+from datetime import UTC, date, datetime, timedelta
+
+import pytest
+from harness import ago, estimated, eventually, measured, unpriced
+
+from aisoc_cost.budgets import alerts
+from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.projection import project
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.prices import PriceBooks
+
+TODAY = datetime.now(UTC).date()
+MONTH = Period.month_of(TODAY)
+
+
+def usual(day):
+    return 4 if day.weekday() >= 5 else 20
+
+
+def on(day, usd, kind=measured, **labels):
+    at = f"{day}T00:00:00Z"
+    return measured(usd, started_at=at, **labels) if kind is measured else kind(started_at=at, **labels)
+
+
+def days_before(count):
+    return [TODAY - timedelta(back) for back in range(1, count + 1)]
+
+
+def test_it_follows_the_weekdays_and_says_what_it_cannot_see(tenant):
+    tenant.report(*(on(day, usual(day)) for day in days_before(35)), on(days_before(1)[0], 0, unpriced))
+    tenant.report(*(on(day, 0, estimated) for day in days_before(35)))
+    found = tenant.read("/costs/forecast")
+    assert found["measured"]["expected_usd"] == sum(map(usual, MONTH.dates))
+    assert found["estimated"]["expected_usd"] == pytest.approx(0.00036 * MONTH.days)
+    assert found["measured"]["low_usd"] < found["measured"]["expected_usd"] < found["measured"]["high_usd"]
+    assert found["display"]["amount"] == f"~${sum(map(usual, MONTH.dates))}.00"
+    assert "which had 56 priced calls. It cannot see 1 unpriced call" in found["explanation"]
+    assert json.loads(tenant.cli("forecast", "--json")) == found
+    assert found["display"]["amount"] in tenant.get("/costs/forecast").text
+
+
+@pytest.mark.parametrize(("days", "kind", "why"), [(6, measured, "needs 7 whole days"), (20, unpriced, "has a price")])
+def test_with_too_little_to_go_by_there_is_none(tenant, days, kind, why):
+    tenant.report(*(on(day, 1, kind) for day in days_before(days)))
+    found = tenant.read("/costs/forecast")
+    assert (found["display"]["amount"], found["measured"]["expected_usd"]) == ("—", None)
+    assert why in found["explanation"]
+    assert why in tenant.get("/costs/forecast").text
+
+
+def test_it_names_the_day_on_which_each_cap_would_be_reached_and_alerts_once(tenant):
+    tenant.write("/budget", {"hard_usd": 10 * MONTH.days, "window": "month"}, "PUT")
+    tenant.cli("budget", "set", "--user", "ada", "--hard-usd", "10.01", "--window", "day")
+    tenant.report(*(on(day, 10, user="ada") for day in days_before(35)))
+    caps = {cap["covers"]: cap["reached_on"] for cap in tenant.read("/costs/forecast")["caps"]}
+    assert caps == {"tenant": f"{MONTH.last}", "user:ada": None}
+    (alert,) = eventually(lambda: tenant.read("/alerts"))
+    assert (alert["event"], alert["link"]) == ("forecast", "/costs/forecast")
+    assert Period(MONTH.last, MONTH.last).label in tenant.cli("forecast")
+
+
+def test_today_is_expected_to_spend_only_what_is_left_of_a_usual_day():
+    history = dict.fromkeys(Period(date(2026, 9, 1), date(2026, 9, 14)).dates, 100)
+    ahead = Period(date(2026, 9, 15), date(2026, 9, 16)).dates
+    assert [project(history, ahead, spent).nano for spent in (0, 30, 500)] == [200, 170, 100]
+
+
+def quiet_month():
+    chance = random.Random(1)
+    return [
+        on(day, usual(day) * chance.uniform(0.5, 1.5) / 4, user=user, run_id=f"{day}-{user}-{number}")
+        for day in (TODAY, *days_before(35))
+        for user in ("ada", "bo")
+        for number in range(4)
+    ]
+
+
+def raised(tenant):
+    """By a look that has certainly finished, where the server's own may be yet to come."""
+    with tenant.server.database.read() as db:
+        owner = tenants.named(db, tenant.name)
+    alerts.look(tenant.server.database, owner, PriceBooks(), {})
+    return tenant.read("/alerts")
+
+
+def test_a_quiet_month_with_a_weekly_rhythm_raises_none(tenant):
+    tenant.report(*quiet_month())
+    assert raised(tenant) == []
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind", "words"),
+    [
+        (lambda n: {"user": "ada", "run_id": "loop"}, "runaway_run", "Run loop has cost $180.00"),
+        (lambda n: {"user": "ada", "run_id": f"r{n}"}, "spike", "User ada spent"),
+        (lambda n: {"user": f"new-{n}"}, "spike", "Key "),
+    ],
+)
+def test_one_spike_raises_one_with_its_cause_and_a_link(tenant, labels, kind, words):
+    tenant.report(*quiet_month(), *(measured(1, started_at=ago(), **labels(number)) for number in range(180)))
+    raised(tenant)
+    (alert,) = raised(tenant)
+    assert (alert["event"], alert["message"][: len(words)]) == (kind, words)
+    assert kind == "runaway_run" or "The largest cause is number of calls" in alert["message"]
+    assert tenant.get(alert["link"]).status_code == 200
+    assert words in tenant.get("/alerts").text
+    assert words in tenant.cli("alerts")

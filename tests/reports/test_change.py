@@ -1,0 +1,102 @@
+"""Why spend changed: planted causes come first, and the parts add up."""
+
+import json
+import random
+
+import pytest
+from harness import measured
+from hypothesis import given
+from hypothesis import strategies as st
+
+from aisoc_cost.cost import causes
+from aisoc_cost.cost.causes import Cause, Cell, Weights
+from aisoc_cost.cost.states import State
+from aisoc_cost.cost.totals import Totals
+
+RATES = {"gpt-4o-mini": (0.15, 0.075, 0.6), "gpt-4.1": (2, 0.5, 8), "gpt-4o": (2.5, 1.25, 10), "o1": (15, 7.5, 60)}
+FIELDS = ("total_cost_usd", "estimated_cost_usd", "measured_call_count", "estimated_call_count", "unpriced_call_count")
+
+
+def call(chance, month, model=None, cached=0.8, size=1, markup=1, **more):
+    model = model or chance.choice(["gpt-4o-mini", "gpt-4.1", "gpt-4o"])
+    asked, answered = size * chance.randint(20_000, 40_000), size * chance.randint(200, 600)
+    read, rates = int(asked * cached), RATES[model]
+    usd = markup * ((asked - read) * rates[0] + read * rates[1] + answered * rates[2]) / 1e6
+    counts = {"input_tokens": asked, "cache_read_tokens": read, "output_tokens": answered}
+    labels = {"user": chance.choice("abc"), "started_at": f"2026-{month}-{chance.randint(1, 28):02}T12:00:00Z"}
+    return measured(usd, **{"resolved_model": f"openai/{model}"} | counts | labels | more)
+
+
+def unless(model, chance, **planted):
+    """An ordinary call, but for those to one model."""
+    chosen = chance.choice(["gpt-4o-mini", "gpt-4.1", "gpt-4o"])
+    return call(chance, 11, **{"model": chosen} | (planted if chosen == model else {}))
+
+
+PLANTS = {
+    "model_mix": lambda chance: [call(chance, 11, "o1" if chance.random() < 0.15 else None) for _ in range(300)],
+    "calls": lambda chance: (
+        [call(chance, 11) for _ in range(300)]
+        + [call(chance, 11, "gpt-4o", user="b", run_id="loop") for _ in range(200)]
+    ),
+    "caching": lambda chance: [call(chance, 11, cached=0) for _ in range(300)],
+    "price": lambda chance: [unless("gpt-4o", chance, markup=2) for _ in range(300)],
+    "tokens_per_call": lambda chance: [unless("gpt-4o", chance, size=2) for _ in range(300)],
+    "coverage": lambda chance: [unless("gpt-4o", chance, reported_cost_usd=0, service_tier="new") for _ in range(300)],
+}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cause", PLANTS)
+def test_the_planted_cause_comes_first(tenant, cause, seed):
+    chance = random.Random(seed)
+    tenant.report(*[call(chance, 10) for _ in range(chance.randint(285, 315))], *PLANTS[cause](chance))
+    found = tenant.read("/costs/change", month="2026-11")
+    assert found["parts"][0]["cause"] == cause
+    for field in FIELDS:
+        assert sum(round(part[field] * 1e9) for part in found["parts"]) == round(found["change"][field] * 1e9)
+
+
+def test_a_loop_is_named_by_the_route_the_command_and_the_page(tenant):
+    chance = random.Random(1)
+    tenant.report(*[call(chance, 10) for _ in range(300)], *PLANTS["calls"](chance))
+    found = tenant.read("/costs/change", month="2026-11")
+    firsts = {
+        name: next(one["by"][name] for one in found["movers"] if name in one["by"]) for name in ("user", "run_id")
+    }
+    assert firsts == {"user": "b", "run_id": "loop"}
+    assert json.loads(tenant.cli("report", "--why", "--month", "2026-11", "--json")) == found
+    assert found["summary"] in tenant.cli("report", "--why", "--month", "2026-11")
+    assert found["summary"] in tenant.get("/costs/change", params={"month": "2026-11"}).text
+    others = tenant.read("/costs/change", month="2026-11", user="a")
+    assert "loop" not in json.dumps(others)
+    same = tenant.read("/costs/change", month="2026-11", against_month="2026-11")
+    assert (same["summary"], same["movers"]) == ("No priced spend changed.", [])
+
+
+def test_a_move_to_a_model_with_no_price_is_no_saving():
+    before = {Cell("a", State.MEASURED): Totals(100, 10)}
+    after = {Cell("a", State.MEASURED): Totals(40, 4), Cell("b", State.NOT_MEASURED): Totals(unpriced_count=6)}
+    parts = causes.split(before, after, lambda _: Weights())
+    assert parts.pop(Cause.COVERAGE) == Totals(-60, -6, unpriced_count=6)
+    assert set(parts.values()) == {Totals()}
+
+
+@st.composite
+def cells(draw):
+    found = {}
+    for cell in draw(st.sets(st.builds(Cell, st.sampled_from(["a", "b", None]), st.sampled_from(State)))):
+        nano, calls, asked = draw(st.integers(0, 10**12)), draw(st.integers(1, 999)), draw(st.integers(0, 10**6))
+        money = {State.MEASURED: (nano, calls), State.ESTIMATED: (0, 0, nano, calls)}.get(
+            cell.state, (0, 0, 0, 0, calls)
+        )
+        found[cell] = Totals(*money, input_tokens=asked, cache_read_tokens=draw(st.integers(0, asked)))
+    return found
+
+
+@given(cells(), cells())
+def test_the_parts_add_up_exactly(before, after):
+    whole = Totals.sum(causes.split(before, after, lambda _: Weights()).values())
+    change = Totals.sum(after.values()) - Totals.sum(before.values())
+    for field in ("measured_nano", "estimated_nano", "measured_count", "estimated_count", "unpriced_count"):
+        assert getattr(whole, field) == getattr(change, field)
