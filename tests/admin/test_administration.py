@@ -134,3 +134,29 @@ def test_text_that_the_ledger_cannot_hold_is_refused(server, tenant, text):
     assert [tenant.post("/api/v1/keys", content=body).status_code for body in bodies] == [422] * 3
     assert server.operator().post("/api/v1/tenants", content=bodies[0]).status_code == 422
     assert len(tenant.read("/keys")) == 1
+
+
+def test_an_admin_cannot_get_round_a_locked_budget_and_the_operator_can(server, tenant):
+    key = tenant.write("/keys", {"user": "ada"})["id"]
+    tenant.write("/prices", {"model": "openai/acme-1", "input": 2, "output": 10}, "PUT")
+    tenant.cli("budget", "set", "--user", "ada", "--hard", "5", "--window", "month", "--locked")
+    ways_round = [
+        ("POST", "/keys", {}),
+        ("POST", "/keys", {"scopes": ["ingest"]}),
+        ("PATCH", f"/keys/{key}", {"user": "bo"}),
+        ("PUT", "/prices", {"model": "openai/acme-1", "input": 0}),
+        ("DELETE", "/prices?model=openai/acme-1", None),
+        ("PATCH", f"/tenants/{tenant.name}", {"time_zone": "Asia/Tokyo"}),
+    ]
+    before = changes(tenant)
+    for method, path, body in ways_round:
+        reply = tenant.request(method, f"/api/v1{path}", json=body)
+        assert (reply.status_code, "is locked" in reply.text) == (403, True), path
+    for path, form in {"/admin": {"time_zone": "Asia/Tokyo"}, "/admin/keys": {"scope": "call"}}.items():
+        assert "is locked" in tenant.post(path, data=form).text
+    assert changes(tenant) == before
+    tenant.write("/keys", {"scopes": ["read"]})
+    tenant.write(f"/keys/{key}", {"name": "renamed"}, "PATCH")
+    for method, path, body in ways_round:
+        server.operator().write(f"{path}{'&' if '?' in path else '?'}tenant={tenant.name}", body, method)
+    tenant.write(f"/keys/{key}", None, "DELETE")
