@@ -31,9 +31,10 @@ def press(page, name):
 
 def test_the_operator_adds_a_tenant_and_two_tabs_stay_in_their_own_tenants(context, server, tenant):
     tenant.report(measured(12.34))
+    tenant.write("/budget", {"hard_usd": 5}, "PUT")
     page, name = context.new_page(), f"{tenant.name} & co"
     page.goto(server.cli("sign-in").strip())
-    expect(page.get_by_role("row", name=tenant.name)).to_contain_text("$12.34")
+    expect(page.get_by_role("row", name=tenant.name)).to_contain_text(re.compile(r"refused.*\$12.34", re.DOTALL))
     page.get_by_label("Name").fill(name)
     page.get_by_label("Time zone").fill("Berlin")
     press(page, "Add the tenant")

@@ -140,7 +140,8 @@ def _require_manager(by: Actor, scopes: Collection[Scope]) -> None:
 def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -> None:
     if key.is_operator and (key.user or key.tags or key.models):
         raise UserError("An operator key makes no calls, so it takes a name, but no user, tags or models.")
-    if Scope.CALL in key.scopes and (old is None or (old.user, old.tags) != (key.user, key.tags)):
+    has_new_labels = old is None or (old.user, old.tags) != (key.user, key.tags)
+    if has_new_labels and key.scopes & {Scope.CALL, Scope.INGEST}:
         check_unlocked(db, by, key.tenant_id, "keys")
 
 

@@ -4,6 +4,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets.changes import check_unlocked
+from aisoc_cost.budgets.status import refusing
 from aisoc_cost.cost.period import check_zone
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
@@ -16,12 +17,14 @@ from aisoc_cost.ledger.tenants import Tenant
 class Row(Struct, frozen=True):
     tenant: Tenant
     totals: Totals
+    refusing: str | None
+    """Which of its budgets is refusing calls, in words."""
 
 
 def overview(db: Connection, query: Query) -> tuple[Totals, list[Row]]:
     """The sum of all tenants' calls, and every tenant with its own, the most expensive first."""
     sums = by_value(db, query, "tenant")
-    rows = [Row(tenant, sums.get(tenant.name, Totals())) for tenant in tenants.every(db)]
+    rows = [Row(tenant, sums.get(tenant.name, Totals()), refusing(db, tenant.id)) for tenant in tenants.every(db)]
     rows.sort(key=lambda row: (not row.totals.calls, row.totals.most_expensive_first))
     return Totals.sum(sums.values()), rows
 

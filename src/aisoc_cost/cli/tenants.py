@@ -41,7 +41,9 @@ def set_tenant(
 
 @app.command()
 def sign_in(
-    url: Annotated[str | None, typer.Option(help="The console's address.  [default: that of the last start]")] = None,
+    url: Annotated[
+        str | None, typer.Option(help="The console's address.  [default: AISOC_PUBLIC_URL, or that of the last start]")
+    ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Print a link that signs the operator in to the console. It works once, within an hour."""
@@ -56,7 +58,7 @@ def sign_in(
     # In a mistyped folder, a new ledger would give a link that no server knows.
     Database.existing(settings).close()
     with Database.open(settings).write() as db:
-        link = entry.sign_in_link(db, COMMAND_LINE, url or entry.last_url(settings.data_dir))
+        link = entry.sign_in_link(db, COMMAND_LINE, url or settings.public_url or entry.last_url(settings.data_dir))
     typer.echo(link)
 
 

@@ -3,7 +3,7 @@
 from datetime import date
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
@@ -16,7 +16,7 @@ from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.ledger.upkeep.repricing import called_models
 from aisoc_cost.prices.card import Card
-from aisoc_cost.prices.own import Kind, ModelName, NewPrice
+from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
 from aisoc_cost.server.console.links import link
@@ -41,7 +41,8 @@ def _page(
         cards, called = stored_prices.own(db, key.tenant_id), called_models(db, key.tenant_id)
         book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
         unpriced = prices.unpriced(db, key.tenant_id)
-    kinds = dict.fromkeys([*_USUAL_KINDS, *(name for name in typed if name not in _NOT_RATES)])
+    lacking = [kind for missing, _ in unpriced if missing.model == typed.get("model") for kind in missing.kinds]
+    kinds = dict.fromkeys([*_USUAL_KINDS, *lacking, *(name for name in typed if name not in _NOT_RATES)])
     return render(
         request,
         "prices.html",
@@ -72,13 +73,12 @@ def list_prices(
     model: str = "",
     since: str = "",
     service_tier: str = "",
-    lacking: Annotated[list[Kind], Query(max_length=20)] = [],  # noqa: B006
     editing: bool = False,
 ) -> Response:
-    """The parameters fill in the form: for a model that lacks some rates, or to edit a price."""
+    """The parameters fill in the form: to price a model, or to edit a price."""
     slot = {"model": model, "since": since, "service_tier": service_tier}
     if not editing:
-        return _page(request, key, app, dict.fromkeys(lacking, "") | slot)
+        return _page(request, key, app, slot)
     with app.database.read() as db:
         cards = [card for card in stored_prices.own(db, key.tenant_id) if _slot_of(card) == slot]
     if not cards:
