@@ -54,7 +54,10 @@ services:
       DEFAULT_FLUSH_INTERVAL_SECONDS: "1"
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
-    volumes: ["./deploy/gateway.yaml:/gateway.yaml:ro", "callback:/callback:ro"]
+    volumes:
+      - ./deploy/gateway.yaml:/gateway.yaml:ro
+      - ./src/aisoc_cost/routing/litellm/hooks/aisoc_cost_hook.py:/aisoc_cost_hook.py:ro
+      - callback:/callback:ro
     # Its errors can quote prompts.
     logging: {driver: none}
     depends_on:

@@ -11,13 +11,18 @@ model_list:
   - {model_name: aisoc-hunt, litellm_params: *hosted}
   - {model_name: aisoc-detection, litellm_params: *hosted}
 
+# A timeout or a broken reply may have been billed, so only refusals are tried again.
+router_settings:
+  num_retries: 0
+  retry_policy: {RateLimitErrorRetries: 2, ServiceUnavailableErrorRetries: 2}
+
 general_settings:
   master_key: os.environ/LITELLM_MASTER_KEY
 
 litellm_settings:
   telemetry: false
   turn_off_message_logging: true
-  callbacks: [aisoc_cost_ledger]
+  callbacks: [aisoc_cost_hook.hook, aisoc_cost_ledger]
 
 callback_settings:
   aisoc_cost_ledger:

@@ -17,6 +17,11 @@ ALIASES = {
     "gpt-*": "openai/gpt-*",
     "claude-*": "anthropic/claude-*",
 }
+TRANSLATED = ("ollama", "ollama_chat", "azure")
+HOUSE_MODELS = {
+    "discounted": ("deepseek/house-model", 2.5e-06, 1e-05),
+    "marked-up": ("mistral/house-model", 1e-06, 2e-06),
+}
 OWN_RATES = {"input_cost_per_token": 1e-06, "output_cost_per_token": 4e-06}
 # A deployment with a timeout of its own is never direct.
 THROUGH_GATEWAY = {"timeout": 600}
@@ -30,11 +35,13 @@ def deployment(upstream, name, model, **more):
 def config(upstream):
     models = [deployment(upstream, name, model) for name, model in ALIASES.items()]
     for prefix, more in (("", {}), ("gateway/", THROUGH_GATEWAY)):
-        models += [deployment(upstream, f"{prefix}{name}/*", f"{name}/*", **more) for name in PROVIDERS]
+        models += [deployment(upstream, f"{prefix}{name}/*", f"{name}/*", **more) for name in (*PROVIDERS, *TRANSLATED)]
+        for name, (model, asked, answered) in HOUSE_MODELS.items():
+            rates = {"input_cost_per_token": asked, "output_cost_per_token": answered}
+            models.append(deployment(upstream, prefix + name, model, **rates, **more))
         models.append(deployment(upstream, f"{prefix}own-rates", "openai/gpt-4o", **OWN_RATES, **more))
         models.append(deployment(upstream, f"{prefix}falls-back", "openai/gpt-4.1-nano", **more))
     models.append(deployment(upstream, "retries", "openai/gpt-4.1-nano", num_retries=2))
-    models += [deployment(upstream, f"{name}/*", f"{name}/*") for name in ("ollama", "ollama_chat")]
     hosted = deployment(upstream, "", "openai/gpt-4o-mini")["litellm_params"]
     models.append(deployment(upstream, "aisoc-nl", "ollama_chat/qwen2:1.5b", fallbacks=[hosted]))
     fallbacks = [{name: ["aisoc-summary"]} for name in ("aisoc-recon", "falls-back", "gateway/falls-back")]
@@ -43,16 +50,18 @@ def config(upstream):
         "router_settings": {"disable_cooldowns": True, "fallbacks": fallbacks},
         "litellm_settings": {
             "cost_discount_config": {"deepseek": 0.1},
-            "cost_margin_config": {"mistral": {"percentage": 0.2, "fixed_amount": 0.001}},
+            "cost_margin_config": {"mistral": {"percentage": 0.1, "fixed_amount": 0.00018}},
         },
     }
 
 
 def bundled(new_server, upstream, settings=None, **variables):
-    """A server, not yet started. `aisoc-copilot` is pinned at OpenAI, and `aisoc-detection` at Anthropic."""
+    """A server, not yet started, with three roles pinned."""
     pins = {
         "AISOC_MODEL_PIN_COPILOT": "openai/gpt-4o-mini",
         "AISOC_MODEL_PIN_DETECTION": "anthropic/claude-haiku-4-5",
+        "AISOC_MODEL_PIN_INVESTIGATION": "openrouter/anthropic/claude-sonnet-4.5",
+        "AISOC_PROVIDER_URL_OPENROUTER": upstream.url,
         "AISOC_PROVIDER_URL_OPENAI": f"{upstream.url}/v1",
         "AISOC_PROVIDER_URL_ANTHROPIC": upstream.url,
     }

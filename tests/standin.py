@@ -104,8 +104,8 @@ def messages(body):
     )
 
 
-def ollama(body):
-    reply = {"model": body["model"], "created_at": "2027-01-01T00:00:00Z", "done": True, "done_reason": "stop"}
+def ollama(body, **more):
+    reply = {"model": body["model"], "created_at": "2027-01-01T00:00:00Z", "done": True, "done_reason": "stop", **more}
     reply |= {"message": {"role": "assistant", "content": "benign"}, "prompt_eval_count": 807, "eval_count": 96}
     if not body.get("stream"):
         return reply
@@ -139,6 +139,7 @@ ROUTES = {
     "/responses": responses,
     "/messages": messages,
     "/api/chat": ollama,
+    "/api/generate": lambda body: ollama(body, response="benign"),
     "/api/show": lambda _: {"template": "", "model_info": {}},
 }
 
@@ -202,8 +203,10 @@ class Seen:
 class Standin(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, port=0):
+    def __init__(self, port=0, tls=None):
         super().__init__(("127.0.0.1", port), _Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
         self.scripts = {}

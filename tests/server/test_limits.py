@@ -155,7 +155,10 @@ def test_a_badly_compressed_body_gets_its_cause(tenant, encoding, body, answer, 
 def test_a_long_callback_is_stored_to_its_end_but_cannot_multiply_itself(tenant):
     record = {"status": "success", "startTime": time.time(), "model": "m"}
     records = [record | {"litellm_call_id": str(number)} for number in range(1_001)]
-    assert tenant.post(CALLBACK, json=[one | {"aisoc_cost": {"attempts": 100}} for one in records]).status_code == 413
+    assert (
+        tenant.post(CALLBACK, json=[one | {"aisoc_cost": {"attempts": [None] * 100}} for one in records]).status_code
+        == 413
+    )
     tenant.write("/ingest/litellm", records)
     assert tenant.headline()["total_calls"] == 1_001
 

@@ -98,6 +98,7 @@ def test_the_doctor_foretells_each_aliass_state(server):
         "aisoc-investigation nothing calls will fail it is not in the gateway's config",
         "AISOC_SELF_HOSTED_MODELS=openai/acme-1",
     } <= rows
+    assert any(row.startswith("The gateway lacks the aisoc-cost hook") for row in rows)
 
 
 def test_a_key_is_made_listed_and_rotated_while_the_server_runs(server):

@@ -13,7 +13,7 @@ app = typer.Typer()
 def doctor(
     tenant: Annotated[str | None, typer.Option(help="Count this tenant's own prices.")] = None, data_dir: DataDir = None
 ) -> None:
-    """Before any traffic: what each alias resolves to, and which state its calls will get."""
+    """Before any traffic: what each alias resolves to, which route its calls take, and which state they get."""
     import asyncio
 
     from aisoc_cost.cost import wording
@@ -30,12 +30,7 @@ def doctor(
     with database.read() as db:
         own = prices.own(db, tenants.named(db, tenant).id) if tenant else []
         book = PriceBook(prices.PriceBooks().published(db), own)
-
-    async def survey() -> None:
-        async with gateway.surveyed(lambda line: typer.echo(line, err=True)):
-            pass
-
-    asyncio.run(survey())
+    asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
     found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
     rows: list[tuple[str, ...]] = [
         (one.alias, one.model or "unknown", one.route, one.cost.state, basis(one.cost)) for one in found
@@ -45,6 +40,8 @@ def doctor(
     print_table(("Alias", "Resolves to", "Through", "State", "Why"), rows)
     if not gateway.url and not gateway.is_bundled:
         typer.echo(f"{gateway.problem}\n")
+    for note in diagnosis.notes(gateway.catalog):
+        typer.echo(printable(note) + "\n")
     for one in found:
         if isinstance(one.cost, NotMeasured):
             cure = fix(one.cost.reason, one.alias, one.model, tenant or "default")

@@ -43,3 +43,11 @@ def install() -> None:
 
     program = asyncio.run(install(Settings.load().cache_dir, lambda line: typer.echo(line, err=True)))
     typer.echo(program)
+
+
+@gateway.command()
+def hook() -> None:
+    """Print the hook for a LiteLLM gateway that you run yourself."""
+    from aisoc_cost.routing.litellm.process import HOOKS
+
+    typer.echo((HOOKS / "aisoc_cost_hook.py").read_text("utf-8"), nl=False)

@@ -121,8 +121,9 @@ class Record(msgspec.Struct):
 
     def earlier_attempts(self, call: Evidence) -> list[Evidence]:
         """Each attempt that failed after the provider may have billed it is a call, with no figure."""
-        count = (self.aisoc_cost or {}).get("attempts")
+        models = (self.aisoc_cost or {}).get("attempts")
         unknown = {
+            "outcome": Outcome.UNKNOWN,
             "response_id": None,
             "latency_ms": None,
             "usage": None,
@@ -131,8 +132,8 @@ class Record(msgspec.Struct):
             "cache_hit": None,
         }
         return [
-            replace(call, call_id=f"{call.call_id}-attempt-{number + 1}", outcome=Outcome.UNKNOWN, **unknown)
-            for number in range(min(count, MAX_ATTEMPTS) if type(count) is int else 0)
+            replace(call, call_id=f"{call.call_id}-attempt-{number}", resolved_model=concrete(name(model)), **unknown)
+            for number, model in enumerate(models[:MAX_ATTEMPTS] if isinstance(models, list) else (), 1)
         ]
 
     def _labels(self, metadata: _Metadata) -> dict[str, Any]:

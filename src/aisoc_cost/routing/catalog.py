@@ -59,6 +59,8 @@ class Catalog:
         self.names = [alias for alias in self._entries if "*" not in alias]
         # As LiteLLM tries them: the longest first.
         self.wildcards = sorted(self._entries.keys() - self.names, key=lambda one: (-len(one), -one.count("*"), one))
+        self.routes: dict[str, str] = {}
+        """Which way a plain call to each name goes, where the bundled gateway has been asked."""
         self.reach = lru_cache(maxsize=4096)(self._reach)
 
     def _reach(self, model: str) -> tuple[Deployment, ...]:

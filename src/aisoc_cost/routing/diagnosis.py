@@ -29,5 +29,27 @@ def of(catalog: Catalog, pins: dict[str, Pin], book: PriceBook, self_hosted: Sel
             report = Report(1) if deployment.is_priced or deployment.states_its_charge else None
             call = replace(sample_call(deployment.model), via_gateway=not pin, named_by_reply=bool(pin), report=report)
             cost = classify(call, book, self_hosted)
-            found.append(Diagnosis(alias, deployment.model, pin.variable if pin else "the gateway", cost))
+            route = pin.variable if pin else catalog.routes.get(alias, "the gateway")
+            found.append(Diagnosis(alias, deployment.model, route, cost))
+    return found
+
+
+def notes(catalog: Catalog) -> list[str]:
+    """What an operator should know of a gateway, beside its aliases."""
+    found = (
+        [f"These wildcards serve models by their own names: {', '.join(catalog.wildcards)}."]
+        if catalog.wildcards
+        else []
+    )
+    if (catalog.names or catalog.wildcards) and not catalog.has_hook:
+        found.append(
+            "The gateway lacks the aisoc-cost hook, so a cost that rests on token counts which it guessed can pass for"
+            " measured. Save the output of `aisoc-cost gateway hook` as aisoc_cost_hook.py beside its config, and add"
+            " aisoc_cost_hook.hook to `litellm_settings.callbacks`."
+        )
+    if catalog.unwatched:
+        found.append(
+            f"The hook does not find {', '.join(catalog.unwatched)} in this version of LiteLLM, so some guessed counts"
+            " may go unmarked. Use the version that `aisoc-cost gateway install` pins."
+        )
     return found

@@ -7,11 +7,15 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
+from aisoc_cost.cost.models import split
+from aisoc_cost.dialects import chat, embeddings, messages
 from aisoc_cost.routing.litellm.link import Link
 from aisoc_cost.routing.outline import LIMITS, STAND_INS, Outline
 
 MAX_PLANS = 4_096
-SILENT = "the gateway did not plan it in time"
+DIRECT = "direct"
+OFF = "AISOC_DIRECT_ROUTES is off"
+SILENT = "it did not plan a direct route in time"
 
 # These belong to the gateway's own connection.
 _NOT_PLANNED = ("host", "accept", "connection", "content-length", "cookie", "user-agent", "x-stainless-")
@@ -49,6 +53,13 @@ class Planner:
             plan = self._plans[outline.key] = asyncio.ensure_future(self._ask(outline))
         return plan.result() if plan.done() else await asyncio.shield(plan)
 
+    async def foretell(self, name: str, model: str | None) -> str:
+        """The route of a plain call to this name, in the API of the model that it resolves to."""
+        provider, own_name = split(model or "")
+        api = embeddings.API if "embed" in own_name else messages.API if provider == "anthropic" else chat.API
+        why = (await self.plan(Outline(api, name))).why
+        return f"gateway: {why}" if why else DIRECT
+
     def forget(self, key: str) -> None:
         self._plans.pop(key, None)
 
@@ -65,7 +76,7 @@ def _compared(plan: Plan, outline: Outline, sent: dict[str, Any]) -> Plan:
     """Add to a plan how the gateway's request differs from the caller's."""
     path = outline.path.format(quote(plan.model, safe=""))
     if not plan.url.endswith(path):
-        return Plan(why=f"the gateway translates it for {plan.provider}")
+        return Plan(why=f"it translates the call for {plan.provider}")
     # LiteLLM picks a version of Gemini's API by the model's name, but the caller has chosen one.
     plan.url = plan.url.removesuffix(path).replace("/v1alpha", outline.version)
     plan.headers = {name: value for name, value in plan.headers.items() if not name.startswith(_NOT_PLANNED)}
@@ -84,4 +95,4 @@ def _compared(plan: Plan, outline: Outline, sent: dict[str, Any]) -> Plan:
     adapted += [key for key in _SHAPES_THE_REPLY if bool(asked.get(key)) != bool(sent.get(key))]
     if any(plan.added.values()):  # A setting that was taken away may have come back in another form.
         adapted += [key for key in plan.dropped if asked[key] and key not in (*plan.renamed, *STAND_INS)]
-    return Plan(why=f"the gateway adapts `{adapted[0]}`") if adapted else plan
+    return Plan(why=f"it adapts `{adapted[0]}`") if adapted else plan

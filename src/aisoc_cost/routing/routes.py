@@ -13,13 +13,11 @@ from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadRequest, Unavailable
 from aisoc_cost.routing import outline
 from aisoc_cost.routing.catalog import Deployment
-from aisoc_cost.routing.direct import Plan
+from aisoc_cost.routing.direct import DIRECT, OFF, Plan
 from aisoc_cost.routing.litellm.bundled import Bundled
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.outline import Outline
 from aisoc_cost.routing.pins import Pin
-
-DIRECT = "direct"
 
 _JSON = {"content-type": "application/json"}
 _TRY_AGAIN = (429, 503, 529)
@@ -82,12 +80,12 @@ class Routes:
             return _pinned(request, pin)
         bundled = self._gateway.bundled
         if bundled is None or not self._direct:
-            return self._through_gateway(request, self._why_never_direct())
+            return self._through_gateway(request, OFF if self._gateway.is_bundled else "it is not the bundled one")
         ids = (*request.response_ids, request.route.response_id)
         if any(one and responses.providers_id(one) != one for one in ids):
-            return self._through_gateway(request, "it names a response that the gateway made")
+            return self._through_gateway(request, "the call names a response by an id that it made")
         shape = outline.of(request)
-        plan = await bundled.planner.plan(shape) if shape else Plan(why="its settings are too long to plan for")
+        plan = await bundled.planner.plan(shape) if shape else Plan(why="the call's settings are too long to plan for")
         if plan.why and request.unlisted_key is not None:
             # The gateway may not have this call, so it goes to the provider as it is, if it can.
             plan = await bundled.planner.plan(shape := Outline(request.api, request.model))
@@ -99,14 +97,6 @@ class Routes:
         return Destination(
             url, _headers(request, plan.headers), body, DIRECT, plan.provider, model, bundled, plan, shape
         )
-
-    async def foretell(self, shape: Outline) -> str:
-        """The route that a plain call would take."""
-        if pin := self._pins.get(shape.model):
-            return f"pinned: {pin.variable}"
-        bundled = self._gateway.bundled
-        why = (await bundled.planner.plan(shape)).why if bundled and self._direct else self._why_never_direct()
-        return f"gateway: {why}" if why else DIRECT
 
     def after(self, request: Request, tried: Destination, failure: Failure) -> Destination | None:
         """The gateway, if it could do better with a direct call that has failed. It never repeats a billed attempt."""
@@ -125,9 +115,6 @@ class Routes:
         destination = self._through_gateway(request, cause)
         destination.headers["x-aisoc-replay"] = _replay(failure)
         return destination
-
-    def _why_never_direct(self) -> str:
-        return "AISOC_DIRECT_ROUTES is off" if self._gateway.is_bundled else "it is not the bundled one"
 
     def _through_gateway(self, request: Request, why: str) -> Destination:
         request.check_for_gateway()

@@ -85,7 +85,7 @@ class App:
         state = self._state
         if state.draining:
             raise Unavailable("This server is shutting down.")
-        if state.gateway.is_bundled and state.gateway.url is None:
+        if state.gateway.is_bundled and not state.gateway.is_up:
             raise Unavailable(state.gateway.problem)
         if state.writer.failure:
             raise Unavailable("The ledger cannot be written.")

@@ -13,13 +13,15 @@ import aiohttp
 
 from aisoc_cost.errors import Unavailable
 from aisoc_cost.routing import catalog
-from aisoc_cost.routing.direct import Planner
+from aisoc_cost.routing.direct import OFF, Planner
 from aisoc_cost.routing.litellm import config, process
 from aisoc_cost.routing.litellm.link import Link
 from aisoc_cost.settings import Settings
 
-# It takes no calls after one unanswered probe, and is given up for hung after this many in a row.
+# A large request can keep it from answering for seconds, so it is given up for hung only after this many in a row.
 MOST_MISSED_PROBES = 4
+# Finding the route of a name takes about 10 ms of the start.
+MOST_FORETOLD = 200
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +38,9 @@ class Bundled:
         self.planner = Planner(self._link)
         self.catalog = catalog.Catalog()
         self.url: str | None = None
-        """None while it does not answer."""
-        self.open_calls = 0
+        """None before it answers, and once it has ended."""
+        self.open_calls = self.missed_probes = 0
+        self._reports = False
         self.is_retired = self.has_ended = False
 
     async def start(
@@ -46,6 +49,7 @@ class Bundled:
         """Returns once it answers, with the task that watches over it. Cancelling that task stops the gateway."""
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(self._link.listening())
+            self._reports = callback is not None
             text, variables = config.overlaid(self._config, callback and callback.url)
             # Beside gateway.yaml, since LiteLLM looks there for the files that a config names.
             path = self._settings.data_dir.absolute() / f".gateway-{self._link.port}.yaml"
@@ -60,6 +64,9 @@ class Bundled:
                 raise Unavailable(
                     "The gateway did not list its models. Check gateway.yaml in the data folder."
                 ) from None
+            for name in self.catalog.names[:MOST_FORETOLD]:
+                model, is_on = self.catalog.reach(name)[0].model, self._settings.direct_routes == "on"
+                self.catalog.routes[name] = await self.planner.foretell(name, model) if is_on else f"gateway: {OFF}"
             self.url = url
             return asyncio.create_task(self._watch(stack.pop_all(), child, session, url))
 
@@ -78,18 +85,16 @@ class Bundled:
     async def _watch(
         self, stack: AsyncExitStack, child: asyncio.subprocess.Process, session: aiohttp.ClientSession, url: str
     ) -> None:
-        missed = 0
         async with stack:
             try:
                 while child.returncode is None and not (self.is_retired and not self.open_calls):
-                    missed = 0 if await process.is_alive(session, url) else missed + 1
-                    self.url = None if missed else url
-                    if missed == MOST_MISSED_PROBES:
+                    self.missed_probes = 0 if await process.is_alive(session, url) else self.missed_probes + 1
+                    if self.missed_probes == MOST_MISSED_PROBES:
                         log.warning("The gateway does not answer; stopping it")
                         child.send_signal(signal.SIGKILL)
                     with suppress(TimeoutError):
                         await asyncio.wait_for(child.wait(), 1)
-                if child.returncode is None:
+                if child.returncode is None and self._reports:
                     # It drops its queue of callbacks when it is stopped.
                     await asyncio.sleep(2 * process.FLUSH_SECONDS)
             finally:

@@ -35,6 +35,8 @@ _WILDCARDS = {
     "openrouter": ("OPENROUTER_API_KEY", ""),
     "azure": ("AZURE_OPENAI_API_KEY", ""),
 }
+# The addresses that LiteLLM does not find in the environment by itself, or not on every route.
+_ADDRESSES = {"azure": "AZURE_OPENAI_ENDPOINT", "gemini": "GEMINI_API_BASE"}
 _CALLBACK = "aisoc_cost_ledger"
 _HOOKS = ("aisoc_cost_hook.hook", "aisoc_cost_bundled.hook")
 # LiteLLM reads these before it looks values up in the environment, and none of them is a secret.
@@ -141,9 +143,11 @@ def overlaid(config: dict[str, Any], callback_url: str | None) -> tuple[str, dic
 def _wildcards() -> dict[str, dict[str, str]]:
     models = {}
     for provider, (variable, starts) in _WILDCARDS.items():
-        address = {"api_base": "os.environ/AZURE_OPENAI_ENDPOINT"} if provider == "azure" else {}
-        if os.environ.get(variable) and (not address or os.environ.get("AZURE_OPENAI_ENDPOINT")):
-            parameters = {"api_key": f"os.environ/{variable}", **address}
+        address = _ADDRESSES.get(provider)
+        has_address = bool(address and os.environ.get(address))
+        if os.environ.get(variable) and (has_address or provider != "azure"):
+            parameters = {"api_key": f"os.environ/{variable}"}
+            parameters |= {"api_base": f"os.environ/{address}"} if has_address else {}
             models[f"{provider}/*"] = {"model": f"{provider}/*", **parameters}
             models |= {f"{start}*": {"model": f"{provider}/{start}*", **parameters} for start in starts.split()}
     return models

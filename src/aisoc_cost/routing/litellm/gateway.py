@@ -3,14 +3,14 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.routing import catalog
 from aisoc_cost.routing.litellm import config, process
 from aisoc_cost.routing.litellm.bundled import Bundled, Callback
@@ -21,7 +21,7 @@ REFRESH_SECONDS = 60
 RETRY_SECONDS = 2
 WATCH_SECONDS = 0.5
 OFF = "This server was started with --no-gateway. Set LLM_GATEWAY_URL, or pin the role with AISOC_MODEL_PIN_<ROLE>."
-STOPPED = "The gateway stopped, and is being started again. Try again shortly."
+STOPPED = "The gateway has stopped or hangs, and will be started again. Try again shortly."
 
 log = logging.getLogger(__name__)
 
@@ -58,25 +58,21 @@ class Gateway:
 
     @property
     def is_up(self) -> bool:
-        return self.url is not None and self._answers
+        return self.url is not None and (not self.bundled.missed_probes if self.bundled else self._answers)
 
-    @asynccontextmanager
-    async def surveyed(self, progress: Callable[[str], None]) -> AsyncIterator[None]:
-        """A block in which the catalog is filled in, and the bundled gateway runs if that is the one in use."""
-        if self.is_bundled:
-            progress("Starting the gateway to ask it about its models")
-        running, loading = asyncio.create_task(self.run(None, progress)), asyncio.create_task(self.loaded.wait())
-        try:
-            await asyncio.wait([running, loading], return_when=asyncio.FIRST_COMPLETED)
-            if running.done():
-                running.result()
-            yield
-        finally:
-            running.cancel()
-            loading.cancel()
-            await asyncio.wait([running])
+    async def survey(self, progress: Callable[[str], None]) -> None:
+        """Fill in the catalog once, starting the bundled gateway for a moment if that is the one in use."""
+        async with aiohttp.ClientSession() as session:
+            if self._config is not None:
+                progress("Starting the gateway to ask it about its models")
+                bundled = Bundled(self._settings, self._config, self._key)
+                run = await bundled.start(await install(self._settings.cache_dir, progress), session, None)
+                self.catalog, bundled.is_retired = bundled.catalog, True
+                await run
+            elif self._outside_url and not await self._refresh(session, self._outside_url):
+                raise Unavailable(self.problem)
 
-    async def run(self, callback: Callback | None, progress: Callable[[str], None]) -> None:
+    async def run(self, callback: Callback, progress: Callable[[str], None]) -> None:
         """Keep the gateway up, and the catalog current, until cancelled.
 
         Raises UserError if a bundled gateway cannot be installed, or fails its first start.
@@ -91,9 +87,10 @@ class Gateway:
                         run.cancel()
                     await asyncio.gather(*runs, return_exceptions=True)
             while self._outside_url:
-                pause = REFRESH_SECONDS if await self._refresh(session, self._outside_url) else RETRY_SECONDS
+                if not (is_listed := await self._refresh(session, self._outside_url)):
+                    log.log(logging.DEBUG if self.loaded.is_set() else logging.WARNING, "%s", self.problem)
                 self.loaded.set()
-                await asyncio.sleep(pause)
+                await asyncio.sleep(REFRESH_SECONDS if is_listed else RETRY_SECONDS)
         self.loaded.set()
 
     async def _refresh(self, session: aiohttp.ClientSession, url: str) -> bool:
@@ -106,14 +103,13 @@ class Gateway:
                 f"The gateway did not list its models ({cause}), so a budget takes every alias for hosted."
                 " Check LLM_GATEWAY_URL and LITELLM_MASTER_KEY."
             )
-            log.log(logging.DEBUG if self.loaded.is_set() else logging.WARNING, "%s", self.problem)
             return False
         return True
 
     async def _supervise(
         self,
         session: aiohttp.ClientSession,
-        callback: Callback | None,
+        callback: Callback,
         progress: Callable[[str], None],
         runs: set[asyncio.Task[None]],
     ) -> None:

@@ -17,7 +17,7 @@ from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.dialects.protocol import SENT_AT_HEADER
 from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
 from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
-from aisoc_cost.ingest.callback import read_callback
+from aisoc_cost.ingest.callback import ATTEMPT, read_callback
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Entry
@@ -136,7 +136,7 @@ async def _attribute(app: AppState, key: Key, calls: list[Evidence]) -> tuple[li
 
     def look_up() -> dict[str, int]:
         with app.database.read() as db:
-            return open_calls.owners(db, {call.call_id for call in calls})
+            return open_calls.owners(db, {ATTEMPT.sub("", call.call_id) for call in calls})
 
     owners = await asyncio.to_thread(look_up)
-    return [(owners.get(call.call_id, key.tenant_id), call) for call in calls], []
+    return [(owners.get(ATTEMPT.sub("", call.call_id), key.tenant_id), call) for call in calls], []

@@ -78,7 +78,7 @@ def _obstacle(model: str) -> str | None:
     """Why the gateway has to see this model's calls, if it does."""
     deployments = proxy_server.llm_router.get_model_list(model) if proxy_server.llm_router else []
     if len(deployments) != 1:
-        return "it has several deployments" if deployments else "no deployment serves it"
+        return "the model has several deployments" if deployments else "no deployment serves the model"
     given = deployments[0]["litellm_params"]
     settings = [name for name, value in _config.items() if value and name not in _SECTIONS]
     settings += [_unknown_setting(section, _config.get(section) or {}) for section in _HARMLESS]
@@ -87,11 +87,11 @@ def _obstacle(model: str) -> str | None:
         settings.append("callbacks")
     settings += [name for name in ("SSL_VERIFY", "SSL_CERTIFICATE") if os.environ.get(name)]
     if setting := next(filter(None, settings), None):
-        return f"the gateway applies the setting `{setting}`"
+        return f"it applies the setting `{setting}`"
     provider = given.get("custom_llm_provider") or given["model"].partition("/")[0]
     if "/" not in given["model"]:
         provider = litellm.get_llm_provider(given["model"], given.get("custom_llm_provider"))[1]
-    return None if provider in _PROVIDERS else f"the gateway translates for {provider}"
+    return None if provider in _PROVIDERS else f"it translates the call for {provider}"
 
 
 async def _plan(key: str, path: str, outline: Json, model: str) -> Json:
@@ -114,7 +114,7 @@ async def _plan(key: str, path: str, outline: Json, model: str) -> Json:
     await asyncio.wait([run, notes.request], return_when=asyncio.FIRST_COMPLETED)
     run.cancel()
     if not notes.request.done():
-        return {"why": "the gateway would refuse it", "lasts": statuses[0] != 429}
+        return {"why": "it would refuse the call", "lasts": statuses[0] != 429}
     request, router = notes.request.result(), proxy_server.llm_router
     sent = orjson.loads(request.content)
     if len(_calculators) >= MAX_PLANS:
@@ -167,7 +167,7 @@ def _answer(loop: asyncio.AbstractEventLoop) -> None:
             link.sendall(orjson.dumps(answers) + b"\n")
 
     async def plan(number: int, arguments: list[Any]) -> None:
-        answer = {"why": "the gateway would refuse it"}
+        answer = {"why": "it would refuse the call"}
         with suppress(Exception):
             answer = await _plan(*arguments)
         reply([[number, answer]])
@@ -187,7 +187,7 @@ def _answer(loop: asyncio.AbstractEventLoop) -> None:
 def _retry_only_refusals(original: Callable[..., Any], router: Any, error: Exception, **more: Any) -> Any:
     """A timeout or a broken reply may have been billed, so it is tried again only if the operator asked for retries."""
     sections = (_config.get("litellm_settings"), _config.get("router_settings"))
-    asked = any("num_retries" in (one or ()) for one in sections) or "num_retries" in str(_config.get("model_list"))
+    asked = any("num_retries" in (one or ()) for one in sections) or getattr(error, "num_retries", None)
     if not asked and not was_refused(error):
         raise error
     return original(router, error, **more)

@@ -6,7 +6,7 @@ callback records then carry an `aisoc_cost` object, where there is something to 
     guessed    The gateway made the token counts up.
     own_rates  The deployment has rates that the operator set.
     usage      The provider's usage block, where the gateway would lose a part of it.
-    attempts   How many earlier attempts failed after the provider may have billed them.
+    attempts   The model of each earlier attempt that failed after the provider may have billed it.
 """
 
 import functools
@@ -47,12 +47,12 @@ class Notes:
     def __init__(self) -> None:
         self.headers: dict[bytes, bytes] = {}
         self.is_reported = True
-        self.earlier_attempts = 0
+        self.earlier_attempts: list[str | None] = []
         self.report_failure: Callable[[], Awaitable[None]] | None = None
-        self.begin_attempt(own_rates=False)
+        self.begin_attempt({})
 
-    def begin_attempt(self, *, own_rates: bool) -> None:
-        self.own_rates = own_rates
+    def begin_attempt(self, parameters: Json) -> None:
+        self.model, self.own_rates = parameters.get("model"), use_custom_pricing_for_model(parameters)
         self.guesses: dict[str, bool] = {}
         self.usage: Json = {}
         self.failed_after_billing = self.is_in_ledger = False
@@ -88,8 +88,8 @@ def was_refused(error: BaseException) -> bool:
 class Hook(CustomLogger):  # type: ignore[misc]
     async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: object) -> None:
         if notes := current.get():
-            notes.earlier_attempts += notes.failed_after_billing
-            notes.begin_attempt(own_rates=use_custom_pricing_for_model(kwargs))
+            notes.earlier_attempts += [notes.model] if notes.failed_after_billing else []
+            notes.begin_attempt(kwargs)
 
     async def async_post_call_failure_deployment_hook(
         self, request_data: Json, exception: Exception, call_type: object, fallback_depth: int | None = None
@@ -189,7 +189,7 @@ async def _report(original: Callable[..., Any], logger: Any, kwargs: Json, *more
     lean = _lean({name: value for name, value in record.items() if name not in (*_BULK, *nested)}) | nested
 
     async def report() -> None:
-        told = notes.told() | ({"attempts": notes.earlier_attempts} if notes.earlier_attempts else {})
+        told = notes.told() | ({"attempts": list(notes.earlier_attempts)} if notes.earlier_attempts else {})
         await original(logger, {"standard_logging_object": lean | {KEY: told}}, *more, **named)
 
     if notes.is_reported:

@@ -1,0 +1,153 @@
+"""Every recorded and scripted case by a direct route, through the real gateway, and pinned. They run concurrently."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from decimal import Decimal
+
+import billing
+import pytest
+import recorded
+import standin
+from harness import eventually
+from standin import USAGE, Reply
+
+CHAT = "/v1/chat/completions"
+PINS = {"openai": "aisoc-copilot", "anthropic": "aisoc-detection", "openrouter": "aisoc-investigation"}
+# What each recorded alias stood for. A cache hit never takes a direct route, and has a test of its own.
+RECORDED_MODELS = {
+    "aisoc-investigation": "falls-back",
+    "aisoc-discount": "discounted",
+    "aisoc-margin": "marked-up",
+    "aisoc-nope": "nope",
+    "aisoc-summary": "openai/gpt-4o-mini",
+}
+CACHED = {
+    "/chat/completions": USAGE | {"prompt_tokens_details": {"cached_tokens": 1024}},
+    "/messages": {
+        "input_tokens": 176,
+        "output_tokens": 300,
+        "cache_read_input_tokens": 1024,
+        "cache_creation_input_tokens": 500,
+    },
+}
+BILLING = {
+    f"{case['name']}{'-streamed' * stream}": (case, stream) for case in billing.CASES for stream in case["streamed"]
+}
+RECORDED = {
+    case["name"]: case
+    for case in recorded.CASES
+    if case["gateway_version"] == "1.108.22" and case["name"] != "hosted-gateway-cache-hit"
+}
+
+
+@dataclass
+class Sent:
+    call: dict
+    seen: list
+
+    @property
+    def amount(self):
+        amounts = {"measured": self.call["total_cost_usd"], "estimated": self.call["estimated_cost_usd"]}
+        return Decimal(str(amounts[self.call["state"]])) if self.call["state"] in amounts else None
+
+
+def requests():
+    for name, (case, stream) in BILLING.items():
+        model = "own-rates" if "deployment" in case else case["model"]
+        ways = {"direct": model, "gateway": f"gateway/{model}", "pinned": PINS.get(model.partition("/")[0])}
+        for way in filter(ways.get, ways):
+            body = billing.request(case["route"], ways[way], f"CASE:{name}", stream=stream, **case["request"])
+            yield name, way, case["route"], body
+    for name, case in RECORDED.items():
+        path, body = case["request"]["path"], case["request"]["body"]
+        model = RECORDED_MODELS.get(body["model"]) or case["response"]["headers"]["x-litellm-model-name"]
+        for way, asked in (("direct", model), ("gateway", f"gateway/{model}")):
+            yield name, way, path, body | billing.request(path, asked, f"CASE:{name}")
+
+
+def case_of(body):
+    return next(iter(re.findall(r"CASE:([\w.-]+)", json.dumps(body))), None)
+
+
+def answer(path, body):
+    name = case_of(body)
+    if name in BILLING:
+        case = BILLING[name][0]
+        return billing.reply(case["route"], case["reply"], body)
+    prompt = json.dumps(RECORDED[name]["request"]["body"])
+    if "FAIL" in prompt or body["model"] == "gpt-4.1-nano":
+        return Reply({"error": {"message": "boom", "type": "server_error"}}, status=500)
+    if "CACHED" in prompt:
+        return billing.reply(f"/v1{path}", {"model": body["model"], "usage": CACHED[path]}, body)
+    if "NOUSAGE" in prompt:
+        return billing.reply(CHAT, {"model": body["model"]}, body)
+    return Reply(standin.ROUTES[path](body))
+
+
+@pytest.fixture(scope="module")
+def results(gateway_server, upstream):
+    """By case and way: the ledger's call once any callback has come, and what the provider received."""
+    tenant, paths = gateway_server.tenant(), ("/chat/completions", "/responses", "/messages", "/embeddings")
+    scripts = {version + path: lambda body, path=path: answer(path, body) for path in paths for version in ("", "/v1")}
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(8) as pool:
+        patch.setattr(upstream, "scripts", scripts)
+        replies, seen = {}, {}
+        for way in ("direct", "gateway", "pinned"):
+            first = len(upstream.seen)
+            sent = {name: pool.submit(tenant.post, path, json=body) for name, by, path, body in requests() if by == way}
+            replies |= {(name, way): reply.result() for name, reply in sent.items()}
+            seen[way] = upstream.seen[first:]
+
+    def called_back():
+        calls = {call["call_id"]: call for call in tenant.calls()}
+        through = [
+            call["evidence"] for call in calls.values() if (call["evidence"]["route"] or "").startswith("gateway")
+        ]
+        return calls if all(one["source"] == "callback" for one in through) else None
+
+    calls = eventually(called_back)
+    return {
+        (name, way): Sent(
+            calls[reply.headers["x-aisoc-call-id"]], [one for one in seen[way] if case_of(one.body) == name]
+        )
+        for (name, way), reply in replies.items()
+    }
+
+
+@pytest.mark.parametrize("name", BILLING)
+def test_a_billing_case_has_its_true_cost_or_none(results, name):
+    expect = BILLING[name][0]["expect"]
+    true = None if expect["cost_usd"] is None else Decimal(str(expect["cost_usd"]))
+    assert results[name, "direct"].call["evidence"]["route"] == "direct"
+    for way in ("direct", "gateway"):
+        assert results[name, way].call["state"] in expect["states"], way
+        assert results[name, way].amount in (true, None), way
+    if pinned := results.get((name, "pinned")):
+        assert pinned.amount in (true, None)
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_a_recorded_case_has_its_true_cost_or_none(results, name):
+    for way in ("direct", "gateway"):
+        recorded.assert_right(results[name, way].call, RECORDED[name], "with_callback")
+
+
+@pytest.mark.parametrize("name", [*BILLING, *RECORDED])
+def test_the_provider_gets_the_same_requests(results, name):
+    def essentials(seen):
+        return seen.path, seen.body, [seen.headers.get(one) for one in ("authorization", "x-api-key", "anthropic-beta")]
+
+    direct, gateway = (list(map(essentials, results[name, way].seen)) for way in ("direct", "gateway"))
+    assert direct == gateway
+    assert len(direct) == {"unknown-alias": 0, "hosted-fallback": 2}.get(name, 1)
+
+
+def test_the_gateways_guesses_are_marked_on_the_right_calls(results):
+    marked = {name for name in BILLING if results[name, "gateway"].call["evidence"]["doubt"] == "guessed_counts"}
+    assert marked == {"no-usage-streamed", "stream-ends-early-streamed", "output-limit", "output-limit-streamed"}
+
+
+def test_an_openrouter_stream_keeps_its_upstream_charge_through_the_gateway(results):
+    assert results["own-key-at-openrouter-streamed", "gateway"].amount == Decimal("0.04725")

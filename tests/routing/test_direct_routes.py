@@ -1,0 +1,194 @@
+"""Which route a call takes, what happens when an attempt fails, and that no attempt is billed twice or lost."""
+
+import pytest
+from harness import chat, eventually
+from standin import Reply, chunk, responses, sse
+from standin import chat as chat_reply
+
+EDITS = {"edits": [{"type": "clear_tool_uses_20250919"}]}
+TOOL = {"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}
+
+
+@pytest.fixture
+def agent(gateway_server):
+    return gateway_server.tenant()
+
+
+@pytest.fixture
+def attempts(upstream, monkeypatch):
+    """Gives gpt-4.1-nano these replies in turn, and then good ones. Returns a view of the models asked for."""
+
+    def script(*replies):
+        left, first = list(replies), len(upstream.seen)
+        monkeypatch.setitem(
+            upstream.scripts, "gpt-4.1-nano", lambda body: left.pop(0) if left else Reply(chat_reply(body))
+        )
+        return lambda: [seen.body["model"] for seen in upstream.seen[first:]]
+
+    return script
+
+
+def error(status, code=None, **headers):
+    return Reply({"error": {"message": "No.", "type": "invalid_request_error", "code": code}}, headers, status)
+
+
+@pytest.mark.parametrize(
+    ("model", "more", "route"),
+    [
+        ("aisoc-summary", {}, "direct"),
+        ("gpt-5", {"max_tokens": 77, "tools": [TOOL], "user": "ada"}, "direct"),
+        ("hosted_vllm/qwen", {"top_k": 3}, "direct"),
+        ("aisoc-report", {}, "gateway: it translates the call for anthropic"),
+        ("aisoc-triage", {}, "gateway: it translates the call for ollama_chat"),
+        ("gpt-5.4", {"tools": [TOOL], "reasoning_effort": "low"}, "gateway: it translates the call for openai"),
+        ("gateway/openai/gpt-4o", {}, "gateway: it applies the setting `timeout`"),
+        ("aisoc-copilot", {}, "pinned: AISOC_MODEL_PIN_COPILOT"),
+    ],
+)
+def test_a_call_says_which_route_it_took_and_why(agent, model, more, route):
+    reply = agent.chat(model, **more)
+    assert reply.status_code == 200
+    assert agent.call(reply)["evidence"]["route"] == route
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "more"),
+    [
+        ("chat/completions", "openai/gpt-5", {"max_tokens": 77, "metadata": {"a": "b"}, "tools": [TOOL]}),
+        ("chat/completions", "mistral/mistral-large-latest", {"stream": True, "max_completion_tokens": 9, "seed": 4}),
+        ("chat/completions", "discounted", {"stream": True, "temperature": 0.3}),
+        ("chat/completions", "xai/grok-4.3", {"stream": True}),
+        (
+            "messages",
+            "anthropic/claude-sonnet-4-6",
+            {"max_tokens": 9, "context_management": EDITS},
+        ),
+    ],
+)
+def test_parameters_are_adapted_and_priced_as_the_gateway_would(agent, upstream, monkeypatch, path, model, more):
+    # Mistral takes no `stream_options`, and counts every stream.
+    counted = {"stream_options": {"include_usage": True}}
+    monkeypatch.setitem(upstream.scripts, "mistral-large-latest", lambda body: Reply(chat_reply(body | counted)))
+    seen, calls = [], []
+    for asked in (model, f"gateway/{model}"):
+        calls.append(agent.post(f"/v1/{path}", json=chat(asked, **more)))
+        seen.append((upstream.seen[-1].path, upstream.seen[-1].body, upstream.seen[-1].headers.get("anthropic-beta")))
+    assert seen[0] == seen[1]
+    eventually(lambda: agent.call(calls[1])["evidence"]["source"] == "callback")
+    direct, gateway = map(agent.call, calls)
+    assert direct["state"] == gateway["state"] == "measured"
+    assert direct["total_cost_usd"] == gateway["total_cost_usd"]
+
+
+def test_the_calculators_shortcut_follows_each_calls_own_counts(agent, attempts):
+    for asked, cached in ((1_000, 0), (3_000, 0), (5_000, 4_000)):
+        usage = {"prompt_tokens": asked, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": cached}}
+        attempts(Reply(chat_reply({"model": "gpt-4.1-nano"}, usage)))
+        reply = agent.chat("gpt-4.1-nano")
+        usd = ((asked - cached) * 0.1 + cached * 0.025 + 100 * 0.4) / 1e6
+        assert float(reply.headers["x-litellm-response-cost"]) == pytest.approx(usd, abs=1e-12)
+
+
+def test_a_plain_reply_names_its_model_and_gives_a_cost_only_if_measured(agent):
+    names = ("x-litellm-model-name", "x-litellm-response-cost")
+    assert {
+        model: [agent.chat(model).headers.get(name) for name in names]
+        for model in ("aisoc-summary", "aisoc-hunt", "aisoc-copilot", "aisoc-triage")
+    } == {
+        "aisoc-summary": ["openai/gpt-4o-mini", "0.00036"],
+        "aisoc-hunt": ["openai/quasar-preview", None],
+        "aisoc-copilot": ["openai/gpt-4o-mini", None],
+        "aisoc-triage": ["ollama_chat/qwen2:1.5b", "0.0"],
+    }
+
+
+def test_planning_sends_nothing_and_records_nothing(agent, upstream, gateway_server):
+    first, default = len(upstream.seen), gateway_server.tenant("default")
+    before = len(default.calls())
+    agent.chat("aisoc-summary", temperature=0.123)
+    refused = agent.chat("gpt-5", temperature=0.123)
+    assert refused.status_code == 400
+    eventually(lambda: agent.call(refused)["evidence"]["source"] == "callback")
+    assert (len(upstream.seen) - first, len(agent.calls()), len(default.calls())) == (1, 2, before)
+
+
+def test_unknown_keys_and_betas_reach_the_provider_whose_answer_then_stands(agent, upstream, attempts):
+    body = chat("aisoc-report", max_tokens=9, next_years_key=1, context_management=EDITS)
+    agent.post("/v1/messages", json=body, headers={"anthropic-beta": "next-year", "x-aisoc-replay": "x"})
+    assert upstream.seen[-1].body["next_years_key"] == 1
+    assert upstream.seen[-1].headers["anthropic-beta"] == "context-management-2025-06-27,next-year"
+    assert "x-aisoc-replay" not in upstream.seen[-1].headers
+    asked = attempts(error(429))
+    assert agent.chat("falls-back", next_years_key=1).status_code == 429
+    assert asked() == ["gpt-4.1-nano"]
+
+
+@pytest.mark.parametrize("way", ["", "gateway/"])
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_refusal_is_tried_again_as_the_same_call(agent, attempts, way, status):
+    asked = attempts(error(status, **{"retry-after": "0"}))
+    reply = agent.chat(f"{way}openai/gpt-4.1-nano")
+    assert (reply.status_code, asked()) == (200, ["gpt-4.1-nano"] * 2)
+    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    assert [call["state"] for call in agent.calls()] == ["measured"]
+
+
+def test_an_unsupported_parameter_is_left_to_the_gateway(agent, attempts):
+    attempts(error(400, "unsupported_parameter"))
+    reply = agent.chat("openai/gpt-4.1-nano")
+    assert agent.call(reply)["evidence"]["route"] == "gateway: the provider answered 400 on the direct route"
+    assert [call["state"] for call in agent.calls()] == ["measured"]
+
+
+@pytest.mark.parametrize("way", ["", "gateway/"])
+@pytest.mark.parametrize("failure", [error(500), error(400), Reply({"id": "x"}, cut=True)], ids=["500", "400", "cut"])
+def test_by_default_nothing_else_is_tried_again(agent, attempts, way, failure):
+    asked = attempts(failure)
+    assert agent.chat(f"{way}openai/gpt-4.1-nano").status_code >= 400
+    assert (asked(), len(agent.calls())) == (["gpt-4.1-nano"], 1)
+
+
+@pytest.mark.parametrize("way", ["", "gateway/"])
+@pytest.mark.parametrize(
+    ("failure", "calls"),
+    [(error(500), 2), (Reply({"id": "x"}, cut=True), 2), (error(401), 1)],
+    ids=["500", "cut", "401"],
+)
+def test_an_attempt_before_a_fallback_is_a_call_if_it_may_have_been_billed(agent, attempts, way, failure, calls):
+    asked = attempts(failure)
+    reply = agent.chat(f"{way}falls-back")
+    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    assert asked() == ["gpt-4.1-nano", "gpt-4o-mini"]
+    assert agent.call(reply)["resolved_model"] == "openai/gpt-4o-mini"
+    models = sorted(call["resolved_model"] for call in agent.calls())
+    assert models == ["openai/gpt-4.1-nano", "openai/gpt-4o-mini"][-calls:]
+    assert agent.headline()["total_cost_usd"] == 0.00036
+
+
+@pytest.mark.parametrize(("failures", "measured"), [(2, 1), (3, 0)])
+def test_each_retry_that_the_operator_asked_for_is_a_call(agent, attempts, failures, measured):
+    asked = attempts(*[error(500)] * failures)
+    agent.chat("retries")
+    eventually(lambda: len(agent.calls()) == 3)
+    assert (len(asked()), agent.headline()["measured_call_count"]) == (3, measured)
+
+
+def test_a_direct_stream_that_is_cut_has_a_floor_and_no_figure(agent, attempts):
+    attempts(Reply([sse(chunk("word " * 50)), 0.05], cut=True))
+    reply = agent.chat("gpt-4.1-nano", stream=True)
+    assert "The provider openai broke off its stream" in reply.text
+    assert agent.call(reply)["state"] == "not_measured"
+    assert agent.call(reply)["evidence"]["floor_usd"] > 0
+
+
+@pytest.mark.parametrize("way", ["", "gateway/"])
+def test_both_routes_give_out_the_providers_response_id_and_can_fetch_it(agent, upstream, monkeypatch, way):
+    made = responses({"model": "gpt-4.1-nano"})
+    monkeypatch.setitem(upstream.scripts, "gpt-4.1-nano", Reply(made))
+    monkeypatch.setitem(upstream.pages, f"/responses/{made['id']}", made)
+    reply = agent.post("/v1/responses", json={"model": f"{way}openai/gpt-4.1-nano", "input": "Benign?"})
+    assert reply.json()["id"] == made["id"]
+    assert agent.get(f"/v1/responses/{made['id']}").json()["id"] == made["id"]
+    later = agent.chat("aisoc-triage")
+    eventually(lambda: agent.call(later)["evidence"]["source"] == "callback")
+    assert len(agent.calls()) == 2

@@ -1,0 +1,125 @@
+"""Reaching a provider through a corporate proxy, with its own certificate authority, and from odd HTTP servers."""
+
+import json
+import socket
+import socketserver
+import ssl
+import subprocess
+import threading
+from contextlib import suppress
+
+import pytest
+from standin import Standin
+from standin import chat as chat_reply
+
+
+class Tunnels(socketserver.ThreadingTCPServer):
+    """A proxy that takes every CONNECT to a port on loopback."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), None)
+        self.heads = []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def finish_request(self, caller, _):
+        self.heads.append(head := caller.recv(4096).decode())
+        with socket.create_connection(("127.0.0.1", int(head.split()[1].partition(":")[2]))) as provider:
+            caller.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            threading.Thread(target=copy, args=(provider, caller), daemon=True).start()
+            copy(caller, provider)
+
+
+def copy(source, sink):
+    with suppress(OSError):
+        while data := source.recv(65_536):
+            sink.sendall(data)
+    with suppress(OSError):
+        sink.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture(scope="module")
+def network(new_server, tmp_path_factory):
+    """OpenAI is behind the proxy, Groq is exempt from it, and Mistral's certificate is for another name."""
+    key, certificate = (tmp_path_factory.mktemp("tls") / name for name in ("key.pem", "certificate.pem"))
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=provider -addext"
+    names = "subjectAltName=DNS:provider.invalid,DNS:localhost"
+    subprocess.run([*command.split(), names, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with Standin(tls=tls) as provider, Tunnels() as proxy:
+        hosts = {"OPENAI": "provider.invalid", "GROQ": "localhost", "MISTRAL": "other.invalid"}
+        variables = {
+            f"AISOC_PROVIDER_URL_{name}": f"https://{host}:{provider.server_port}" for name, host in hosts.items()
+        }
+        variables |= dict.fromkeys(
+            ("https_proxy", "HTTPS_PROXY"), f"http://ada:p%40ss@127.0.0.1:{proxy.server_address[1]}"
+        )
+        variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), "localhost")
+        pins = {
+            "AISOC_MODEL_PIN_TRIAGE": "openai/gpt-4o",
+            "AISOC_MODEL_PIN_NL": "groq/a",
+            "AISOC_MODEL_PIN_HUNT": "mistral/a",
+        }
+        server = new_server(SSL_CERT_FILE=certificate, **variables, **pins).start()
+        yield server.tenant(), proxy
+        server.close()
+        proxy.shutdown()
+
+
+def test_calls_share_one_tunnel_through_the_proxy(network):
+    agent, proxy = network
+    earlier = len(proxy.heads)
+    assert ["benign" in agent.chat("aisoc-triage", stream=stream).text for stream in (False, True)] == [True, True]
+    (head,) = proxy.heads[earlier:]
+    assert head.startswith("CONNECT provider.invalid:")
+    assert "proxy-authorization: Basic YWRhOnBAc3M=" in head
+
+
+def test_no_proxy_is_honoured(network):
+    agent, proxy = network
+    earlier = len(proxy.heads)
+    assert (agent.chat("aisoc-nl").status_code, len(proxy.heads)) == (200, earlier)
+
+
+def test_a_certificate_failure_is_named(network):
+    agent, _ = network
+    reply = agent.chat("aisoc-hunt")
+    assert (reply.status_code, agent.call(reply)["status"]) == (502, "failed")
+    assert "certificate that failed verification (Hostname mismatch" in reply.text
+    assert "SSL_CERT_FILE" in reply.text
+
+
+BODY = json.dumps(chat_reply({"model": "gpt-4o"})).encode()
+SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
+
+
+def test_a_reply_may_end_in_any_way_that_http_allows_and_no_other(own_server):
+    replies = {
+        SIZED: 200,
+        b"HTTP/1.0 200 OK\r\n\r\n" + BODY: 200,
+        b"HTTP/1.1 100 Continue\r\n\r\n" + SIZED: 200,
+        SIZED + b"HTTP/1.1 500 Unasked\r\nContent-Length: 1\r\n\r\nx": 200,
+        b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + b" " * 3_000_000 + BODY: 200,
+        SIZED[:-1]: 502,
+        b"SSH-2.0\r\n": 502,
+        b"": 502,
+    }
+
+    def answer(listener):
+        for reply in replies:
+            with listener.accept()[0] as caller:
+                caller.recv(65_536)
+                caller.sendall(reply)
+            closed.release()
+
+    closed = threading.Semaphore(0)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        agent = own_server(AISOC_MODEL_PIN_TRIAGE="openai/gpt-4o", AISOC_PROVIDER_URL_OPENAI=url).start().tenant()
+        threading.Thread(target=answer, args=(listener,), daemon=True).start()
+        for status in replies.values():
+            reply = agent.chat("aisoc-triage")
+            assert closed.acquire(timeout=20)
+            assert (reply.status_code, agent.call(reply)["state"] == "estimated") == (status, status == 200)
