@@ -105,7 +105,7 @@ def test_the_wording_of_means_rates_and_changes():
     change = "1 call {}, from — (no calls in this window) to $0.00 (measured over 1 call)."
     assert wording.repriced(Totals(), Totals(0, 1), True) == change.format("would change")
     assert wording.repriced(Totals(), Totals(0, 1), False) == change.format("changed")
-    assert str(wording.cut_off(Totals(0, 0, CENTS, 1))) == "~$0.42 (estimate from the text of 1 call, not billed)"
+    assert str(wording.floors(Totals(floor_nano=CENTS, floor_count=1))) == "at least $0.42 (for 1 call not measured)"
     assert wording.rate("cache_read", Decimal("0.0750")) == "cache read: $0.075 per million tokens"
     assert wording.rate("web_searches", Decimal(10)) == "web searches: $10.00 per 1,000"
     assert [wording.inline(one) for one in (Totals(), Totals(0, 1))] == [
