@@ -44,6 +44,8 @@ def send(client, body):
 def ingest(clients, numbers, options, began, **kind):
     """Calls a second. Only sending is timed: the bodies are made first."""
     bodies = [(clients[number % len(clients)], batch(number, options, began, **kind)) for number in numbers]
+    # The first call after a start loads the price list.
+    clients[0].server.tenant().report(measured())
     with ThreadPoolExecutor(SENDERS) as pool:
         start = time.monotonic()
         list(pool.map(lambda pair: send(*pair), bodies))
@@ -214,6 +216,8 @@ def time_a_full_ledger(server, options, began):
         measure = text("SELECT pg_database_size(current_database())")
         size = db.scalar(measure) if options.postgres else server.database.path.stat().st_size
     show("Disk", f"{size / batches / BATCH:.0f} bytes a call")
+
+    tenant.chat("aisoc-triage").raise_for_status()
 
     def arrive(count):
         # A batch a second. At full speed, the month that is being timed would grow by a million calls a minute.

@@ -70,6 +70,7 @@ def test_every_link_leads_somewhere():
         ("README.md", ["benign", "$0.00 (measured over 1 call)", "$25.00"]),
         ("docs/api.md", ['"stored":1', '"amount":"~$0.00036"']),
         ("docs/budgets.md", ["calendar month in Europe/Paris", '"hard_usd":25.0']),
+        ("docs/spend.md", ["Dec 1 – 31, 2026 (Europe/Berlin)", '"time_zone":"Europe/Berlin"']),
         ("docs/commands.md", ["LLM cost, Dec 1 – 31, 2026", '"window_days": 7']),
         ("docs/administration.md", ["Europe/Berlin", "team=blue", "/sign-in?token=", "Made key"]),
         ("docs/prices.md", ["No call would change.", "cache read: $0.20"]),

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
 TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
-WindowDays = Annotated[int, typer.Option("--days", min=1, max=365, help="Whole UTC days, ending today.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 
 Days = Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Whole days, ending today.")]

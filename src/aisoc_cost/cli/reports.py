@@ -17,15 +17,18 @@ from aisoc_cost.cli.common import (
     TimeZone,
     To,
     group,
+    open_ledger,
     open_tenant,
     period_request,
     print_table,
 )
+from aisoc_cost.errors import UserError
 
 if TYPE_CHECKING:
     from aisoc_cost.cost.dimensions import Filters
     from aisoc_cost.cost.period import PeriodRequest
     from aisoc_cost.cost.totals import Totals
+    from aisoc_cost.ledger.database import Database
     from aisoc_cost.ledger.read.query import Query
 
 app = typer.Typer()
@@ -37,7 +40,7 @@ Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value
 
 @app.command()
 def report(
-    tenant: TenantName,
+    tenant: Annotated[str | None, typer.Option(help="The tenant's name. With --by tenant it may be left out.")] = None,
     by: Annotated[
         list[str] | None, typer.Option(help="A dimension to group by, such as user, tag:team or day.")
     ] = None,
@@ -72,23 +75,34 @@ def report(
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
     filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
     asked, group_by = period_request(days, month, first, last, time_zone), parse_group_by(by or ())
-    if why or against_month:
+    if tenant is None:
+        if "tenant" not in group_by or why or against_month:
+            raise UserError("Name a tenant with --tenant, or compare all of them with --by tenant.")
+        _breakdown(open_ledger(data_dir)[1], None, asked, filters, group_by, limit, as_json)
+    elif why or against_month:
         _change(open_tenant(data_dir, tenant), asked, filters, against_month, as_json)
     elif group_by or filters:
-        _breakdown(open_tenant(data_dir, tenant), asked, filters, group_by, limit, as_json)
+        opened = open_tenant(data_dir, tenant)
+        _breakdown(opened.database, opened.tenant.id, asked, filters, group_by, limit, as_json)
     else:
         _dashboard(open_tenant(data_dir, tenant), asked, limit, as_json)
 
 
 def _breakdown(
-    opened: Opened, asked: "PeriodRequest", filters: "Filters", group_by: Sequence[str], limit: int, as_json: bool
+    database: "Database",
+    tenant_id: int | None,
+    asked: "PeriodRequest",
+    filters: "Filters",
+    group_by: Sequence[str],
+    limit: int,
+    as_json: bool,
 ) -> None:
     from aisoc_cost.cost import wording
     from aisoc_cost.reports import breakdown
 
-    with opened.database.read() as db:
-        period, query = breakdown.select(db, opened.tenant.id, asked, filters)
-        found, names = breakdown.read(db, query, group_by, limit), breakdown.key_names(db, opened.tenant.id)
+    with database.read() as db:
+        period, query = breakdown.select(db, tenant_id, asked, filters)
+        found, names = breakdown.read(db, query, group_by, limit), breakdown.key_names(db, tenant_id)
     if as_json:
         return typer.echo(breakdown.CostBreakdown.of(period, found, names).model_dump_json(indent=2))
 

@@ -69,7 +69,8 @@ class Totals(Struct, frozen=True, gc=False):
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
-        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+        listed = list(parts)
+        return listed[0] if len(listed) == 1 else cls(*map(sum, zip(*map(astuple, listed), strict=True)))
 
     def __add__(self, other: "Totals") -> "Totals":
         return Totals(*map(add, astuple(self), astuple(other)))

@@ -22,7 +22,7 @@ from aisoc_cost.ledger.read.run_sums import each_run, matching
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
 from aisoc_cost.ledger.schema.totals import TOTALS
-from aisoc_cost.ledger.sql import BulkInsert, Condition, as_list, by_keys, const
+from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, const
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
@@ -126,7 +126,7 @@ def page(
     else:
         chosen = each_run(tenant_id, *filters, case_id=case_id, sums=_RANKED_BY if case_id is None else TOTALS)
     c = chosen.c
-    place = c.started_at
+    place: Expression = c.started_at
     if sort == "cost":
         place = (c.measured_nano + c.estimated_nano) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
     found = select(chosen).order_by(*(one if ascending else one.desc() for one in (place, c.run_id))).limit(limit)

@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call, Sort
-from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.reports.breakdown import by_key_id, time_zone_of
 from aisoc_cost.reports.cursors import Page, Place, paged
 
@@ -37,3 +38,11 @@ def page(db: Connection, query: Query, limit: int, cursor: str | None, sort: Sor
         return calls.page(db, query, count, after, sort=sort, ascending=ascending)
 
     return paged(read, lambda call: call.place(sort), tuple[Place, Place], limit, cursor)
+
+
+def total(db: Connection, query: Query) -> Totals | None:
+    """None if the query refuses the sum, which is no reason to withhold the list. Ask for it last in a transaction."""
+    try:
+        return totals(db, query)
+    except UserError:
+        return None

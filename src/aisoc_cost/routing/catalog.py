@@ -21,14 +21,14 @@ class Deployment(Struct, frozen=True, cache_hash=True):
     model: str | None
     """None if it cannot be told."""
     input_usd: float = 0
-    """The dearest of the gateway's rates for one token."""
+    """The highest of the gateway's rates for one token."""
     output_usd: float = 0
     max_input_tokens: int | None = None
     max_output_tokens: int | None = None
     wildcard: bool = False
     """Only a wildcard serves the name, so the operator never chose this model."""
     search_usd: float = 0
-    """The dearest of the gateway's fees for one search."""
+    """The highest of the gateway's fees for one search."""
     margin_ratio: float = 0
     """What the operator has the gateway add to each call, as a share of its cost and as a fixed amount."""
     margin_usd: float = 0
@@ -61,9 +61,9 @@ class Catalog:
         self.wildcards = sorted(self._entries.keys() - self.names, key=lambda one: (-len(one), -one.count("*"), one))
         self.routes: dict[str, str] = {}
         """Which way a plain call to each name goes, where the bundled gateway has been asked."""
-        self.reach = lru_cache(maxsize=4096)(self._reach)
+        self.deployments = lru_cache(maxsize=4096)(self._find_deployments)
 
-    def _reach(self, model: str) -> tuple[Deployment, ...]:
+    def _find_deployments(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that can answer a call to this name, through fallbacks too."""
         names = [model]
         for reached in names:
@@ -108,13 +108,13 @@ class Catalog:
         margin = margins.get((model or "").partition("/")[0], margins.get("global", 0))
         margin = margin if isinstance(margin, dict) else {"percentage": margin}
 
-        def dearest(*prefixes: str) -> float:
+        def highest(*prefixes: str) -> float:
             return float(max((usd for key, usd in numbers.items() if key.startswith(prefixes)), default=0))
 
         return Deployment(
             model,
-            input_usd=dearest("input_cost_per_token", "input_cost_per_audio_token", "cache_creation_input_token_cost"),
-            output_usd=dearest(
+            input_usd=highest("input_cost_per_token", "input_cost_per_audio_token", "cache_creation_input_token_cost"),
+            output_usd=highest(
                 "output_cost_per_token", "output_cost_per_audio_token", "output_cost_per_reasoning_token"
             ),
             max_input_tokens=int(numbers.get("max_input_tokens", 0)) or None,

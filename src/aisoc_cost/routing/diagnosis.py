@@ -25,7 +25,7 @@ def of(catalog: Catalog, pins: dict[str, Pin], book: PriceBook, self_hosted: Sel
     found = []
     for alias in dict.fromkeys([*catalog.names, *pins]):
         pin = pins.get(alias)
-        for deployment in (Deployment(pin.model),) if pin else catalog.reach(alias):
+        for deployment in (Deployment(pin.model),) if pin else catalog.deployments(alias):
             report = Report(1) if deployment.is_priced or deployment.states_its_charge else None
             call = replace(sample_call(deployment.model), via_gateway=not pin, named_by_reply=bool(pin), report=report)
             cost = classify(call, book, self_hosted)

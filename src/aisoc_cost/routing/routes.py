@@ -70,10 +70,10 @@ class Routes:
     def __init__(self, gateway: Gateway, pins: dict[str, Pin], *, direct: bool) -> None:
         self._gateway, self._pins, self._direct = gateway, pins, direct
 
-    def reach(self, model: str) -> tuple[Deployment, ...]:
+    def deployments(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that could answer a call to this name."""
         pin = self._pins.get(model)
-        return (Deployment(pin.model),) if pin else self._gateway.catalog.reach(model)
+        return (Deployment(pin.model),) if pin else self._gateway.catalog.deployments(model)
 
     async def destination(self, request: Request) -> Destination:
         if pin := self._pins.get(request.model):

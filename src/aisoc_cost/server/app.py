@@ -75,7 +75,7 @@ class App:
         return body
 
     async def _healthy(self) -> Response:
-        """It has begun to take calls. This stays true through an outage that a restart would not mend."""
+        """It has begun to take calls. This stays true through an outage that a restart would not fix."""
         if not self._state.gateway.loaded.is_set() and self._state.gateway.is_bundled:
             raise Unavailable(self._state.gateway.problem)
         return JSONResponse({"status": "ok"})

@@ -82,5 +82,7 @@ def test_spend_by_key_user_and_tag_in_the_api_the_calls_list_and_the_command(ser
     assert "(Asia/Tokyo)" in printed
     assert f"laptop ({laptop['by']['key']}) ada 2 3,000 25% $3.00" in printed
     assert "(1 more) 2" in printed
+    assert "--by tenant" in server.cli("report", ok=False)
+    assert f"{tenant.name} 2 3,000" in " ".join(server.cli("report", "--by", "tenant", "--key", "laptop").split())
     as_json = json.loads(tenant.cli("report", "--by", "user", "--without", "tag:env", "--json"))
     assert as_json == tenant.read("/costs/breakdown", group_by="user", without="tag:env")

@@ -35,7 +35,7 @@ def _attribute(intake: Intake, calls: list[Evidence]) -> list[Entry]:
         minted = parent.startswith(MINTED_PREFIX)
         metered_by = [tenant_id for tenant_id, metered in holders[parent].items() if metered or minted]
         owner = metered_by[0] if metered_by and intake.tenant_id not in metered_by else intake.tenant_id
-        # A proxied call that is no longer held may have been pruned from any tenant, whose rollups still count it.
+        # A proxied call that is no longer held may have been pruned from any tenant, whose totals still count it.
         if call.started_at < (max(first_open.values()) if minted and not metered_by else first_open[owner]):
             intake.count(PRUNED, "call")
         elif metered_by and parent != call.call_id:

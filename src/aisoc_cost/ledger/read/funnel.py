@@ -55,7 +55,7 @@ def _by_outcome(rows: Subquery) -> Select[Any]:
 
 _f = funnel_totals.c
 _tenant, _since, _until = (bindparam(name, type_=BigInteger) for name in ("tenant", "since", "until"))
-_IN_BUCKETS = _by_outcome(
+_IN_BUCKETS: Any = _by_outcome(
     select(funnel_totals)
     .where(_f.tenant_id == _tenant, _f.width == bindparam("width"), _f.start >= _since, _f.start < _until)
     .subquery()
@@ -76,7 +76,7 @@ def read(
 ) -> Funnel:
     """The filters are those of `runs.page`."""
     whole = Span(0, since or 0, 2**62 if until is None else until, 1)
-    in_runs = _IN_RUNS if case_id is None else _by_outcome(each_run(tenant_id, *_STARTED, case_id=case_id))
+    in_runs: Any = _IN_RUNS if case_id is None else _by_outcome(each_run(tenant_id, *_STARTED, case_id=case_id))
     stages: list[tuple[str, str, int, Stage]] = []
     for span in buckets.cover(whole.since, whole.until, buckets.COARSE) if case_id is None else [whole]:
         for row in db.execute(_IN_BUCKETS if span.width else in_runs, {"tenant": tenant_id, **span._asdict()}):

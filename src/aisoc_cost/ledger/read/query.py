@@ -19,7 +19,7 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.buckets import LASTING, TEN_DAYS, Span
 from aisoc_cost.ledger.database import time_limit
-from aisoc_cost.ledger.read.statements import Part, Shape, filter_parameters, statement
+from aisoc_cost.ledger.read.query_sql import Part, Shape, filter_parameters, statement
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import TOTALS, label_totals, pruned_totals

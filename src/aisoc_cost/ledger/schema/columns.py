@@ -23,6 +23,6 @@ def where(condition: str) -> dict[str, Any]:
     return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
 
 
-def rollup(name: str, keys: list[Column[Any]], *sums: str) -> Table:
+def sums_table(name: str, keys: list[Column[Any]], *sums: str) -> Table:
     columns = [key("tenant_id", Integer), *keys, *(required(column, BigInteger) for column in sums)]
     return Table(name, metadata, *columns, sqlite_with_rowid=False)

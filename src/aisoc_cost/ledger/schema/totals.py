@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import BigInteger, Column, Index, Integer, SmallInteger, Table
 
 from aisoc_cost.cost.totals import Comparison, Totals
-from aisoc_cost.ledger.schema.columns import Name, key, metadata, required, rollup
+from aisoc_cost.ledger.schema.columns import Name, key, metadata, required, sums_table
 
 TOTALS = Totals.__struct_fields__
 COMPARISONS = Comparison.__struct_fields__
@@ -32,18 +32,18 @@ def _kind() -> list[Column[Any]]:
 
 
 # By one label: `key`, `user`, `step` or `tag:NAME`. The empty dimension sums all calls.
-label_totals = rollup("label_totals", [*_bucket(), key("dimension"), key("value"), *_kind()], *TOTALS)
-model_totals = rollup("model_totals", [*_bucket(), *map(key, MODEL_LABELS), *_kind()], *TOTALS, *COMPARISONS)
+label_totals = sums_table("label_totals", [*_bucket(), key("dimension"), key("value"), *_kind()], *TOTALS)
+model_totals = sums_table("model_totals", [*_bucket(), *map(key, MODEL_LABELS), *_kind()], *TOTALS, *COMPARISONS)
 
 # Runs and cases are short and many, so they have one width of bucket, a quarter of an hour.
-run_totals = rollup(
+run_totals = sums_table(
     "run_totals", [key("run_id"), key("start", BigInteger), key("model"), key("resolved_model"), *_kind()], *TOTALS
 )
-case_totals = rollup("case_totals", [key("case_id"), key("start", BigInteger), key("run_id"), *_kind()], *TOTALS)
+case_totals = sums_table("case_totals", [key("case_id"), key("start", BigInteger), key("run_id"), *_kind()], *TOTALS)
 Index("case_totals_by_time", case_totals.c.tenant_id, case_totals.c.start)
 Index("case_totals_by_run", case_totals.c.tenant_id, case_totals.c.run_id, case_totals.c.case_id)
 # A case's lifetime cost, measured plus estimated, bounds its cost in any period.
-case_bounds = rollup("case_bounds", [key("case_id")], "rank_nano", "unpriced_count")
+case_bounds = sums_table("case_bounds", [key("case_id")], "rank_nano", "unpriced_count")
 Index(
     "case_bounds_by_cost",
     case_bounds.c.tenant_id,
@@ -54,15 +54,15 @@ Index(
 
 # The distinct runs of a period are those that start in it, and those that resume in it after a call before it.
 # Both are kept for each model and, under the empty name, for any.
-run_starts = rollup("run_starts", [*_bucket(), key("model")], *RUN_COUNTS)
+run_starts = sums_table("run_starts", [*_bucket(), key("model")], *RUN_COUNTS)
 # `previous` is the run's bucket before `start`, and `gap` the first power of two that is as large as the gap.
-run_resumptions = rollup(
+run_resumptions = sums_table(
     "run_resumptions",
     [key("gap", BigInteger), key("start", BigInteger), key("previous", BigInteger), key("model")],
     *RUN_COUNTS,
 )
 # Whole runs, by when they started.
-funnel_totals = rollup(
+funnel_totals = sums_table(
     "funnel_totals",
     [*_bucket(), key("status"), key("verdict"), key("deterministic_only", SmallInteger)],
     *TOTALS,
@@ -84,4 +84,4 @@ pruned_totals = Table(
     sqlite_with_rowid=False,
 )
 # Schema 0001 kept only a count for each step, so this is all that is known of the steps of the days that it pruned.
-old_step_counts = rollup("old_step_counts", [key("start", BigInteger), key("step")], "call_count")
+old_step_counts = sums_table("old_step_counts", [key("start", BigInteger), key("step")], "call_count")

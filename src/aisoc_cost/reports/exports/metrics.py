@@ -1,7 +1,7 @@
 """One tenant's figures, and the server's health, for Prometheus. Every label comes from a fixed set."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -12,12 +12,12 @@ from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.states import Reason, State
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.read.query import Query, breakdown
+from aisoc_cost.ledger.read.query import Query, by_value
 
 _ROLE_OF = {ALIAS_PREFIX + role: role for role in ROLES}
 
 
-def gauge(name: str, meaning: str, labels: Iterable[str], samples: Mapping[tuple[str, ...], float]) -> Metric:
+def gauge(name: str, meaning: str, labels: Iterable[str], samples: Mapping[Any, float]) -> Metric:
     family = GaugeMetricFamily(f"aisoc_{name}", meaning, labels=list(labels))
     for values, value in samples.items():
         family.add_metric(values, value)
@@ -26,13 +26,13 @@ def gauge(name: str, meaning: str, labels: Iterable[str], samples: Mapping[tuple
 
 def of_ledger(db: Connection, tenant_id: int) -> Iterator[Metric]:
     """Gauges, not counters: a callback or a new price moves a call from one state to another."""
-    by_role: dict[str, Totals] = defaultdict(Totals)
-    unpriced: dict[tuple[str, ...], float] = {(str(reason),): 0 for reason in Reason}
-    for group in breakdown(db, Query(tenant_id), ["model", "reason"], None).groups:
-        model, reason = group.by.values()
-        by_role[_ROLE_OF.get(str(model), "other")] += group.totals
-        if reason:
-            unpriced[reason,] += group.totals.calls
+    everything = Query(tenant_id)
+    of_roles = by_value(db, everything.where("model", _ROLE_OF), "model")
+    by_role = {_ROLE_OF[str(model)]: totals for model, totals in of_roles.items()}
+    by_reason = by_value(db, everything, "reason")
+    if (others := Totals.sum(by_reason.values()) - Totals.sum(by_role.values())).calls:
+        by_role["other"] = others
+    unpriced: dict[tuple[str, ...], float] = {(str(why),): by_reason.get(why, Totals()).calls for why in Reason}
     money: dict[tuple[str, ...], float] = {}
     counts: dict[tuple[str, ...], float] = {}
     for role, totals in sorted(by_role.items()):

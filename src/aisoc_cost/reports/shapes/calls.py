@@ -122,4 +122,6 @@ class CallPage(BaseModel):
     items: list[Call]
     next_cursor: str | None
     period: PeriodShape | None = Field(description="Null if no days were named.")
-    total: Sum | None = Field(description="Of all matching calls, pruned ones included. Null after the first page.")
+    total: Sum | None = Field(
+        description="Of all matching calls, pruned ones too. Null after the first page, or if it cannot be summed."
+    )

@@ -65,7 +65,7 @@ class Bundled:
                     "The gateway did not list its models. Check gateway.yaml in the data folder."
                 ) from None
             for name in self.catalog.names[:MOST_FORETOLD]:
-                model, is_on = self.catalog.reach(name)[0].model, self._settings.direct_routes == "on"
+                model, is_on = self.catalog.deployments(name)[0].model, self._settings.direct_routes == "on"
                 self.catalog.routes[name] = await self.planner.foretell(name, model) if is_on else f"gateway: {OFF}"
             self.url = url
             return asyncio.create_task(self._watch(stack.pop_all(), child, session, url))

@@ -9,21 +9,8 @@ from fastapi.security import APIKeyHeader, HTTPBearer
 
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.server.dependencies import (
-    NO_NUL,
-    CurrentApp,
-    Cursor,
-    Id,
-    PathId,
-    Place,
-    TenantParameter,
-    WindowDays,
-    from_cursor,
-    to_cursor,
-)
+from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
 from aisoc_cost.server.keyring import presented
-
-__all__ = ["NO_NUL", "CurrentApp", "Cursor", "Id", "PathId", "Place", "WindowDays", "from_cursor", "to_cursor"]
 
 # These only describe the two ways to send a key; `presented` reads it.
 _SCHEMES = [Depends(HTTPBearer(auto_error=False)), Depends(APIKeyHeader(name="x-api-key", auto_error=False))]

@@ -14,8 +14,9 @@ from aisoc_cost.ledger import audit
 from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
+from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
 from aisoc_cost.server.api.access import Operator, WideAdmin, key_with
-from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId, Place, from_cursor, to_cursor
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
 
 router = APIRouter(tags=["administration"])
 

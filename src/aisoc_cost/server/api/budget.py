@@ -12,8 +12,9 @@ from aisoc_cost.budgets.shapes import Budget, Budgets, BudgetSummary, TenantEven
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.ledger import events
 from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
 from aisoc_cost.server.api.access import Admin, Reader, key_with
-from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id, Place, from_cursor, to_cursor
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id
 
 router = APIRouter(tags=["budget"])
 AnyKey = Annotated[Key, Depends(key_with(Scope.READ, Scope.CALL, Scope.INGEST, Scope.ADMIN))]

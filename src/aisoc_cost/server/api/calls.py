@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query
 
 from aisoc_cost.ledger.read import calls as ledger
 from aisoc_cost.ledger.read.calls import Sort
-from aisoc_cost.ledger.read.query import totals
 from aisoc_cost.reports import calls
 from aisoc_cost.reports.breakdown import PeriodShape, Sum, sum_fields
 from aisoc_cost.reports.shapes.calls import Call, CallPage
@@ -32,11 +31,12 @@ def list_calls(
     with app.database.read() as db:
         period, query = calls.select(db, key.tenant_id, asked, filters, day)
         page = calls.page(db, query, limit, cursor, sort)
+        total = None if cursor else calls.total(db, query)
         return CallPage(
             items=[Call.of(call, key.tenant_name) for call in page.items],
             next_cursor=page.next_cursor,
             period=period and PeriodShape.of(period),
-            total=None if cursor else Sum(**sum_fields(totals(db, query))),
+            total=total and Sum(**sum_fields(total)),
         )
 
 

@@ -21,8 +21,9 @@ from aisoc_cost.ingest.callback import ATTEMPT, read_callback
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Entry
-from aisoc_cost.server.api.access import CurrentApp, key_with
+from aisoc_cost.server.api.access import key_with
 from aisoc_cost.server.bodies import MIB, off_loop
+from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB

@@ -4,9 +4,10 @@ from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.ledger import audit
 from aisoc_cost.reports.breakdown import time_zone_of
+from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
 from aisoc_cost.server.console.access import WideEditor
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.dependencies import CurrentApp, Cursor, Place, from_cursor, to_cursor
+from aisoc_cost.server.dependencies import CurrentApp, Cursor
 
 PAGE = 50
 

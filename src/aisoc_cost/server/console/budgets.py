@@ -15,10 +15,11 @@ from aisoc_cost.budgets.policy import TENANT, Budget, Policy
 from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger import events, keys, tenants
 from aisoc_cost.ledger.keys import Key
+from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
 from aisoc_cost.server.console.links import entered_tenant, link
 from aisoc_cost.server.console.pages import confirm, render
-from aisoc_cost.server.dependencies import CurrentApp, Cursor, Place, from_cursor, to_cursor
+from aisoc_cost.server.dependencies import CurrentApp, Cursor
 from aisoc_cost.server.keyring import require
 from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import first_problem

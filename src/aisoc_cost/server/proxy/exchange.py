@@ -189,7 +189,7 @@ class Exchange:
 
 @lru_cache(maxsize=256)
 def _warn_of_key(model: str, pinned_at: str | None, _minute: int) -> None:
-    """Once a minute. The caller's 401 does not show whose key is wrong, and only the operator can mend this one."""
+    """Once a minute. The caller's 401 does not show whose key is wrong, and only the operator can fix this one."""
     cure = "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
     cure = f"the key variable of {pinned_at}" if pinned_at else cure
     log.warning("The key for %r was refused upstream. Check %s, and restart.", model, cure)

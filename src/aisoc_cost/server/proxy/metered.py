@@ -78,7 +78,7 @@ class Metered:
         """None if the caller left while the call waited for the budget."""
         app, tenant_id = self._app, caller.key.tenant_id
         call = _routed(call, destination)
-        hold = await app.admission.open(tenant_id, call, app.routes.reach(request.model), request, caller.book)
+        hold = await app.admission.open(tenant_id, call, app.routes.deployments(request.model), request, caller.book)
         if clock.now() - call.started_at > clock.SECOND and await _has_left(receive):
             app.writer.release(call.call_id)
             return None

@@ -34,7 +34,7 @@ async def models(app: AppState, metered: Metered, key: Key, route: Route) -> byt
         return msgspec.json.encode(route.api.model_list([one for one in listed if key.may_call(one)]))
     model = name(route.model) or ""
     # A wildcard serves models that are newer than the gateway's list of them.
-    is_served = app.gateway.catalog.reach(model) != UNKNOWN or model in await _names(app, metered)
+    is_served = app.gateway.catalog.deployments(model) != UNKNOWN or model in await _names(app, metered)
     if model and is_served and key.may_call(model):
         return msgspec.json.encode(route.api.model_entry(model))
     raise NotFound(f"This key can call no model named {route.model[:200]!r}. GET /v1/models lists those that it can.")
