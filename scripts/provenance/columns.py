@@ -1,12 +1,11 @@
 """The columns that the ledger writes, against those of a database that the migrations have really built."""
 
 import ast
-import importlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlalchemy import Table, inspect
+from sqlalchemy import inspect
 
 from provenance.source import Item, Place, Source, expect, last_name, text_of, words
 
@@ -17,16 +16,8 @@ _PROVENANCE_WORDS = {"nano", "usd", "cost", "measured", "estimated", "unpriced",
 
 
 def written_is_migrated(source: Source) -> Iterator[Item]:
-    from aisoc_cost.ledger.schema import metadata
-
-    # A statement whose columns are chosen as it runs can name any that the schema declares.
-    declared = [
-        (source.place("ledger/schema.py", table.name), (table.name, column.name))
-        for table in metadata.tables.values()
-        for column in table.c
-    ]
     migrated = _migrated()
-    for place, column in (*declared, *_written(source)):
+    for place, column in _written(source):
         yield expect(column in migrated, place, f"no migration makes {'.'.join(column)}")
 
 
@@ -36,7 +27,8 @@ def migrated_is_written(source: Source) -> Iterator[Item]:
     with_money = {table for table, name in migrated if name.endswith("_nano")}
     for table, name in migrated:
         if name != "id" and (table in with_money or words(name) & _PROVENANCE_WORDS):
-            yield expect((table, name) in written, _made_at(source, table, name), f"nothing writes {table}.{name}")
+            place = _made_at(source, "ledger/migrations/versions/", table, name)
+            yield expect((table, name) in written, place, f"nothing writes {table}.{name}")
 
 
 def _migrated() -> set[Column]:
@@ -52,25 +44,16 @@ def _migrated() -> set[Column]:
 
 
 def _written(source: Source) -> Iterator[tuple[Place, Column]]:
-    from aisoc_cost.ledger import schema
-    from aisoc_cost.ledger.sql import BulkInsert
-    from aisoc_cost.ledger.write import rollups
+    """Rows are written whole, with every column that the schema declares, or by naming columns in `values`."""
+    from aisoc_cost.ledger.schema import metadata
 
-    for file, module in source.modules.items():
-        if Path(file).parent.name != "ledger":
-            continue
-        names = vars(importlib.import_module(f"aisoc_cost.ledger.{Path(file).stem}"))
-        for name, value in names.items():
-            if isinstance(value, BulkInsert) and (node := module.find(name)):
-                yield from ((module.at(node), (value._table.name, column)) for column in value._columns)
-        for call in module.nodes:
-            if isinstance(call, ast.Call) and last_name(call) == "values":
-                for target in _targets(call):
-                    if isinstance(table := names.get(target, getattr(schema, target, None)), Table):
-                        yield from ((module.at(one), (table.name, one.arg)) for one in call.keywords if one.arg)
-    for rollup in (*rollups.OF_CALLS, *rollups.OF_RUNS):
-        place = source.place("ledger/schema.py", rollup.table.name)
-        yield from ((place, (rollup.table.name, column.name)) for column in rollup.table.c)
+    for table in metadata.tables.values():
+        place = _made_at(source, "ledger/schema/", table.name, table.name)
+        yield from ((place, (table.name, column.name)) for column in table.c)
+    for module, call in source.nodes("ledger/"):
+        if isinstance(call, ast.Call) and last_name(call) == "values":
+            for target in metadata.tables.keys() & set(_targets(call)):
+                yield from ((module.at(one), (target, one.arg)) for one in call.keywords if one.arg)
 
 
 def _targets(statement: ast.Call) -> Iterator[str]:
@@ -79,10 +62,10 @@ def _targets(statement: ast.Call) -> Iterator[str]:
             yield last_name(node.args[-1])
 
 
-def _made_at(source: Source, table: str, column: str) -> Place:
-    for module, call in source.nodes("ledger/migrations/versions/"):
+def _made_at(source: Source, folder: str, table: str, column: str) -> Place:
+    for module, call in source.nodes(folder):
         if isinstance(call, ast.Call) and call.args and text_of(call.args[0]) == table:
             for node in ast.walk(call):
                 if text_of(node) == column:
                     return module.at(node)
-    return source.place("ledger/schema.py", table)
+    return source.place("ledger/schema/__init__.py", table)

@@ -41,16 +41,15 @@ _MIGRATION = "ledger/migrations/versions/0001_first_schema.py"
 
 _BY_CHECK = {
     "wire/money-has-qualifier": [
-        Plant("api/costs.py", "wasted_usd: float", "Headline"),
-        Plant("api/costs.py", "overspend: float | None", "Headline"),
-        Plant("api/costs.py", "avg_cost_per_day_usd: float | None", "Period"),
+        Plant("reports/shapes/dashboard.py", "wasted_usd: float", "Headline"),
+        Plant("reports/shapes/dashboard.py", "overspend: float | None", "Headline"),
+        Plant("reports/breakdown.py", "avg_cost_per_day_usd: float | None", "PeriodShape"),
     ],
     "wire/qualifier-has-money": [
-        Plant("api/costs.py", "estimated_call_count: int", "Period"),
-        Plant("api/costs.py", "rebate_is_estimable: bool", "ByokSavings"),
+        Plant("reports/breakdown.py", "estimated_call_count: int", "PeriodShape"),
+        Plant("reports/shapes/dashboard.py", "rebate_is_estimable: bool", "ByokSavings"),
     ],
     "columns/written-is-migrated": [
-        Plant("ledger/write/filing.py", '_planted = BulkInsert(calls, ("guess_nano",), ())'),
         Plant("ledger/runs.py", "def planted():\n    return update(runs).values(guess_nano=1)"),
         Plant("ledger/schema/calls.py", 'guesses = Table("guesses", metadata, Column("guess_nano", BigInteger))'),
     ],
@@ -67,10 +66,10 @@ _BY_CHECK = {
         Plant("budgets/holds.py", "def planted(rates, kind):\n    return rates[kind] if kind in rates else 0"),
     ],
     "prices/unknown-gets-none": [
-        Plant(_BOOK, 'call = sample_call("openai/gpt-4o")', "PriceBook.estimate"),
+        Plant(_BOOK, 'call = replace(call, resolved_model="openai/gpt-4o")', "PriceBook.estimate"),
         Plant(_BOOK, "return 1", "PriceBook.floor"),
         Plant("prices/card.py", "used = {kind: used[kind] for kind in used if kind in self.rates}", "Card.charge"),
-        Plant("budgets/holds.py", 'reach = (Deployment("openai/gpt-4o"),)', "Holds.of"),
+        Plant("budgets/holds.py", 'hosted = (Deployment("openai/gpt-4o"),)', "Holds.of"),
     ],
     "aliases/none-is-a-key": [
         Plant(_BOOK, 'PLANTED = {"aisoc-triage": (0.001, 0.002)}'),

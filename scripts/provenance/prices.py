@@ -4,6 +4,8 @@ import ast
 from collections.abc import Iterator
 from decimal import Decimal
 
+from msgspec.structs import replace
+
 from provenance.source import Item, Source, expect, last_name, text_of, words_in
 
 _PRICE_WORDS = {"rate", "rates", "price", "prices", "card", "cards", "estimate"}
@@ -66,10 +68,12 @@ def _is_a_rate(node: ast.expr) -> bool:
 
 
 def unknown_gets_none(source: Source) -> Iterator[Item]:
-    from aisoc_cost.budgets.holds import Holds, Size
+    from aisoc_cost.budgets.holds import Holds
     from aisoc_cost.cost.classify import classify
     from aisoc_cost.cost.models import SelfHosted
     from aisoc_cost.cost.states import NotMeasured
+    from aisoc_cost.cost.usage import Usage
+    from aisoc_cost.dialects.size import Size
     from aisoc_cost.prices.book import PriceBook, sample_call
     from aisoc_cost.prices.card import Card
     from aisoc_cost.prices.published import bundled
@@ -78,13 +82,13 @@ def unknown_gets_none(source: Source) -> Iterator[Item]:
     book = PriceBook(bundled())
     # The known model shows that each of these can find a price at all.
     for model in (_KNOWN, *_UNKNOWN):
-        call = sample_call(model)
+        call = replace(sample_call(model), usage=Usage(1_000, 1_000))
         for code, priced in (
             (PriceBook.estimate, book.estimate(call) is not None),
             (PriceBook.floor, book.floor(call) is not None),
             (PriceBook.cards, bool(book.cards(call))),
             (classify, not isinstance(classify(call, book, SelfHosted()), NotMeasured)),
-            (Holds.of, Holds(SelfHosted()).of((1, ""), (Deployment(model),), Size(1, 1, 1), book).priced),
+            (Holds.of, Holds().of(1, "", (Deployment(model),), Size(text_bytes=1), book).priced),
         ):
             fault = f"{code.__qualname__} gives {model} {'a' if priced else 'no'} price"
             yield expect(priced == (model == _KNOWN), source.place_of(code), fault)

@@ -61,7 +61,9 @@ def _uses(module: Module, amount: ast.AST, followed: set[str]) -> Iterator[ast.A
 
 def _outermost(module: Module, node: ast.AST) -> ast.AST:
     user = module.parents[node]
-    return _outermost(module, user) if _passes_on(user, node) else node
+    # One amount divided by another is a ratio, and no longer money.
+    is_ratio = isinstance(user, ast.BinOp) and isinstance(user.op, ast.Div) and _has_unit(last_name(user.right))
+    return _outermost(module, user) if _passes_on(user, node) and not is_ratio else node
 
 
 class _Money:
@@ -183,11 +185,11 @@ def formatter_consults_count(source: Source) -> Iterator[Item]:
 
     nano = 770_000_000
     for name, function in inspect.getmembers(wording, inspect.isfunction):
-        parameters = inspect.signature(function).parameters.values()
+        parameters = [one for one in inspect.signature(function).parameters.values() if one.default is one.empty]
         kinds = [one.name if one.name in ("nano", "count") else one.annotation for one in parameters]
-        if function.__module__ != wording.__name__ or not (
-            {Totals, Average} & {*kinds} or {"nano", "count"} <= {*kinds}
-        ):
+        takes_a_count = {Totals, Average} & {*kinds} or {"nano", "count"} <= {*kinds}
+        # Between two sums, an amount can move while its count does not.
+        if function.__module__ != wording.__name__ or not takes_a_count or function is wording.difference:
             continue
         for totals in (
             Totals(measured_nano=nano, estimated_nano=nano, unpriced_count=1),

@@ -198,7 +198,7 @@ def test_a_stream_that_breaks_off_counts_as_at_least_its_floor(tenant, upstream)
     tenant.chat(upstream.answers(Reply([sse(chunk("words " * 1_000))], HOSTED, cut=True)), stream=True)
     budget = tenant.read("/budget")
     floors = budget["floors"]
-    assert floors["call_count"] == 1
+    assert floors["at_least_call_count"] == 1
     assert 0.0001 < floors["at_least_usd"] < 1_000 * 6e-7 * 1.1
     assert floors["display"]["amount"].startswith("at least $0.000")
     assert (budget["spend"]["estimated_cost_usd"], budget["spend"]["display"]["amount"]) == (0, "—")

@@ -17,7 +17,7 @@ def summary(day: DayRow) -> str:
         return f"{billed}, and its models differ from the ledger's: {', '.join(gaps)}."
     if not day.totals.calls:
         return f"{billed}, and the ledger has {'only traced calls' if day.traced.calls else 'no call'} to it that day."
-    ratio = (day.billed or 0) / measured if measured else 0
+    ratio = (day.billed or 0) / day.totals.measured_nano if measured else 0
     if not day.totals.measured_count:
         text = f"{billed}, and the ledger measured none of it."
     else:

@@ -118,7 +118,7 @@ def over_caps(db: Connection, tenant_id: int) -> Iterator[Alert]:
                 f" {Period(cap.day, cap.day).label}, if spend goes on as in recent weeks."
                 f" Spend so far: {wording.display(cap.standing.spent)}."
             )
-            key = f"forecast:{cap.day:%Y-%m}:{nano}:{':'.join(allowance.id)}"
+            key = f"forecast:{cap.day:%Y-%m}:{wording.stated(nano)}:{':'.join(allowance.id)}"
             yield Alert("forecast", key, message, "/costs/forecast")
 
 

@@ -63,7 +63,10 @@ def record_refusal(db: Connection, refused: Refused, why: str) -> None:
     """For the caps that have no lasting state: once for a run and its cap, and once a day for unpriced models."""
     budget, run_id = refused.allowance.budget, refused.allowance.value or ""
     if refused.cause == "run_cap":
-        link, key = f"/investigations/{quote(run_id, safe='')}", f"run_stopped:{budget.caps.hard_nano}:{run_id}"
+        link, key = (
+            f"/investigations/{quote(run_id, safe='')}",
+            f"run_stopped:{wording.stated(budget.caps.hard_nano)}:{run_id}",
+        )
         events.add_event(db, budget.tenant_id, "run_stopped", why, link=link, key=key)
     else:
         key = f"model_refused:{clock.today()}:{budget.covers}"

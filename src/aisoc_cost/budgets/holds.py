@@ -86,7 +86,7 @@ def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) ->
     answered = (largest if size.output_tokens is None else size.output_tokens) * size.choices
     uses = {**dict.fromkeys(("requests", *fees_of_every_call(deployment.model or "")), 1), **size.tools}
     usd = asked * rates.input + answered * rates.output
-    usd += sum(rates.fees.get(kind, 0) * (count or MOST_TOOL_USES) for kind, count in uses.items())
+    usd += sum(fee * (uses[kind] or MOST_TOOL_USES) for kind, fee in rates.fees.items() if kind in uses)
     for name in size.models:
         if other := _rates(Deployment(concrete(name, split(deployment.model or "")[0])), book):
             usd += asked * other.input + largest * other.output

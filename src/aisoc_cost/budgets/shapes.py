@@ -40,13 +40,13 @@ class Floors(BaseModel):
     """The least that some unpriced calls are known to have cost. A budget counts it, and no sum of costs does."""
 
     at_least_usd: float
-    call_count: int
+    at_least_call_count: int
     display: Display
 
     @classmethod
     def of(cls, spent: Totals) -> "Floors":
         display = Display.of(wording.floors(spent))
-        return cls(at_least_usd=to_wire(spent.floor_nano), call_count=spent.floor_count, display=display)
+        return cls(at_least_usd=to_wire(spent.floor_nano), at_least_call_count=spent.floor_count, display=display)
 
 
 class Use(BaseModel):

@@ -128,7 +128,7 @@ def columns(totals: Totals, *, signed: bool = False) -> tuple[str, str, str, str
         return f"{calls:{'+' if signed else ''},}" if calls else DASH
 
     def amount(shown: str, nano: NanoUsd, calls: int) -> str:
-        return ("+" if signed and nano > 0 else "") + shown if nano or calls else DASH
+        return ("+" if signed and nano > 0 else "") + shown if calls or (signed and nano) else DASH
 
     return (
         amount(dollars(totals.measured_nano), totals.measured_nano, totals.measured_count),

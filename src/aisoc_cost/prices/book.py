@@ -64,7 +64,7 @@ class PriceBook:
             prices.append(card.price)
         price = prices[0]
         if len(prices) > 1:
-            source = OPERATOR if any(one.source == OPERATOR for one in prices) else price.source
+            source = next((one for one in prices if one.source == OPERATOR), price).source
             price = replace(price, source=source, steps=tuple(prices[1:]))
         return Estimated(nano, price) if nano <= MAX_CALL_USD * NANO_PER_USD else None
 

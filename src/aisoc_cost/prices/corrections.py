@@ -21,8 +21,8 @@ def corrected(card: Card) -> Card:
     for kind in PLAIN_INPUT_UNLESS_RATED:
         if kind in rates and rates[kind] == rates.get("input"):
             del rates[kind]
-    if card.model.startswith("openai/") and "cache_write" in rates:
-        rates.setdefault("cache_write_12h", 2 * rates["cache_write"])
+    if card.model.startswith("openai/") and "cache_write" in rates and "cache_write_12h" not in rates:
+        rates["cache_write_12h"] = 2 * rates["cache_write"]
     # On other models the preview tool costs more than the list's rate for a search.
     if "web_searches" in rates and _REASONING_MODEL.match(card.model):
         rates["web_search_previews"] = rates["web_searches"]

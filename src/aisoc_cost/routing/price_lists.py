@@ -104,10 +104,10 @@ def _refuse_shrunken(name: str, fetched: int, current: int) -> None:
 
 def _is_due(settings: Settings, database: Database) -> bool:
     with database.read() as db:
-        oldest = prices.last_fetch(db) or 0
+        fetched = [prices.last_fetch(db)]
     if file := _gateways_file(settings):
-        oldest = min(oldest, _written_at(file) if file == prices_file(settings.data_dir) else 0)
-    return clock.now() - oldest > DAY
+        fetched.append(_written_at(file) if file == prices_file(settings.data_dir) else None)
+    return any(at is None or clock.now() - at > DAY for at in fetched)
 
 
 async def _run_update(settings: Settings) -> None:

@@ -36,13 +36,11 @@ def of_ledger(db: Connection, tenant_id: int) -> Iterator[Metric]:
     money: dict[tuple[str, ...], float] = {}
     counts: dict[tuple[str, ...], float] = {}
     for role, totals in sorted(by_role.items()):
-        for state, nano, count in (
-            (State.MEASURED, totals.measured_nano, totals.measured_count),
-            (State.ESTIMATED, totals.estimated_nano, totals.estimated_count),
-        ):
-            counts[role, state] = count
-            if count:
-                money[role, state] = to_wire(nano)
+        if totals.measured_count:
+            money[role, State.MEASURED] = to_wire(totals.measured_nano)
+        if totals.estimated_count:
+            money[role, State.ESTIMATED] = to_wire(totals.estimated_nano)
+        counts[role, State.MEASURED], counts[role, State.ESTIMATED] = totals.measured_count, totals.estimated_count
         counts[role, State.NOT_MEASURED] = totals.unpriced_count
     yield gauge("cost_usd", "Money so far; absent when no call stands behind it.", ("role", "state"), money)
     yield gauge("calls", "Calls so far.", ("role", "state"), counts)

@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.server.console import chart, names
 from aisoc_cost.server.console.commands import command, prose
+from aisoc_cost.server.console.gauges import gauges_of
 from aisoc_cost.server.console.links import entered_tenant, link
 
 
@@ -36,6 +37,7 @@ templates.filters |= {
     "command": jinja2.pass_context(lambda _, line: command(line)),
     "prose": jinja2.pass_context(lambda _, text: prose(text)),
 }
+templates.globals["gauges_of"] = gauges_of
 templates.filters |= {"number": "{:,}".format, "shell": shlex.quote, "json": json.dumps, "local": local_time}
 
 
