@@ -1,5 +1,7 @@
 """The pages of one call and of one run."""
 
+import time
+
 import pytest
 from harness import ago, estimated, measured, reported
 from playwright.sync_api import expect
@@ -19,10 +21,12 @@ def test_an_estimate_shows_its_sum_line_by_line_and_its_labels(page, tenant):
 
 
 def test_a_merged_call_says_whose_each_claim_is_and_which_way_it_went(page, tenant):
-    call_id = tenant.chat("aisoc-copilot").headers["x-aisoc-call-id"]
-    tenant.report(reported("aisoc-copilot", call_id=call_id))
+    call_id = tenant.chat("aisoc-hunt").headers["x-aisoc-call-id"]
+    record = {"litellm_call_id": call_id, "status": "success", "startTime": time.time(), "model": "openai/acme-1"}
+    tenant.write("/ingest/litellm", [record | {"response_cost": 0.5}])
     page.goto(f"/calls/{call_id}")
     expect(page.locator("dl > div", has_text="Input tokens")).to_contain_text("from the proxy")
+    expect(page.locator("dl > div", has_text="Reported cost")).to_contain_text("from the gateway's callback")
     expect(page.locator("dl > div", has_text="Route")).to_contain_text(tenant.call(call_id)["evidence"]["route"])
 
 

@@ -36,7 +36,7 @@ def test_a_first_visit_gives_lines_that_work_and_then_shows_the_first_call(page,
 
 
 def test_a_printed_command_acts_on_this_servers_ledger(server, tenant, tmp_path):
-    tenant.report(unpriced(resolved_model="openai/it's\naisoc-cost keys list"))
+    tenant.report(unpriced(resolved_model="openai/it's;$(false)"))
     text = tenant.get("/costs/dashboard").text
     command = html.unescape(re.search(r"<pre>([^<]*prices set[^<]*)</pre>", text)[1])
     shell(server, command.replace("USD", "2"), tmp_path)

@@ -40,7 +40,7 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
     page.reload()
     assert not CURRENCY.search(page.content())
     assert (tiles(page), bars(page)) == (["—"] * 4, [0, 0, 2])
-    for words in ("not measured · 3 calls the gateway did not price", "This is flat because", "not estimable"):
+    for words in ("not measured · 1 call the gateway did not price · 2 calls not priced", "This is flat because", "not estimable"):
         expect(page.locator("main")).to_contain_text(words)
 
 
@@ -70,7 +70,7 @@ def test_every_sum_leads_to_its_calls_and_each_call_to_its_reason(page, tenant):
     page.reload()
     cells = page.locator("td.cost a")
     links = [(cell.get_attribute("href"), cell.locator(".note").text_content()) for cell in cells.all()]
-    assert len(links) == 10
+    assert len(links) == 13
     for href, count in links:
         assert tenant.get(href).text.count('<td class="time">') == int(count.split()[0])
     page.get_by_role("link", name="7 days").click()
@@ -87,11 +87,11 @@ def test_the_coverage_panel_fixes_an_unknown_model(page, tenant):
     assert tiles(page)[:2] == ["$0.00036", "—"]
     page.locator("#coverage summary").click()
     page.get_by_role("link", name="Set a price").click()
-    page.get_by_label("Input").fill("0.000002")
-    page.get_by_label("Output").fill("10")
+    page.get_by_label("Input", exact=True).fill("0.000002")
+    page.get_by_label("Output", exact=True).fill("10")
     page.get_by_role("button", name="Preview").click()
     expect(page.get_by_role("alert")).to_contain_text("dollars per million tokens")
-    page.get_by_label("Input").fill("2")
+    page.get_by_label("Input", exact=True).fill("2")
     page.get_by_role("button", name="Preview").click()
     expect(page.get_by_role("status")).to_contain_text("1 call would change")
     page.get_by_role("button", name="Set and reprice").click()
@@ -99,6 +99,7 @@ def test_the_coverage_panel_fixes_an_unknown_model(page, tenant):
     expect(page.locator(".tile .amount").nth(1)).to_have_text("~$0.0054")
     page.goto("/prices")
     page.get_by_role("button", name="Remove").click()
+    page.get_by_role("button", name="Remove the price").click()
     expect(page.get_by_role("status")).to_contain_text("1 call changed")
     page.goto("/")
     assert tiles(page)[:2] == ["$0.00036", "—"]
@@ -196,3 +197,23 @@ def test_failed_sign_ins_are_throttled_by_address(server, tenant):
 
     statuses = [attempt("wrong", "192.0.2.1") for _ in range(21)]
     assert (statuses[0], 429 in statuses, attempt(tenant.key, "192.0.2.2")) == (401, True, 303)
+
+
+def test_the_dashboard_says_so_while_hosted_calls_are_refused(tenant):
+    tenant.report(measured(2))
+    assert "See the budgets" not in tenant.get("/costs/dashboard").text
+    tenant.write("/budget", {"hard_usd": 1}, "PUT")
+    assert tenant.chat("aisoc-summary").status_code == 402
+    assert "See the budgets" in tenant.get("/costs/dashboard").text
+
+
+def test_large_text_on_a_phone_scrolls_no_page_sideways(page, tenant):
+    tenant.report(measured(1234, call_id="c", run_id="r", case_id="k", user="ada"), estimated(call_id="e"), unpriced())
+    page.set_viewport_size({"width": 360, "height": 800})
+    page.context.new_cdp_session(page).send("Page.setFontSizes", {"fontSizes": {"standard": 32}})
+    lists = ("/costs/dashboard", "/costs/explore?user=ada", "/calls", "/investigations", "/budgets", "/prices")
+    for path in (*lists, "/calls/e", "/investigations/r", "/connect", "/costs/reconciliation", "/costs/statements"):
+        page.goto(path)
+        page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        assert page.evaluate("getComputedStyle(document.body).fontSize") == "28px"
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path

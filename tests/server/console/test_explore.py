@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from harness import ago, estimated, measured, reported, unpriced
+from harness import Tenant, ago, estimated, measured, reported, unpriced
 from playwright.sync_api import expect
 
 
@@ -70,7 +70,8 @@ def test_a_period_with_days_to_come_is_set_against_as_many_days(tenant):
 
 
 def test_filters_suggest_values_forgive_spaces_and_case_and_live_in_the_url(page, server, tenant):
-    with server.tenant(tenant.name, name="Nightly CI") as named:
+    made = tenant.write("/keys", {"name": "Nightly CI"})
+    with Tenant(server, tenant.name, made["key"]) as named:
         named.report(measured(1, user="Ada", tags={"Env": "Prod"}), measured(2, user="Ada"), measured(4, user="bo"))
     tenant.report(measured(8, user="Ada", tags={"Env": "Prod"}))
     page.goto("/costs/explore")
