@@ -85,7 +85,7 @@ class Forecast(Struct, frozen=True):
         )
 
 
-def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters) -> Forecast:
+def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters, *, caps: bool = True) -> Forecast:
     zone = PeriodRequest(time_zone=time_zone).zone(time_zone_of(db, tenant_id))
     today = local_date(clock.now(), zone)
     month = Period.month_of(today, zone)
@@ -105,7 +105,9 @@ def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters
     if seen.calls == seen.unpriced_count:
         return Forecast(month, so_far, basis, seen)
     outlooks = outlook("measured_nano", "measured_count"), outlook("estimated_nano", "estimated_count")
-    return Forecast(month, so_far, basis, seen, *outlooks, caps=[] if filters else list(cap_dates(db, tenant_id)))
+    return Forecast(
+        month, so_far, basis, seen, *outlooks, caps=list(cap_dates(db, tenant_id)) if caps and not filters else []
+    )
 
 
 def cap_dates(db: Connection, tenant_id: int) -> Iterator[CapDate]:

@@ -9,17 +9,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aisoc_cost.admin import keys as admin_keys
+from aisoc_cost.admin import prices as admin_prices
 from aisoc_cost.admin import tenants as admin_tenants
 from aisoc_cost.admin.entry import DEFAULT_TENANT
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.changes import set_budget
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, MINUTE, SECOND
-from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import split
 from aisoc_cost.cost.period import Period
 from aisoc_cost.demo.traffic import Traffic
 from aisoc_cost.ledger import audit, bills, keys, runs
+from aisoc_cost.prices.own import NewPrice
 from aisoc_cost.reports.statements import months
 from aisoc_cost.server.state import AppState
 
@@ -39,7 +41,7 @@ _TEAMS = {"hunt-notebook": {"team": "hunting", "env": "prod"}, "staging-ci": {"t
 _BUDGETS = {
     "tenant": Caps(soft_usd=Decimal(80), hard_usd=Decimal(120), window="month"),
     "each:user": Caps(soft_usd=Decimal(4), hard_usd=Decimal(25), window_seconds=7 * 86_400),
-    "tag:env=staging": Caps(hard_usd=Decimal(30), window_seconds=30 * 86_400),
+    "tag:env=staging": Caps(hard_usd=Decimal(50), window_seconds=30 * 86_400),
 }
 _USED_UP = {"tenant": Caps(hard_usd=Decimal(5), window_seconds=30 * 86_400)}
 CUSTOMERS = (
@@ -47,6 +49,7 @@ CUSTOMERS = (
     Customer("harbour-bank", "America/New_York", 5, _AGENT, {"tenant": Caps(hard_usd=Decimal(50), window="month")}),
     Customer("kestrel-health", "Europe/Berlin", 3, _AGENT, _USED_UP),
 )
+_AGREED_FEE = NewPrice.model_validate({"model": "openai/gpt-4o-mini", "other": {"web_searches": 8}})
 _ALERTS = (
     "Impossible travel for a finance account",
     "Encoded PowerShell started by a spreadsheet",
@@ -61,9 +64,12 @@ _RUNS_WITH_EVENTS = 120
 
 async def add(app: AppState) -> None:
     traffic = Traffic.seeded()
-    for customer in CUSTOMERS:
-        tenant_id, its_keys = await asyncio.to_thread(_set_up, app, customer)
-        made = await asyncio.to_thread(list, traffic.runs(its_keys, customer.runs_a_day))
+    # Every tenant is made at once, so that the sign-in link leads to the list of them however soon it is opened.
+    for customer, (tenant_id, its_keys) in [(one, _set_up(app, one)) for one in CUSTOMERS]:
+        await asyncio.to_thread(admin_prices.set_price, app.database, audit.SERVER, tenant_id, _AGREED_FEE)
+        made = await asyncio.to_thread(
+            list, traffic.runs(its_keys, customer.runs_a_day, has_loop=customer.name == DEFAULT_TENANT)
+        )
         calls = [call for run in made for call in run]
         await app.writer.file([(tenant_id, call) for call in calls])
         await asyncio.to_thread(_finish, app, tenant_id, made, traffic.chance)
@@ -97,9 +103,9 @@ def _finish(app: AppState, tenant_id: int, made: list[list[Evidence]], chance: r
     outcomes = {
         str(calls[0].run_id): {
             "started_at": calls[0].started_at - SECOND,
-            "status": "completed",
+            "status": "failed" if calls[-1].outcome is Outcome.FAILED else "completed",
             "completed_at": calls[-1].started_at + MINUTE,
-            "verdict": chance.choice(_VERDICTS),
+            "verdict": "needs_review" if calls[-1].outcome is Outcome.FAILED else chance.choice(_VERDICTS),
             "alert_summary": chance.choice(_ALERTS),
         }
         for calls in made

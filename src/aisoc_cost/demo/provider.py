@@ -2,6 +2,7 @@
 
 import json
 import socket
+import uuid
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -13,7 +14,7 @@ _ANSWER = {"role": "assistant", "content": "Benign: this is the demo's built-in 
 async def _chat(request: web.Request) -> web.Response:
     body = await request.json()
     asked = 800 + len(await request.read()) // 4
-    head = {"id": "chatcmpl-demo", "created": 1, "model": body["model"]}
+    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": 1, "model": body["model"]}
     usage = {"prompt_tokens": asked, "completion_tokens": 96, "total_tokens": asked + 96}
     end = {"index": 0, "finish_reason": "stop"}
     if not body.get("stream"):

@@ -28,9 +28,10 @@ MODELS = {
     "detection": "openai/gpt-4.1-mini",
 }
 USERS = ("ada", "ada", "ada", "bo", "bo", "chen", "dara", "emil")
-# What there is to find: a move to a more expensive model, one user's runaway day, and a gateway with a wrong rate.
-MOVED_DAYS_AGO, MODEL_BEFORE = 24, "openai/gpt-4.1-mini"
-RUNAWAY_DAYS_AGO, RUNAWAY_USER = 1, "chen"
+# What there is to find: a move to a more expensive model, one user's busy day, a run in a loop, and a wrong rate.
+MOVED_DAYS_AGO, MODEL_BEFORE = 28, "openai/gpt-4.1-mini"
+BUSY_DAYS_AGO, BUSY_USER = 1, "chen"
+LOOP_DAYS_AGO, LOOP_CALLS = 4, 110
 OVERPRICED_ROLE = "detection"
 _PINNED_REPORT = "anthropic/claude-sonnet-4-5"
 _OCCASIONAL_ROLES = {"hunt": 0.3, "detection": 0.2, "summary": 1, "report": 0.4}
@@ -45,25 +46,26 @@ class Traffic(Struct):
     def seeded(cls) -> "Traffic":
         return cls(random.Random(7), PriceBook(bundled()), count(4100))
 
-    def runs(self, keys: list[Key], a_day: int) -> Iterator[list[Evidence]]:
+    def runs(self, keys: list[Key], a_day: int, *, has_loop: bool) -> Iterator[list[Evidence]]:
         """The calls of each run, with about `a_day` runs on a weekday."""
         latest = clock.now() - 30 * MINUTE
         for days_ago in reversed(range(DAYS)):
             day = clock.today() - days_ago
             mean = a_day * (0.4 if clock.to_date(day).weekday() > 4 else 1)
             users = self.chance.choices(USERS, k=max(1, round(mean * self.chance.uniform(0.7, 1.3))))
-            users += [RUNAWAY_USER] * (2 * a_day if days_ago == RUNAWAY_DAYS_AGO else 0)
-            for user in users:
-                start = min(day * DAY + self.chance.randrange(max(1, min(23 * HOUR, latest - day * DAY))), latest)
-                yield list(self._run(self.chance.choice(keys), user, start, days_ago))
+            users += [BUSY_USER] * (3 * a_day if days_ago == BUSY_DAYS_AGO else 0)
+            for index, user in enumerate(users):
+                loops = LOOP_CALLS if has_loop and (days_ago, index) == (LOOP_DAYS_AGO, 0) else 0
+                start = min(day * DAY + self.chance.randrange(max(1, min(20 * HOUR, latest - day * DAY))), latest)
+                yield list(self._run(self.chance.choice(keys), user, start, days_ago, loops))
 
-    def _run(self, key: Key, user: str, at: Micros, days_ago: int) -> Iterator[Evidence]:
+    def _run(self, key: Key, user: str, at: Micros, days_ago: int, loops: int) -> Iterator[Evidence]:
         chance, number = self.chance, next(self.numbers)
-        roles = ["triage", *["recon"] * chance.randint(1, 2), *["investigation"] * chance.randint(0, 5)]
+        roles = ["triage", *["recon"] * chance.randint(1, 2), *["investigation"] * (loops or chance.randint(0, 5))]
         roles += [role for role, share in _OCCASIONAL_ROLES.items() if chance.random() < share]
         case_id = f"CASE-{number // 3 + chance.randrange(3)}"
         # Now and then a run waits overnight for someone's answer.
-        pause = DAY if days_ago > 2 and chance.random() < 0.04 else 0
+        pause = DAY if days_ago > LOOP_DAYS_AGO and chance.random() < 0.04 else 0
         for index, role in enumerate(roles):
             at += chance.randint(5, 90) * SECOND + (pause if role == "summary" else 0)
             call = Evidence(

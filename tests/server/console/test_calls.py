@@ -1,5 +1,6 @@
 """The pages of one call and of one run."""
 
+import re
 import time
 
 import pytest
@@ -20,14 +21,14 @@ def test_an_estimate_shows_its_sum_line_by_line_and_its_labels(page, tenant):
     expect(page.locator(".chips")).to_have_text("Tag env: prod")
 
 
-def test_a_merged_call_says_whose_each_claim_is_and_which_way_it_went(page, tenant):
+def test_a_merged_call_says_whose_each_claim_is_and_which_way_it_went(page, server, tenant):
     call_id = tenant.chat("aisoc-hunt").headers["x-aisoc-call-id"]
     record = {"litellm_call_id": call_id, "status": "success", "startTime": time.time(), "model": "openai/acme-1"}
-    tenant.write("/ingest/litellm", [record | {"response_cost": 0.5}])
+    server.tenant(tenant.name, ["gateway"]).write("/ingest/litellm", [record | {"response_cost": 0.5}])
     page.goto(f"/calls/{call_id}")
     expect(page.locator("dl > div", has_text="Input tokens")).to_contain_text("from the proxy")
     expect(page.locator("dl > div", has_text="Reported cost")).to_contain_text("from the gateway's callback")
-    expect(page.locator("dl > div", has_text="Route")).to_contain_text(tenant.call(call_id)["evidence"]["route"])
+    expect(page.locator("dl > div", has_text="Route")).to_contain_text(re.compile(r"gateway\s*because \w"))
 
 
 def test_a_doubted_report_shows_its_ground_its_floor_and_the_rate_that_is_lacking(page, tenant):

@@ -40,7 +40,11 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
     page.reload()
     assert not CURRENCY.search(page.content())
     assert (tiles(page), bars(page)) == (["—"] * 4, [0, 0, 2])
-    for words in ("not measured · 1 call the gateway did not price · 2 calls not priced", "This is flat because", "not estimable"):
+    for words in (
+        "not measured · 1 call the gateway did not price · 2 calls not priced",
+        "This is flat because",
+        "not estimable",
+    ):
         expect(page.locator("main")).to_contain_text(words)
 
 
@@ -121,6 +125,7 @@ def test_every_page_with_hostile_ids_is_accessible_fits_and_runs_nothing(page, t
         "/costs/dashboard",
         "/costs/explore?group_by=user&group_by=model",
         "/connect",
+        "/costs/change",
         "/investigations",
         "/calls",
         "/budgets",
@@ -212,7 +217,15 @@ def test_large_text_on_a_phone_scrolls_no_page_sideways(page, tenant):
     page.set_viewport_size({"width": 360, "height": 800})
     page.context.new_cdp_session(page).send("Page.setFontSizes", {"fontSizes": {"standard": 32}})
     lists = ("/costs/dashboard", "/costs/explore?user=ada", "/calls", "/investigations", "/budgets", "/prices")
-    for path in (*lists, "/calls/e", "/investigations/r", "/connect", "/costs/reconciliation", "/costs/statements"):
+    for path in (
+        *lists,
+        "/calls/e",
+        "/investigations/r",
+        "/connect",
+        "/costs/change",
+        "/costs/reconciliation",
+        "/costs/statements",
+    ):
         page.goto(path)
         page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
         assert page.evaluate("getComputedStyle(document.body).fontSize") == "28px"

@@ -13,7 +13,7 @@ from aisoc_cost.cost.models import ROLES
 
 AMOUNT = re.compile(r'class="amount">([^<]*)<')
 CALLS = re.compile(r"([\d,]+) (?:failed )?calls?")
-PERIOD = ("window_days", "month", "from")
+PERIOD = {"window_days", "month", "from", "to", "time_zone"}
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +50,13 @@ def test_it_has_something_to_find_on_every_page_and_marks_each(demo):
         "/costs/statements?tenant=default": "closed",
         "/admin/keys?tenant=default": "staging-ci",
         "/admin/audit?tenant=harbour-bank": "America/New_York",
+        "/costs/dashboard?tenant=kestrel-health": "Every hosted call is being refused",
+        "/costs/change?tenant=default": "The largest cause is mix of models",
+        "/budgets?tenant=default": "env=staging",
+        "/prices?tenant=default": "web searches: $8.00",
         "/x": "Not Found",
     }
+    eventually(lambda: {"spike", "runaway_run"} <= set(re.findall(r"\w+", agent.get("/api/v1/alerts").text)), 60)
     for path, words in finds.items():
         text = operator.get(path).text
         assert words in text, path
@@ -74,11 +79,11 @@ def links(text):
             yield html.unescape(href[1]), *figures
 
 
-def kind(url):
-    parts = urlsplit(url)
-    query = parse_qs(parts.query)
-    path = re.sub(r"^/(calls|investigations)/[^/]+", r"/\1/ID", parts.path)
-    return path, *sorted(query.keys() - {*PERIOD, "to", "time_zone"}), *query.get("state", ())
+def kind(source, url):
+    """The two pages, and the parameters that the link adds."""
+    paths = (re.sub(r"^/(calls|investigations)/[^/]+", r"/\1/ID", urlsplit(one).path) for one in (source, url))
+    had, has = (parse_qs(urlsplit(one).query).keys() for one in (source, url))
+    return *paths, *sorted(has - had - PERIOD)
 
 
 def test_every_link_opens_a_page_headed_by_its_figure(demo):
@@ -89,7 +94,7 @@ def test_every_link_opens_a_page_headed_by_its_figure(demo):
     while queue:
         source, depth = queue.popleft()
         for url, amounts, counts in links(pages.get(source) or operator.get(source).text):
-            mark = url if depth == 0 else (kind(source)[0], kind(url))
+            mark = url if depth == 0 else kind(source, url)
             if (mark, bool(amounts)) in seen:
                 continue
             seen.add((mark, bool(amounts)))

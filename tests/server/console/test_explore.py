@@ -50,7 +50,9 @@ def test_last_month_keeps_the_filters_and_groups(page, tenant):
 
 def test_tiles_show_the_change_and_say_when_coverage_changed_too(tenant):
     def changes():
-        return re.findall(r'class="note change">([^<]*)', tenant.get("/costs/dashboard?window_days=7").text)
+        return re.findall(
+            r'class="note change">((?:Up|Down|No) [^<]*)', tenant.get("/costs/dashboard?window_days=7").text
+        )
 
     tenant.report(measured(3))
     assert changes() == []

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
+from aisoc_cost.budgets import forecast
 from aisoc_cost.budgets.status import refusing
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.period import Period
@@ -28,16 +29,20 @@ def dashboard(
     board = app.dashboard(key.tenant_id, asked, MAX_LIMIT if everything else MODELS_SHOWN)
     with app.database.read() as db:
         view = view_of(request, db, asked)
-        query = view.query
+        query, total = view.query, board.overall.totals
         if not board.days and not breakdown(db, Query(key.tenant_id)).total.calls:
             return connect.page(request, app, None)
-        trend = trends.read(db, board.period, query, board.overall.totals)
+        trend = trends.read(db, board.period, query, total)
         tags = [TAG + name for name in tag_names(db, query)[:TAGS_READ]]
         top = {"user": _top(db, query, ["user"]), "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
         names, refusal = key_names(db, key.tenant_id), refusing(db, key.tenant_id)
+        # A page with nothing priced shows no amount at all, and a period that is over has nothing ahead.
+        looks_ahead = not board.period.is_past and total.calls > total.unpriced_count
+        outlook = forecast.read(db, key.tenant_id, None, {}, caps=False) if looks_ahead else None
 
     def opens(day: Period, state: State) -> str:
-        return view.during(day).link("/calls", state=state)
+        one_day = view.during(day)
+        return one_day.link("/calls", state=state) if state is State.NOT_MEASURED else one_day.link("/costs/change")
 
     days = {Period(day, day): totals for day, totals in board.days}
     return render(
@@ -48,6 +53,7 @@ def dashboard(
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         refusal=refusal,
+        forecast=outlook,
         top=top,
         key_names=names,
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],

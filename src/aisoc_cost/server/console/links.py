@@ -37,7 +37,7 @@ def link(path: str, /, *ids: str, **query: object) -> str:
     query = {"tenant": entered_tenant(), **query}
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
     segments = (_DOT_SEGMENTS.get(one) or quote(one, safe="") for one in ids)
-    return "/".join([path, *segments]) + (f"?{given}" if given else "")
+    return "/".join([path, *segments]) + (f"{'&' if '?' in path else '?'}{given}" if given else "")
 
 
 class View(Struct, frozen=True):
