@@ -234,6 +234,7 @@ def test_many_allowances_that_trip_together_share_one_event(tenant):
     tenant.report(*(measured(1, user=f"user-{n}") for n in range(40)))
     budget(tenant, {"hard_usd": 1}, each="user")
     assert events(tenant) == [("tripped", "Under the budget for each user, 40 allowances have reached their hard cap.")]
+    assert "refused for user user-0, user user-1, user user-10 and 37 more." in tenant.get("/budgets").text
 
 
 def test_a_run_that_is_stopped_shows_on_the_page_and_once_in_the_history(tenant):
@@ -242,6 +243,7 @@ def test_a_run_that_is_stopped_shows_on_the_page_and_once_in_the_history(tenant)
     page = tenant.get("/budgets").text
     assert "Refused by the cap for one run in the last hour: 2 calls." in page
     assert ('class="tag ok"' in page, "No cap has been reached" in page) == (False, False)
+    assert 'class="tag refusing"' in tenant.get("/budgets/edit?covers=tenant").text
     (event,) = tenant.read("/events")["items"]
     assert (event["event"], tenant.get(event["link"]).status_code) == ("run_stopped", 200)
 

@@ -131,13 +131,16 @@ def test_postgres_restarts_and_then_fails_over_to_its_standby(own_server, gatewa
 def test_streams_cut_at_either_end_get_no_figure_until_the_gateway_gives_one(server, gateway, monkeypatch):
     monkeypatch.setattr(gateway, "cut_every", 3)
     with Load(gateway, server) as load:
+        # Under a cap, a stream that its caller leaves would be read to its end.
+        load.tenant.delete("/api/v1/budget")
         load.hang_up_every = 5
         load.flows()
         eventually(lambda: {"unknown", "cancelled"} <= {call["status"] for call in load.tenant.calls()}, 60)
-    cut_off = load.tenant.read("/budget")["cut_off"]
+    eventually(lambda: not load.tenant.calls(reason="in_flight"))
+    floors = load.tenant.read("/budget")["floors"]
     assert {call["status"] for call in load.audit().values()} == {"unknown", "cancelled"}
-    assert cut_off["estimated_call_count"] > 0
-    assert load.tenant.read("/budget")["cut_off"]["estimated_call_count"] == 0
+    assert floors["call_count"] > 0
+    assert load.tenant.read("/budget")["floors"]["call_count"] == 0
 
 
 def test_callbacks_replayed_and_reordered_change_no_figure(server, gateway):

@@ -17,6 +17,7 @@ from aisoc_cost.ledger.read import holds
 
 # These caps have no state that lasts, so only their refusals show that they are at work.
 _PASSING_CAUSES = {"run_cap": "by the cap for one run", "unpriced_model": "for a model with no price"}
+_MOST_NAMED = 3
 
 
 class Summary(Struct, frozen=True):
@@ -28,6 +29,8 @@ class Summary(Struct, frozen=True):
     """The fullest first."""
     refusals: Counter[str]
     """The calls that it refused in its window, by cause."""
+    refused_lately: bool
+    """In the last hour, by its cap for one run or for an unpriced model. Neither shows in its state."""
 
     @property
     def state(self) -> BudgetState:
@@ -80,26 +83,32 @@ def _summarised(
     by_budget, refusals = defaultdict(list), cache(budgets.refusals)
     for one in sorted(standings, key=lambda one: (-one.share_used, one.allowance.id)):
         by_budget[one.allowance.budget].append(one)
-    starts = {budget: budget.caps.span(now)[0] for budget in wanted}
-    return [
-        Summary(budget, since, by_budget[budget], refusals(db, budget.tenant_id, since)[budget.covers])
-        for budget, since in starts.items()
-    ]
+    summaries = []
+    for budget in wanted:
+        since = budget.caps.span(now)[0]
+        in_window, lately = (refusals(db, budget.tenant_id, start)[budget.covers] for start in (since, now - HOUR))
+        summaries.append(Summary(budget, since, by_budget[budget], in_window, any(map(lately.get, _PASSING_CAUSES))))
+    return summaries
 
 
 def refusing(db: Connection, tenant_id: int) -> str | None:
     """Words for a banner, if calls are being refused. It reads no spend, so any page can afford it."""
-    tripped = [covers for (covers, _), state in budgets.states(db, tenant_id).items() if state == "deterministic_only"]
-    if TENANT in tripped:
+    tripped = sorted(one for one, state in budgets.states(db, tenant_id).items() if state == "deterministic_only")
+    if (TENANT, "") in tripped:
         return "Every hosted call is being refused, because the tenant's budget has reached its cap."
     sentences = []
-    if len(tripped) == 1 and not tripped[0].startswith("each:"):
-        sentences.append(f"Hosted calls for {name_of(tripped[0])} are being refused by its budget.")
-    elif tripped:
-        whom = wording.counted(len(tripped), "allowance")
-        sentences.append(f"Hosted calls are being refused for some users, keys or tags: {whom} used up.")
+    if names := list(dict.fromkeys(_whose(*one) for one in tripped)):
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        sentences.append(f"Hosted calls are being refused for {', '.join(names[:_MOST_NAMED])}{more}.")
     recent = sum(budgets.refusals(db, tenant_id, clock.now() - HOUR).values(), Counter[str]())
     for cause, why in _PASSING_CAUSES.items():
         if recent[cause]:
             sentences.append(f"Refused {why} in the last hour: {wording.counted(recent[cause])}.")
     return " ".join(sentences) or None
+
+
+def _whose(covers: str, value: str) -> str:
+    kind, _, dimension = covers.partition(":")
+    if kind != "each":
+        return name_of(covers)
+    return f"{dimension} {value}" if value else f"callers with no {dimension}"
