@@ -8,6 +8,7 @@ import tempfile
 from decimal import Decimal
 from pathlib import Path
 
+import httpx2
 import pytest
 from harness import ROOT, Server, Tenant, estimated, eventually, local, measured, unpriced
 from msgspec.structs import replace
@@ -95,6 +96,8 @@ def test_it_opens_whole(own_server, request, revision, kind):
     assert list(differences(now, then["contents"])) == []
     tenant.report(measured(run_id="r"))
     server.cli("db", "verify")
+    assert "sk-aisoc-" not in server.output
+    assert "acme" in httpx2.get(server.cli("sign-in").strip(), follow_redirects=True).text
 
 
 def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_guess(tmp_path, caplog):

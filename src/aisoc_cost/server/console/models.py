@@ -22,4 +22,4 @@ def list_models(request: Request, key: ViewerOrEditor, app: CurrentApp) -> Respo
     found = diagnosis.of(gateway.catalog, app.pins, book, SelfHosted(app.settings.self_hosted_models))
     rows = [(one, basis(one.cost), book.card(sample_call(one.model))) for one in found]
     problem = None if gateway.is_up else gateway.problem
-    return render(request, "models.html", rows=rows, wildcards=gateway.catalog.wildcards, problem=problem)
+    return render(request, "models.html", rows=rows, notes=diagnosis.notes(gateway.catalog), problem=problem)
