@@ -176,7 +176,8 @@ def time_reads(tenant):
     both += [f"/investigations{tail}" for tail in ("", f"?case_id={case}", "?status=failed", f"/{run}")]
     api = ["/budget", "/metrics/funnel?period=30d", "/investigations/costs/aggregate?window_days=365"]
     api += [f"/investigations/{run}/{tail}" for tail in ("events", "summary.md", "summary.pdf")]
-    for path in (*(f"/api/v1{path}" for path in both + api), *both, "/budgets", "/metrics"):
+    pages = [f"/costs/explore?group_by={name}" for name in ("model", "user", "tag:team")] + ["/budgets", "/connect"]
+    for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
         time_get(tenant, path, 100, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
 

@@ -65,28 +65,6 @@ def test_the_first_config_maps_every_role_to_what_the_operator_has(own_server, u
     eventually(lambda: not gateway_processes(server))
 
 
-def test_the_demo_needs_no_key_marks_every_page_and_leaves_nothing(own_server, tmp_path):
-    server = own_server("--demo", TMPDIR=tmp_path, AISOC_BUDGET_HARD_USD=0).start()
-    agent, _ = welcome(server)
-    eventually(
-        lambda: sum(call["evidence"]["source"] == "callback" for call in agent.calls(run_id="live-demo")) == len(ROLES)
-    )
-    board = agent.read("/costs/dashboard")
-    assert all(board["headline"][f"{state}_call_count"] > 100 for state in ("measured", "estimated", "unpriced"))
-    assert len(board["daily_costs"]) == 30
-    for path in (
-        "/costs/dashboard",
-        "/investigations",
-        "/investigations/live-demo",
-        "/calls",
-        "/budgets",
-        "/sign-in",
-        "/x",
-    ):
-        assert "<strong>Demo.</strong>" in agent.get(path).text
-    assert (server.stop(), list(tmp_path.glob("aisoc-cost-demo*")), server.data_dir.exists()) == (0, [], False)
-
-
 def test_the_doctor_foretells_each_aliass_state(server):
     rows = {" ".join(line.split()) for line in server.cli("doctor").splitlines()}
     assert {

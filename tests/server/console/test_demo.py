@@ -13,6 +13,7 @@ from aisoc_cost.cost.models import ROLES
 
 AMOUNT = re.compile(r'class="amount">([^<]*)<')
 CALLS = re.compile(r"([\d,]+) (?:failed )?calls?")
+LEDGER = re.compile(r"--data-dir \S*aisoc-cost-demo-")
 PERIOD = {"window_days", "month", "from", "to", "time_zone"}
 
 
@@ -102,6 +103,10 @@ def test_every_link_opens_a_page_headed_by_its_figure(demo):
                 reply = operator.get(url)
                 assert reply.status_code == 200, (source, url)
                 pages[url] = reply.text if "html" in reply.headers["content-type"] else " "
+                assert "`" not in pages[url], url
+                assert all(map(LEDGER.search, re.findall(r"<(?:pre|code)>([^<]*aisoc-cost [a-z][^<]*)", pages[url]))), (
+                    url
+                )
                 if depth < 2:
                     queue.append((url, depth + 1))
             head = " ".join(re.findall(r'class="tile".*?</(?:a|div)>', pages[url], re.DOTALL))

@@ -54,13 +54,14 @@ def test_tiles_show_the_change_and_say_when_coverage_changed_too(tenant):
             r'class="note change">((?:Up|Down|No) [^<]*)', tenant.get("/costs/dashboard?window_days=7").text
         )
 
-    tenant.report(measured(3))
+    tenant.report(measured(3, run_id="a"))
     assert changes() == []
-    tenant.report(measured(2, started_at=ago(days=8)))
-    assert changes() == ["Up 50% from $2.00", "No change"]
+    tenant.report(measured(2, run_id="b", started_at=ago(days=8)))
+    assert changes() == ["Up 50% from $2.00", "Up 50% from $2.00", "No change"]
     tenant.report(unpriced(started_at=ago(days=8)))
     assert changes() == [
         "Up 50% from $2.00. Coverage changed too: 100% of the calls, against 50%",
+        "Up 50% from $2.00",
         "Down 50% from 2",
     ]
 
@@ -165,3 +166,23 @@ def test_cost_per_run_opens_the_same_figure_though_a_run_began_before_the_period
     page.locator(".tile", has_text="Cost per run").click()
     expect(page.locator(".tile").first).to_contain_text("$5.00")
     expect(page.locator(".tile", has_text="Cost per investigation")).to_contain_text("$8.00")
+
+
+@pytest.mark.parametrize(
+    ("query", "status"),
+    [
+        ("from=1900-01-01&to=2199-12-31", 200),
+        ("month=2199-12&group_by=month,day", 200),
+        ("window_days=365&time_zone=Pacific/Chatham&group_by=tenant,basis,reason,tag:none", 200),
+        ("user=%20&key=%20&tag=%20=%20&case_id=%20&without=user&without=tag:x&sort=cost", 200),
+        ("from=2026-03-02&to=2026-03-01", 422),
+        ("month=2026-13", 422),
+        ("time_zone=Mars", 422),
+        ("sort=colour", 422),
+    ],
+)
+def test_odd_views_are_shown_or_refused_in_words(tenant, query, status):
+    tenant.report(measured(user="ada", run_id="r"), unpriced())
+    for path in ("/costs/explore", "/calls", "/investigations", "/costs/dashboard")[: 3 if "colour" in query else 4]:
+        reply = tenant.get(f"{path}?{query}")
+        assert (reply.status_code, "<h1>" in reply.text) == (status, True), path

@@ -10,6 +10,7 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.ledger.read.query import Group, Query, breakdown, tag_names
 from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
+from aisoc_cost.reports.dashboard import by_model
 from aisoc_cost.server.console import chart, connect, trends
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.pages import render
@@ -33,6 +34,7 @@ def dashboard(
         if not board.days and not breakdown(db, Query(key.tenant_id)).total.calls:
             return connect.page(request, app, None)
         trend = trends.read(db, board.period, query, total)
+        earlier = by_model(db, key.tenant_id, trend.earlier, 0).overall.per_run
         tags = [TAG + name for name in tag_names(db, query)[:TAGS_READ]]
         top = {"user": _top(db, query, ["user"]), "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
         names, refusal = key_names(db, key.tenant_id), refusing(db, key.tenant_id)
@@ -54,6 +56,7 @@ def dashboard(
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         refusal=refusal,
         forecast=outlook,
+        per_run_change=trends.of_average(board.overall.per_run, earlier),
         top=top,
         key_names=names,
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],

@@ -115,7 +115,7 @@ def _layers(
         return Period.month(str(name)) if unit == "month" else Period(day := date.fromisoformat(str(name)), day)
 
     def calls_of(part: View) -> Callable[[Period, State], str] | None:
-        return (lambda days, state: part.during(days).link("/calls", state=state)) if part.has_one_tenant else None
+        return (lambda days, state: part.during(days).link("/calls", state=state)) if part.is_listable else None
 
     others = {days_of(name): sums for name, sums in by_value(db, view.query, unit).items()}
     if dimension is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import timedelta
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -13,7 +14,7 @@ from aisoc_cost.ledger.read.query import Query, breakdown, by_value, tag_names
 from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
 from aisoc_cost.server.console.links import View
 
-SUGGESTED_VALUES, SUGGESTED_TAGS, SUGGESTED_RUNS = 50, 8, 20
+SUGGESTED_VALUES, SUGGESTED_TAGS, SUGGESTED_RUNS, SUGGESTED_DAYS = 50, 8, 20, 31
 
 
 def filtered(db: Connection, view: View, typed: Filters) -> View:
@@ -55,8 +56,10 @@ def _most_expensive(db: Connection, query: Query, dimension: str, limit: int = S
 
 
 def suggestions(db: Connection, view: View) -> dict[str, list[str]]:
-    """For each of the form's fields, values that calls had in the period. Runs and cases are the newest."""
-    everything, found = replace(view, filters={}).query, dict[str, list[str]]()
+    """For each of the form's fields, the values of the period's last month. Runs and cases are the newest."""
+    period, found = view.days, dict[str, list[str]]()
+    recent = replace(period, first=max(period.first, period.last - timedelta(days=SUGGESTED_DAYS - 1)))
+    everything = Query.over(view.tenant_id, recent)
     for dimension in ("user", "key", "model", "resolved_model", "provider", "step"):
         with suppress(UserError):  # Days that an early version pruned have no steps.
             found[dimension] = _most_expensive(db, everything, dimension)

@@ -44,14 +44,16 @@ def list_runs(
 ) -> Response:
     with app.database.read() as db:
         view = view_of(request, db, PeriodRequest(time_zone=asked.time_zone) if period else asked, default_days=None)
-        view = filtered(db, view, {"case_id": [case_id]} if case_id else {})
+        meant = filtered(db, view, {"case_id": [case_id]} if case_id else {}).filters.get("case_id", ())
+        case_id = next(iter(meant), None)
+        view = view.where({"case_id": case_id}) if case_id else view
         query = view.query
         since, until = clock.now() - LENGTHS[period] if period else query.since, query.until
-        only = {"case_id": next(iter(view.filters.get("case_id", ())), None), "status": status, "verdict": verdict}
+        only = {"case_id": case_id, "status": status, "verdict": verdict}
         stages = funnel.read(db, key.tenant_id, since, until, **only)
         found = page(db, key.tenant_id, PAGE, cursor, sort=sort, since=since, until=until, **only)
         # The dashboard's figures go by when each call was made, and the funnel's by when its run started.
-        of_case = totals(db, query) if view.filters and not period else None
+        of_case = totals(db, query) if case_id and not (period or status or verdict) else None
         days = view.period if not any(only.values()) else None
         per_run = dashboard.by_model(db, key.tenant_id, days, 0).overall.per_run if days else None
         known = newest(db, key.tenant_id)
@@ -60,7 +62,7 @@ def list_runs(
         "investigations.html",
         view=view,
         keep={"period": period, "status": status, "verdict": verdict, "sort": None if sort == "time" else sort},
-        case_id=only["case_id"],
+        case_id=case_id,
         of_case=of_case,
         per_run=per_run,
         funnel=stages,

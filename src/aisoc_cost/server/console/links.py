@@ -52,8 +52,9 @@ class View(Struct, frozen=True):
     """The name of one tenant, picked out of a view of them all."""
 
     @property
-    def has_one_tenant(self) -> bool:
-        return self.tenant_id is not None or self.tenant is not None
+    def is_listable(self) -> bool:
+        """Whether /calls can show its calls. That page is for one tenant, and has no filter on `basis`."""
+        return (self.tenant_id is not None or self.tenant is not None) and "basis" not in self.filters
 
     @property
     def zone(self) -> str:
@@ -65,7 +66,7 @@ class View(Struct, frozen=True):
 
     @property
     def days(self) -> Period:
-        """The period, on a page that always has one."""
+        """The period, or the last 30 days if it stands for all time."""
         return self.asked.resolve(self.tenant_zone)
 
     @property

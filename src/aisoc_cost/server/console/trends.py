@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
-from aisoc_cost.cost.totals import Totals
+from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.server.console.chart import Part
 
@@ -38,6 +38,12 @@ class Trend(Struct, frozen=True):
 def read(db: Connection, period: Period, query: Query, now: Totals) -> Trend:
     earlier = period.comparable
     return Trend(earlier, totals(db, replace(query, since=earlier.start, until=earlier.end)), now)
+
+
+def of_average(now: Average, before: Average) -> str:
+    if now.nano is None or before.nano is None:
+        return ""
+    return _change(now.nano, before.nano, wording.per_run(before).amount)
 
 
 def _change(now: int, before: int, shown: str) -> str:
