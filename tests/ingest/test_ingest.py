@@ -106,7 +106,7 @@ def test_a_callback_keeps_its_good_records_and_counts_the_rest(tenant):
         record("b", startTime=1e300),
         record("c\0"),
     ]
-    assert tenant.write("/ingest/litellm", records) == {"stored": 1, "rejected": 5}
+    assert tenant.write("/ingest/litellm", records) == {"stored": 1, "rejected": 5, "conflicts": []}
     assert tenant.call("a")["total_cost_usd"] == 0.5
 
 
@@ -121,12 +121,65 @@ def test_a_callback_merges_with_a_reported_call_and_moves_its_sums(server, tenan
         assert figures["display"] == {"amount": "$0.50", "note": "measured over 1 call"}
 
 
+def test_an_ingest_key_cannot_lower_or_move_what_a_gateway_measured(server, tenant):
+    server.tenant(tenant.name, ["gateway"]).write("/ingest/litellm", [record("dear", response_cost=30)])
+    before = tenant.call("dear")
+    tenant.report(measured(0.01, call_id="dear", cache_hit=True, started_at=ago(days=400)))
+    tenant.write("/ingest/litellm", [record("dear", cache_hit=True, response_cost=0)])
+    after = tenant.call("dear")
+    assert (after["total_cost_usd"], after["started_at"]) == (30, before["started_at"])
+
+
+def test_a_call_that_is_sent_again_with_another_cost_stands_and_is_listed(tenant):
+    tenant.report(call := measured(50))
+    assert tenant.write("/calls", {"calls": [call]})["conflicts"] == []
+    assert tenant.write("/calls", {"calls": [call | {"reported_cost_usd": 90}]})["conflicts"] == [call["call_id"]]
+    assert tenant.call(call)["total_cost_usd"] == 50
+
+
+@pytest.mark.parametrize(("response_id", "moves"), [("chatcmpl-1", True), ("chatcmpl-2", False), (None, False)])
+def test_a_gateways_record_moves_only_to_a_tenant_that_proves_it_saw_the_reply(server, tenant, response_id, moves):
+    gateway, call = server.tenant(scopes=["gateway", "read"]), unpriced(response_id=response_id)
+    callback = [record(call["call_id"], id="chatcmpl-1", response_cost=0.5)]
+    gateway.write("/ingest/litellm", callback)
+    tenant.report(call)
+    gateway.write("/ingest/litellm", callback)
+    assert (gateway.headline()["total_cost_usd"], tenant.headline()["total_cost_usd"]) == (
+        (0, 0.5) if moves else (0.5, 0)
+    )
+    assert tenant.headline()["total_calls"] == 1
+
+
+def test_an_earlier_attempt_is_a_call_of_the_same_tenant_and_run(server, tenant):
+    call_id = tenant.chat("aisoc-summary", {"x-aisoc-run-id": "r"}).headers["x-aisoc-call-id"]
+    server.tenant(scopes=["gateway"]).write(
+        "/ingest/litellm", [record(call_id, aisoc_cost={"attempts": ["openai/gpt-4o"] * 2})]
+    )
+    assert sorted(call["reason"] or call["state"] for call in tenant.calls(run_id="r")) == [
+        "measured",
+        *["outcome_unknown"] * 2,
+    ]
+
+
+def test_a_gateways_record_carries_its_user_team_and_tags(tenant):
+    tags = ["User-Agent: curl", "env:prod", "tier=1", "nightly", "x" * 300]
+    tenant.write(
+        "/ingest/litellm", [record("a", end_user="ada", request_tags=tags, metadata={"user_api_key_team_alias": "red"})]
+    )
+    call = tenant.call("a")
+    assert (call["user"], call["tags"]) == ("ada", {"team": "red", "env": "prod", "tier": "1", "nightly": "true"})
+
+
 def test_an_agent_cannot_report_its_own_proxied_call_as_free(server, tenant):
     reply = tenant.chat("aisoc-summary")
     call_id = reply.headers["x-aisoc-call-id"]
     for client in (tenant, server.tenant()):
         assert client.post("/api/v1/calls", json={"calls": [local(call_id=call_id)]}).status_code == 403
-        assert client.write("/ingest/litellm", [record(call_id, cache_hit=True)]) == {"stored": 0, "rejected": 1}
+        assert client.write("/ingest/litellm", [record(call_id, cache_hit=True)]) == {
+            "stored": 0,
+            "rejected": 1,
+            "conflicts": [],
+        }
     assert tenant.call(reply)["total_cost_usd"] == 0.00036
 
 

@@ -31,7 +31,11 @@ def replay(agent, upstream, case, delay=0):
 
 def call_back(gateway, case, call_id, order=1):
     for record in case["callback"][::order]:
-        assert gateway.write("/ingest/litellm", [record | {"litellm_call_id": call_id}]) == {"stored": 1, "rejected": 0}
+        assert gateway.write("/ingest/litellm", [record | {"litellm_call_id": call_id}]) == {
+            "stored": 1,
+            "rejected": 0,
+            "conflicts": [],
+        }
 
 
 @each_case

@@ -8,11 +8,11 @@ from sqlalchemy import Connection, select
 from aisoc_cost.cost.clock import DAY, Day, Micros
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.read import owners
 from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs
 from aisoc_cost.ledger.sql import among, as_list
-from aisoc_cost.ledger.write import open_calls
 
 _c = calls.c
 
@@ -23,7 +23,7 @@ def holders(db: Connection, call_ids: Collection[str]) -> dict[str, dict[int, bo
     query = select(_c.call_id, _c.tenant_id, _c.source).where(among(db.dialect, "ids", _c.call_id))
     for call_id, tenant_id, source in db.execute(query, {"ids": as_list(call_ids)}):
         found[call_id][tenant_id] = source != Source.IMPORT
-    for call_id, tenant_id in open_calls.owners(db, [one for one in call_ids if one not in found]).items():
+    for call_id, tenant_id in owners.sole(db, [one for one in call_ids if one not in found]).items():
         found[call_id][tenant_id] = True
     return found
 

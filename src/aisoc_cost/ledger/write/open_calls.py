@@ -1,19 +1,18 @@
 """Proxied calls that have been sent and not yet filed. Each row is a call's first record, and its hold on a budget."""
 
-from collections import Counter
 from collections.abc import Collection
 from functools import cache
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Dialect, bindparam, delete, select, union, update
+from sqlalchemy import Connection, Dialect, bindparam, delete, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.ledger.rows import write_tags
-from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
 from aisoc_cost.ledger.write.filing import Entry
 
@@ -67,17 +66,9 @@ def _row(tenant_id: int, call: Evidence, hold: Hold, expires_at: Micros) -> tupl
 
 
 @cache
-def _statements(dialect: Dialect) -> tuple[Any, Any, Any]:
+def _statements(dialect: Dialect) -> tuple[Any, Any]:
     these = among(dialect, "ids", open_calls.c.call_id)
-    owners = union(
-        select(open_calls.c.call_id, open_calls.c.tenant_id).where(these),
-        select(calls.c.call_id, calls.c.tenant_id).where(among(dialect, "ids", calls.c.call_id)),
-    )
-    return (
-        delete(open_calls).where(these),
-        update(open_calls).where(these).values(expires_at=bindparam("until")),
-        owners,
-    )
+    return delete(open_calls).where(these), update(open_calls).where(these).values(expires_at=bindparam("until"))
 
 
 def remove(db: Connection, call_ids: Collection[str]) -> None:
@@ -93,13 +84,6 @@ def probe(db: Connection) -> None:
 
 def renew(db: Connection, call_ids: Collection[str]) -> None:
     db.execute(_statements(db.dialect)[1], {"ids": as_list(call_ids), "until": clock.now() + LEASE})
-
-
-def owners(db: Connection, call_ids: Collection[str]) -> dict[str, int]:
-    """The tenant of each id that one tenant alone holds, open or filed."""
-    found = db.execute(_statements(db.dialect)[2], {"ids": as_list(call_ids)}).all()
-    holders = Counter(call_id for call_id, _ in found)
-    return {call_id: tenant_id for call_id, tenant_id in found if holders[call_id] == 1}
 
 
 def abandoned(db: Connection, expired_by: Micros) -> list[Entry]:

@@ -16,11 +16,10 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.dialects.protocol import SENT_AT_HEADER
 from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
+from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
-from aisoc_cost.ingest.callback import ATTEMPT, read_callback
+from aisoc_cost.ingest.callback import read_callback
 from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.ledger.write import open_calls
-from aisoc_cost.ledger.write.filing import Entry
 from aisoc_cost.server.api.access import key_with
 from aisoc_cost.server.bodies import MIB, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
@@ -43,6 +42,7 @@ SentAt = Annotated[
 class Stored(BaseModel):
     stored: int = Field(description="Calls that are now on disk, whether new or merged with what was known.")
     rejected: int = Field(description="Callback records that were malformed, or about a call not the key's to settle.")
+    conflicts: list[str] = Field(description="Calls that were already stored with other figures, which stand.")
 
 
 class BatchQueue:
@@ -96,14 +96,12 @@ async def report_calls(request: Request, key: Sender, app: CurrentApp, sent_at: 
         async with posted_body(request, MAX_BATCH_BODY, key.tenant_id, Busy) as body:
             calls = await off_loop(read, body)
         del body
-        entries, refused = await _attribute(app, key, calls)
-        if refused:
+        if refused := [index for index, call in enumerate(calls) if not _may_report(key, call)]:
             raise Forbidden(
                 f"calls[{refused[0]}].call_id starts with {MINTED_PREFIX}, as do the ids of calls that the proxy has"
                 " already recorded. Leave those calls out. Nothing was stored."
             )
-        await app.writer.file(entries)
-    return Stored(stored=len(entries), rejected=0)
+        return Stored(stored=len(calls), rejected=0, conflicts=await _store(app, key, calls))
 
 
 @router.post("/ingest/litellm", openapi_extra=_takes({"type": "array", "items": {}}))
@@ -120,24 +118,27 @@ async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Store
         async with posted_body(request, MAX_CALLBACK_BODY, key.tenant_id if unvouched else key.id, Unavailable) as body:
             calls, malformed = await off_loop(read, body)
         del body
-        entries, refused = await _attribute(app, key, calls)
-        for start in range(0, len(entries), RECORDS_AT_ONCE):
-            await app.writer.file(entries[start : start + RECORDS_AT_ONCE])
-    return Stored(stored=len(entries), rejected=malformed + len(refused))
+        allowed, conflicts = [call for call in calls if _may_report(key, call)], []
+        for start in range(0, len(allowed), RECORDS_AT_ONCE):
+            conflicts += await _store(app, key, allowed[start : start + RECORDS_AT_ONCE])
+    return Stored(stored=len(allowed), rejected=malformed + len(calls) - len(allowed), conflicts=conflicts)
 
 
-async def _attribute(app: AppState, key: Key, calls: list[Evidence]) -> tuple[list[Entry], list[int]]:
-    """Each call with its tenant, and the places of those that the key may not speak for.
+def _may_report(key: Key, call: Evidence) -> bool:
+    """Only a gateway may add to a proxied call, or an agent could report its own call as free."""
+    return not call.call_id.startswith(MINTED_PREFIX) or Scope.GATEWAY in key.scopes
 
-    Only a gateway may add to a proxied call or another tenant's, or an agent could report its own call as free.
-    """
-    if Scope.GATEWAY not in key.scopes:
-        refused = [index for index, call in enumerate(calls) if call.call_id.startswith(MINTED_PREFIX)]
-        return [(key.tenant_id, call) for call in calls if not call.call_id.startswith(MINTED_PREFIX)], refused
 
-    def look_up() -> dict[str, int]:
-        with app.database.read() as db:
-            return open_calls.owners(db, {ATTEMPT.sub("", call.call_id) for call in calls})
-
-    owners = await asyncio.to_thread(look_up)
-    return [(owners.get(ATTEMPT.sub("", call.call_id), key.tenant_id), call) for call in calls], []
+async def _store(app: AppState, key: Key, calls: list[Evidence]) -> list[str]:
+    """Returns the ids of the calls that conflict with what their sender had reported."""
+    if Scope.GATEWAY in key.scopes:
+        entries = await asyncio.to_thread(attribution.of_gateway, app.database, key.tenant_id, calls)
+    else:
+        entries = [(key.tenant_id, call) for call in calls]
+    conflicts = await app.writer.file(entries)
+    # Afterwards, so that of a record and a report that arrive together, the later one sees both.
+    if any(call.response_id for call in calls):
+        arriving, leaving = await asyncio.to_thread(attribution.misplaced, app.database, calls)
+        if leaving:
+            await app.writer.file(arriving, moved=leaving)
+    return sorted(call_id for _, call_id in conflicts)
