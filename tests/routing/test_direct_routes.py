@@ -1,10 +1,17 @@
 """Which route a call takes, what happens when an attempt fails, and that no attempt is billed twice or lost."""
 
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from harness import chat, eventually
-from standin import Reply, chunk, responses, sse
+from standin import USAGE, Reply, chunk, responses, sse
 from standin import chat as chat_reply
 
+from aisoc_cost.server.proxy.exchange import BUSY_STREAMS
+
+UNCOUNTED = sse(chunk("benign", model="a"), chunk(finish="stop", model="a"), "[DONE]")
 EDITS = {"edits": [{"type": "clear_tool_uses_20250919"}]}
 TOOL = {"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}
 
@@ -192,3 +199,43 @@ def test_both_routes_give_out_the_providers_response_id_and_can_fetch_it(agent, 
     later = agent.chat("aisoc-triage")
     eventually(lambda: agent.call(later)["evidence"]["source"] == "callback")
     assert len(agent.calls()) == 2
+
+
+@pytest.mark.parametrize(
+    "setting", ['{\n "type": "text"\n}', '"é\\u2028"', "[" * 150 + "]" * 150, "1" + "0" * 400], ids=range(4)
+)
+def test_no_spelling_of_a_setting_upsets_the_planner(agent, setting):
+    body = '{"model": "aisoc-summary", "messages": [{"role": "user", "content": "a"}], "response_format": %s}'
+    reply = agent.post("/v1/chat/completions", content=body % setting)
+    assert "in time" not in agent.call(reply)["evidence"]["route"]
+    assert agent.call(agent.chat("aisoc-summary", top_p=len(setting) / 1000))["evidence"]["route"] == "direct"
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "body", "reply"),
+    [
+        ("responses", "deepseek/deepseek-chat", {"input": "Benign?", "stream": True}, UNCOUNTED),
+        ("messages", "mistral/mistral-large-latest", chat("", max_tokens=9, stream=True), UNCOUNTED),
+        ("embeddings", "gemini/gemini-embedding-001", {"input": "Benign?"}, {"embeddings": [{"values": [0.1]}]}),
+    ],
+)
+def test_counts_guessed_for_a_translated_call_give_no_figure(agent, upstream, monkeypatch, path, model, body, reply):
+    for scripted in (model.partition("/")[2], "/models/gemini-embedding-001:batchEmbedContents"):
+        monkeypatch.setitem(upstream.scripts, scripted, Reply(reply))
+    answer = agent.post(f"/v1/{path}", json=body | {"model": model})
+    assert (answer.status_code, agent.call(answer)["state"]) == (200, "not_measured")
+    eventually(lambda: agent.call(answer)["evidence"]["source"] == "callback")
+    assert (agent.call(answer)["state"], agent.call(answer)["evidence"]["doubt"]) == ("not_measured", "guessed_counts")
+
+
+def test_dense_streams_on_a_busy_server_arrive_whole_and_are_measured(agent, upstream, monkeypatch):
+    all_open, earlier = threading.Event(), len(upstream.seen)
+    words = [piece for number in range(20) for piece in (sse(chunk(f"<{number}>")), 0.002)]
+    end = sse(chunk(finish="stop"), chunk(choices=[], usage=USAGE), "[DONE]")
+    monkeypatch.setitem(upstream.scripts, "gpt-4.1-nano", Reply([all_open, *words, end]))
+    with ThreadPoolExecutor(BUSY_STREAMS + 10) as pool:
+        replies = [pool.submit(agent.chat, "gpt-4.1-nano", stream=True) for _ in range(BUSY_STREAMS + 10)]
+        eventually(lambda: len(upstream.seen) - earlier == len(replies))
+        all_open.set()
+    assert {tuple(re.findall(r"<(\d+)>", reply.result().text)) for reply in replies} == {tuple(map(str, range(20)))}
+    eventually(lambda: agent.headline()["measured_call_count"] == len(replies))

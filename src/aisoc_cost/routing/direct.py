@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Struct
 
 from aisoc_cost.cost.models import split
 from aisoc_cost.dialects import chat, embeddings, messages
@@ -65,7 +65,7 @@ class Planner:
 
     async def _ask(self, outline: Outline) -> Plan:
         path = outline.version + outline.path.format(outline.model)
-        answer = await self.link.ask("plan", outline.key, path, Raw(outline.body), outline.model)
+        answer = await self.link.ask("plan", outline.key, path, outline.body.decode("latin-1"), outline.model)
         plan = msgspec.convert(answer, Plan) if answer else Plan(why=SILENT, lasts=False)
         if not plan.lasts:
             self.forget(outline.key)

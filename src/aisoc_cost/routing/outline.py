@@ -42,7 +42,7 @@ _BARE: dict[object, tuple[str, dict[str, Any]]] = {
 class _Tool(Struct, frozen=True, omit_defaults=True):
     """The parts of a tool that bear on its price or on the headers that it needs."""
 
-    type: str = "function"
+    type: str | None = None
     name: str | None = None
     model: str | None = None
     search_context_size: str | None = None
@@ -76,7 +76,7 @@ def of(request: Request) -> Outline | None:
             elif len(value) > (raw_json.SMALL if key == "tools" else MAX_BYTES):
                 return None
             elif key == "tools" and raw_json.starts(value, b"["):
-                tools = {one.type: one for one in _decode_tools(value)}
+                tools = {one.type or "function": one for one in _decode_tools(value)}
                 function = _FUNCTIONS.get(request.api)
                 body[key] = [function if kind == "function" else _named(tool) for kind, tool in tools.items()]
             elif key in LIMITS and (limit := raw_json.setting(value)):

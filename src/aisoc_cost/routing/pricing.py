@@ -43,19 +43,20 @@ class Question:
     async def ask_until_answered(self, gateway: Gateway) -> Evidence | None:
         """By now another run of the gateway may have taken over. It prices the call only as the same model's."""
         for _ in range(LATE_SECONDS // RETRY_SECONDS):
-            if gateway.bundled and gateway.url:
+            if gateway.bundled and gateway.is_up:
                 planner = gateway.bundled.planner
                 plan = await planner.plan(self._outline)
                 if plan.lasts and (plan.provider, plan.model) != (self._plan.provider, self._plan.model):
                     return None
-                if priced := self._priced(await planner.link.ask("price", *self._arguments)):
-                    return priced
-                planner.forget(self._outline.key)
+                if answer := await planner.link.ask("price", *self._arguments):
+                    return self._priced(answer)
+                if answer is not None:  # The gateway has let go of this plan's calculator.
+                    planner.forget(self._outline.key)
             await asyncio.sleep(RETRY_SECONDS)
         return None
 
     def _priced(self, answer: list[float] | None) -> Evidence | None:
-        if answer is None:
+        if not answer:
             return None
         report: Report | None = charges.gateway_report(*answer)
         notes = {"own_rates": self._plan.own_rates}

@@ -101,6 +101,9 @@ class Routes:
     def after(self, request: Request, tried: Destination, failure: Failure) -> Destination | None:
         """The gateway, if it could do better with a direct call that has failed. It never repeats a billed attempt."""
         plan = tried.plan
+        if failure.status == 401 and tried.bundled and tried.outline:
+            # Its key may have been a token that has run out.
+            tried.bundled.planner.forget(tried.outline.key)
         if plan is None or request.unlisted_key is not None or self._gateway.url is None:
             return None
         cause = f"the provider {failure.cause.partition('.')[0] or f'answered {failure.status}'} on the direct route"

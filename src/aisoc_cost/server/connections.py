@@ -14,6 +14,21 @@ STALL_SECONDS, STALL_BYTES = 10, 10 * 1024
 _TOO_LARGE = f"A request may have at most {MAX_HEADERS} headers, of {MAX_HEADER_BYTES // 1024} KiB in all."
 
 
+class _OneWrite:
+    """A transport that sends a reply's head with its body. A second packet costs as much as parsing the request."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close = transport, transport.close
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and b"\r\ncontent-length: " in data:
+            self._head = data
+        else:
+            self._transport.writelines((self._head or b"", data))
+            self._head = b""
+
+
 class Connection(HttpToolsProtocol):
     _room = MAX_HEADER_BYTES
     """How many more bytes may come before the headers end. A chunked body's trailers have the same limit."""
@@ -52,6 +67,8 @@ class Connection(HttpToolsProtocol):
             raise OverflowError("An error is the only way to stop the parser.")
         self._room = MAX_HEADER_BYTES
         super().on_headers_complete()
+        if self.scope["method"] == "POST":
+            self.cycle.transport = _OneWrite(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._room = MAX_HEADER_BYTES

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from aisoc_cost.errors import Unavailable
+from aisoc_cost.folders import try_lock
 from aisoc_cost.routing import catalog
 from aisoc_cost.routing.direct import OFF, Planner
 from aisoc_cost.routing.litellm import config, process
@@ -53,7 +54,10 @@ class Bundled:
             text, variables = config.overlaid(self._config, callback and callback.url)
             # Beside gateway.yaml, since LiteLLM looks there for the files that a config names.
             path = self._settings.data_dir.absolute() / f".gateway-{self._link.port}.yaml"
+            _remove_leftovers(path.parent)
             config.write(path, text)
+            if lock := try_lock(path):
+                stack.enter_context(lock)
             stack.callback(path.unlink, missing_ok=True)
             variables |= self._variables(callback)
             running = process.running(program, path, variables, self._settings.gateway_workers, session)
@@ -99,3 +103,11 @@ class Bundled:
                     await asyncio.sleep(2 * process.FLUSH_SECONDS)
             finally:
                 self.url, self.has_ended = None, True
+
+
+def _remove_leftovers(folder: Path) -> None:
+    """The configs of gateways whose server was killed. One that is in use is locked."""
+    for path in folder.glob(".gateway-*.yaml"):
+        if lock := try_lock(path):
+            with lock:
+                path.unlink(missing_ok=True)

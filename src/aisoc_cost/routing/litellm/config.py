@@ -40,7 +40,7 @@ _ADDRESSES = {"azure": "AZURE_OPENAI_ENDPOINT", "gemini": "GEMINI_API_BASE"}
 _CALLBACK = "aisoc_cost_ledger"
 _HOOKS = ("aisoc_cost_hook.hook", "aisoc_cost_bundled.hook")
 # LiteLLM reads these before it looks values up in the environment, and none of them is a secret.
-_READ_EARLY = re.compile(r"model|model_name|include|callbacks|key_management_\w+|\w+_ref")
+_READ_EARLY = re.compile(r"model|model_name|include|callbacks|\w+_ref")
 
 
 class _Entry(msgspec.Struct):
@@ -117,7 +117,9 @@ def overlaid(config: dict[str, Any], callback_url: str | None) -> tuple[str, dic
         variables[variable := f"AISOC_CONFIG_{len(variables)}"] = value
         return f"os.environ/{variable}"
 
-    config = by_reference(config)
+    # With a secret manager, LiteLLM would look each variable up there.
+    if "key_management_system" not in (config.get("general_settings") or {}):
+        config = by_reference(config)
     own = {**(config.get("litellm_settings") or {}), "telemetry": False, "turn_off_message_logging": True}
     general = {**(config.get("general_settings") or {}), "master_key": "os.environ/LITELLM_MASTER_KEY"}
     # The proxy checks whose response an id names, and an encrypted id would not outlive the gateway's key.

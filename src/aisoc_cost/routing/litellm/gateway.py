@@ -132,7 +132,8 @@ class Gateway:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             try:
-                if (edits := self._last_edits()) != self._edits:
+                # An editor may take the file away for a moment while it saves.
+                if (edits := self._last_edits()) != self._edits and edits[0]:
                     self._edits = edits
                     if (wanted := self._load_config()) is not None:
                         await start(wanted)

@@ -68,13 +68,20 @@ class Connection(asyncio.Protocol):
 
     async def next_part(self) -> bytes:
         """All that has come since the last part. Empty at the end."""
-        while not self._parts and not self._is_done:
-            await self._more()
-        part, self._parts, self._buffered = b"".join(self._parts), [], 0
         if self._is_paused and self._is_open:
             self._is_paused = False
             self.transport.resume_reading()
+        while not self._parts and not self._is_done:
+            await self._more()
+        part, self._parts, self._buffered = b"".join(self._parts), [], 0
         return part
+
+    async def rest(self, seconds: float) -> None:
+        """Let the next parts gather in the kernel, where they cost nothing. `next_part` goes on reading."""
+        if self._is_open and not self._is_done and not self._is_paused:
+            self._is_paused = True
+            self.transport.pause_reading()
+            await asyncio.sleep(seconds)
 
     async def read(self) -> bytes:
         parts = [await self.next_part()]
@@ -121,7 +128,7 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.abort()
-        if self._buffered > BUFFER_BYTES and not self._is_paused and self._is_open:
+        if self._buffered > BUFFER_BYTES and self._is_open and not (self._is_paused or self._is_done):
             self._is_paused = True
             self.transport.pause_reading()
         self._wake()
@@ -158,6 +165,7 @@ class Connection(asyncio.Protocol):
 class Client:
     def __init__(self) -> None:
         self._idle: dict[_Origin, list[Connection]] = defaultdict(list)
+        self.open_streams = 0
 
     async def send(self, method: str, to: Destination) -> Connection:
         """Returns once the reply's headers have come. Only a provider is reached through a corporate proxy."""

@@ -26,6 +26,10 @@ from aisoc_cost.server.proxy.client import Broken, Client, Connection, NeverSent
 from aisoc_cost.server.proxy.stall import Stall
 from aisoc_cost.server.proxy.upstream import returned_headers
 
+# Waking up for an event costs ten times as much as reading it. So on a busy server, the events of a stream that come
+# this close together are gathered, and passed on a few at a time.
+BUSY_STREAMS, DENSE_SECONDS, GATHER_SECONDS, GATHERED_BYTES = 50, 0.02, 0.05, 16 * 1024
+
 _CALL_ID, _RECEIPT = protocol.CALL_ID_HEADER.encode(), protocol.RECEIPT_HEADER.encode()
 _STREAMED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 # Clients stop reading here.
@@ -119,6 +123,7 @@ class Exchange:
         gone.add_done_callback(hang_up)
         cut: Outcome | None = Outcome.UNKNOWN
         stall = Stall()
+        self._client.open_streams += 1
         try:
             with suppress(Broken):
                 with suppress(TimeoutError):
@@ -129,6 +134,7 @@ class Exchange:
                         reader.feed(part)
                 cut = None
         finally:
+            self._client.open_streams -= 1
             gone.remove_done_callback(hang_up)
             gone.cancel()
             rest = reader.finish()
@@ -142,7 +148,9 @@ class Exchange:
     async def _relay(self, response: Connection, reader: ReplyReader, stall: Stall) -> None:
         account, send = self._account, self._send
         async with stall:
+            asked_at = 0.0
             while part := await response.next_part():
+                is_dense = response.active_at - asked_at < DENSE_SECONDS and len(part) < GATHERED_BYTES
                 passed = reader.feed(part)
                 if reader.counted and not account.is_settled and (last := _LAST_EVENT.search(passed)):
                     passed = passed[: last.start()] + await self._end(reader) + passed[last.start() :]
@@ -150,6 +158,9 @@ class Exchange:
                     stall.sending_since = response.active_at
                     await send({"type": "http.response.body", "body": passed, "more_body": True})
                     stall.sending_since = None
+                if is_dense and self._client.open_streams > BUSY_STREAMS and not reader.counted:
+                    await response.rest(GATHER_SECONDS)
+                asked_at = time.monotonic()
 
     async def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
         """Settle a stream. Returns its receipt, if the caller asked for one."""

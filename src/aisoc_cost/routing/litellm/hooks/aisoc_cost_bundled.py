@@ -8,6 +8,7 @@ import asyncio
 import base64
 import json
 import os
+import re
 import socket
 import sys
 import threading
@@ -44,6 +45,7 @@ _HARMLESS = {
         model_group_alias routing_strategy disable_cooldowns retry_after""",
     "general_settings": "master_key disable_responses_id_security disable_spend_logs",
 }
+_RATE = re.compile(r"\w+_cost_\w*(token|query)\w*|cache_\w+_token_cost\w*")
 _SECTIONS = ("model_list", "callback_settings", "environment_variables", "credential_list", "include", *_HARMLESS)
 _OUR_CALLBACKS = ("aisoc_cost_hook.hook", "aisoc_cost_bundled.hook", "aisoc_cost_ledger")
 _KNOWN_KEYS = {
@@ -71,7 +73,8 @@ class Hook(CustomLogger):  # type: ignore[misc]
 
 def _unknown_setting(section: str, settings: Json) -> str | None:
     known = _HARMLESS[section].split()
-    return next((name for name, value in settings.items() if value and name not in known and "_cost" not in name), None)
+    chosen = (name for name, value in settings.items() if value or (name == "ssl_verify" and value is not None))
+    return next((name for name in chosen if name not in known and not _RATE.fullmatch(name)), None)
 
 
 def _obstacle(model: str) -> str | None:
@@ -85,7 +88,10 @@ def _obstacle(model: str) -> str | None:
     settings += [_unknown_setting("litellm_params", given)]
     if any(name not in _OUR_CALLBACKS for name in _config["litellm_settings"]["callbacks"]):
         settings.append("callbacks")
+    settings += [name for name, rate in deployments[0]["model_info"].items() if rate and "_per_second" in name]
+    # The proxy's own connections would not have these.
     settings += [name for name in ("SSL_VERIFY", "SSL_CERTIFICATE") if os.environ.get(name)]
+    settings += [name for name in _config.get("environment_variables") or () if re.search("(?i)proxy|ssl", name)]
     if setting := next(filter(None, settings), None):
         return f"it applies the setting `{setting}`"
     provider = given.get("custom_llm_provider") or given["model"].partition("/")[0]
@@ -166,20 +172,21 @@ def _answer(loop: asyncio.AbstractEventLoop) -> None:
         with lock:
             link.sendall(orjson.dumps(answers) + b"\n")
 
-    async def plan(number: int, arguments: list[Any]) -> None:
+    async def plan(number: int, key: str, path: str, outline: str, model: str) -> None:
         answer = {"why": "it would refuse the call"}
         with suppress(Exception):
-            answer = await _plan(*arguments)
+            answer = await _plan(key, path, orjson.loads(outline.encode("latin-1")), model)
         reply([[number, answer]])
 
     for line in link.makefile("rb"):
         prices = []
-        for number, kind, arguments in orjson.loads(line):
-            if kind == "plan":
-                asyncio.run_coroutine_threadsafe(plan(number, arguments), loop)
-            else:
-                calculator = _calculators.get(arguments[0])
-                prices.append([number, calculator and calculator.price(*arguments[1:])])
+        with suppress(ValueError):
+            for number, kind, arguments in orjson.loads(line):
+                if kind == "plan":
+                    asyncio.run_coroutine_threadsafe(plan(number, *arguments), loop)
+                else:
+                    calculator = _calculators.get(arguments[0])
+                    prices.append([number, calculator.price(*arguments[1:]) if calculator else []])
         if prices:
             reply(prices)
 

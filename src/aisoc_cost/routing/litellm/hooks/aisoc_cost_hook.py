@@ -34,10 +34,11 @@ MAX_FIELD_BYTES = 8_192
 
 _BULK = ("messages", "response", "error_str", "model_map_information")
 _NEVER_SENT = re.compile(r"Connect(Error|Timeout)|ClientConnector")
-# The modules that count a plain reply's tokens themselves when its provider gives no counts.
+# The other functions that count a reply's tokens themselves when its provider gives no counts.
 _COUNTS_ITS_OWN = re.compile(
     r"litellm\.llms\.(bedrock\.chat\.(invoke_|agentcore)|sagemaker|replicate|predibase|huggingface|langgraph|langflow"
     r"|a2a|databricks\.agent|azure_ai\.agents|vertex_ai\.(agent_engine|gemini_embeddings))"
+    r"|.*\.stream_chunk_builder_text_completion"
 )
 
 
@@ -53,14 +54,13 @@ class Notes:
 
     def begin_attempt(self, parameters: Json) -> None:
         self.model, self.own_rates = parameters.get("model"), use_custom_pricing_for_model(parameters)
-        self.guesses: dict[str, bool] = {}
         self.usage: Json = {}
-        self.failed_after_billing = self.is_in_ledger = False
+        self.guessed = self.failed_after_billing = self.is_in_ledger = False
 
     def told(self) -> Json:
         loses_usage = "iterations" in self.usage or "is_byok" in self.usage
         facts = {
-            "guessed": any(self.guesses.values()),
+            "guessed": self.guessed,
             "own_rates": self.own_rates,
             "usage": loses_usage and self.usage,
         }
@@ -125,13 +125,15 @@ def _watch(place: str, see: Callable[[Notes, Any, list[Any]], None]) -> None:
 
 
 def _watch_for_guess(place: str, is_guess: Callable[[Any], bool] = lambda _: True) -> None:
-    _watch(place, lambda notes, result, _: notes.guesses.update({place: is_guess(result)}))
+    # A mark is never taken back: a translated stream is counted twice, the second time from the first one's guess.
+    _watch(place, lambda notes, result, _: setattr(notes, "guessed", notes.guessed or is_guess(result)))
 
 
 def _see_counting(notes: Notes, *_: object) -> None:
     # Past `watched`, the wrapper and `token_counter`, to whatever asked for the count.
-    if _COUNTS_ITS_OWN.match(sys._getframe(4).f_globals["__name__"]):
-        notes.guesses["plain reply"] = True
+    caller = sys._getframe(4)
+    if _COUNTS_ITS_OWN.match(f"{caller.f_globals['__name__']}.{caller.f_code.co_name}"):
+        notes.guessed = True
 
 
 def _see_usage(notes: Notes, usage: object) -> None:
