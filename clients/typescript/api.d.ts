@@ -13,7 +13,7 @@ export interface paths {
         };
         /**
          * List Calls
-         * @description Newest first.
+         * @description The newest first, or with `sort=cost` the most expensive.
          */
         get: operations["list_calls"];
         put?: never;
@@ -82,6 +82,86 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/costs/breakdown": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Breakdown
+         * @description Who spent what: the calls of a period, filtered and grouped by any of their labels.
+         */
+        get: operations["get_breakdown"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/costs/change": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Change
+         * @description A period against the one before it, or against another, with the change split into its causes.
+         */
+        get: operations["get_change"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/costs/forecast": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Forecast
+         * @description This month's cost at its end, and the day on which each cap would be reached.
+         */
+        get: operations["get_forecast"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/alerts": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Alerts
+         * @description Spikes, runaway runs and forecasts over a cap. The newest come first.
+         */
+        get: operations["list_alerts"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/investigations": {
         parameters: {
             query?: never;
@@ -91,7 +171,7 @@ export interface paths {
         };
         /**
          * List Runs
-         * @description Newest first. If there are more, the header `x-next-cursor` holds the cursor.
+         * @description The newest or the most expensive first. If there are more, the header `x-next-cursor` holds the cursor.
          */
         get: operations["list_runs"];
         put?: never;
@@ -239,7 +319,10 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Get Funnel */
+        /**
+         * Get Funnel
+         * @description For the last 24 hours, unless `period` or the days say otherwise.
+         */
         get: operations["get_funnel"];
         put?: never;
         post?: never;
@@ -256,19 +339,89 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Get Budget */
+        /**
+         * Get Budget
+         * @description Whether this key's next hosted call would be admitted. The key's own labels outrank those that are given.
+         */
         get: operations["get_budget"];
         /**
-         * Set Budget
+         * Set Tenant Budget
          * @description Set the fields that are given, and leave the others as they are.
+         */
+        put: operations["set_tenant_budget"];
+        post?: never;
+        /**
+         * Reset Tenant Budget
+         * @description Go back to the server's defaults.
+         */
+        delete: operations["reset_tenant_budget"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/budgets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Budgets */
+        get: operations["list_budgets"];
+        /**
+         * Set Budget
+         * @description Make or change the budget that the query names, or else the tenant's. Fields that are left out stay.
          */
         put: operations["set_budget"];
         post?: never;
         /**
-         * Reset Budget
-         * @description Go back to the server's defaults.
+         * Remove Budget
+         * @description Remove the budget that the query names, and list those that are left.
          */
-        delete: operations["reset_budget"];
+        delete: operations["remove_budget"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/events": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Tenant Events
+         * @description Caps that were crossed, and alerts. The newest come first.
+         */
+        get: operations["list_tenant_events"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/webhook": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Webhook */
+        get: operations["get_webhook"];
+        /**
+         * Set Webhook
+         * @description Send the tenant's events here, in place of the server's webhook.
+         */
+        put: operations["set_webhook"];
+        post?: never;
+        /** Remove Webhook */
+        delete: operations["remove_webhook"];
         options?: never;
         head?: never;
         patch?: never;
@@ -299,6 +452,103 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/tenants": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Tenants
+         * @description A tenant's key gets only its own.
+         */
+        get: operations["list_tenants"];
+        put?: never;
+        /** Create Tenant */
+        post: operations["create_tenant"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tenants/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        /** Set Tenant */
+        patch: operations["set_tenant"];
+        trace?: never;
+    };
+    "/api/v1/keys": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Keys */
+        get: operations["list_keys"];
+        put?: never;
+        /**
+         * Create Key
+         * @description Only the operator may ask for the scope `gateway` or, naming no tenant, `operator`.
+         */
+        post: operations["create_key"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/keys/{key_id}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Revoke Key */
+        delete: operations["revoke_key"];
+        options?: never;
+        head?: never;
+        /** Relabel Key */
+        patch: operations["relabel_key"];
+        trace?: never;
+    };
+    "/api/v1/audit": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * List Changes
+         * @description Who changed what, newest first.
+         */
+        get: operations["list_changes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/costs/reconciliation": {
         parameters: {
             query?: never;
@@ -306,10 +556,84 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** Get Reconciliation */
+        /**
+         * Get Reconciliation
+         * @description Days are UTC, as providers bill. By default the period reaches back over the latest year of bills.
+         */
         get: operations["get_reconciliation"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/statements/{month}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Statement */
+        get: operations["get_statement"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/statements/{month}/statement.pdf": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Statement Pdf */
+        get: operations["get_statement_pdf"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/statements/{month}/statement.csv": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Statement Csv */
+        get: operations["get_statement_csv"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/statements/{month}/close": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Close Statement
+         * @description Keep a past month's figures for good.
+         */
+        post: operations["close_statement"];
         delete?: never;
         options?: never;
         head?: never;
@@ -350,12 +674,75 @@ export interface components {
             /** Count */
             count: number;
         };
+        /**
+         * Adjustment
+         * @description Each amount and count is a difference, and may be negative.
+         */
+        Adjustment: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /** Call Count */
+            call_count: number;
+            /**
+             * Failed Call Count
+             * @description Of the unpriced calls, those that failed.
+             */
+            failed_call_count: number;
+            /**
+             * Input Tokens
+             * @description Cached ones included.
+             */
+            input_tokens: number;
+            /** Output Tokens */
+            output_tokens: number;
+            /** Cache Read Tokens */
+            cache_read_tokens: number;
+            /** Cache Write Tokens */
+            cache_write_tokens: number;
+            /**
+             * Cached Input Share
+             * @description From 0 to 1; null if there was no input.
+             */
+            cached_input_share: number | null;
+            /**
+             * By
+             * @description Null for calls without the label.
+             */
+            by: {
+                [key: string]: string | null;
+            };
+            /**
+             * Key Name
+             * @description The key's name, if the groups are by key and it has one.
+             */
+            key_name: string | null;
+            /**
+             * Month
+             * @description The closed month in which the calls were made.
+             */
+            month: string;
+        };
         /** Aggregate */
         Aggregate: {
             /** Window Days */
             window_days: number;
+            period: components["schemas"]["PeriodShape"];
             /** By Model */
             by_model: components["schemas"]["AggregateRow"][];
+            /** @description The sum of the models beyond `limit`. */
+            other_models: components["schemas"]["Figures"];
             totals: components["schemas"]["AggregateRow"];
         };
         /** AggregateRow */
@@ -396,6 +783,58 @@ export interface components {
             /** Avg Latency Per Call Ms */
             avg_latency_per_call_ms: number;
         };
+        /** Allowance */
+        Allowance: {
+            /** @description `unpriced_call_count` is the hosted calls whose cost the budget cannot see. */
+            spend: components["schemas"]["Figures"];
+            floors: components["schemas"]["Floors"];
+            /** Hosted Tokens */
+            hosted_tokens: number;
+            /**
+             * Value
+             * @description The user, key id or tag value. Null for the tenant, and for calls with none.
+             */
+            value: string | null;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "ok" | "soft" | "deterministic_only";
+        };
+        /** AuditEntry */
+        AuditEntry: {
+            /**
+             * At
+             * Format: date-time
+             */
+            at: string;
+            /**
+             * Tenant
+             * @description Null for a change that only the operator sees.
+             */
+            tenant: string | null;
+            /**
+             * Key Id
+             * @description Null for the command line and the server.
+             */
+            key_id: string | null;
+            /** Actor */
+            actor: string;
+            /**
+             * Subject
+             * @enum {string}
+             */
+            subject: "ledger" | "tenant" | "key" | "price" | "budget" | "bill" | "statement";
+            /** Change */
+            change: string;
+        };
+        /** AuditPage */
+        AuditPage: {
+            /** Items */
+            items: components["schemas"]["AuditEntry"][];
+            /** Next Cursor */
+            next_cursor: string | null;
+        };
         /** BillGap */
         BillGap: {
             /** Provider */
@@ -434,6 +873,9 @@ export interface components {
              * @description The bill less the measured money. Null when there is no bill.
              */
             unexplained_usd: number | null;
+            verdict: components["schemas"]["Verdict"];
+            /** @description Calls known only from traces. They are in no other figure. */
+            traced: components["schemas"]["Figures"];
             /** Provider */
             provider: string;
             /**
@@ -441,7 +883,6 @@ export interface components {
              * Format: date
              */
             day: string;
-            verdict: components["schemas"]["Verdict"];
             /**
              * Causes
              * @description What could account for the difference.
@@ -484,14 +925,25 @@ export interface components {
              * @description The bill less the measured money. Null when there is no bill.
              */
             unexplained_usd: number | null;
+            verdict: components["schemas"]["Verdict"];
+            /** @description Calls known only from traces. They are in no other figure. */
+            traced: components["schemas"]["Figures"];
             /**
              * Model
              * @description Without its date. Null for charges that name no model.
              */
             model: string | null;
         };
-        /** Budget */
+        /**
+         * Budget
+         * @description The state, message and `lifts_at` take in every budget that covers the caller. The figures are the tenant's.
+         */
         Budget: {
+            /** @description `unpriced_call_count` is the hosted calls whose cost the budget cannot see. */
+            spend: components["schemas"]["Figures"];
+            floors: components["schemas"]["Floors"];
+            /** Hosted Tokens */
+            hosted_tokens: number;
             /**
              * State
              * @enum {string}
@@ -512,15 +964,9 @@ export interface components {
             window_start: string;
             /** Lifts At */
             lifts_at: string | null;
-            /** @description `unpriced_call_count` is the hosted calls that the breaker cannot see. */
-            spend: components["schemas"]["Figures"];
-            /** @description Streams that ended before their usage came, at the price of their text. */
-            cut_off: components["schemas"]["Figures"];
-            /** Hosted Tokens */
-            hosted_tokens: number;
             /**
              * Open Hold Count
-             * @description Calls in flight that hold a part of the budget.
+             * @description Calls in flight that hold a part of a budget.
              */
             open_hold_count: number;
             /**
@@ -528,6 +974,109 @@ export interface components {
              * @description In the window. They were never made, so they have no state.
              */
             refused_call_count: number;
+            /**
+             * Budgets
+             * @description Each budget that covers the caller, with the caller's allowance.
+             */
+            budgets: components["schemas"]["BudgetSummary"][];
+        };
+        /** BudgetChange */
+        BudgetChange: {
+            /** Hard Usd */
+            hard_usd?: number | string | null;
+            /** Soft Usd */
+            soft_usd?: number | string | null;
+            /**
+             * Run Usd
+             * @description For a single run, over its whole life.
+             */
+            run_usd?: number | string | null;
+            /**
+             * Hard Tokens
+             * @description Hosted tokens, priced or not.
+             */
+            hard_tokens?: number | null;
+            /**
+             * Window
+             * @default rolling
+             * @enum {string}
+             */
+            window?: "rolling" | "day" | "month";
+            /**
+             * Window Seconds
+             * @description The length of a rolling window.
+             * @default 86400
+             */
+            window_seconds?: number;
+            /**
+             * Time Zone
+             * @description For a calendar day or month. Null follows the tenant's.
+             */
+            time_zone?: string | null;
+            /**
+             * Unpriced
+             * @description For hosted models with no price. If null, a cap on money refuses those behind a wildcard.
+             */
+            unpriced?: ("allow" | "refuse") | null;
+            /**
+             * Locked
+             * @description Only the operator can lock a budget, or change a locked one.
+             */
+            locked?: boolean | null;
+        };
+        /** BudgetSummary */
+        BudgetSummary: {
+            /**
+             * Covers
+             * @example tenant
+             * @example key:1a2b3c4d5e
+             * @example user:ada
+             * @example tag:env=prod
+             * @example each:user
+             * @example each:key
+             */
+            covers: string;
+            /** Locked */
+            locked: boolean;
+            /**
+             * State
+             * @description The worst of its allowances.
+             * @enum {string}
+             */
+            state: "ok" | "soft" | "deterministic_only";
+            caps: components["schemas"]["CapsInForce"];
+            /**
+             * Allows Unpriced Wildcards
+             * @description It says `unpriced: allow` itself, and not by default.
+             */
+            allows_unpriced_wildcards: boolean;
+            /**
+             * Window Start
+             * Format: date-time
+             */
+            window_start: string;
+            /**
+             * Allowances
+             * @description The fullest first, and at most 100.
+             */
+            allowances: components["schemas"]["Allowance"][];
+            /** Allowance Count */
+            allowance_count: number;
+            /**
+             * Refused Call Count
+             * @description By this budget, in its window.
+             */
+            refused_call_count: number;
+            /**
+             * Warning
+             * @description After a change, it names the keys that can avoid this budget.
+             */
+            warning?: string | null;
+        };
+        /** Budgets */
+        Budgets: {
+            /** Items */
+            items: components["schemas"]["BudgetSummary"][];
         };
         /** ByokSavings */
         ByokSavings: {
@@ -595,6 +1144,19 @@ export interface components {
             /** Step */
             step: string | null;
             /**
+             * Key
+             * @description The id of the key that made or reported it.
+             */
+            key: string | null;
+            /** User */
+            user: string | null;
+            /** Tags */
+            tags: {
+                [key: string]: string;
+            };
+            /** Response Id */
+            response_id: string | null;
+            /**
              * Status
              * @enum {string}
              */
@@ -621,6 +1183,13 @@ export interface components {
             rule: components["schemas"]["Rule"] | null;
             /** Explanation */
             explanation: string;
+            /**
+             * Fix
+             * @description For a call that is not measured, what would give such calls a figure.
+             */
+            fix: string | null;
+            /** Fix Lines */
+            fix_lines: string[];
             price: components["schemas"]["PriceUsed"] | null;
             evidence: components["schemas"]["CallEvidence"];
         };
@@ -631,11 +1200,32 @@ export interface components {
              * @description The most trusted of the accounts that were merged.
              * @enum {string}
              */
-            source: "import" | "batch" | "reply" | "callback";
+            source: "trace" | "import" | "batch" | "reply" | "callback";
+            /**
+             * Sources
+             * @description Where accounts were merged, whose each claim is.
+             */
+            sources: {
+                [key: string]: "trace" | "import" | "batch" | "reply" | "callback";
+            };
             /** Via Gateway */
             via_gateway: boolean;
+            /** Route */
+            route: string | null;
+            /** @description Why the reported cost was not believed. */
+            doubt: components["schemas"]["Doubt"] | null;
+            /**
+             * Floor Usd
+             * @description The least that an unpriced call cost, or null. Never summed.
+             */
+            floor_usd: number | null;
             /** Cache Hit */
             cache_hit: boolean;
+            /**
+             * Cache Uncounted
+             * @description Its trace leaves out cached tokens, so an estimate may be too high.
+             */
+            cache_uncounted: boolean;
             /** Service Tier */
             service_tier: string | null;
             /** Other Usage */
@@ -659,51 +1249,22 @@ export interface components {
             items: components["schemas"]["Call"][];
             /** Next Cursor */
             next_cursor: string | null;
+            /** @description Null if no days were named. */
+            period: components["schemas"]["PeriodShape"] | null;
+            /** @description Of all matching calls, pruned ones too. Null after the first page, or if it cannot be summed. */
+            total: components["schemas"]["Sum"] | null;
         };
-        /**
-         * Caps
-         * @description A null cap is no cap.
-         */
-        Caps: {
-            /** Hard Usd */
-            hard_usd?: number | string | null;
-            /** Soft Usd */
-            soft_usd?: number | string | null;
+        /** CapForecast */
+        CapForecast: {
+            /** Covers */
+            covers: string;
+            /** Title */
+            title: string;
             /**
-             * Run Usd
-             * @description For a single run, over its whole life.
+             * Reached On
+             * @description Null if it would not be reached this month.
              */
-            run_usd?: number | string | null;
-            /**
-             * Hard Tokens
-             * @description Hosted tokens, priced or not.
-             */
-            hard_tokens?: number | null;
-            /**
-             * Window
-             * @default rolling
-             * @enum {string}
-             */
-            window?: "rolling" | "day" | "month";
-            /**
-             * Window Seconds
-             * @description The length of a rolling window.
-             * @default 86400
-             */
-            window_seconds?: number;
-            /**
-             * Time Zone
-             * @description For a calendar day or month.
-             * @default UTC
-             */
-            time_zone?: string;
-            /**
-             * Unpriced
-             * @description What to do with hosted models with no price.
-             * @default allow
-             * @enum {string}
-             */
-            unpriced?: "allow" | "refuse";
+            reached_on: string | null;
         };
         /**
          * CapsInForce
@@ -756,6 +1317,31 @@ export interface components {
             /** Total Tokens */
             total_tokens: number;
         };
+        /**
+         * Cause
+         * @enum {string}
+         */
+        Cause: "calls" | "model_mix" | "tokens_per_call" | "caching" | "price" | "coverage";
+        /** CausePart */
+        CausePart: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            cause: components["schemas"]["Cause"];
+            /** Explanation */
+            explanation: string;
+        };
         /** Close */
         Close: {
             /** Verdict */
@@ -774,19 +1360,63 @@ export interface components {
             status: "closed";
             /** Artifact Id */
             artifact_id: string;
-            /** Summary Markdown */
+            /**
+             * Summary Markdown
+             * @description Empty for a key without the `read` scope.
+             */
             summary_markdown: string;
+        };
+        /** CostBreakdown */
+        CostBreakdown: {
+            period: components["schemas"]["PeriodShape"];
+            total: components["schemas"]["Sum"];
+            /**
+             * Groups
+             * @description The most expensive first, or in order of time if grouped by it alone.
+             */
+            groups: components["schemas"]["GroupSum"][];
+            /** @description The groups beyond `limit`. */
+            rest: components["schemas"]["Sum"];
+            /**
+             * Group Count
+             * @description With those beyond `limit`.
+             */
+            group_count: number;
+        };
+        /** CostChange */
+        CostChange: {
+            period: components["schemas"]["PeriodShape"];
+            against: components["schemas"]["PeriodShape"];
+            /** Summary */
+            summary: string;
+            before: components["schemas"]["Figures"];
+            after: components["schemas"]["Figures"];
+            change: components["schemas"]["Difference"];
+            /**
+             * Parts
+             * @description The largest first. They add up to `change` exactly.
+             */
+            parts: components["schemas"]["CausePart"][];
+            /**
+             * Movers
+             * @description The users, keys and runs whose spend moved most.
+             */
+            movers: components["schemas"]["MoverPart"][];
         };
         /** CostDashboard */
         CostDashboard: {
             /** Tenant Id */
             tenant_id: string;
-            period: components["schemas"]["Period"];
+            period: components["schemas"]["PeriodShape"];
             headline: components["schemas"]["Headline"];
             /** Daily Costs */
             daily_costs: components["schemas"]["DailyCost"][];
             /** By Model */
             by_model: components["schemas"]["ModelBreakdown"][];
+            /** @description The sum of the models beyond `limit`. */
+            other_models: components["schemas"]["Figures"];
+            /** Model Count */
+            model_count: number;
             /** Top Cases */
             top_cases: components["schemas"]["CaseCost"][];
             /** Action Counts */
@@ -794,10 +1424,34 @@ export interface components {
             byok_savings: components["schemas"]["ByokSavings"];
             /** Coverage */
             coverage: components["schemas"]["CoverageGap"][];
+            /**
+             * Coverage Count
+             * @description With the gaps beyond `limit`.
+             */
+            coverage_count: number;
+            /** Price Differences */
+            price_differences: components["schemas"]["PriceDifference"][];
+        };
+        /** CostForecast */
+        CostForecast: {
+            period: components["schemas"]["PeriodShape"];
+            display: components["schemas"]["Display"];
+            /**
+             * Explanation
+             * @description What it goes by and what it cannot see, or why there is none.
+             */
+            explanation: string;
+            so_far: components["schemas"]["Figures"];
+            basis_period: components["schemas"]["PeriodShape"] | null;
+            basis: components["schemas"]["Figures"];
+            measured: components["schemas"]["MonthEnd"];
+            estimated: components["schemas"]["MonthEnd"];
+            /** Caps */
+            caps: components["schemas"]["CapForecast"][];
         };
         /** CostReconciliation */
         CostReconciliation: {
-            period: components["schemas"]["Period"];
+            period: components["schemas"]["PeriodShape"];
             /** Summary */
             summary: string;
             /**
@@ -854,6 +1508,26 @@ export interface components {
             call_count: number;
         };
         /**
+         * Difference
+         * @description Each amount and count is the later period's less the earlier one's.
+         */
+        Difference: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+        };
+        /**
          * Display
          * @description The figure in words, ready to show.
          */
@@ -871,6 +1545,12 @@ export interface components {
              */
             note: string;
         };
+        /**
+         * Doubt
+         * @description Why a reported cost was not believed.
+         * @enum {string}
+         */
+        Doubt: "guessed_counts" | "extra_charges" | "old_price";
         /** Event */
         Event: {
             /** Id */
@@ -957,15 +1637,27 @@ export interface components {
             completed_at?: string | null;
         };
         /**
+         * Floors
+         * @description The least that some unpriced calls are known to have cost. A budget counts it, and no sum of costs does.
+         */
+        Floors: {
+            /** At Least Usd */
+            at_least_usd: number;
+            /** At Least Call Count */
+            at_least_call_count: number;
+            display: components["schemas"]["Display"];
+        };
+        /**
          * Funnel
          * @description The runs that started in the period, with all of their calls.
          */
         Funnel: {
             /**
              * Period
-             * @enum {string}
+             * @description Null if days were named.
              */
-            period: "1h" | "24h" | "7d" | "30d";
+            period: ("1h" | "24h" | "7d" | "30d") | null;
+            days: components["schemas"]["PeriodShape"] | null;
             /**
              * Generated At
              * Format: date-time
@@ -992,6 +1684,58 @@ export interface components {
             /** Mttr Sample Count */
             mttr_sample_count: number;
             mttr_display: components["schemas"]["Display"];
+        };
+        /** GroupSum */
+        GroupSum: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /** Call Count */
+            call_count: number;
+            /**
+             * Failed Call Count
+             * @description Of the unpriced calls, those that failed.
+             */
+            failed_call_count: number;
+            /**
+             * Input Tokens
+             * @description Cached ones included.
+             */
+            input_tokens: number;
+            /** Output Tokens */
+            output_tokens: number;
+            /** Cache Read Tokens */
+            cache_read_tokens: number;
+            /** Cache Write Tokens */
+            cache_write_tokens: number;
+            /**
+             * Cached Input Share
+             * @description From 0 to 1; null if there was no input.
+             */
+            cached_input_share: number | null;
+            /**
+             * By
+             * @description Null for calls without the label.
+             */
+            by: {
+                [key: string]: string | null;
+            };
+            /**
+             * Key Name
+             * @description The key's name, if the groups are by key and it has one.
+             */
+            key_name: string | null;
         };
         /** Headline */
         Headline: {
@@ -1022,6 +1766,137 @@ export interface components {
             avg_cost_per_run_usd: number | null;
             /** Measured Run Count */
             measured_run_count: number;
+        };
+        /**
+         * KeyLabels
+         * @description In a change, a field that is left out stays as it is.
+         */
+        KeyLabels: {
+            /**
+             * Name
+             * @description What to call the key in reports.
+             */
+            name?: string | null;
+            /**
+             * User
+             * @description The user of all of its calls.
+             */
+            user?: string | null;
+            /**
+             * Tags
+             * @description Tags on all of its calls.
+             * @default {}
+             */
+            tags?: {
+                [key: string]: string;
+            };
+            /**
+             * Models
+             * @description Globs for the models that it may call. With none, any.
+             * @default []
+             */
+            models?: string[];
+        };
+        /** KeyShape */
+        KeyShape: {
+            /**
+             * Name
+             * @description What to call the key in reports.
+             */
+            name?: string | null;
+            /**
+             * User
+             * @description The user of all of its calls.
+             */
+            user?: string | null;
+            /**
+             * Tags
+             * @description Tags on all of its calls.
+             * @default {}
+             */
+            tags?: {
+                [key: string]: string;
+            };
+            /**
+             * Models
+             * @description Globs for the models that it may call. With none, any.
+             * @default []
+             */
+            models?: string[];
+            /** Id */
+            id: string;
+            /**
+             * Tenant
+             * @description Null for an operator key.
+             */
+            tenant: string | null;
+            /** Scopes */
+            scopes: components["schemas"]["Scope"][];
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Last Used At
+             * @description To within five minutes.
+             */
+            last_used_at: string | null;
+            /** Revoked At */
+            revoked_at: string | null;
+        };
+        /** MadeKey */
+        MadeKey: {
+            /**
+             * Name
+             * @description What to call the key in reports.
+             */
+            name?: string | null;
+            /**
+             * User
+             * @description The user of all of its calls.
+             */
+            user?: string | null;
+            /**
+             * Tags
+             * @description Tags on all of its calls.
+             * @default {}
+             */
+            tags?: {
+                [key: string]: string;
+            };
+            /**
+             * Models
+             * @description Globs for the models that it may call. With none, any.
+             * @default []
+             */
+            models?: string[];
+            /** Id */
+            id: string;
+            /**
+             * Tenant
+             * @description Null for an operator key.
+             */
+            tenant: string | null;
+            /** Scopes */
+            scopes: components["schemas"]["Scope"][];
+            /**
+             * Created At
+             * Format: date-time
+             */
+            created_at: string;
+            /**
+             * Last Used At
+             * @description To within five minutes.
+             */
+            last_used_at: string | null;
+            /** Revoked At */
+            revoked_at: string | null;
+            /**
+             * Key
+             * @description It cannot be shown again.
+             */
+            key: string;
         };
         /** ModelBreakdown */
         ModelBreakdown: {
@@ -1056,6 +1931,8 @@ export interface components {
             resolved_model: string | null;
             /** Resolved Models */
             resolved_models: components["schemas"]["ResolvedCost"][];
+            /** @description The sum of any beyond the 20 most expensive. */
+            other_resolved_models: components["schemas"]["Figures"];
             /** Imputed Public Cost Usd */
             imputed_public_cost_usd: number;
             /** Imputed Is Estimable */
@@ -1094,6 +1971,73 @@ export interface components {
             /** Call Count */
             call_count: number;
         };
+        /**
+         * MonthEnd
+         * @description An estimate, with its range. The amounts are null if no call of this kind stands behind them.
+         */
+        MonthEnd: {
+            /** Expected Usd */
+            expected_usd?: number | null;
+            /** Low Usd */
+            low_usd?: number | null;
+            /** High Usd */
+            high_usd?: number | null;
+        };
+        /** MonthStatement */
+        MonthStatement: {
+            /** Tenant */
+            tenant: string;
+            /** Month */
+            month: string;
+            period: components["schemas"]["PeriodShape"];
+            /**
+             * Closed At
+             * @description Null while the month is open.
+             */
+            closed_at: string | null;
+            /** @description `subtotal` and `adjustments_total` together. */
+            total: components["schemas"]["Sum"];
+            /** @description The month's own calls. */
+            subtotal: components["schemas"]["Sum"];
+            /**
+             * Lines
+             * @description The most expensive first.
+             */
+            lines: components["schemas"]["GroupSum"][];
+            /** @description The lines beyond `limit`. */
+            rest: components["schemas"]["Sum"];
+            adjustments_total: components["schemas"]["Sum"];
+            /**
+             * Adjustments
+             * @description Changes to earlier months since they were closed.
+             */
+            adjustments: components["schemas"]["Adjustment"][];
+            /** @description The adjustments beyond `limit`. */
+            adjustments_rest: components["schemas"]["Sum"];
+            /** @description Calls known only from traces. They are in no other figure. */
+            traced: components["schemas"]["Sum"];
+        };
+        /** MoverPart */
+        MoverPart: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /** By */
+            by: {
+                [key: string]: string;
+            };
+        };
         /** NewEvent */
         NewEvent: {
             /** Kind */
@@ -1129,9 +2073,45 @@ export interface components {
             /** Events */
             events: components["schemas"]["NewEvent"][];
         };
+        /** NewKey */
+        NewKey: {
+            /**
+             * Name
+             * @description What to call the key in reports.
+             */
+            name?: string | null;
+            /**
+             * User
+             * @description The user of all of its calls.
+             */
+            user?: string | null;
+            /**
+             * Tags
+             * @description Tags on all of its calls.
+             * @default {}
+             */
+            tags?: {
+                [key: string]: string;
+            };
+            /**
+             * Models
+             * @description Globs for the models that it may call. With none, any.
+             * @default []
+             */
+            models?: string[];
+            /**
+             * Scopes
+             * @default [
+             *       "call",
+             *       "ingest",
+             *       "read"
+             *     ]
+             */
+            scopes?: components["schemas"]["Scope"][];
+        };
         /**
          * NewPrice
-         * @description Rates are dollars per million tokens. A call that uses a kind with no rate stays unpriced.
+         * @description Dollars per million tokens, or per thousand uses of a tool. A rate left out stays, and a null one goes.
          */
         NewPrice: {
             /**
@@ -1140,9 +2120,9 @@ export interface components {
              */
             model: string;
             /** Input */
-            input: number | string;
+            input?: number | string | null;
             /** Output */
-            output: number | string;
+            output?: number | string | null;
             /** Cache Read */
             cache_read?: number | string | null;
             /** Cache Write */
@@ -1154,6 +2134,14 @@ export interface components {
             /** Output Audio */
             output_audio?: number | string | null;
             /**
+             * Other
+             * @description Any other kind, such as a tool's fee.
+             * @default {}
+             */
+            other?: {
+                [key: string]: number | string | null;
+            };
+            /**
              * Since
              * @description The first UTC day that it covers. Null for all of the past.
              */
@@ -1164,6 +2152,11 @@ export interface components {
              */
             service_tier?: string | null;
         };
+        /** NewWebhook */
+        NewWebhook: {
+            /** Url */
+            url: string;
+        };
         /** OwnPrice */
         OwnPrice: {
             /** Model */
@@ -1173,15 +2166,21 @@ export interface components {
             /** Service Tier */
             service_tier: string | null;
             /**
+             * Standing
+             * @description Whether it applies to a call made now.
+             * @enum {string}
+             */
+            standing: "in_force" | "upcoming" | "replaced";
+            /**
              * Rates
-             * @description Dollars per million tokens.
+             * @description Dollars per million tokens, or per thousand uses.
              */
             rates: {
                 [key: string]: string;
             };
         };
-        /** Period */
-        Period: {
+        /** PeriodShape */
+        PeriodShape: {
             /**
              * Start
              * Format: date-time
@@ -1197,6 +2196,45 @@ export interface components {
             window_days: number;
             /** Label */
             label: string;
+            /**
+             * First Day
+             * Format: date
+             */
+            first_day: string;
+            /**
+             * Last Day
+             * Format: date
+             * @description Included.
+             */
+            last_day: string;
+            /** Time Zone */
+            time_zone: string;
+        };
+        /**
+         * PriceDifference
+         * @description A model's measured calls that have a list price, where they cost over 2% more or less than it.
+         */
+        PriceDifference: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /** Resolved Model */
+            resolved_model: string;
+            /** Imputed Public Cost Usd */
+            imputed_public_cost_usd: number;
+            /** Imputed Call Count */
+            imputed_call_count: number;
         };
         /** PriceUsed */
         PriceUsed: {
@@ -1214,6 +2252,11 @@ export interface components {
             rates: {
                 [key: string]: string;
             };
+            /**
+             * Steps
+             * @description The rates of each of the call's steps, if it ran in steps.
+             */
+            steps: components["schemas"]["PriceUsed"][];
         };
         /** Problem */
         Problem: {
@@ -1237,6 +2280,11 @@ export interface components {
             changed_call_count: number;
             before: components["schemas"]["Figures"];
             after: components["schemas"]["Figures"];
+            /**
+             * Warning
+             * @description Set if no call so far has used the model that was named.
+             */
+            warning: string | null;
         };
         /** ResolvedCost */
         ResolvedCost: {
@@ -1384,6 +2432,19 @@ export interface components {
             /** Model Costs */
             model_costs: components["schemas"]["ModelCost"][];
         };
+        /**
+         * RunReceipt
+         * @description All that a key without the `read` scope is told.
+         */
+        RunReceipt: {
+            /** Id */
+            id: string;
+        };
+        /**
+         * Scope
+         * @enum {string}
+         */
+        Scope: "call" | "ingest" | "read" | "admin" | "gateway" | "operator";
         /** Stage */
         Stage: {
             /**
@@ -1434,12 +2495,109 @@ export interface components {
              * @description Callback records that were malformed, or about a call not the key's to settle.
              */
             rejected: number;
+            /**
+             * Conflicts
+             * @description Calls that were already stored with other figures, which stand.
+             */
+            conflicts: string[];
+        };
+        /**
+         * Sum
+         * @description Money, with the calls and tokens behind it.
+         */
+        Sum: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /** Call Count */
+            call_count: number;
+            /**
+             * Failed Call Count
+             * @description Of the unpriced calls, those that failed.
+             */
+            failed_call_count: number;
+            /**
+             * Input Tokens
+             * @description Cached ones included.
+             */
+            input_tokens: number;
+            /** Output Tokens */
+            output_tokens: number;
+            /** Cache Read Tokens */
+            cache_read_tokens: number;
+            /** Cache Write Tokens */
+            cache_write_tokens: number;
+            /**
+             * Cached Input Share
+             * @description From 0 to 1; null if there was no input.
+             */
+            cached_input_share: number | null;
+        };
+        /** TenantEvent */
+        TenantEvent: {
+            /** Event Id */
+            event_id: number;
+            /**
+             * At
+             * Format: date-time
+             */
+            at: string;
+            /**
+             * Event
+             * @example soft
+             * @example tripped
+             * @example lifted
+             */
+            event: string;
+            /** Message */
+            message: string;
+            /**
+             * Link
+             * @description A path in the console.
+             */
+            link: string | null;
+        };
+        /** TenantEvents */
+        TenantEvents: {
+            /** Items */
+            items: components["schemas"]["TenantEvent"][];
+            /** Next Cursor */
+            next_cursor?: string | null;
+        };
+        /** TenantSettings */
+        TenantSettings: {
+            /**
+             * Time Zone
+             * @example Europe/Berlin
+             */
+            time_zone: string;
+        };
+        /** TenantShape */
+        TenantShape: {
+            /**
+             * Time Zone
+             * @default UTC
+             */
+            time_zone?: string;
+            /** Name */
+            name: string;
         };
         /**
          * Verdict
          * @enum {string}
          */
-        Verdict: "bill_higher" | "bill_lower" | "before_ledger" | "still_growing" | "matches_with_estimates" | "matches" | "no_bill";
+        Verdict: "bill_higher" | "bill_lower" | "models_differ" | "estimates_too_high" | "before_ledger" | "still_growing" | "matches_with_estimates" | "matches_with_tools" | "matches" | "no_bill";
         /** VerdictStage */
         VerdictStage: {
             /**
@@ -1460,6 +2618,14 @@ export interface components {
             runs: number;
             /** Verdict */
             verdict: string;
+        };
+        /** Webhook */
+        Webhook: {
+            /**
+             * Host
+             * @description Null if the tenant has none. The rest of the address is never shown.
+             */
+            host: string | null;
         };
         /** Batch */
         Batch: {
@@ -1509,6 +2675,43 @@ export interface components {
             cache_hit?: boolean | null;
             /** @default null */
             reported_cost_usd?: number | null;
+            /** @default null */
+            reported_original_cost_usd?: number | null;
+            /** @default null */
+            reported_tool_cost_usd?: number | null;
+            /**
+             * @description The provider's own reply stated the cost.
+             * @default false
+             */
+            reported_by_provider?: boolean;
+            /** @default null */
+            steps?: components["schemas"]["ReportedStep"][] | null;
+            /** @default null */
+            response_id?: string | null;
+            /** @default null */
+            user?: string | null;
+            /** @default null */
+            tags?: {
+                [key: string]: string;
+            } | null;
+        };
+        /**
+         * ReportedStep
+         * @description A part of a call that the provider billed by itself. The call's own counts include it.
+         */
+        ReportedStep: {
+            input_tokens: number;
+            output_tokens: number;
+            /** @default null */
+            cache_read_tokens?: number | null;
+            /** @default null */
+            cache_write_tokens?: number | null;
+            /** @default null */
+            other_usage?: {
+                [key: string]: number;
+            } | null;
+            /** @default null */
+            model?: string | null;
         };
     };
     responses: never;
@@ -1522,18 +2725,46 @@ export interface operations {
     list_calls: {
         parameters: {
             query?: {
+                /** @description Short for a period of one day. */
+                day?: string | null;
+                sort?: "time" | "cost";
                 limit?: number;
                 /** @description From the previous page. */
                 cursor?: string | null;
-                /** @description One UTC day. */
-                day?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
                 window_days?: number | null;
-                model?: string | null;
-                resolved_model?: string | null;
-                state?: components["schemas"]["State"] | null;
-                reason?: components["schemas"]["Reason"] | null;
-                run_id?: string | null;
-                case_id?: string | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+                /** @description A key's id or name. */
+                key?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                user?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                provider?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                resolved_model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                step?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                case_id?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                run_id?: string[] | null;
+                state?: components["schemas"]["State"][] | null;
+                source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
+                reason?: components["schemas"]["Reason"][] | null;
+                /** @description Written as name=value. */
+                tag?: string[] | null;
+                /** @description Calls that lack a label, such as `tag:env`. */
+                without?: string[] | null;
             };
             header?: never;
             path?: never;
@@ -1572,8 +2803,14 @@ export interface operations {
     };
     report_calls: {
         parameters: {
-            query?: never;
-            header?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: {
+                /** @description The sender's clock, in seconds since 1970. */
+                "x-aisoc-sent-at"?: number | null;
+            };
             path?: never;
             cookie?: never;
         };
@@ -1614,7 +2851,10 @@ export interface operations {
     };
     take_callback: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -1656,7 +2896,10 @@ export interface operations {
     };
     get_call: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -1698,8 +2941,19 @@ export interface operations {
     get_dashboard: {
         parameters: {
             query?: {
-                /** @description Whole UTC days, ending today. */
-                window_days?: number;
+                /** @description The most groups to give. */
+                limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
             };
             header?: never;
             path?: never;
@@ -1736,15 +2990,279 @@ export interface operations {
             };
         };
     };
+    get_breakdown: {
+        parameters: {
+            query?: {
+                /** @description The most groups to give. */
+                limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+                /** @description A key's id or name. */
+                key?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                user?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                provider?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                resolved_model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                step?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                case_id?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                run_id?: string[] | null;
+                state?: components["schemas"]["State"][] | null;
+                source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
+                reason?: components["schemas"]["Reason"][] | null;
+                /** @description Written as name=value. */
+                tag?: string[] | null;
+                /** @description Calls that lack a label, such as `tag:env`. */
+                without?: string[] | null;
+                /** @description A dimension, such as `user` or `tag:env`. */
+                group_by?: string[] | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CostBreakdown"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_change: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+                /** @description To compare with. By default, the period before. */
+                against_month?: string | null;
+                against_from?: string | null;
+                against_to?: string | null;
+                /** @description A key's id or name. */
+                key?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                user?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                provider?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                resolved_model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                step?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                case_id?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                run_id?: string[] | null;
+                state?: components["schemas"]["State"][] | null;
+                source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
+                reason?: components["schemas"]["Reason"][] | null;
+                /** @description Written as name=value. */
+                tag?: string[] | null;
+                /** @description Calls that lack a label, such as `tag:env`. */
+                without?: string[] | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CostChange"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_forecast: {
+        parameters: {
+            query?: {
+                time_zone?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description A key's id or name. */
+                key?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                user?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                provider?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                resolved_model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                step?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                case_id?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                run_id?: string[] | null;
+                state?: components["schemas"]["State"][] | null;
+                source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
+                reason?: components["schemas"]["Reason"][] | null;
+                /** @description Written as name=value. */
+                tag?: string[] | null;
+                /** @description Calls that lack a label, such as `tag:env`. */
+                without?: string[] | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CostForecast"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_alerts: {
+        parameters: {
+            query?: {
+                limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantEvent"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     list_runs: {
         parameters: {
             query?: {
                 case_id?: string | null;
                 status?: ("running" | "completed" | "failed" | "closed") | null;
                 verdict?: string | null;
+                sort?: "time" | "cost";
                 limit?: number;
                 /** @description From the previous page. */
                 cursor?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
             };
             header?: never;
             path?: never;
@@ -1784,7 +3302,10 @@ export interface operations {
     };
     start_run: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -1801,7 +3322,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["RunDetail"];
+                    "application/json": components["schemas"]["RunDetail"] | components["schemas"]["RunReceipt"];
                 };
             };
             /** @description Client Error */
@@ -1827,8 +3348,19 @@ export interface operations {
     aggregate_costs: {
         parameters: {
             query?: {
-                /** @description Whole UTC days, ending today. */
-                window_days?: number;
+                /** @description The most groups to give. */
+                limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
             };
             header?: never;
             path?: never;
@@ -1867,7 +3399,10 @@ export interface operations {
     };
     get_run: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -1911,6 +3446,8 @@ export interface operations {
             query?: {
                 since?: number | null;
                 limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
             };
             header?: never;
             path: {
@@ -1952,7 +3489,10 @@ export interface operations {
     };
     append_events: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -1997,7 +3537,10 @@ export interface operations {
     };
     summary_as_markdown: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -2038,7 +3581,10 @@ export interface operations {
     };
     summary_as_pdf: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -2079,7 +3625,10 @@ export interface operations {
     };
     finish_run: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -2099,7 +3648,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["RunDetail"];
+                    "application/json": components["schemas"]["RunDetail"] | components["schemas"]["RunReceipt"];
                 };
             };
             /** @description Client Error */
@@ -2124,7 +3673,10 @@ export interface operations {
     };
     close_run: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path: {
                 /** @description Percent-encoded. */
@@ -2170,7 +3722,18 @@ export interface operations {
     get_funnel: {
         parameters: {
             query?: {
-                period?: "1h" | "24h" | "7d" | "30d";
+                period?: ("1h" | "24h" | "7d" | "30d") | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
             };
             header?: never;
             path?: never;
@@ -2212,6 +3775,12 @@ export interface operations {
             query?: {
                 /** @description Apply the cap for one run too. */
                 run_id?: string | null;
+                /** @description The user that the call would name. */
+                user?: string | null;
+                /** @description The tags that it would have, as name=value. */
+                tag?: string[] | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
             };
             header?: never;
             path?: never;
@@ -2226,6 +3795,133 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Budget"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    set_tenant_budget: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["BudgetChange"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Budget"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    reset_tenant_budget: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Budget"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_budgets: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Budgets"];
                 };
             };
             /** @description Client Error */
@@ -2250,14 +3946,23 @@ export interface operations {
     };
     set_budget: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description A key's id or name. */
+                key?: string | null;
+                user?: string | null;
+                /** @description Written name=value. */
+                tag?: string | null;
+                each?: ("user" | "key") | null;
+            };
             header?: never;
             path?: never;
             cookie?: never;
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["Caps"];
+                "application/json": components["schemas"]["BudgetChange"];
             };
         };
         responses: {
@@ -2267,7 +3972,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Budget"];
+                    "application/json": components["schemas"]["BudgetSummary"];
                 };
             };
             /** @description Client Error */
@@ -2290,9 +3995,18 @@ export interface operations {
             };
         };
     };
-    reset_budget: {
+    remove_budget: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description A key's id or name. */
+                key?: string | null;
+                user?: string | null;
+                /** @description Written name=value. */
+                tag?: string | null;
+                each?: ("user" | "key") | null;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -2305,7 +4019,178 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Budget"];
+                    "application/json": components["schemas"]["Budgets"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_tenant_events: {
+        parameters: {
+            query?: {
+                limit?: number;
+                /** @description From the previous page. */
+                cursor?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantEvents"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_webhook: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    set_webhook: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewWebhook"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    remove_webhook: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"];
                 };
             };
             /** @description Client Error */
@@ -2330,7 +4215,10 @@ export interface operations {
     };
     list_prices: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path?: never;
             cookie?: never;
@@ -2370,6 +4258,8 @@ export interface operations {
         parameters: {
             query?: {
                 dry_run?: boolean;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
             };
             header?: never;
             path?: never;
@@ -2417,6 +4307,8 @@ export interface operations {
                 since?: string | null;
                 service_tier?: string | null;
                 dry_run?: boolean;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
             };
             header?: never;
             path?: never;
@@ -2453,11 +4345,375 @@ export interface operations {
             };
         };
     };
+    list_tenants: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantShape"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    create_tenant: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TenantShape"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    set_tenant: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TenantSettings"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_keys: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KeyShape"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    create_key: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewKey"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MadeKey"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    revoke_key: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                key_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KeyShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    relabel_key: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                key_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["KeyLabels"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["KeyShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_changes: {
+        parameters: {
+            query?: {
+                limit?: number;
+                /** @description From the previous page. */
+                cursor?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AuditPage"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     get_reconciliation: {
         parameters: {
             query?: {
-                /** @description Whole UTC days, ending today. By default, enough to show the bills. */
+                /** @description For the operator: a provider account that tenants share. */
+                account?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
                 window_days?: number | null;
+                month?: string | null;
+                from?: string | null;
+                to?: string | null;
+                time_zone?: string | null;
             };
             header?: never;
             path?: never;
@@ -2494,9 +4750,196 @@ export interface operations {
             };
         };
     };
+    get_statement: {
+        parameters: {
+            query?: {
+                /** @description One dimension, such as `user` or `tag:team`. */
+                group_by?: string;
+                /** @description The most lines, and the most adjustments. */
+                limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MonthStatement"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_statement_pdf: {
+        parameters: {
+            query?: {
+                /** @description One dimension, such as `user` or `tag:team`. */
+                group_by?: string;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/pdf": unknown;
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_statement_csv: {
+        parameters: {
+            query?: {
+                /** @description One dimension, such as `user` or `tag:team`. */
+                group_by?: string;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/csv": unknown;
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    close_statement: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MonthStatement"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     get_metrics: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
             header?: never;
             path?: never;
             cookie?: never;
