@@ -14,7 +14,7 @@ from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND
 from aisoc_cost.cost.dimensions import DIMENSIONS, OF_A_CALL
 from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
 from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.period import Period, PeriodRequest, local_date, midnight
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.usage import Usage
@@ -33,6 +33,7 @@ from aisoc_cost.settings import Settings
 # The months before it have clock changes in each of these zones that has any, Havana's at midnight.
 NOW = clock.to_micros(datetime(2026, 11, 20, 9, 41, 7, tzinfo=UTC))
 ZONES = ["UTC", "Europe/Berlin", "Asia/Kathmandu", "Pacific/Chatham", "America/Havana", "Australia/Lord_Howe"]
+ZONES += ["Pacific/Fiji"]
 TAGS = ("tag:env", "tag:équipe.a")
 MODELS = ["openai/gpt-4o-mini", "openai/acme-1", "ollama/qwen2", "anthropic/claude-haiku-4-5", None]
 
@@ -50,6 +51,9 @@ class World:
     def instant(self):
         """Often at or beside the edge of a bucket."""
         at = self.now - self.chance.randrange(self.chance.choice([MINUTE, HOUR, 3 * DAY, 70 * DAY, 70 * DAY]))
+        if self.chance.random() < 0.4:
+            zone = self.chance.choice(ZONES)
+            return midnight(local_date(at, zone), zone) - self.chance.choice([0, 0, 1])
         return at - at % self.chance.choice([1, SECOND, MINUTE, 15 * MINUTE, DAY]) - self.chance.choice([0, 0, 1])
 
     def call(self, **fixed):
@@ -234,7 +238,7 @@ def check(world, questions=45):
     with world.database.read() as db:
         for _ in range(questions):
             check_breakdown(world, db, facts)
-        for _ in range(questions // 8):
+        for _ in range(questions // 3):
             check_dashboard(world, db, facts)
             check_funnel(world, db, facts)
 
