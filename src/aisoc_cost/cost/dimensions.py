@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.cost.labels import is_tag_name, is_text
 from aisoc_cost.cost.states import Reason, Rule, State
 from aisoc_cost.errors import UserError
 
@@ -30,7 +31,7 @@ _CHOICES: dict[str, Collection[str]] = {
 
 def check_dimension(name: str, known: Sequence[str] = DIMENSIONS) -> str:
     tag = name.removeprefix(TAG)
-    if name in known or (name.startswith(TAG) and _is_value(tag) and not {'"', "\\"}.intersection(tag)):
+    if name in known or (name.startswith(TAG) and is_tag_name(tag)):
         return name
     raise UserError(f"{name[:60]!r} is not a dimension. Use one of {', '.join(known)} or tag:NAME.")
 
@@ -68,5 +69,5 @@ def parse_filters(
 
 
 def _is_value(text: str) -> bool:
-    # PostgreSQL cannot hold a NUL, and a command line can carry bytes that are not text.
-    return 0 < len(text) <= MAX_ID_LENGTH and not any(char == "\0" or "\ud800" <= char <= "\udfff" for char in text)
+    # A command line can carry bytes that are not text.
+    return is_text(text) and not any("\ud800" <= char <= "\udfff" for char in text)

@@ -44,6 +44,7 @@ def test_groups_beyond_the_limit_are_summed_in_rest(tenant):
         ("/costs/breakdown?to=2026-12-01", "needs `from`"),
         ("/costs/breakdown?time_zone=../etc/passwd", "not a time zone"),
         ("/costs/breakdown?group_by=team", "tag:NAME"),
+        ("/costs/breakdown?group_by=tag:a%22b", "not a dimension"),
         ("/costs/breakdown?tag=prod", "name=value"),
         ("/costs/breakdown?user=", "`without`"),
         ("/costs/breakdown?user=%00", "1 to 200 characters"),
