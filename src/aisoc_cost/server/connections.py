@@ -18,7 +18,7 @@ class _OneWrite:
     """A transport that sends a reply's head with its body. A second packet costs as much as parsing the request."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport, self.close = transport, transport.close
+        self._transport, self.close, self.is_closing = transport, transport.close, transport.is_closing
         self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
@@ -67,7 +67,7 @@ class Connection(HttpToolsProtocol):
             raise OverflowError("An error is the only way to stop the parser.")
         self._room = MAX_HEADER_BYTES
         super().on_headers_complete()
-        if self.scope["method"] == "POST":
+        if self.scope["method"] == "POST" and not self.expect_100_continue:
             self.cycle.transport = _OneWrite(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
