@@ -5,6 +5,7 @@ stand-in gets MODEL, so `upstream.scripts[MODEL]` scripts its reply.
 """
 
 import yaml
+from harness import free_port
 
 PROVIDERS = ("openai", "anthropic", "openrouter", "xai", "gemini", "groq", "mistral", "deepseek", "hosted_vllm")
 ALIASES = {
@@ -42,9 +43,12 @@ def config(upstream):
         models.append(deployment(upstream, f"{prefix}own-rates", "openai/gpt-4o", **OWN_RATES, **more))
         models.append(deployment(upstream, f"{prefix}falls-back", "openai/gpt-4.1-nano", **more))
     models.append(deployment(upstream, "retries", "openai/gpt-4.1-nano", num_retries=2))
+    models.append(deployment(upstream, "unreachable", "openai/gpt-4o", api_base=f"http://127.0.0.1:{free_port()}"))
     hosted = deployment(upstream, "", "openai/gpt-4o-mini")["litellm_params"]
     models.append(deployment(upstream, "aisoc-nl", "ollama_chat/qwen2:1.5b", fallbacks=[hosted]))
-    fallbacks = [{name: ["aisoc-summary"]} for name in ("aisoc-recon", "falls-back", "gateway/falls-back")]
+    fallbacks = [
+        {name: ["aisoc-summary"]} for name in ("aisoc-recon", "unreachable", "falls-back", "gateway/falls-back")
+    ]
     return {
         "model_list": models,
         "router_settings": {"disable_cooldowns": True, "fallbacks": fallbacks},

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import chat, eventually
-from standin import USAGE, Reply, chunk, responses, sse
+from standin import USAGE, Reply, chunk, messages, responses, sse
 from standin import chat as chat_reply
 
 from aisoc_cost.server.proxy.exchange import BUSY_STREAMS
@@ -136,6 +136,26 @@ def test_a_refusal_is_tried_again_as_the_same_call(agent, attempts, way, status)
     asked = attempts(error(status, **{"retry-after": "0"}))
     reply = agent.chat(f"{way}openai/gpt-4.1-nano")
     assert (reply.status_code, asked()) == (200, ["gpt-4.1-nano"] * 2)
+    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    assert [call["state"] for call in agent.calls()] == ["measured"]
+
+
+@pytest.mark.parametrize("way", ["", "gateway/"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_overloaded_anthropic_is_tried_again_as_the_same_call(agent, upstream, monkeypatch, way, stream):
+    left = [Reply({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}}, status=529)]
+    monkeypatch.setitem(
+        upstream.scripts, "claude-haiku-4-5", lambda body: left.pop() if left else Reply(messages(body))
+    )
+    reply = agent.post("/v1/messages", json=chat(f"{way}anthropic/claude-haiku-4-5", max_tokens=9, stream=stream))
+    assert (reply.status_code, left) == (200, [])
+    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    assert [call["state"] for call in agent.calls()] == ["measured"]
+
+
+def test_a_call_that_was_never_sent_falls_back_as_the_same_call(agent):
+    reply = agent.chat("unreachable")
+    assert agent.call(reply)["evidence"]["route"] == "gateway: the provider could not be reached on the direct route"
     eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
     assert [call["state"] for call in agent.calls()] == ["measured"]
 

@@ -32,6 +32,7 @@ def config(upstream, *more, **settings):
 @pytest.fixture(scope="module")
 def real(new_server, upstream):
     server = gateways.bundled(new_server, upstream, config(upstream))
+    (server.data_dir / ".gateway-8400.yaml").write_text(f"left by a killed server: {PROVIDERS_KEY}")
     yield server.start()
     server.close()
     assert "Traceback" not in server.output, server.output

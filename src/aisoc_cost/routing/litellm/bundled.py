@@ -75,9 +75,9 @@ class Bundled:
             return asyncio.create_task(self._watch(stack.pop_all(), child, session, url))
 
     def _variables(self, callback: Callback | None) -> dict[str, str]:
-        variables = {"LITELLM_MASTER_KEY": self._key, "AISOC_LINK_PORT": str(self._link.port)}
+        variables = {"LITELLM_MASTER_KEY": self._key, "HOOK_LINK_PORT": str(self._link.port)}
         if (prices := process.prices_file(self._settings.data_dir)).exists():
-            variables["AISOC_GATEWAY_PRICES"] = str(prices)
+            variables["HOOK_PRICES_FILE"] = str(prices)
         if callback:
             variables[config.CALLBACK_KEY_VARIABLE] = f"Bearer {callback.key}"
             # The callback carries a key, so it must never go through a corporate proxy.

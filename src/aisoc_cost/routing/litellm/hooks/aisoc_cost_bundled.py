@@ -164,7 +164,7 @@ def _intercept(library: Any) -> None:
 
 def _answer(loop: asyncio.AbstractEventLoop) -> None:
     """A line from the proxy is a batch of `[number, kind, arguments]`, and a line back one of `[number, answer]`."""
-    link, lock = socket.create_connection(("127.0.0.1", int(os.environ["AISOC_LINK_PORT"]))), threading.Lock()
+    link, lock = socket.create_connection(("127.0.0.1", int(os.environ["HOOK_LINK_PORT"]))), threading.Lock()
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     link.sendall(f"{os.environ['LITELLM_MASTER_KEY']}\n".encode())
 
@@ -209,7 +209,7 @@ def _providers_own_id(original: Callable[..., str], custom_llm_provider: str, mo
     return original(custom_llm_provider, model_id, response_id)
 
 
-if prices := os.environ.get("AISOC_GATEWAY_PRICES"):
+if prices := os.environ.get("HOOK_PRICES_FILE"):
     newer = get_model_cost_map._finalize_model_cost_map(orjson.loads(Path(prices).read_bytes()))
     get_model_cost_map.adopt_model_cost_map(newer)
 wrap("router:Router.should_retry_this_error", _retry_only_refusals)
