@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from harness import ago, estimated, measured
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ from aisoc_cost.budgets.meter import Meter
 from aisoc_cost.budgets.policy import Allowance, Budget, Policy
 from aisoc_cost.budgets.rule import Amount, Refused, judge
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.write.open_calls import Hold
 
@@ -66,3 +68,39 @@ def test_the_meter_never_reads_low_and_is_exact_near_a_cap(server, tenant):
                 assert read == true.used or not read.plus(asked[true.allowance]).reaches(each.caps)
                 bounded += read != true.used
     assert 10 < bounded < 110, "both the bound and the exact reading were tried"
+
+
+def verdicts(caps, *holds, spent=None, held=None, run_id=None):
+    allowances = Policy({"tenant": Budget.of(1, "tenant", Caps(**caps))}).covering("k", None, None, run_id)
+    amounts = [dict.fromkeys(allowances, amount or Amount()) for amount in (spent, held)]
+    found = judge([(hold, allowances) for hold in holds], *amounts)
+    return [(one.cause, one.allowance.value) if isinstance(one, Refused) else one for one in found]
+
+
+def test_holds_make_a_call_wait_and_spend_refuses_it():
+    cap, half = {"hard_usd": "0.00000001"}, Hold(5, hosted=True)
+    assert verdicts(cap, half, half, half) == ["admit", "admit", "wait"]
+    assert verdicts(cap, half, spent=Amount(9)) == ["admit"]
+    assert verdicts(cap, half, spent=Amount(9), held=Amount(1)) == ["wait"]
+    assert verdicts(cap, half, spent=Amount(10)) == [("hard_cap", None)]
+    assert verdicts({"hard_tokens": 3}, half, spent=Amount(0, 3)) == [("token_cap", None)]
+    assert verdicts({"run_usd": "0.00000001"}, half, spent=Amount(10), run_id="r") == [("run_cap", "r")]
+    assert Amount.of(Totals(1, 1, 2, 1, 1, input_tokens=8, output_tokens=16, floor_nano=4, floor_tokens=32)) == Amount(
+        7, 56
+    )
+
+
+@pytest.mark.parametrize(
+    ("caps", "priced", "wildcard", "refused"),
+    [
+        ({"hard_usd": 1}, False, True, True),
+        ({"hard_usd": 1}, False, False, False),
+        ({"hard_usd": 1, "unpriced": "allow"}, False, True, False),
+        ({"hard_tokens": 1}, False, True, False),
+        ({"unpriced": "refuse"}, False, False, True),
+        ({"unpriced": "refuse"}, True, False, False),
+    ],
+)
+def test_when_a_model_with_no_price_is_refused(caps, priced, wildcard, refused):
+    hold = Hold(hosted=True, priced=priced, unpriced_wildcard=wildcard)
+    assert verdicts(caps, hold) == [("unpriced_model", None) if refused else "admit"]
