@@ -116,11 +116,18 @@ class Contender:
         self.answered += int(count)
         return count / micros * 1e6, p50 / 1000, p99 / 1000
 
+    def cpu_once_idle(self):
+        """Work that a load left queued is a part of its cost, and must not slow whatever is timed next."""
+        before = -1
+        while (now := cpu_seconds(self.pid)) - before > 0.025:
+            before = now
+            time.sleep(0.25)
+        return now
+
     def take_turn(self, folder, seconds):
         answered, cpu = self.answered, cpu_seconds(self.pid)
         self.rates.append(self.load(folder, 32, seconds)[0])
-        self.cpu.append((cpu_seconds(self.pid) - cpu) / (self.answered - answered))
-        self.load(folder, 1, 1)  # Whatever the last load left queued is not this one's latency.
+        self.cpu.append((self.cpu_once_idle() - cpu) / (self.answered - answered))
         self.latencies.append(self.load(folder, 1, max(1, seconds - 1))[1:])
 
     def serve_agents(self, upstream_port):
@@ -128,9 +135,8 @@ class Contender:
         headers = (f"authorization: Bearer {key}", *self.agent.get("headers", ()))
         with on_core(LOAD_CORE):
             uvloop.run(agent.load(upstream_port, f"{self.url}/chat/completions", self.agent["model"], headers))
-        time.sleep(0.2)  # Filing the last calls is a part of their cost.
         self.answered += agent.CALLS
-        self.agents_cpu.append((cpu_seconds(self.pid) - cpu) / agent.CALLS)
+        self.agents_cpu.append((self.cpu_once_idle() - cpu) / agent.CALLS)
 
     def check_ledger(self):
         sums = [one for tenant in self.tenants for one in tenant.read("/costs/dashboard")["by_model"]]
@@ -278,7 +284,8 @@ def main():
             contenders += start_litellm(stack, folder, upstreams) if re.search(options.only, "LiteLLM") else []
         pid, contenders = contenders[0].pid, [nginx, *(one for one in contenders if re.search(options.only, one.name))]
         for contender in contenders:
-            contender.load(folder, 32, 2)
+            contender.load(folder, 8, 2)
+            contender.cpu_once_idle()
         for _ in range(options.rounds):
             for contender in contenders:
                 contender.take_turn(folder, options.seconds)
