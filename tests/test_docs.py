@@ -10,7 +10,7 @@ import pytest
 import typer
 from harness import ROOT
 
-from aisoc_cost.cli import app
+from aisoc_cost import cli
 from aisoc_cost.cost.states import Reason, Rule
 from aisoc_cost.routing.pins import PROVIDERS
 from aisoc_cost.server.api.app import Api
@@ -25,7 +25,7 @@ def commands(group, words=()):
         yield from commands(command, (*words, name)) if hasattr(command, "commands") else [((*words, name), command)]
 
 
-COMMANDS = dict(commands(typer.main.get_command(app)))
+COMMANDS = dict(commands(typer.main.get_command(cli.application(cli.COMMANDS))))
 
 
 def blocks(text, language):

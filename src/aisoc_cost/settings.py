@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import platformdirs
-from pydantic import AfterValidator, BeforeValidator, Field, HttpUrl, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl, ValidationError
 
 from aisoc_cost.cost.amounts import Dollars
 from aisoc_cost.errors import UserError
 
 MAX_WINDOW_SECONDS = 366 * 86_400
+_UNPREFIXED = {"gateway_url": "LLM_GATEWAY_URL", "gateway_key": "LITELLM_MASTER_KEY"}
 
 
 def _url(value: str) -> str:
@@ -30,8 +30,8 @@ def _schedule(value: str) -> str:
         raise ValueError("it must be daily, off, or a mirror's URL") from None
 
 
-def _postgres_url(value: SecretStr) -> SecretStr:
-    if not re.match(r"postgres(ql)?(\+\w+)?://", value.get_secret_value()):
+def _postgres_url(value: str) -> str:
+    if not re.match(r"postgres(ql)?(\+\w+)?://", value):
         raise ValueError("it must start with postgresql://; leave it unset for SQLite")
     return value
 
@@ -41,22 +41,19 @@ TokenCap = Annotated[int, Field(ge=0, le=10**15)]
 Url = Annotated[str, AfterValidator(_url)]
 Words = Annotated[
     tuple[str, ...],
-    NoDecode,
     BeforeValidator(lambda text: tuple(re.findall(r"[^,\s]+", text)) if isinstance(text, str) else text),
 ]
 
 
-class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="AISOC_", env_ignore_empty=True, frozen=True)
-
+class Settings(BaseModel, frozen=True):
     data_dir: Path = Field(default_factory=lambda: platformdirs.user_data_path("aisoc-cost"))
     cache_dir: Path = Field(default_factory=lambda: platformdirs.user_cache_path("aisoc-cost"))
-    database_url: Annotated[SecretStr, AfterValidator(_postgres_url)] | None = None
+    database_url: Annotated[str, AfterValidator(_postgres_url)] | None = Field(None, repr=False)
     trusted_proxies: Words = ("127.0.0.1", "::1")
     log_format: Literal["text", "json"] = "text"
 
-    gateway_url: Url | None = Field(None, validation_alias="LLM_GATEWAY_URL")
-    gateway_key: SecretStr | None = Field(None, validation_alias="LITELLM_MASTER_KEY")
+    gateway_url: Url | None = None
+    gateway_key: str | None = Field(None, repr=False)
     gateway_workers: int = Field(1, ge=1, le=64)
     direct_routes: Literal["on", "off"] = "on"
 
@@ -87,17 +84,17 @@ class Settings(BaseSettings):
         caps = [name for name in cls.model_fields if name.startswith("budget_")]
         for unknown in variables_under("AISOC_BUDGET_").keys() - {name.removeprefix("budget_") for name in caps}:
             raise UserError(f"AISOC_BUDGET_{unknown.upper()} is no setting. Use {', '.join(map(cls.variable, caps))}.")
+        environment = {name.upper(): text for name, text in os.environ.items()}
+        given = {name: text for name in cls.model_fields if (text := environment.get(cls.variable(name)))}
         try:
-            return cls(**{name: value for name, value in overrides.items() if value is not None})
+            return cls.model_validate(given | {name: value for name, value in overrides.items() if value is not None})
         except ValidationError as error:
             field, problem = first_problem(error)
             raise UserError(f"{cls.variable(field)} is malformed: {problem}.") from None
 
-    @classmethod
-    def variable(cls, field: str) -> str:
-        if field not in cls.model_fields:
-            return field
-        return str(cls.model_fields[field].validation_alias or f"AISOC_{field.upper()}")
+    @staticmethod
+    def variable(field: str) -> str:
+        return _UNPREFIXED.get(field, f"AISOC_{field.upper()}")
 
 
 def first_problem(error: ValidationError) -> tuple[str, str]:

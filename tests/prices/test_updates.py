@@ -20,7 +20,7 @@ def our_list(filler):
 
 @pytest.fixture(scope="module")
 def mirror(upstream):
-    gateways = packaged_prices(Settings().cache_dir).read_text()
+    gateways = packaged_prices(Settings.load().cache_dir).read_text()
     upstream.pages |= {"/good/list": our_list(2_500), f"/good/{GATEWAYS}": gateways}
     upstream.pages |= {"/small/list": our_list(0), f"/small/{GATEWAYS}": '{"m": {"input_cost_per_token": 1}}'}
     upstream.pages |= {"/bad/list": "<html>", f"/bad/{GATEWAYS}": "<html>"}

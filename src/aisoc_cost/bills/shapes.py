@@ -10,7 +10,7 @@ from aisoc_cost.bills.reconcile import Reconciliation
 from aisoc_cost.bills.verdicts import DayRow, Row, Verdict
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.figures import Figures, figures, optional_usd
-from aisoc_cost.reports.breakdown import PeriodShape
+from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
 class Billed(Figures):

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from aisoc_cost.budgets.forecast import Forecast, Outlook
 from aisoc_cost.cost.figures import Display, Figures, figures, optional_usd
-from aisoc_cost.reports.breakdown import PeriodShape
+from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
 class MonthEnd(BaseModel):

@@ -1,11 +1,19 @@
 """`bills` and `reconcile`."""
 
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 
+from aisoc_cost.bills import accounts
+from aisoc_cost.bills.causes import causes, summary
+from aisoc_cost.bills.files import read_file
+from aisoc_cost.bills.reconcile import reconcile
+from aisoc_cost.bills.shapes import CostReconciliation
+from aisoc_cost.bills.storing import store
+from aisoc_cost.bills.verdicts import Row, billed_amount
 from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
@@ -13,17 +21,20 @@ from aisoc_cost.cli.common import (
     From,
     Month,
     To,
-    group,
     open_ledger,
     period_request,
     print_table,
     printable,
 )
-
-if TYPE_CHECKING:
-    from aisoc_cost.ledger.bills import Bill, Owner
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.settings import Settings
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.ledger.bills import Bill, Owner
+from aisoc_cost.ledger.bills import accounts as every_account
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.settings import Settings
 
 GAPS_EXPLAINED = 3
 
@@ -31,21 +42,16 @@ ForTenant = Annotated[str | None, typer.Option("--tenant", help="The tenant whos
 ForAccount = Annotated[str | None, typer.Option("--account", help="Or the shared account whose bill it is.")]
 
 app = typer.Typer()
-bills = group("bills", "Bring in what OpenAI and Anthropic billed.")
-app.add_typer(bills)
 
 
 class _Opened(NamedTuple):
-    settings: "Settings"
-    database: "Database"
-    owner: "Owner"
+    settings: Settings
+    database: Database
+    owner: Owner
     options: list[str]
 
 
 def _open(data_dir: Path | None, tenant: str | None, account: str | None) -> _Opened:
-    from aisoc_cost.bills import accounts
-    from aisoc_cost.errors import UserError
-    from aisoc_cost.ledger import tenants
 
     if (tenant is None) == (account is None):
         raise UserError("Say whose bill it is, with either --tenant or --account.")
@@ -56,7 +62,7 @@ def _open(data_dir: Path | None, tenant: str | None, account: str | None) -> _Op
     return _Opened(settings, database, owner, options + (["--data-dir", str(data_dir)] if data_dir else []))
 
 
-@bills.command("import")
+@app.command("import")
 def import_files(
     files: Annotated[list[Path], typer.Argument(help="Cost exports, as CSV, .xlsx or JSON.", readable=False)],
     tenant: ForTenant = None,
@@ -65,13 +71,11 @@ def import_files(
     data_dir: DataDir = None,
 ) -> None:
     """Store all of the files, or none. A day that is already held is replaced."""
-    from aisoc_cost.bills.files import read_file
-
     found = ((repr(str(path)), bill) for path in files for bill in read_file(path, date_order))
     _store(_open(data_dir, tenant, account), found)
 
 
-@bills.command("fetch")
+@app.command("fetch")
 def fetch_bills(
     tenant: ForTenant = None,
     account: ForAccount = None,
@@ -90,13 +94,7 @@ def fetch_bills(
     _store(_open(data_dir, tenant, account), fetch(provider, period, timeout))
 
 
-def _store(opened: _Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
-    import shlex
-
-    from aisoc_cost.bills.storing import store
-    from aisoc_cost.bills.verdicts import billed_amount
-    from aisoc_cost.cost import clock
-    from aisoc_cost.ledger.audit import COMMAND_LINE
+def _store(opened: _Opened, sourced: Iterable[tuple[str, Bill]]) -> None:
 
     # Reading can take minutes, during which the ledger must not be locked.
     found = list(sourced)
@@ -114,27 +112,22 @@ def _store(opened: _Opened, sourced: "Iterable[tuple[str, Bill]]") -> None:
         typer.echo(f"To compare with the ledger: aisoc-cost reconcile {options}")
 
 
-@bills.command()
+@app.command()
 def share(
     account: Annotated[str, typer.Argument(help="A name for the provider account.")],
-    tenants: Annotated[list[str] | None, typer.Option("--tenant", help="Repeat it.  [default: every tenant]")] = None,
+    names: Annotated[list[str] | None, typer.Option("--tenant", help="Repeat it.  [default: every tenant]")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Delete the account, and its bills.")] = False,
     data_dir: DataDir = None,
 ) -> None:
     """Say which tenants share a provider account. Its bills are checked against all their calls."""
-    from aisoc_cost.bills import accounts
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-    from aisoc_cost.ledger.bills import accounts as every
-
     with open_ledger(data_dir)[1].write() as db:
         if remove:
             accounts.remove(db, COMMAND_LINE, account)
         else:
-            accounts.share(db, COMMAND_LINE, account, tenants or ())
-        print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in every(db)])
+            accounts.share(db, COMMAND_LINE, account, names or ())
+        print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in every_account(db)])
 
 
-@app.command("reconcile")
 def reconcile_bills(
     tenant: ForTenant = None,
     account: ForAccount = None,
@@ -146,13 +139,6 @@ def reconcile_bills(
     data_dir: DataDir = None,
 ) -> None:
     """Set the providers' bills beside the ledger, the largest gap first. By default, the latest year of bills."""
-    from aisoc_cost.bills.causes import causes, summary
-    from aisoc_cost.bills.reconcile import reconcile
-    from aisoc_cost.bills.shapes import CostReconciliation
-    from aisoc_cost.bills.verdicts import Row
-    from aisoc_cost.cost import clock, wording
-    from aisoc_cost.cost.models import SelfHosted
-
     settings, database, owner, _ = _open(data_dir, tenant, account)
     with database.read() as db:
         asked = period_request(days, month, first, last, None)

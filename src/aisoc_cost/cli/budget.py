@@ -3,11 +3,18 @@
 from typing import Annotated
 
 import typer
+from pydantic import ValidationError
 
-from aisoc_cost.cli.common import AsJson, DataDir, Opened, TenantName, group, open_tenant, print_table, printable
+from aisoc_cost.budgets import changes, policy, status
+from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.cli.common import AsJson, DataDir, Opened, TenantName, open_tenant, print_table, printable
+from aisoc_cost.cost import clock
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import events
+from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.settings import first_problem
 
-app = group("budget", "Show and change a tenant's budgets, and where their events are sent.")
+app = typer.Typer()
 
 ForKey = Annotated[str | None, typer.Option("--key", help="The budget for this key, by its id or name.")]
 ForUser = Annotated[str | None, typer.Option("--user", help="The budget for this user.")]
@@ -35,12 +42,6 @@ def set_caps(
 ) -> None:
     """Change the caps that are given, at once. `none` removes a cap."""
     options = locals()
-    from pydantic import ValidationError
-
-    from aisoc_cost.budgets import changes
-    from aisoc_cost.budgets.caps import Caps
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-    from aisoc_cost.settings import first_problem
 
     given = {name: options[name] for name in Caps.model_fields if options[name] is not None}
     if not given and locked is None:
@@ -67,9 +68,6 @@ def reset(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a budget. The tenant's own goes back to the server's defaults."""
-    from aisoc_cost.budgets import changes, policy
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-
     opened = open_tenant(data_dir, tenant)
     covers = _covers(opened, key, user, tag, each)
     with opened.database.write() as db:
@@ -90,12 +88,12 @@ def show(
     data_dir: DataDir = None,
 ) -> None:
     """Show one budget's caps, and the spend against them."""
-    from aisoc_cost.budgets import policy, shapes, status
-
     opened = open_tenant(data_dir, tenant)
     covers = _covers(opened, key, user, tag, each)
     if not as_json:
         return _show(opened, covers)
+    from aisoc_cost.budgets import shapes
+
     with opened.database.read() as db:
         if covers == policy.TENANT:
             return typer.echo(shapes.Budget.of(status.ask(db, opened.tenant.id)).model_dump_json(indent=2))
@@ -106,12 +104,12 @@ def show(
 @app.command("list")
 def list_budgets(tenant: TenantName, as_json: AsJson = False, data_dir: DataDir = None) -> None:
     """List the tenant's budgets of every kind."""
-    from aisoc_cost.budgets import shapes, status
-
     opened = open_tenant(data_dir, tenant)
     with opened.database.read() as db:
         found = status.overview(db, opened.tenant.id)
     if as_json:
+        from aisoc_cost.budgets import shapes
+
         return typer.echo(shapes.Budgets(items=list(map(shapes.BudgetSummary.of, found))).model_dump_json(indent=2))
     rows = []
     for one in found:
@@ -128,9 +126,6 @@ def list_events(
     data_dir: DataDir = None,
 ) -> None:
     """List caps that were crossed, and alerts. The newest come first."""
-    from aisoc_cost.cost import clock
-    from aisoc_cost.ledger import events
-
     opened = open_tenant(data_dir, tenant)
     with opened.database.read() as db:
         found = events.history(db, opened.tenant.id, limit)
@@ -145,7 +140,6 @@ def tenant_webhook(
 ) -> None:
     """Send the tenant's events to an address of its own. With no address, show where they go."""
     from aisoc_cost.budgets import webhook
-    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     opened = open_tenant(data_dir, tenant)
     url = typer.get_text_stream("stdin").readline() if url == "-" else url
@@ -157,14 +151,12 @@ def tenant_webhook(
 
 
 def _covers(opened: Opened, *named: str | None) -> str:
-    from aisoc_cost.budgets import changes
 
     with opened.database.read() as db:
         return changes.covers_of(db, opened.tenant.id, *named)
 
 
 def _show(opened: Opened, covers: str) -> None:
-    from aisoc_cost.budgets import changes, status
 
     with opened.database.read() as db:
         (summary,) = status.overview(db, opened.tenant.id, covers)

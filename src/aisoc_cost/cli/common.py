@@ -3,19 +3,19 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-if TYPE_CHECKING:
-    from aisoc_cost.cost.period import PeriodRequest
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.tenants import Tenant
-    from aisoc_cost.ledger.write.filing import Filer
-    from aisoc_cost.settings import Settings
+from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.settings import Settings
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
 TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
+OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tenant.  [default: all]")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 
 Days = Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Whole days, ending today.")]
@@ -26,40 +26,29 @@ TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europ
 
 
 class Opened(NamedTuple):
-    settings: "Settings"
-    database: "Database"
-    tenant: "Tenant"
-    filer: "Filer"
-
-
-def group(name: str, description: str) -> typer.Typer:
-    return typer.Typer(name=name, help=description, no_args_is_help=True)
+    settings: Settings
+    database: Database
+    tenant: Tenant
 
 
 def period_request(
     days: int | None, month: str | None, first: datetime | None, last: datetime | None, time_zone: str | None
-) -> "PeriodRequest":
-    from aisoc_cost.cost.period import PeriodRequest
+) -> PeriodRequest:
 
     return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None, time_zone)
 
 
-def open_ledger(data_dir: Path | None) -> "tuple[Settings, Database]":
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.settings import Settings
+def open_ledger(data_dir: Path | None) -> tuple[Settings, Database]:
 
     settings = Settings.load(data_dir=data_dir)
     return settings, Database.open(settings)
 
 
 def open_tenant(data_dir: Path | None, name: str) -> Opened:
-    from aisoc_cost.cost.models import SelfHosted
-    from aisoc_cost.ledger import tenants
-    from aisoc_cost.ledger.write.filing import Filer
 
     settings, database = open_ledger(data_dir)
     with database.read() as db:
-        return Opened(settings, database, tenants.named(db, name), Filer(SelfHosted(settings.self_hosted_models)))
+        return Opened(settings, database, tenants.named(db, name))
 
 
 def printable(text: object) -> str:

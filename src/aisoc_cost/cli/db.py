@@ -2,31 +2,29 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, group, print_table
+from aisoc_cost.cli.common import DataDir, OnlyTenant, print_table
+from aisoc_cost.cost import clock, wording
 from aisoc_cost.errors import UserError
-
-if TYPE_CHECKING:
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.folders import try_lock
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.ledger.upkeep import copies, drift, pruning
+from aisoc_cost.settings import Settings
 
 # A call that began before midnight may still be running, or its callback be on the way.
 FEWEST_DAYS_KEPT = 2
 
-app = group("db", "Back up, move, check and prune the ledger.")
-OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tenant.  [default: all]")]
+app = typer.Typer()
 
 
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")], data_dir: DataDir = None) -> None:
     """Write a SQLite ledger to one file. The server may be running."""
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.upkeep import copies
-    from aisoc_cost.settings import Settings
-
     settings = Settings.load(data_dir=data_dir)
     if settings.database_url:
         raise UserError("AISOC_DATABASE_URL is set, so the ledger is in PostgreSQL. Back it up with pg_dump.")
@@ -40,14 +38,8 @@ def copy(
     data_dir: DataDir = None,
 ) -> None:
     """Copy the SQLite ledger in the data folder to PostgreSQL, keys and budgets included."""
-    from aisoc_cost.folders import try_lock
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.upkeep import copies
-    from aisoc_cost.settings import Settings
-
     settings = Settings.load(data_dir=data_dir)
-    if not url and settings.database_url:
-        url = settings.database_url.get_secret_value()
+    url = url or settings.database_url
     if not url:
         raise UserError("Say where to copy to: give a postgresql:// URL, or set AISOC_DATABASE_URL.")
     target, source = Database(url), Database.existing(settings.model_copy(update={"database_url": None}))
@@ -62,8 +54,6 @@ def copy(
 @app.command()
 def verify(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Check every stored total against the rows that it sums. Exits with 1 if any differs."""
-    from aisoc_cost.ledger.upkeep import drift
-
     database, chosen = _open(data_dir, tenant)
     if wrong := [(one.name, *found) for one in chosen for found in drift.find(database, one.id).items()]:
         print_table(("Tenant", "Table", "Wrong rows"), wrong)
@@ -74,8 +64,6 @@ def verify(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
 @app.command()
 def rebuild(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Sum the rows again, and put right each total that differs. The server may be running."""
-    from aisoc_cost.ledger.upkeep import drift
-
     database, chosen = _open(data_dir, tenant)
     with database.upkeep():
         repaired = [(one.name, *found) for one in chosen for found in drift.repair(database, one.id).items()]
@@ -94,9 +82,6 @@ def prune(
     data_dir: DataDir = None,
 ) -> None:
     """Delete the call rows of old days, for good. Their totals stay, and those days take no more changes."""
-    from aisoc_cost.cost import clock, wording
-    from aisoc_cost.ledger.upkeep import pruning
-
     today = clock.today()
     if before is not None and keep_days is None:
         first = clock.to_day(before.date())
@@ -115,10 +100,7 @@ def prune(
     typer.echo(f"{done} {wording.counted(rows, 'call row')} from before {clock.to_date(first)}. The totals stay.")
 
 
-def _open(data_dir: Path | None, name: str | None) -> "tuple[Database, list[Tenant]]":
-    from aisoc_cost.ledger import tenants
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.settings import Settings
+def _open(data_dir: Path | None, name: str | None) -> tuple[Database, list[Tenant]]:
 
     database = Database.existing(Settings.load(data_dir=data_dir))
     database.migrate()

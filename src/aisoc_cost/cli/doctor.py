@@ -1,30 +1,25 @@
 """`doctor`."""
 
+import asyncio
 from typing import Annotated
 
 import typer
 
 from aisoc_cost.cli.common import DataDir, open_ledger, print_table, printable
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.fixes import fix
+from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
+from aisoc_cost.cost.states import NotMeasured, basis
+from aisoc_cost.ledger import prices, tenants
+from aisoc_cost.prices.book import PriceBook
+from aisoc_cost.routing import diagnosis, pins, price_lists
+from aisoc_cost.routing.litellm.gateway import Gateway
 
-app = typer.Typer()
 
-
-@app.command()
 def doctor(
     tenant: Annotated[str | None, typer.Option(help="Count this tenant's own prices.")] = None, data_dir: DataDir = None
 ) -> None:
     """Before any traffic: what each alias resolves to, which route its calls take, and which state they get."""
-    import asyncio
-
-    from aisoc_cost.cost import wording
-    from aisoc_cost.cost.fixes import fix
-    from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
-    from aisoc_cost.cost.states import NotMeasured, basis
-    from aisoc_cost.ledger import prices, tenants
-    from aisoc_cost.prices.book import PriceBook
-    from aisoc_cost.routing import diagnosis, pins, price_lists
-    from aisoc_cost.routing.litellm.gateway import Gateway
-
     settings, database = open_ledger(data_dir)
     pinned, gateway = pins.from_environment(), Gateway(settings)
     with database.read() as db:

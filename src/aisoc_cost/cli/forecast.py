@@ -2,19 +2,15 @@
 
 import typer
 
+from aisoc_cost.budgets import alerts, forecast
 from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_tenant, print_table
+from aisoc_cost.cost import clock, wording
 
-app = typer.Typer()
 
-
-@app.command("forecast")
 def show_forecast(
     tenant: TenantName, time_zone: TimeZone = None, as_json: AsJson = False, data_dir: DataDir = None
 ) -> None:
     """Estimate this month's cost at its end, and the day on which each cap would be reached."""
-    from aisoc_cost.budgets import forecast
-    from aisoc_cost.cost import wording
-
     opened = open_tenant(data_dir, tenant)
     with opened.database.read() as db:
         found = forecast.read(db, opened.tenant.id, time_zone, {})
@@ -33,12 +29,8 @@ def show_forecast(
     return None
 
 
-@app.command("alerts")
 def list_alerts(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Show the alerts that the server has raised, the newest first."""
-    from aisoc_cost.budgets import alerts
-    from aisoc_cost.cost import clock
-
     opened = open_tenant(data_dir, tenant)
     with opened.database.read() as db:
         found = alerts.raised(db, opened.tenant.id)

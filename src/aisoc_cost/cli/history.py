@@ -6,11 +6,17 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, TenantName, group, open_tenant
+from aisoc_cost.cli.common import DataDir, Opened, TenantName, open_tenant
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.errors import UserError
+from aisoc_cost.ingest.history import spend_log
+from aisoc_cost.ingest.history.intake import Intake
+from aisoc_cost.ingest.history.litellm import import_calls
+from aisoc_cost.ledger.write.filing import Filer
+from aisoc_cost.settings import url_from
 
-app = group("import", "Bring in history from AiSOC or LiteLLM.")
+app = typer.Typer()
 
 _TIME = "2026-09-14 or 2026-09-14T08:30, in UTC unless it has an offset"
 Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"Leave out what started from here on: {_TIME}.")]
@@ -26,11 +32,10 @@ def aisoc(
 ) -> None:
     """Import AiSOC's runs and their costs. Importing again replaces what has grown."""
     from aisoc_cost.ingest.history.aisoc import import_database
-    from aisoc_cost.ingest.history.intake import Intake
 
     end = _moment("--until", until)
     opened = open_tenant(data_dir, tenant)
-    intake = Intake(opened.database, opened.filer, opened.tenant.id)
+    intake = _intake(opened)
     import_database(intake, database_url, from_tenant, end)
     typer.echo(intake.account())
 
@@ -47,26 +52,24 @@ def litellm(
     data_dir: DataDir = None,
 ) -> None:
     """Import a gateway's /spend/logs/v2, with LITELLM_MASTER_KEY. Calls that are already held are not doubled."""
-    from aisoc_cost.ingest.history import spend_log
-    from aisoc_cost.ingest.history.intake import Intake
-    from aisoc_cost.ingest.history.litellm import import_calls
-    from aisoc_cost.settings import url_from
-
     start, end = _moment("--since", since) or 0, _moment("--until", until)
     if end is not None and start >= end:
         raise UserError("--since must be earlier than --until.")
     opened = open_tenant(data_dir, tenant)
-    intake = Intake(opened.database, opened.filer, opened.tenant.id)
+    intake = _intake(opened)
     if sources and not any("://" in source for source in sources):
         calls = spend_log.from_files(intake, [Path(source) for source in sources])
     else:
         url = url_from("The gateway's URL", sources[0]) if sources else opened.settings.gateway_url
         if url is None or len(sources or ()) > 1:
             raise UserError("Give either one gateway's URL (or set LLM_GATEWAY_URL), or files saved from its log.")
-        key = opened.settings.gateway_key.get_secret_value() if opened.settings.gateway_key else None
-        calls = spend_log.from_gateway(intake, url, key, start, end or clock.now())
+        calls = spend_log.from_gateway(intake, url, opened.settings.gateway_key, start, end or clock.now())
     import_calls(intake, calls, start, end)
     typer.echo(intake.account())
+
+
+def _intake(opened: Opened) -> Intake:
+    return Intake(opened.database, Filer(SelfHosted(opened.settings.self_hosted_models)), opened.tenant.id)
 
 
 def _moment(option: str, text: str | None) -> clock.Micros | None:

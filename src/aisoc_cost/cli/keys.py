@@ -4,12 +4,15 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, group, open_ledger, print_table, printable
+from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable
+from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope, listed
+from aisoc_cost.ledger.tenants import named
 
-app = group("keys", "Make, label, list and revoke keys.")
+app = typer.Typer()
 
-OnlyTenant = Annotated[str | None, typer.Option(help="Only this tenant's.")]
 KeyId = Annotated[str, typer.Argument(help="The key's id, or the key.")]
 Name = Annotated[str | None, typer.Option(help="What to call the key in reports.")]
 User = Annotated[str | None, typer.Option(help="The user of all of its calls.")]
@@ -32,8 +35,6 @@ def create(
 ) -> None:
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
     from aisoc_cost.admin import keys, tenants
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-    from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope
 
     if operator == (tenant is not None) or (operator and scope):
         raise UserError("Give either --tenant, with any --scope, or --operator.")
@@ -59,7 +60,6 @@ def relabel(
 ) -> None:
     """Replace some of a key's labels, or its models. An empty value removes them."""
     from aisoc_cost.admin import keys
-    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     labels = keys.KeyLabels.typed(name, user, tag, model)
     if not labels.model_fields_set:
@@ -73,12 +73,9 @@ def relabel(
 @app.command("list")
 def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Show each key's id, tenant, scopes and labels, and when it was last used."""
-    from aisoc_cost.cost.clock import written
-    from aisoc_cost.ledger import keys, tenants
-
     _, database = open_ledger(data_dir)
     with database.read() as db:
-        found = keys.listed(db, None if tenant is None else tenants.named(db, tenant).id)
+        found = listed(db, None if tenant is None else named(db, tenant).id)
     rows = [
         (
             key.id,
@@ -101,7 +98,6 @@ def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
 def revoke(key_id: KeyId, data_dir: DataDir = None) -> None:
     """Stop a key, and the browser sessions made with it, within two seconds."""
     from aisoc_cost.admin import keys
-    from aisoc_cost.ledger.audit import COMMAND_LINE
 
     _, database = open_ledger(data_dir)
     with database.write() as db:

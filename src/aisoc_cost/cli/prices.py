@@ -4,11 +4,21 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import typer
+from pydantic import ValidationError
 
-from aisoc_cost.cli.common import DataDir, TenantName, group, open_ledger, open_tenant, print_table, printable
+from aisoc_cost.admin import prices
+from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_tenant, print_table, printable
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.states import Reason
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import prices as stored_prices
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.ledger.upkeep import repricing
+from aisoc_cost.prices.own import NewPrice
+from aisoc_cost.settings import first_problem
 
-app = group("prices", "Set your own prices, and update the published list.")
+app = typer.Typer()
 
 Model = Annotated[str, typer.Argument(help="The concrete model, as provider/model.")]
 Rate = Annotated[str | None, typer.Option(metavar="USD", help="Dollars per million tokens.")]
@@ -39,12 +49,6 @@ def set_price(
 ) -> None:
     """Set some of a model's rates, and estimate the calls that they cover. `none` removes a rate."""
     options = locals()
-    from pydantic import ValidationError
-
-    from aisoc_cost.admin import prices
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-    from aisoc_cost.prices.own import NewPrice
-    from aisoc_cost.settings import first_problem
 
     def unless_none(given: dict[str, Any]) -> dict[str, Any]:
         return {name: None if value == "none" else value for name, value in given.items()}
@@ -66,19 +70,15 @@ def set_price(
 @app.command("list")
 def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Show a tenant's own prices."""
-    from aisoc_cost.admin.prices import standing
-    from aisoc_cost.cost import clock, wording
-    from aisoc_cost.ledger import prices
-
     opened = open_tenant(data_dir, tenant)
     with opened.database.read() as db:
-        cards = prices.own(db, opened.tenant.id)
+        cards = stored_prices.own(db, opened.tenant.id)
     rows = [
         (
             card.model,
             clock.to_datetime(card.since).date() if card.since else "always",
             card.service_tier or "standard",
-            standing(card, cards).replace("_", " "),
+            prices.standing(card, cards).replace("_", " "),
             "; ".join(wording.rate(kind, usd) for kind, usd in card.rates.items()),
         )
         for card in cards
@@ -96,10 +96,6 @@ def remove(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
-    from aisoc_cost.admin import prices
-    from aisoc_cost.cost import clock
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-
     opened, day = open_tenant(data_dir, tenant), clock.to_day(since.date()) if since else None
     outcome = prices.remove_price(
         opened.database, COMMAND_LINE, opened.tenant.id, model, day, service_tier, dry_run=dry_run
@@ -112,10 +108,6 @@ def update(
     url: Annotated[str | None, typer.Option(help="A mirror of genai-prices' list.")] = None, data_dir: DataDir = None
 ) -> None:
     """Fetch the newest price lists, ours and the bundled gateway's, and price every tenant's unpriced calls."""
-    from aisoc_cost.cost import wording
-    from aisoc_cost.cost.states import Reason
-    from aisoc_cost.ledger import tenants
-    from aisoc_cost.ledger.upkeep import repricing
     from aisoc_cost.routing import price_lists
 
     settings, database = open_ledger(data_dir)

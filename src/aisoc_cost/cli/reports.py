@@ -1,10 +1,10 @@
-"""`report` and `export`."""
+"""`report`."""
 
-import sys
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import Annotated
 
 import typer
+from msgspec.structs import astuple
 
 from aisoc_cost.cli.common import (
     AsJson,
@@ -13,32 +13,25 @@ from aisoc_cost.cli.common import (
     From,
     Month,
     Opened,
-    TenantName,
     TimeZone,
     To,
-    group,
     open_ledger,
     open_tenant,
     period_request,
     print_table,
 )
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.dimensions import Filters, parse_filters, parse_group_by
+from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
-
-if TYPE_CHECKING:
-    from aisoc_cost.cost.dimensions import Filters
-    from aisoc_cost.cost.period import PeriodRequest
-    from aisoc_cost.cost.totals import Totals
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.ledger.read.query import Query
-
-app = typer.Typer()
-export = group("export", "Write calls as CSV to standard output.")
-app.add_typer(export)
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.reports import breakdown, change, dashboard
 
 Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
 
 
-@app.command()
 def report(
     tenant: Annotated[str | None, typer.Option(help="The tenant's name. With --by tenant it may be left out.")] = None,
     by: Annotated[
@@ -69,8 +62,6 @@ def report(
     data_dir: DataDir = None,
 ) -> None:
     """Print the dashboard's figures, or with --by or a filter, who spent what. The period is 30 days by default."""
-    from aisoc_cost.cost.dimensions import parse_filters, parse_group_by
-
     models = {"provider": provider, "model": model, "resolved_model": resolved_model}
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
     filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
@@ -89,27 +80,27 @@ def report(
 
 
 def _breakdown(
-    database: "Database",
+    database: Database,
     tenant_id: int | None,
-    asked: "PeriodRequest",
-    filters: "Filters",
+    asked: PeriodRequest,
+    filters: Filters,
     group_by: Sequence[str],
     limit: int,
     as_json: bool,
 ) -> None:
-    from aisoc_cost.cost import wording
-    from aisoc_cost.reports import breakdown
 
     with database.read() as db:
         period, query = breakdown.select(db, tenant_id, asked, filters)
         found, names = breakdown.read(db, query, group_by, limit), breakdown.key_names(db, tenant_id)
     if as_json:
-        return typer.echo(breakdown.CostBreakdown.of(period, found, names).model_dump_json(indent=2))
+        from aisoc_cost.reports.shapes.breakdown import CostBreakdown
+
+        return typer.echo(CostBreakdown.of(period, found, names).model_dump_json(indent=2))
 
     def label(dimension: str, value: str | None) -> str:
         return f"{names[value]} ({value})" if dimension == "key" and value in names else value or "(none)"
 
-    def row(labels: list[str], totals: "Totals") -> list[str]:
+    def row(labels: list[str], totals: Totals) -> list[str]:
         cached = wording.DASH if totals.cached_share is None else f"{totals.cached_share:.0%}"
         padding = [""] * (len(group_by) - len(labels))
         return [*labels, *padding, f"{totals.calls:,}", f"{totals.tokens:,}", cached, *_cost(totals)]
@@ -121,19 +112,16 @@ def _breakdown(
     return print_table(header, [*rows, row(["Total"], found.total)], f"LLM cost, {period.heading}")
 
 
-def _change(opened: Opened, asked: "PeriodRequest", filters: "Filters", month: str | None, as_json: bool) -> None:
-    from msgspec.structs import astuple
-
-    from aisoc_cost.cost import wording
-    from aisoc_cost.cost.period import Period
-    from aisoc_cost.reports import breakdown, change
+def _change(opened: Opened, asked: PeriodRequest, filters: Filters, month: str | None, as_json: bool) -> None:
 
     with opened.database.read() as db:
         period, query = breakdown.select(db, opened.tenant.id, asked, filters)
         against = Period.month(month, period.time_zone) if month else None
-        found = change.explain(db, query, period, against, opened.filer.books)
+        found = change.explain(db, query, period, against, PriceBooks())
     if as_json:
-        return typer.echo(change.CostChange.of(found).model_dump_json(indent=2))
+        from aisoc_cost.reports.shapes.change import CostChange
+
+        return typer.echo(CostChange.of(found).model_dump_json(indent=2))
     rows = [(change.CAUSES[cause][0], part) for cause, part in found.parts.items()]
     rows.append(("In all", found.after - found.before))
     movers = [(f"{name} {one.value}", one.difference) for name, group in found.movers.items() for one in group]
@@ -146,13 +134,11 @@ def _change(opened: Opened, asked: "PeriodRequest", filters: "Filters", month: s
     return None
 
 
-def _dashboard(opened: Opened, asked: "PeriodRequest", limit: int, as_json: bool) -> None:
-    from aisoc_cost.cost import wording
-    from aisoc_cost.reports import dashboard
+def _dashboard(opened: Opened, asked: PeriodRequest, limit: int, as_json: bool) -> None:
 
     reference = opened.settings.byok_reference_model
     with opened.database.read() as db:
-        board = dashboard.read(db, opened.tenant.id, asked, opened.filer.books, reference, limit)
+        board = dashboard.read(db, opened.tenant.id, asked, PriceBooks(), reference, limit)
     if as_json:
         from aisoc_cost.reports.shapes.dashboard import CostDashboard
 
@@ -194,58 +180,7 @@ def _dashboard(opened: Opened, asked: "PeriodRequest", limit: int, as_json: bool
     return None
 
 
-def _cost(totals: "Totals") -> tuple[str, str]:
-    from aisoc_cost.cost import wording
+def _cost(totals: Totals) -> tuple[str, str]:
 
     shown = wording.display(totals)
     return shown.amount, shown.note
-
-
-@export.command()
-def calls(
-    tenant: TenantName,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
-    time_zone: TimeZone = None,
-    data_dir: DataDir = None,
-) -> None:
-    """Every call, oldest first. An unpriced call's money cells are empty."""
-    from aisoc_cost.reports.exports.calls import as_csv
-
-    opened = open_tenant(data_dir, tenant)
-    _stream(as_csv(opened.database, _query(opened, period_request(days, month, first, last, time_zone))))
-
-
-@export.command()
-def focus(
-    tenant: TenantName,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
-    time_zone: TimeZone = None,
-    data_dir: DataDir = None,
-) -> None:
-    """FOCUS 1.2 rows. Unpriced calls are left out, and their count goes to standard error."""
-    from aisoc_cost.cost.wording import counted
-    from aisoc_cost.reports.exports.focus import Focus
-
-    opened = open_tenant(data_dir, tenant)
-    query = _query(opened, period_request(days, month, first, last, time_zone))
-    _stream(rows := Focus(opened.database, opened.tenant, query))
-    typer.echo(f"Left out {counted(rows.left_out, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
-
-
-def _query(opened: Opened, asked: "PeriodRequest") -> "Query":
-    from aisoc_cost.reports.calls import select
-
-    with opened.database.read() as db:
-        return select(db, opened.tenant.id, asked, {})[1]
-
-
-def _stream(pieces: Iterable[str]) -> None:
-    for piece in pieces:
-        sys.stdout.buffer.write(piece.encode())
-    sys.stdout.buffer.flush()

@@ -1,18 +1,17 @@
 """`up` and `gateway install`."""
 
+import asyncio
 from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, group
+from aisoc_cost.cli.common import DataDir
 from aisoc_cost.errors import UserError
+from aisoc_cost.settings import Settings
 
-app = typer.Typer()
-gateway = group("gateway", "The bundled LiteLLM gateway.")
-app.add_typer(gateway)
+gateway = typer.Typer()
 
 
-@app.command()
 def up(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65_535, help="The port to listen on.")] = 8400,
@@ -22,7 +21,6 @@ def up(
 ) -> None:
     """Start the proxy, the API, the console and the gateway."""
     from aisoc_cost.server.run import serve
-    from aisoc_cost.settings import Settings
 
     if not demo:
         return serve(Settings.load(data_dir=data_dir), host, port, bundled_gateway=not no_gateway)
@@ -36,10 +34,7 @@ def up(
 @gateway.command()
 def install() -> None:
     """Install the gateway ahead of time. `up` does it when needed."""
-    import asyncio
-
     from aisoc_cost.routing.litellm.install import install
-    from aisoc_cost.settings import Settings
 
     program = asyncio.run(install(Settings.load().cache_dir, lambda line: typer.echo(line, err=True)))
     typer.echo(program)

@@ -5,16 +5,18 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, group, open_tenant, print_table, printable
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_tenant, print_table, printable
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.reports.statements import documents, months
+from aisoc_cost.reports.statements.shapes import MonthStatement
 
 Month = Annotated[str, typer.Option("--month", help="Such as 2026-12, in the tenant's time zone.")]
 
 app = typer.Typer()
-statement = group("statement", "A tenant's statement for a calendar month.")
-app.add_typer(statement)
 
 
-@statement.command()
+@app.command()
 def show(
     tenant: TenantName,
     month: Month,
@@ -26,10 +28,6 @@ def show(
     data_dir: DataDir = None,
 ) -> None:
     """Print a month's calls, and its adjustments to earlier months."""
-    from aisoc_cost.errors import UserError
-    from aisoc_cost.reports.statements import documents, months
-    from aisoc_cost.reports.statements.shapes import MonthStatement
-
     if as_json + as_csv + bool(pdf) > 1:
         raise UserError("Give only one of --json, --csv and --pdf.")
     opened = open_tenant(data_dir, tenant)
@@ -52,12 +50,9 @@ def show(
     return None
 
 
-@statement.command()
+@app.command()
 def close(tenant: TenantName, month: Month, data_dir: DataDir = None) -> None:
     """Keep a past month's figures for good. Later changes to it become adjustments."""
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-    from aisoc_cost.reports.statements import months
-
     opened = open_tenant(data_dir, tenant)
     closed = months.close(opened.database, COMMAND_LINE, opened.tenant.id, month)
     typer.echo(f"Closed {closed.month}. Any later change to it will be an adjustment on the first open month after it.")

@@ -4,42 +4,40 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, group, open_ledger, open_tenant, print_table
-from aisoc_cost.cli.keys import OnlyTenant
+from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, open_tenant, print_table
+from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import audit, tenants
+from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.settings import Settings
 
 app = typer.Typer()
-tenants_app = group("tenants", "List tenants, and set their time zones.")
-app.add_typer(tenants_app)
 
 
-@tenants_app.command("list")
+@app.command("list")
 def list_tenants(data_dir: DataDir = None) -> None:
     """Show each tenant and its time zone."""
-    from aisoc_cost.ledger import tenants
-
     _, database = open_ledger(data_dir)
     with database.read() as db:
         print_table(("Tenant", "Time zone"), [(tenant.name, tenant.time_zone) for tenant in tenants.every(db)])
 
 
-@tenants_app.command("set")
+@app.command("set")
 def set_tenant(
     tenant: Annotated[str, typer.Argument(help="The tenant's name.")],
     time_zone: Annotated[str, typer.Option(help="Such as Europe/Berlin.")],
     data_dir: DataDir = None,
 ) -> None:
     """Set the time zone whose days and months a tenant's reports follow."""
-    from aisoc_cost.admin import tenants
-    from aisoc_cost.ledger.audit import COMMAND_LINE
+    from aisoc_cost.admin.tenants import set_time_zone
 
     opened = open_tenant(data_dir, tenant)
     with opened.database.write() as db:
-        tenants.set_time_zone(db, COMMAND_LINE, opened.tenant.id, time_zone)
+        set_time_zone(db, COMMAND_LINE, opened.tenant.id, time_zone)
     typer.echo(f"The time zone of {tenant} is {time_zone}.")
 
 
-@app.command()
 def sign_in(
     url: Annotated[
         str | None, typer.Option(help="The console's address.  [default: AISOC_PUBLIC_URL, or that of the last start]")
@@ -48,9 +46,6 @@ def sign_in(
 ) -> None:
     """Print a link that signs the operator in to the console. It works once, within an hour."""
     from aisoc_cost.admin import entry
-    from aisoc_cost.ledger.audit import COMMAND_LINE
-    from aisoc_cost.ledger.database import Database
-    from aisoc_cost.settings import Settings
 
     if url and not url.startswith(("http://", "https://")):
         raise UserError("--url must start with http:// or https://.")
@@ -62,16 +57,12 @@ def sign_in(
     typer.echo(link)
 
 
-@app.command()
-def audit(
+def list_changes(
     tenant: OnlyTenant = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many entries.")] = 100,
     data_dir: DataDir = None,
 ) -> None:
     """Show who changed what, newest first."""
-    from aisoc_cost.cost.clock import written
-    from aisoc_cost.ledger import audit, tenants
-
     _, database = open_ledger(data_dir)
     with database.read() as db:
         entries, _ = audit.page(db, None if tenant is None else tenants.named(db, tenant).id, limit)

@@ -39,7 +39,7 @@ def run(host: str, port: int) -> None:
                 await asyncio.Event().wait()
 
         settings = Settings.load(
-            data_dir=folder, cache_dir=cache_dir, price_updates="off", byok_reference_model="openai/gpt-4o-mini"
+            data_dir=Path(folder), cache_dir=cache_dir, price_updates="off", byok_reference_model="openai/gpt-4o-mini"
         )
         serve(settings, host, port, demo=show)
 

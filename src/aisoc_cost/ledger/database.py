@@ -62,7 +62,7 @@ class Database:
 
     @classmethod
     def open(cls, settings: Settings) -> "Database":
-        database = cls(settings.database_url.get_secret_value() if settings.database_url else _file(settings.data_dir))
+        database = cls(settings.database_url or _file(settings.data_dir))
         database.migrate()
         return database
 
@@ -71,7 +71,7 @@ class Database:
         """The ledger as it is, not migrated. A mistyped place must not pass for an empty ledger."""
         url, path = settings.database_url, settings.data_dir / FILE_NAME
         if url or os.access(path, os.F_OK):
-            database = cls(url.get_secret_value() if url else path)
+            database = cls(url or path)
             with database.read() as db:
                 if revision(db):
                     return database

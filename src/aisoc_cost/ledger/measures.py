@@ -3,14 +3,13 @@
 from typing import Any
 
 from sqlalchemy import Dialect, Table, Text, case, cast, func, literal, null, select, type_coerce
-from sqlalchemy.dialects.postgresql import JSONB
 
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.states import Reason, Rule, State
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, label_totals
-from aisoc_cost.ledger.sql import Condition, Expression, const
+from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, const
 
 _c = calls.c
 _ZERO = const(0)
@@ -93,4 +92,4 @@ def matches(dialect: Dialect, table: Table, dimension: str, values: Any, *, or_n
 def _tag(dialect: Dialect, tags: Expression, name: str) -> Expression:
     if dialect.name == "sqlite":
         return type_coerce(func.json_extract(tags, f'$."{name}"'), Text)
-    return cast(tags, JSONB).op("->>", return_type=Text)(literal(name, Text)).collate("C")
+    return as_jsonb(dialect, tags).op("->>", return_type=Text)(literal(name, Text)).collate("C")

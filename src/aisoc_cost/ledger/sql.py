@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from importlib import import_module
 from itertools import chain
 from math import nan
 from typing import Any
@@ -26,7 +27,6 @@ from sqlalchemy import (
     true,
     tuple_,
 )
-from sqlalchemy.dialects import postgresql, sqlite
 
 from aisoc_cost.ledger.schema.totals import sum_columns
 
@@ -53,8 +53,18 @@ def call_count(source: Any) -> Expression:
     return count
 
 
-def upsert(dialect: Dialect, table: Table) -> postgresql.Insert | sqlite.Insert:
-    return (sqlite if dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
+def upsert(dialect: Dialect, table: Table) -> Any:
+    return _constructs(dialect).insert(table)
+
+
+def as_jsonb(dialect: Dialect, value: Expression) -> Expression:
+    """For PostgreSQL only."""
+    return cast(value, _constructs(dialect).JSONB)
+
+
+def _constructs(dialect: Dialect) -> Any:
+    """Only the dialect in use is loaded, since PostgreSQL's would slow every command on SQLite."""
+    return import_module(f"sqlalchemy.dialects.{dialect.name}")
 
 
 def as_list(values: Iterable[Any]) -> str:

@@ -3,16 +3,13 @@
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pydantic import BaseModel, Field
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import causes, wording
 from aisoc_cost.cost.causes import Cause, Cell, Weights
-from aisoc_cost.cost.figures import Display, Figures, figures
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
@@ -21,7 +18,6 @@ from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.prices.book import PriceBook, sample_call
-from aisoc_cost.reports.breakdown import PeriodShape
 
 MOVERS = 5
 # Nothing can have moved by more than it cost in one of the periods, so the movers are among the most expensive.
@@ -105,50 +101,3 @@ def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> lis
     movers = [Mover(value, before.get(value, Totals()), after.get(value, Totals())) for value in values]
     movers.sort(key=lambda mover: causes.size(mover.difference), reverse=True)
     return [mover for mover in movers[:MOVERS] if any(causes.size(mover.difference))]
-
-
-class Difference(Figures):
-    """Each amount and count is the later period's less the earlier one's."""
-
-
-class CausePart(Difference):
-    cause: Cause
-    explanation: str
-
-
-class MoverPart(Difference):
-    by: dict[str, str]
-
-
-class CostChange(BaseModel):
-    period: PeriodShape
-    against: PeriodShape
-    summary: str
-    before: Figures
-    after: Figures
-    change: Difference
-    parts: list[CausePart] = Field(description="The largest first. They add up to `change` exactly.")
-    movers: list[MoverPart] = Field(description="The users, keys and runs whose spend moved most.")
-
-    @classmethod
-    def of(cls, change: Change) -> "CostChange":
-        def difference(totals: Totals) -> dict[str, Any]:
-            return figures(totals) | {"display": Display.of(wording.difference(totals))}
-
-        return cls(
-            period=PeriodShape.of(change.period),
-            against=PeriodShape.of(change.against),
-            summary=change.summary,
-            before=Figures(**figures(change.before)),
-            after=Figures(**figures(change.after)),
-            change=Difference(**difference(change.after - change.before)),
-            parts=[
-                CausePart(**difference(part), cause=cause, explanation=CAUSES[cause][1])
-                for cause, part in change.parts.items()
-            ],
-            movers=[
-                MoverPart(**difference(mover.difference), by={dimension: mover.value})
-                for dimension, movers in change.movers.items()
-                for mover in movers
-            ],
-        )

@@ -20,7 +20,8 @@ def required(name: str, kind: Any = Name, default: str | None = None) -> Column[
 
 
 def where(condition: str) -> dict[str, Any]:
-    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+    """The migrations make such an index on both databases. Naming PostgreSQL here would load its dialect."""
+    return {"sqlite_where": text(condition)}
 
 
 def sums_table(name: str, keys: list[Column[Any]], *sums: str) -> Table:

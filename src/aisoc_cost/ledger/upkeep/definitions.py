@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, Dialect, Integer, Table, Text, bindparam, case, cast, func, select, union_all
-from sqlalchemy.dialects.postgresql import JSONB
 
 from aisoc_cost.cost.clock import DAY, HOUR, Day
 from aisoc_cost.cost.dimensions import TAG
@@ -30,7 +29,7 @@ from aisoc_cost.ledger.schema.totals import (
     run_totals,
     sum_columns,
 )
-from aisoc_cost.ledger.sql import Condition, Expression, call_count, const, total
+from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, call_count, const, total
 from aisoc_cost.ledger.tenants import Tenant
 
 _TENANT = bindparam("tenant", type_=Integer)
@@ -59,7 +58,7 @@ def definitions(dialect: Dialect) -> list[Definition]:
         ([const(name), value], [value.is_not(None)])
         for name, value in (("key", c.key_id), ("user", c.user), ("step", c.step))
     ]
-    each_tag = func.json_each(c.tags) if dialect.name == "sqlite" else func.jsonb_each_text(cast(c.tags, JSONB))
+    each_tag = func.json_each(c.tags) if dialect.name == "sqlite" else func.jsonb_each_text(as_jsonb(dialect, c.tags))
     tag = each_tag.table_valued("key", "value", joins_implicitly=True).c
     labels.append(([const(TAG) + cast(tag.key, Text), tag.value], [c.tags.is_not(None)]))
     by_model = [or_empty(measures.label(dialect, calls, name)) for name in MODEL_LABELS]

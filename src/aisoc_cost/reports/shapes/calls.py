@@ -11,7 +11,7 @@ from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.figures import Figures, figures, optional_usd
 from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Price, Reason, Rule, State
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.reports.breakdown import PeriodShape, Sum
+from aisoc_cost.reports.shapes.breakdown import PeriodShape, Sum
 
 Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
 Origin = Literal["trace", "import", "batch", "reply", "callback"]

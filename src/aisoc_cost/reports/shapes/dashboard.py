@@ -12,8 +12,8 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import Reason
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.reports import dashboard
-from aisoc_cost.reports.breakdown import PeriodShape
 from aisoc_cost.reports.dashboard import Group
+from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
 class Headline(Figures):

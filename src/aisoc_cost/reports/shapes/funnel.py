@@ -7,8 +7,8 @@ from pydantic import BaseModel, Field
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.figures import Display, Figures, average_usd, figures
 from aisoc_cost.ledger.read import funnel
-from aisoc_cost.reports.breakdown import PeriodShape
 from aisoc_cost.reports.funnel import Recent, Report
+from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
 class Stage(Figures):

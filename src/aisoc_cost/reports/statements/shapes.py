@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.figures import Display
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.reports.breakdown import GroupSum, PeriodShape, Sum, sum_fields
+from aisoc_cost.reports.shapes.breakdown import GroupSum, PeriodShape, Sum, sum_fields
 from aisoc_cost.reports.statements.months import Line, Statement
 
 

@@ -40,7 +40,7 @@ class Gateway:
         self.catalog = catalog.Catalog()
         self.loaded = asyncio.Event()
         """Set once there is nothing more to wait for."""
-        self._key = settings.gateway_key.get_secret_value() if settings.gateway_key else ""
+        self._key = settings.gateway_key or ""
         if self._supervises:
             self._config, self._key = self._load_config(), f"sk-{secrets.token_hex(24)}"
             self.problem = config.NO_MODEL if self._config is None else "The gateway is starting. Try again shortly."

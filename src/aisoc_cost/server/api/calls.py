@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query
 from aisoc_cost.ledger.read import calls as ledger
 from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.reports import calls
-from aisoc_cost.reports.breakdown import PeriodShape, Sum, sum_fields
+from aisoc_cost.reports.shapes.breakdown import PeriodShape, Sum, sum_fields
 from aisoc_cost.reports.shapes.calls import Call, CallPage
 from aisoc_cost.server.api.access import Reader
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from aisoc_cost.reports import breakdown, change
-from aisoc_cost.reports.change import CostChange
+from aisoc_cost.reports.shapes.change import CostChange
 from aisoc_cost.server.api.access import Reader
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import AgainstParameters, FilterParameters, PeriodParameters

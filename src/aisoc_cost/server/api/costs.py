@@ -4,7 +4,7 @@ from fastapi import APIRouter
 
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.reports import breakdown
-from aisoc_cost.reports.breakdown import CostBreakdown
+from aisoc_cost.reports.shapes.breakdown import CostBreakdown
 from aisoc_cost.reports.shapes.dashboard import CostDashboard
 from aisoc_cost.server.api.access import Reader, WideReader
 from aisoc_cost.server.dependencies import CurrentApp

@@ -1,0 +1,71 @@
+"""`export`."""
+
+import sys
+from collections.abc import Iterable
+
+import typer
+
+from aisoc_cost.cli.common import (
+    DataDir,
+    Days,
+    From,
+    Month,
+    Opened,
+    TenantName,
+    TimeZone,
+    To,
+    open_tenant,
+    period_request,
+)
+from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cost.wording import counted
+from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.reports.calls import select
+from aisoc_cost.reports.exports.calls import as_csv
+from aisoc_cost.reports.exports.focus import Focus
+
+app = typer.Typer()
+
+
+@app.command()
+def calls(
+    tenant: TenantName,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
+    time_zone: TimeZone = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Every call, oldest first. An unpriced call's money cells are empty."""
+    opened = open_tenant(data_dir, tenant)
+    _stream(as_csv(opened.database, _query(opened, period_request(days, month, first, last, time_zone))))
+
+
+@app.command()
+def focus(
+    tenant: TenantName,
+    days: Days = None,
+    month: Month = None,
+    first: From = None,
+    last: To = None,
+    time_zone: TimeZone = None,
+    data_dir: DataDir = None,
+) -> None:
+    """FOCUS 1.2 rows. Unpriced calls are left out, and their count goes to standard error."""
+    opened = open_tenant(data_dir, tenant)
+    query = _query(opened, period_request(days, month, first, last, time_zone))
+    _stream(rows := Focus(opened.database, opened.tenant, query))
+    typer.echo(f"Left out {counted(rows.left_out, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
+
+
+def _query(opened: Opened, asked: PeriodRequest) -> Query:
+
+    with opened.database.read() as db:
+        return select(db, opened.tenant.id, asked, {})[1]
+
+
+def _stream(pieces: Iterable[str]) -> None:
+    for piece in pieces:
+        sys.stdout.buffer.write(piece.encode())
+    sys.stdout.buffer.flush()
