@@ -118,6 +118,21 @@ def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_
     database.close()
 
 
+def test_a_month_that_schema_0001_pruned_is_stated_whole_and_can_be_closed(own_server):
+    server = own_server(AISOC_DATABASE_URL=None)
+    server.data_dir.mkdir()
+    (server.data_dir / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0001-pruned.sqlite.gz").read_bytes()))
+    tenant = server.start().tenant("acme")
+    whole = tenant.read("/costs/breakdown", month="2026-09")["total"]
+    for found in (tenant.read("/statements/2026-09"), tenant.write("/statements/2026-09/close", None)):
+        assert (found["total"]["total_cost_usd"], found["total"]["call_count"]) == (13.62, whole["call_count"])
+    tenant.report(measured(2, started_at="2026-09-20T08:00:00Z", step="late", run_id="late"))
+    for dimension in ("step", "run_id"):
+        assert "kept too little" in tenant.get(f"/api/v1/statements/2026-09?group_by={dimension}").text
+        [late] = tenant.read("/statements/2026-10", group_by=dimension)["adjustments"]
+        assert (late["by"], late["total_cost_usd"]) == ({dimension: "late"}, 2)
+
+
 def fill(server):
     tenant, at = server.start().tenant("acme"), {"started_at": "2026-09-14T08:00:00Z"}
     labels = at | {"run_id": "r", "case_id": "案件", "step": "enrich", "latency_ms": 7}

@@ -31,7 +31,8 @@ DEFAULT_DIMENSION = "model"
 
 # Traced calls are kept as if they were one more dimension, with one line.
 _TRACED = "traced"
-METERED = [source.name.lower() for source in Source if source is not Source.TRACE]
+# The days that schema 0001 pruned have no source.
+METERED = [None, *(source.name.lower() for source in Source if source is not Source.TRACE)]
 _NOTHING = Totals()
 
 
@@ -125,6 +126,8 @@ class _Books:
 
     def own(self, month: Month, dimension: str, limit: int | None) -> Part:
         if month.closed_at:
+            # The query refuses, and says why, if any of the month's days could not be split like this.
+            ledger.by_value(self._db, self._query(replace(month, until=self._split_from(month, dimension))), dimension)
             return _part(self._held(dimension, month=month.month, of_month=month.month), limit)
         if dimension == _TRACED:
             return _part({month.month: self._now(month, dimension)}, limit)
@@ -175,13 +178,19 @@ class _Books:
                 changes[value] = changes.get(value, _NOTHING) - held
         return {value: change for value, change in changes.items() if change != _NOTHING}
 
-    def _query(self, month: Month, sources: list[str] = METERED) -> Query:
+    def _query(self, month: Month, sources: list[str | None] = METERED) -> Query:
         return Query(self.tenant.id, month.since, month.until, {"source": sources}, month.time_zone)
 
     def _now(self, month: Month, dimension: str) -> Lines:
         if dimension == _TRACED:
             return {None: kept(ledger.totals(self._db, self._query(month, ["trace"])))}
-        return {value: kept(sums) for value, sums in ledger.by_value(self._db, self._query(month), dimension).items()}
+        query = self._query(replace(month, since=self._split_from(month, dimension)))
+        return {value: kept(sums) for value, sums in ledger.by_value(self._db, query, dimension).items()}
+
+    def _split_from(self, month: Month, dimension: str) -> Micros:
+        """The days that schema 0001 pruned cannot be split by step or run. They never change, so need no adjustment."""
+        known_from = self.tenant.pruned_by_0001 * DAY if dimension in ("step", "run_id") else 0
+        return min(max(month.since, known_from), month.until)
 
     def _held(self, dimension: str, month: str | None = None, of_month: str | None = None) -> dict[str, Lines]:
         """What closed statements hold, by the month of the calls."""
