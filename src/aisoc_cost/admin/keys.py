@@ -78,7 +78,12 @@ def may_manage(by: Actor, scopes: Collection[Scope]) -> bool:
 
 
 def create(
-    db: Connection, by: Actor, tenant_id: int, labels: KeyLabels, scopes: Collection[Scope] = DEFAULT_SCOPES
+    db: Connection,
+    by: Actor,
+    tenant_id: int,
+    labels: KeyLabels,
+    scopes: Collection[Scope] = DEFAULT_SCOPES,
+    request_id: str = "",
 ) -> str:
     """The new key, which cannot be read again. An operator key is made in NO_TENANT."""
     _require_manager(by, scopes)
@@ -90,7 +95,7 @@ def create(
         if not set(scopes) <= set(OPERATOR_SCOPES):
             raise UserError("An operator key makes no calls, so it takes no other scope.")
         scopes = OPERATOR_SCOPES
-    secret = keys.create(db, tenant_id, scopes, **labels.model_dump())
+    secret = keys.create(db, tenant_id, scopes, **labels.model_dump(), request_id=request_id)
     key = find(db, by, secret)
     _check_labels(db, by, key)
     audit.record(db, by, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")

@@ -17,7 +17,7 @@ from aisoc_cost.cost.clock import HOUR, Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
 from aisoc_cost.cost.labels import MAX_TAGS, check_tags, is_text
 from aisoc_cost.dialects.protocol import KEY_PREFIX
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, sessions, tenants
 from aisoc_cost.ledger.sql import Condition, as_list
@@ -100,8 +100,12 @@ def create(
     user: str | None = None,
     tags: dict[str, str] | None = None,
     models: Collection[str] = (),
+    request_id: str = "",
 ) -> str:
-    key_id = secrets.token_hex(5)
+    """One `request_id` makes one key, however often it is sent."""
+    key_id = digest(f"{tenant_id} {request_id or secrets.token_hex()}")[:10]
+    if get(db, key_id):
+        raise Conflict(f"This form has already made key {key_id}. If you did not copy it, revoke it and make another.")
     secret = f"{KEY_PREFIX}{key_id}-{secrets.token_hex(24)}"
     row = {"id": key_id, "digest": digest(secret), "tenant_id": tenant_id, "created_at": clock.now()}
     row |= _labels(name, user, tags or {}, models)

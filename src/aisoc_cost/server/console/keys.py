@@ -1,6 +1,7 @@
 """Making, labelling and revoking keys."""
 
 import re
+import secrets
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
@@ -30,6 +31,8 @@ class KeyForm(BaseModel):
     tags: str = ""
     models: str = ""
     scope: list[Scope] = []
+    request_id: str = ""
+    """Reloading the page that shows a new key sends its form again."""
 
     @classmethod
     def of(cls, key: Key) -> "KeyForm":
@@ -49,7 +52,7 @@ def _list(request: Request, key: Key, app: AppState, status: int = 200, **values
     scopes = {scope: words for scope, words in keys.ALLOWS.items() if keys.may_manage(key, [scope])}
     blank = {"typed": KeyForm(scope=list(DEFAULT_SCOPES)), "problem": None, "done": None, "secret": None}
     shown = {"found": found[::-1], "zone": zone, "scopes": scopes, "may_manage": keys.may_manage}
-    return render(request, "keys.html", status, **shown | blank | values)
+    return render(request, "keys.html", status, **shown | blank | values, request_id=secrets.token_hex())
 
 
 @router.get("")
@@ -61,7 +64,7 @@ def list_keys(request: Request, key: WideEditor, app: CurrentApp) -> Response:
 def create_key(request: Request, key: WideEditor, app: CurrentApp, typed: Annotated[KeyForm, Form()]) -> Response:
     try:
         with app.database.write() as db:
-            secret = keys.create(db, key, key.tenant_id, typed.labels(), typed.scope)
+            secret = keys.create(db, key, key.tenant_id, typed.labels(), typed.scope, typed.request_id)
     except UserError as error:
         return _list(request, key, app, error.status, typed=typed, problem=str(error))
     return _list(request, key, app, secret=secret)
