@@ -69,7 +69,8 @@ def test_a_broken_edit_is_reported_and_a_good_one_taken_up_with_no_call_dropped(
     path, (old,) = real.data_dir / "gateway.yaml", gateway_processes(real)[:1]
     path.write_text("model_list: [")
     eventually(lambda: "gateway.yaml is broken" in real.output)
-    assert "The last good config stays in use" in real.output
+    path.write_text("model_list: []\nloop: &loop {again: *loop}")
+    eventually(lambda: real.output.count("The last good config stays in use") == 2)
 
     prices = json.loads(packaged_prices(Settings.load().cache_dir).read_text())
     prices["gpt-next"] = prices["gpt-4o"] | {"input_cost_per_token": 1e-5, "output_cost_per_token": 1e-5}

@@ -118,7 +118,11 @@ class Gateway:
         async def start(wanted: dict[str, Any]) -> None:
             program = await install(self._settings.cache_dir, progress)
             new = Bundled(self._settings, wanted, self._key)
-            runs.add(run := await new.start(program, session, callback))
+            try:
+                runs.add(run := await new.start(program, session, callback))
+            except (OSError, ValueError, TypeError, RecursionError) as error:
+                # Only the error's kind, since its message could quote a key.
+                raise Unavailable(f"The gateway did not start ({type(error).__name__}). Check gateway.yaml.") from None
             run.add_done_callback(runs.discard)
             if self.bundled:
                 self.bundled.is_retired = True

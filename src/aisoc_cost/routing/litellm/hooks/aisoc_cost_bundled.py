@@ -179,7 +179,7 @@ def _answer(loop: asyncio.AbstractEventLoop) -> None:
         reply([[number, answer]])
 
     for line in link.makefile("rb"):
-        prices = []
+        prices: list[Any] = []
         with suppress(ValueError):
             for number, kind, arguments in orjson.loads(line):
                 if kind == "plan":

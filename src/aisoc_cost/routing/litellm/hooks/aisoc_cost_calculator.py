@@ -1,5 +1,6 @@
 """Prices a direct call with LiteLLM's own calculator, as a dry run of that call left it set up."""
 
+import re
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,6 +14,7 @@ from litellm.types.utils import ModelResponse, Usage
 
 MAX_SHORTCUTS = 64
 
+_BESIDE_TOKENS = re.compile("tool|search|cost")
 _lookups: ContextVar[list[tuple[Json, float]] | None] = ContextVar("aisoc_cost_lookups", default=None)
 
 
@@ -31,7 +33,7 @@ class Calculator:
         """
         try:
             usage, kind = self._usage(block), (model, tier, block.get("service_tier"), block.get("trafficType"))
-            only_tokens = not tools and not any("tool" in name or "search" in name for name in block)
+            only_tokens = not tools and not any(map(_BESIDE_TOKENS.search, block))
             if only_tokens and (arguments := self._shortcuts.get(kind)):
                 counts = {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens}
                 total = sum(cost_per_token(**arguments, **counts, usage_object=usage))
