@@ -3,6 +3,7 @@
 The server, its gateway, the stand-in provider and each program share a network namespace that has only loopback.
 """
 
+import html
 import json
 import os
 import re
@@ -119,6 +120,21 @@ def test_each_frameworks_example_makes_one_measured_call(tenant, tmp_path):
     node = run(tenant, tmp_path, "node", "--input-type=module", "-e", example=MANUAL["The Vercel AI SDK"])
     assert (python.stdout + node.stdout).splitlines().count("benign") == 7, python.stdout + node.stdout
     eventually(lambda: [call["state"] for call in tenant.calls()] == ["measured"] * 7)
+
+
+def test_the_lines_on_the_consoles_first_page_work_here(tenant, tmp_path):
+    found = re.findall(r'(?s)<summary><span class="name">([^<]*).*?<pre>(.*?)</pre>', tenant.get("/connect").text)
+    examples = {html.unescape(name): html.unescape(text) for name, text in found}
+    programs = {
+        "Anthropic's client": sys.executable,
+        "Google's client": sys.executable,
+        "Claude Code": "sh",
+        "Codex": "sh",
+    }
+    for count, (name, program) in enumerate(programs.items(), 1):
+        done = run(tenant, tmp_path, program, "-c", example=examples[name])
+        assert done.returncode == 0, done.stdout
+        assert [call["status"] for call in tenant.calls()] == ["success"] * count, name
 
 
 TURNS = [{"role": "user", "content": "Is this alert benign?"}]

@@ -18,6 +18,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, MINUTE, SECOND
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import split
+from aisoc_cost.cost.money import NANO_PER_USD
 from aisoc_cost.cost.period import Period
 from aisoc_cost.demo.traffic import Traffic
 from aisoc_cost.ledger import audit, bills, keys, runs
@@ -49,7 +50,10 @@ CUSTOMERS = (
     Customer("harbour-bank", "America/New_York", 5, _AGENT, {"tenant": Caps(hard_usd=Decimal(50), window="month")}),
     Customer("kestrel-health", "Europe/Berlin", 3, _AGENT, _USED_UP),
 )
-_AGREED_FEE = NewPrice.model_validate({"model": "openai/gpt-4o-mini", "other": {"web_searches": 8}})
+_USD_PER_1000_SEARCHES = 8
+_AGREED_FEE = NewPrice.model_validate(
+    {"model": "openai/gpt-4o-mini", "other": {"web_searches": _USD_PER_1000_SEARCHES}}
+)
 _ALERTS = (
     "Impossible travel for a finance account",
     "Encoded PowerShell started by a spreadsheet",
@@ -123,11 +127,13 @@ def _finish(app: AppState, tenant_id: int, made: list[list[Evidence]], chance: r
 
 
 def _bill(app: AppState, tenant_id: int, calls: list[Evidence]) -> None:
-    """OpenAI's bill for each past day, with one day on which something spent past the proxy."""
+    """OpenAI's bill for each of the last 30 days, with one day on which something spent past the proxy."""
     lines: dict[int, Counter[tuple[str | None, str]]] = defaultdict(Counter)
     for call in calls:
-        if call.reported_nano and call.started_at // DAY < clock.today():
-            lines[call.started_at // DAY][split(call.resolved_model or "")[1], "tokens"] += call.reported_nano
-    lines[clock.today() - 6]["gpt-4.1", "tokens"] += 9 * 10**9
+        if call.reported_nano and 1 <= clock.today() - call.started_at // DAY <= 30:
+            searches = call.usage.other.get("web_searches", 0) if call.usage else 0
+            charged = call.reported_nano + searches * _USD_PER_1000_SEARCHES * NANO_PER_USD // 1000
+            lines[call.started_at // DAY][split(call.resolved_model or "")[1], "tokens"] += charged
+    lines[clock.today() - 6]["gpt-4.1", "tokens"] += 9 * NANO_PER_USD
     with app.database.write() as db:
         bills.replace(db, tenant_id, [bills.Bill("openai", day, dict(billed)) for day, billed in lines.items()])

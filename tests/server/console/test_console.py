@@ -212,6 +212,11 @@ def test_the_dashboard_says_so_while_hosted_calls_are_refused(tenant):
     assert "See the budgets" in tenant.get("/costs/dashboard").text
 
 
+def test_a_first_visit_says_so_too_if_a_cap_refuses_every_call(tenant):
+    tenant.write("/budget", {"hard_usd": 0}, "PUT")
+    assert "See the budgets" in tenant.get("/costs/dashboard").text
+
+
 def test_large_text_on_a_phone_scrolls_no_page_sideways(page, tenant):
     tenant.report(measured(1234, call_id="c", run_id="r", case_id="k", user="ada"), estimated(call_id="e"), unpriced())
     page.set_viewport_size({"width": 360, "height": 800})

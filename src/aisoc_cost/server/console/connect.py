@@ -1,7 +1,10 @@
 """A first visit: how to connect each kind of client to this server, and the first call when it arrives."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 
+from aisoc_cost.budgets.status import refusing
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.query import Query
@@ -17,8 +20,11 @@ RELOAD_SECONDS = 2
 router = APIRouter()
 
 
-def gateway_problem(app: AppState) -> str | None:
-    return None if app.gateway.url or (app.pins and not app.gateway.is_bundled) else app.gateway.problem
+def troubles(app: AppState, tenant_id: int) -> dict[str, Any]:
+    """The values of `troubles.html`."""
+    is_fine = app.gateway.url or (app.pins and not app.gateway.is_bundled)
+    with app.database.read() as db:
+        return {"refusal": refusing(db, tenant_id), "gateway_problem": None if is_fine else app.gateway.problem}
 
 
 def _latest_call(app: AppState, tenant_id: int) -> calls.Call | None:
@@ -27,11 +33,7 @@ def _latest_call(app: AppState, tenant_id: int) -> calls.Call | None:
 
 
 @router.get("/connect")
-def connect(request: Request, key: Viewer, app: CurrentApp) -> Response:
-    return page(request, app, _latest_call(app, key.tenant_id))
-
-
-def page(request: Request, app: AppState, latest: calls.Call | None) -> Response:
+def show_examples(request: Request, key: Viewer, app: CurrentApp) -> Response:
     catalog = app.gateway.catalog
     served = [*catalog.names, *(ALIAS_PREFIX + role for role in app.pins)]
     return render(
@@ -40,8 +42,8 @@ def page(request: Request, app: AppState, latest: calls.Call | None) -> Response
         url=str(request.base_url).rstrip("/"),
         model=next(iter(served), ALIAS_PREFIX + ROLES[0]),
         wildcards=catalog.wildcards,
-        gateway_problem=gateway_problem(app),
-        call=latest,
+        call=_latest_call(app, key.tenant_id),
+        **troubles(app, key.tenant_id),
     )
 
 

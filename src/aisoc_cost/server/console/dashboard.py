@@ -4,11 +4,10 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets import forecast
-from aisoc_cost.budgets.status import refusing
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
-from aisoc_cost.ledger.read.query import Group, Query, breakdown, tag_names
+from aisoc_cost.ledger.read.query import Group, Query, breakdown, tag_names, totals
 from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
 from aisoc_cost.reports.dashboard import by_model
 from aisoc_cost.server.console import chart, connect, trends
@@ -29,15 +28,17 @@ def dashboard(
 ) -> Response:
     board = app.dashboard(key.tenant_id, asked, MAX_LIMIT if everything else MODELS_SHOWN)
     with app.database.read() as db:
-        view = view_of(request, db, asked)
-        query, total = view.query, board.overall.totals
-        if not board.days and not breakdown(db, Query(key.tenant_id)).total.calls:
-            return connect.page(request, app, None)
+        view, total = view_of(request, db, asked), board.overall.totals
+        is_first_visit = not total.calls and not totals(db, Query(key.tenant_id)).calls
+    if is_first_visit:
+        return connect.show_examples(request, key, app)
+    with app.database.read() as db:
+        query = view.query
         trend = trends.read(db, board.period, query, total)
         earlier = by_model(db, key.tenant_id, trend.earlier, 0).overall.per_run
         tags = [TAG + name for name in tag_names(db, query)[:TAGS_READ]]
         top = {"user": _top(db, query, ["user"]), "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
-        names, refusal = key_names(db, key.tenant_id), refusing(db, key.tenant_id)
+        names = key_names(db, key.tenant_id)
         # A page with nothing priced shows no amount at all, and a period that is over has nothing ahead.
         looks_ahead = not board.period.is_past and total.calls > total.unpriced_count
         outlook = forecast.read(db, key.tenant_id, None, {}, caps=False) if looks_ahead else None
@@ -46,7 +47,7 @@ def dashboard(
         one_day = view.during(day)
         return one_day.link("/calls", state=state) if state is State.NOT_MEASURED else one_day.link("/costs/change")
 
-    days = {Period(day, day): totals for day, totals in board.days}
+    days = {Period(day, day): sums for day, sums in board.days}
     return render(
         request,
         "dashboard.html",
@@ -54,13 +55,12 @@ def dashboard(
         board=board,
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
-        refusal=refusal,
         forecast=outlook,
         per_run_change=trends.of_average(board.overall.per_run, earlier),
         top=top,
         key_names=names,
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],
-        gateway_problem=connect.gateway_problem(app),
+        **connect.troubles(app, key.tenant_id),
     )
 
 
