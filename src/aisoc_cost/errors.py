@@ -7,6 +7,8 @@ class UserError(Exception):
     status = 422
     details: Mapping[str, object] = {}
     """What the proxy's error body says beside the message."""
+    headers: Mapping[str, str] = {}
+    """What every door's reply says about trying again."""
 
 
 class BadRequest(UserError):
@@ -31,6 +33,7 @@ class TooLarge(UserError):
 
 class Busy(UserError):
     status = 429
+    headers: Mapping[str, str] = {"retry-after": "1"}
 
 
 class BadGateway(UserError):
@@ -39,3 +42,9 @@ class BadGateway(UserError):
 
 class Unavailable(UserError):
     status = 503
+    headers: Mapping[str, str] = {"retry-after": "2"}
+
+
+def first_line(error: object) -> str:
+    """Of a library's message. The lines after it may quote a statement, a file or a secret."""
+    return str(error).partition("\n")[0]

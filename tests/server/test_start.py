@@ -125,7 +125,7 @@ def test_a_broken_gateway_config(own_server, text):
     server.data_dir.mkdir()
     (server.data_dir / "gateway.yaml").write_text(text)
     error = server.cli("up", "--port", "0", ok=False)
-    assert (one_line(error, "gateway.yaml is broken", "Mend it"), "s3cret" in error) == (True, False), error
+    assert (one_line(error, "gateway.yaml is broken", "Fix it"), "s3cret" in error) == (True, False), error
 
 
 def test_a_port_in_use_a_shared_folder_and_a_folder_that_cannot_be_written(own_server):

@@ -44,7 +44,7 @@ def create(db: Connection, by: Actor, name: str, time_zone: str) -> Tenant:
 
 
 def set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:
-    old = tenants.lock(db, [tenant_id])[tenant_id].time_zone
+    old = tenants.get_locked(db, tenant_id).time_zone
     if check_zone(time_zone) != old:
         check_unlocked(db, by, tenant_id, "time_zone")
         tenants.set_time_zone(db, tenant_id, time_zone)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection
 
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.cost.labels import check_name
 from aisoc_cost.errors import Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, bills, tenants
 from aisoc_cost.ledger.bills import Account, Owner
@@ -32,8 +32,7 @@ def owner_for(db: Connection, key: Key, account: str | None) -> Owner:
 
 def share(db: Connection, by: audit.Actor, name: str, tenant_names: Iterable[str]) -> Account:
     """Make an account, or change who shares it. With no names, every tenant does."""
-    if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
-        raise UserError(f"An account's name must be 1 to {MAX_ID_LENGTH} printable characters.")
+    check_name(name, "An account's")
     account = Account(name, sorted({tenants.named(db, one).name for one in tenant_names}))
     bills.set_account(db, account)
     audit.record(db, by, NO_TENANT, "bill", f"Shared the provider account {name} among {account.shared_by}.")

@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, Lines, billing_day, charge, within_limit
 from aisoc_cost.cost import clock
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import UserError, first_line
 from aisoc_cost.ledger.bills import Bill
 
 
@@ -117,7 +117,7 @@ def _objects(file: IO[bytes]) -> Iterator[_Page | _Bucket | _Result]:
                 if (name := path.removeprefix(parent)) in _FIELDS:
                     fields[name] = {} if event == "start_map" else [] if event == "start_array" else value
     except (ijson.JSONError, ValueError, ArithmeticError) as error:
-        cause = str(error).partition("\n")[0][:100]
+        cause = first_line(error)[:100]
         raise UserError(f"it is not a cost report ({cause}). Save the provider's reply whole and unchanged.") from None
 
 

@@ -1,7 +1,7 @@
 """The gate. It runs inside the transaction that opens calls, with the tenant locked, so racing replicas take turns."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import Connection
 
@@ -24,6 +24,7 @@ _MOST_REFUSALS_KEPT = 10_000
 
 class Refusal(UserError):
     status = 402
+    headers: Mapping[str, str] = {"x-should-retry": "false"}
 
     def __init__(self, refused: Refused, why: str, lifts_at: Micros | None = None) -> None:
         super().__init__(f"deterministic_only: {why} Self-hosted models still answer.")

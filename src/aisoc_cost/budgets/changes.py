@@ -7,7 +7,7 @@ from sqlalchemy import Connection
 from aisoc_cost.budgets import history, standing
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.policy import TENANT, Budget, Policy, name_of
-from aisoc_cost.cost import clock
+from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.labels import is_text, parse_tags
@@ -65,7 +65,7 @@ def set_budget(
     db: Connection, by: audit.Actor, tenant_id: int, covers: str, changes: Caps, locked: bool | None = None
 ) -> Budget:
     """Set the fields that `changes` was given. A hard cap may always be lowered, to stop spending at once."""
-    tenant = tenants.lock(db, [tenant_id])[tenant_id]
+    tenant = tenants.get_locked(db, tenant_id)
     stored, before = budgets.stored(db, tenant_id), Policy.read(db, tenant).budgets.get(covers)
     own, was_locked = stored.get(covers, ("{}", False))
     _check_actor(by, covers, was_locked or bool(locked))
@@ -87,7 +87,7 @@ def set_budget(
 
 def remove_budget(db: Connection, by: audit.Actor, tenant_id: int, covers: str) -> None:
     """The tenant's own budget goes back to the server's defaults."""
-    tenant = tenants.lock(db, [tenant_id])[tenant_id]
+    tenant = tenants.get_locked(db, tenant_id)
     before = Policy.read(db, tenant).get(covers)
     _check_actor(by, covers, before.locked)
     budgets.remove(db, tenant_id, covers)
@@ -130,7 +130,7 @@ def check_unlocked(
 
 def loophole(db: Connection, budget: Budget) -> str | None:
     """A warning that names the keys which can avoid a budget, because they choose the label that it goes by."""
-    if budget.dimension in (None, "key") or (label := budget.dimension) is None:
+    if (label := budget.dimension) is None or label == "key":
         return None
     free = [
         key.title
@@ -138,13 +138,10 @@ def loophole(db: Connection, budget: Budget) -> str | None:
         if keys.Scope.CALL in key.scopes and not key.revoked_at
         if not (key.user if label == "user" else key.tags.get(label.removeprefix(TAG)))
     ]
-    more = f" and {len(free) - _MOST_KEYS_NAMED:,} more" if len(free) > _MOST_KEYS_NAMED else ""
-    named, what = ", ".join(free[:_MOST_KEYS_NAMED]) + more, name_of(label)
-    return (
-        f"These keys have no {what} of their own, so their callers choose it and can avoid this budget: {named}."
-        if free
-        else None
-    )
+    if not free:
+        return None
+    named, what = wording.first_few(free, _MOST_KEYS_NAMED), name_of(label)
+    return f"These keys have no {what} of their own, so their callers choose it and can avoid this budget: {named}."
 
 
 def save_defaults(db: Connection, settings: Settings) -> None:

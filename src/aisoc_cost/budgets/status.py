@@ -98,8 +98,7 @@ def refusing(db: Connection, tenant_id: int) -> str | None:
         return "Every hosted call is being refused, because the tenant's budget has reached its cap."
     sentences = []
     if names := list(dict.fromkeys(_whose(*one) for one in tripped)):
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        sentences.append(f"Hosted calls are being refused for {', '.join(names[:_MOST_NAMED])}{more}.")
+        sentences.append(f"Hosted calls are being refused for {wording.first_few(names, _MOST_NAMED)}.")
     recent = sum(budgets.refusals(db, tenant_id, clock.now() - HOUR).values(), Counter[str]())
     for cause, why in _PASSING_CAUSES.items():
         if recent[cause]:

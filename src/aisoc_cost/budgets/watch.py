@@ -57,7 +57,7 @@ class Watch:
         for tenant_id, which in moved.items():
             # Look again under the tenant's lock, so that of several replicas only one records each change.
             with self._database.write() as db:
-                current = Policy.read(db, tenants.lock(db, [tenant_id])[tenant_id]).budgets
+                current = Policy.read(db, tenants.get_locked(db, tenant_id)).budgets
                 again = [current[budget.covers] for budget in which if budget.covers in current]
                 history.record(db, tenant_id, standing.of_budgets(db, again, clock.now()))
         for tenant_id, count in unpriced.items():

@@ -23,6 +23,7 @@ from aisoc_cost.cli.common import (
     To,
     open_ledger,
     period_request,
+    print_json,
     print_table,
     printable,
 )
@@ -144,7 +145,7 @@ def reconcile_bills(
         asked = period_request(days, month, first, last, None)
         found = reconcile(db, owner, asked, SelfHosted(settings.self_hosted_models))
     if as_json:
-        return typer.echo(CostReconciliation.of(found).model_dump_json(indent=2))
+        return print_json(CostReconciliation.of(found))
     any_traced = any(day.traced.calls for day in found.days)
 
     def beside(row: Row) -> tuple[object, ...]:

@@ -3,16 +3,24 @@
 from typing import Annotated
 
 import typer
-from pydantic import ValidationError
 
 from aisoc_cost.budgets import changes, policy, status
 from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.cli.common import AsJson, DataDir, Opened, TenantName, open_tenant, print_table, printable
+from aisoc_cost.cli.common import (
+    AsJson,
+    DataDir,
+    Opened,
+    TenantName,
+    open_tenant,
+    print_json,
+    print_table,
+    printable,
+    validated,
+)
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import events
 from aisoc_cost.ledger.audit import COMMAND_LINE
-from aisoc_cost.settings import first_problem
 
 app = typer.Typer()
 
@@ -46,11 +54,7 @@ def set_caps(
     given = {name: options[name] for name in Caps.model_fields if options[name] is not None}
     if not given and locked is None:
         raise UserError("Nothing to change. Give a cap, such as --hard-usd 25.")
-    try:
-        caps = Caps.model_validate({name: None if text.lower() == "none" else text for name, text in given.items()})
-    except ValidationError as error:
-        field, problem = first_problem(error)
-        raise UserError(f"--{field.replace('_', '-')} is malformed: {problem}.") from None
+    caps = validated(Caps, {name: None if text.lower() == "none" else text for name, text in given.items()})
     opened = open_tenant(data_dir, tenant)
     covers = _covers(opened, key, user, tag, each)
     with opened.database.write() as db:
@@ -96,9 +100,9 @@ def show(
 
     with opened.database.read() as db:
         if covers == policy.TENANT:
-            return typer.echo(shapes.Budget.of(status.ask(db, opened.tenant.id)).model_dump_json(indent=2))
+            return print_json(shapes.Budget.of(status.ask(db, opened.tenant.id)))
         (summary,) = status.overview(db, opened.tenant.id, covers)
-    return typer.echo(shapes.BudgetSummary.of(summary).model_dump_json(indent=2))
+    return print_json(shapes.BudgetSummary.of(summary))
 
 
 @app.command("list")
@@ -110,7 +114,7 @@ def list_budgets(tenant: TenantName, as_json: AsJson = False, data_dir: DataDir 
     if as_json:
         from aisoc_cost.budgets import shapes
 
-        return typer.echo(shapes.Budgets(items=list(map(shapes.BudgetSummary.of, found))).model_dump_json(indent=2))
+        return print_json(shapes.Budgets(items=list(map(shapes.BudgetSummary.of, found))))
     rows = []
     for one in found:
         caps = ", ".join(f"{name.lower()} {size}" for name, size in one.budget.caps.limits) or "none"

@@ -3,15 +3,20 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import typer
+from pydantic import BaseModel, ValidationError
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
 
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.settings import Settings
+from aisoc_cost.settings import Settings, first_problem
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
 TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
@@ -23,6 +28,8 @@ Month = Annotated[str | None, typer.Option("--month", help="One month, such as 2
 From = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The first day.")]
 To = Annotated[datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day.  [default: today]")]
 TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europe/Berlin.  [default: the tenant's]")]
+
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class Opened(NamedTuple):
@@ -51,16 +58,25 @@ def open_tenant(data_dir: Path | None, name: str) -> Opened:
         return Opened(settings, database, tenants.named(db, name))
 
 
+def validated(model: type[Model], given: dict[str, Any], **options: str) -> Model:
+    """`options` names the option of each field that is not called after it."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        field, problem = first_problem(error)
+        raise UserError(f"--{options.get(field, field).replace('_', '-')} is malformed: {problem}.") from None
+
+
+def print_json(shape: BaseModel) -> None:
+    typer.echo(shape.model_dump_json(indent=2))
+
+
 def printable(text: object) -> str:
     """Callers choose ids and model names, and those must not be able to drive the terminal."""
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in str(text))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], title: str | None = None) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
     columns = (Column(name, overflow="fold") for name in header)
     table = Table(*columns, title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows:

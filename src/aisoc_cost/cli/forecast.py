@@ -3,7 +3,7 @@
 import typer
 
 from aisoc_cost.budgets import alerts, forecast
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_tenant, print_table
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_tenant, print_json, print_table
 from aisoc_cost.cost import clock, wording
 
 
@@ -17,7 +17,7 @@ def show_forecast(
     if as_json:
         from aisoc_cost.budgets.forecast_shapes import CostForecast
 
-        return typer.echo(CostForecast.of(found).model_dump_json(indent=2))
+        return print_json(CostForecast.of(found))
     outlooks = {"Measured calls": found.measured, "Estimated calls": found.estimated}
     lines = [found.month.heading, f"So far: {wording.display(found.so_far)}"]
     lines += [f"{name} at the month's end: {outlook.display}" for name, outlook in outlooks.items() if outlook]

@@ -4,10 +4,9 @@ from datetime import datetime
 from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
 from aisoc_cost.admin import prices
-from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_tenant, print_table, printable
+from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_tenant, print_table, printable, validated
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.states import Reason
 from aisoc_cost.errors import UserError
@@ -16,7 +15,6 @@ from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.upkeep import repricing
 from aisoc_cost.prices.own import NewPrice
-from aisoc_cost.settings import first_problem
 
 app = typer.Typer()
 
@@ -55,11 +53,7 @@ def set_price(
 
     named = unless_none({name: options[name] for name in NewPrice.model_fields if options.get(name)})
     other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
-    try:
-        price = NewPrice.model_validate(named | {"other": other})
-    except ValidationError as error:
-        field, problem = first_problem(error)
-        raise UserError(f"--{field.replace('_', '-').replace('other', 'rate')}: {problem}.") from None
+    price = validated(NewPrice, named | {"other": other}, other="rate")
     opened = open_tenant(data_dir, tenant)
     outcome = prices.set_price(opened.database, COMMAND_LINE, opened.tenant.id, price, dry_run=dry_run)
     typer.echo(outcome.words)

@@ -18,6 +18,7 @@ from aisoc_cost.cli.common import (
     open_ledger,
     open_tenant,
     period_request,
+    print_json,
     print_table,
 )
 from aisoc_cost.cost import wording
@@ -95,7 +96,7 @@ def _breakdown(
     if as_json:
         from aisoc_cost.reports.shapes.breakdown import CostBreakdown
 
-        return typer.echo(CostBreakdown.of(period, found, names).model_dump_json(indent=2))
+        return print_json(CostBreakdown.of(period, found, names))
 
     def label(dimension: str, value: str | None) -> str:
         return f"{names[value]} ({value})" if dimension == "key" and value in names else value or "(none)"
@@ -121,7 +122,7 @@ def _change(opened: Opened, asked: PeriodRequest, filters: Filters, month: str |
     if as_json:
         from aisoc_cost.reports.shapes.change import CostChange
 
-        return typer.echo(CostChange.of(found).model_dump_json(indent=2))
+        return print_json(CostChange.of(found))
     rows = [(change.CAUSES[cause][0], part) for cause, part in found.parts.items()]
     rows.append(("In all", found.after - found.before))
     movers = [(f"{name} {one.value}", one.difference) for name, group in found.movers.items() for one in group]
@@ -142,7 +143,7 @@ def _dashboard(opened: Opened, asked: PeriodRequest, limit: int, as_json: bool) 
     if as_json:
         from aisoc_cost.reports.shapes.dashboard import CostDashboard
 
-        return typer.echo(CostDashboard.of(board).model_dump_json(indent=2))
+        return print_json(CostDashboard.of(board))
     overall = board.overall
     headline = {
         "Measured": wording.measured(overall.totals),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_tenant, print_table, printable
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_tenant, print_json, print_table, printable
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.reports.statements import documents, months
@@ -42,7 +42,7 @@ def show(
     with opened.database.read() as db:
         found = months.read(db, opened.tenant.id, month, by, limit)
     if as_json:
-        return typer.echo(MonthStatement.of(found).model_dump_json(indent=2))
+        return print_json(MonthStatement.of(found))
     typer.echo(f"{printable(documents.title(found))}\n{documents.subtitle(found)}\n")
     for title, first_column, rows, remark in documents.tables(found):
         print_table((first_column, *documents.COLUMNS), [(row.label, *row.cells) for row in rows], printable(title))

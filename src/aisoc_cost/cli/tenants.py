@@ -65,6 +65,6 @@ def list_changes(
     """Show who changed what, newest first."""
     _, database = open_ledger(data_dir)
     with database.read() as db:
-        entries, _ = audit.page(db, None if tenant is None else tenants.named(db, tenant).id, limit)
+        entries = audit.history(db, None if tenant is None else tenants.named(db, tenant).id, limit)
     rows = [(written(entry.at), entry.tenant or "", entry.actor, entry.change) for entry in entries]
     print_table(("When", "Tenant", "Who", "What"), rows)

@@ -60,7 +60,7 @@ def parse_filters(
     filters: dict[str, tuple[str | None, ...]] = {}
     for name, value in pairs:
         check_dimension(name, OF_A_CALL)
-        if value is not None and not _is_value(value):
+        if value is not None and not is_text(value):
             raise UserError(f"{name}: a value has 1 to {MAX_ID_LENGTH} characters. For calls with none, use `without`.")
         if value is not None and value not in _CHOICES.get(name, [value]):
             raise UserError(f"{name}: {value[:60]!r} is not one of {', '.join(_CHOICES[name])}.")
@@ -68,6 +68,8 @@ def parse_filters(
     return filters
 
 
-def _is_value(text: str) -> bool:
-    # A command line can carry bytes that are not text.
-    return is_text(text) and not any("\ud800" <= char <= "\udfff" for char in text)
+def dimension_name(dimension: str) -> str:
+    """As a sentence has it, such as `resolved model` or `tag env`."""
+    if dimension.startswith(TAG):
+        return f"tag {dimension.removeprefix(TAG)}"
+    return dimension.removesuffix("_id").replace("_", " ")

@@ -23,6 +23,12 @@ def is_tag_name(name: str) -> bool:
     return is_text(name, MAX_TAG_NAME_LENGTH) and _NOT_IN_NAMES.isdisjoint(name) and name.isprintable()
 
 
+def check_name(name: str, whose: str) -> None:
+    """For a name that the operator chooses, and types again in commands."""
+    if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
+        raise UserError(f"{whose} name must be 1 to {MAX_ID_LENGTH} printable characters.")
+
+
 def check_tags(tags: Mapping[str, str]) -> None:
     if len(tags) > MAX_TAGS:
         raise UserError(f"tags: a call has at most {MAX_TAGS} tags, its key's included, and this has {len(tags)}")

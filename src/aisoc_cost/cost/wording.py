@@ -1,5 +1,6 @@
 """The one formatter. Every surface gets its currency amounts, and the words beside them, from here."""
 
+from collections.abc import Sequence
 from decimal import ROUND_HALF_UP, Decimal
 
 from msgspec import Struct
@@ -59,6 +60,10 @@ def exact(nano: NanoUsd, count: int) -> str:
 
 def counted(count: int, noun: str = "call") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def tokens(totals: Totals) -> str:

@@ -9,7 +9,7 @@ from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.ingest.callback import ATTEMPT
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import owners
-from aisoc_cost.ledger.write.filing import CallKey, Entry
+from aisoc_cost.ledger.rows import CallKey, Entry
 
 _LABELS = ("model", "run_id", "case_id", "step", "key_id", "user", "tags")
 

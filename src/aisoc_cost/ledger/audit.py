@@ -47,18 +47,15 @@ def _named(by: Actor) -> str:
     return f"operator key {by.id}" if by.is_operator else f"key {by.title}"
 
 
-def page(
-    db: Connection, tenant_id: int | None, limit: int, before: int | None = None
-) -> tuple[list[Entry], int | None]:
-    """The newest entries, and the `before` of the next page if there is one. Without a tenant, everyone's."""
+def history(db: Connection, tenant_id: int | None, limit: int, before: int | None = None) -> list[Entry]:
+    """Newest first. Without a tenant, everyone's."""
     query = select(_a.id, _a.at, tenants.c.name, _a.key_id, _a.actor, _a.subject, _a.change)
     query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id)
     if tenant_id is not None:
         query = query.where(_a.tenant_id == tenant_id)
     if before is not None:
         query = query.where(_a.id < before)
-    found = [Entry(*row) for row in db.execute(query.order_by(_a.id.desc()).limit(limit + 1))]
-    return found[:limit], found[limit - 1].id if len(found) > limit else None
+    return [Entry(*row) for row in db.execute(query.order_by(_a.id.desc()).limit(limit))]
 
 
 def has_started(db: Connection) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, select
 
-from aisoc_cost.errors import Conflict, NotFound, Unavailable, UserError
+from aisoc_cost.errors import Conflict, NotFound, Unavailable, UserError, first_line
 from aisoc_cost.folders import private_folder, try_lock, unwritable
 from aisoc_cost.ledger.migrations import migrate, revision
 from aisoc_cost.settings import Settings
@@ -147,7 +147,7 @@ class Database:
             raise
         except (exc.DBAPIError, exc.TimeoutError) as error:
             original = getattr(error, "orig", error)
-            cause = str(original).partition("\n")[0]
+            cause = first_line(original)
             # This is about one row. Taken for an outage, it would be tried for ever, and hold up all behind it.
             if getattr(original, "sqlstate", None) == _PROGRAM_LIMIT_EXCEEDED:
                 raise UserError(f"PostgreSQL cannot store this ({cause}). Use shorter ids and names.") from error
@@ -198,19 +198,25 @@ def _sqlite(path: Path, temp_store: str) -> Engine:
     return engine
 
 
-def _postgres(location: str) -> Engine:
+def postgres_options(url: str, name: str) -> dict[str, Any]:
+    """A PostgreSQL URL, which may name a driver, as arguments for psycopg. `name` is what an error calls it."""
     from psycopg import ProgrammingError, conninfo
 
     given = None
+    # libpq's own parser, so that whatever psql takes works here. Its message would repeat the password.
     with suppress(ProgrammingError):
-        # libpq's own parser, so that a URL which psql takes works here, with several hosts if need be.
-        given = conninfo.conninfo_to_dict(re.sub(r"^(\w+)\+\w+://", r"\1://", location))
+        given = conninfo.conninfo_to_dict(re.sub(r"^(\w+)\+\w+://", r"\1://", url))
     # After a bare @ in a password, the rest of it would be taken for the host, and shown in an error.
     if not given or "@" in f"{given.get('host')}{given.get('port')}":
         raise UserError(
-            "The database URL is malformed: write it as postgresql://user:password@host:5432/name,"
+            f"{name} is malformed: write it as postgresql://user:password@host:5432/name,"
             " with the password percent-encoded."
         )
+    return given
+
+
+def _postgres(location: str) -> Engine:
+    given = postgres_options(location, "The database URL")
     primary = {"target_session_attrs": "read-write"} if "," in str(given.get("host")) else {}
     # No prepared statements, since PgBouncer hands each transaction a different connection.
     arguments = {**_POSTGRES_DEFAULTS, **primary, **given, "prepare_threshold": None}

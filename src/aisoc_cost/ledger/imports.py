@@ -1,15 +1,13 @@
-"""What an import asks of the ledger, before it files and after."""
+"""What an import asks of the ledger before it files."""
 
 from collections import defaultdict
 from collections.abc import Collection
 
 from sqlalchemy import Connection, select
 
-from aisoc_cost.cost.clock import DAY, Day, Micros
+from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Source
-from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.read import owners
-from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs
 from aisoc_cost.ledger.sql import among, as_list
@@ -39,7 +37,3 @@ def metering_began(db: Connection, tenant_id: int) -> Micros | None:
     query = select(_c.started_at).where(_c.tenant_id == tenant_id, _c.source != Source.IMPORT.value)
     started_at: Micros | None = db.scalar(query.order_by(_c.started_at).limit(1))
     return started_at
-
-
-def days_total(db: Connection, tenant_id: int, first: Day, last: Day) -> Totals:
-    return totals(db, Query(tenant_id, first * DAY, (last + 1) * DAY))

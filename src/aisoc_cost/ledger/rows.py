@@ -24,6 +24,11 @@ from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import prices
 from aisoc_cost.ledger.schema.calls import calls
 
+# A tenant's id and its evidence about one call.
+Entry = tuple[int, Evidence]
+# A tenant's id and a call's.
+CallKey = tuple[int, str]
+
 _NAMES = calls.c.keys()
 EVIDENCE_COLUMNS = _NAMES[_NAMES.index("call_id") : _NAMES.index("accounts")]
 COST_COLUMNS = _NAMES[_NAMES.index("state") :]

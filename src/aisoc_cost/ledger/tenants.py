@@ -9,8 +9,8 @@ from msgspec import Struct
 from sqlalchemy import Connection, Dialect, select, update
 
 from aisoc_cost.cost.clock import Day, Micros
-from aisoc_cost.cost.evidence import MAX_ID_LENGTH
-from aisoc_cost.errors import NotFound, UserError
+from aisoc_cost.cost.labels import check_name
+from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.sql import among, as_list, upsert
 
@@ -31,8 +31,7 @@ class Tenant(Struct, frozen=True):
 
 def add(db: Connection, name: str) -> bool:
     """False if there is such a tenant already."""
-    if not name.strip() or not name.isprintable() or len(name) > MAX_ID_LENGTH:
-        raise UserError(f"A tenant's name must be 1 to {MAX_ID_LENGTH} printable characters.")
+    check_name(name, "A tenant's")
     adding = upsert(db.dialect, tenants).values(name=name, uuid=str(uuid.uuid4())).on_conflict_do_nothing()
     return db.scalar(adding.returning(tenants.c.id)) is not None
 
@@ -69,3 +68,7 @@ def _locking(dialect: Dialect) -> Any:
 def lock(db: Connection, ids: Collection[int]) -> dict[int, Tenant]:
     """Hold these tenants until the transaction ends. Call it once, first, so that locks are taken in one order."""
     return {row[0]: Tenant(*row) for row in db.execute(_locking(db.dialect), {"ids": as_list(ids)})}
+
+
+def get_locked(db: Connection, tenant_id: int) -> Tenant:
+    return lock(db, [tenant_id])[tenant_id]

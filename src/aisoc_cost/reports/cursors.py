@@ -7,8 +7,10 @@ from typing import Annotated, Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger import audit, events
 
 T = TypeVar("T")
+Row = TypeVar("Row", audit.Entry, events.Event)
 Place = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 _BACKWARDS = "~"
 
@@ -49,3 +51,9 @@ def paged(
         to_cursor(position(items[-1])) if items and has_next else None,
         _BACKWARDS + to_cursor(position(items[0])) if items and has_previous else None,
     )
+
+
+def newest_first(read: Callable[[int, int | None], list[Row]], limit: int, cursor: str | None) -> Page[Row]:
+    """For a log, which is paged one way only. `read(count, before)` gives the rows whose ids are below one."""
+    found = read(limit + 1, from_cursor(cursor, Place))
+    return Page(found[:limit], to_cursor(found[limit - 1].id) if len(found) > limit else None, None)

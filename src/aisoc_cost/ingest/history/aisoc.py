@@ -1,21 +1,20 @@
 """Importing one tenant's runs and costs from AiSOC's PostgreSQL database, which is only ever read."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import DictRow, dict_row
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Micros
-from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.errors import Unavailable, UserError, first_line
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ingest.history.aisoc_rows import CostRow, Run
 from aisoc_cost.ingest.history.intake import PRUNED, UNREADABLE, Intake
 from aisoc_cost.ledger import imports, runs, tenants
+from aisoc_cost.ledger.database import postgres_options
 
 Aisoc = psycopg.Connection[DictRow]
 
@@ -49,21 +48,12 @@ def import_database(intake: Intake, url: str, tenant: str | None, until: Micros 
             f"This is not AiSOC's database: {error.diag.message_primary}. Check its name in the URL."
         ) from None
     except psycopg.Error as error:
-        cause = str(error).partition("\n")[0]
-        raise Unavailable(f"AiSOC's database cannot be read: {cause}. Mend that, and import again.") from None
+        cause = first_line(error)
+        raise Unavailable(f"AiSOC's database cannot be read: {cause}. Fix that, and import again.") from None
 
 
 def _connect(url: str) -> Aisoc:
-    # AiSOC's own DATABASE_URL names a driver, as in postgresql+asyncpg://.
-    url, is_url = re.subn(r"^postgres(ql)?(\+\w+)?://", "postgresql://", url)
-    try:
-        options: dict[str, Any] = conninfo_to_dict(url) if is_url else {}
-    except psycopg.ProgrammingError:
-        options = {}
-    if not options:
-        # The parser's own message would repeat the password.
-        raise UserError("AiSOC's database URL is malformed: write it as postgresql://user:password@host:5432/name.")
-    options.setdefault("connect_timeout", 10)
+    options: dict[str, Any] = {"connect_timeout": 10} | postgres_options(url, "AiSOC's database URL")
     source = psycopg.connect(**options, row_factory=dict_row, prepare_threshold=None)
     source.read_only, source.isolation_level = True, psycopg.IsolationLevel.REPEATABLE_READ
     return source
@@ -121,7 +111,7 @@ def _file(intake: Intake, found: dict[str, Run], rows: list[CostRow]) -> None:
     now, tenant_id = clock.now(), intake.tenant_id
     calls = [call for row in rows for call in row.evidence(found[row.run_id])]
     with intake.database.write() as db:
-        first_open = tenants.lock(db, [tenant_id])[tenant_id].frozen_before * DAY
+        first_open = tenants.get_locked(db, tenant_id).frozen_before * DAY
         statuses = imports.run_statuses(db, tenant_id, found)
         changes = {}
         for run in found.values():

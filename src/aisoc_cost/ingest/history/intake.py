@@ -5,8 +5,8 @@ from collections import Counter
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.ledger import imports
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.write.filing import Filer
 
 PRUNED = "Left out, on days that have been pruned"
@@ -37,5 +37,5 @@ class Intake:
             return "There were no calls to import for this tenant."
         first, last = min(self._days), max(self._days)
         with self.database.read() as db:
-            held = wording.display(imports.days_total(db, self.tenant_id, first, last))
+            held = wording.display(totals(db, Query(self.tenant_id, first * DAY, (last + 1) * DAY)))
         return f"From {clock.to_date(first)} to {clock.to_date(last)} the tenant now has {held}"

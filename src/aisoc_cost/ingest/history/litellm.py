@@ -11,7 +11,7 @@ from aisoc_cost.ingest.callback import ATTEMPT
 from aisoc_cost.ingest.history.intake import PRUNED, Intake
 from aisoc_cost.ingest.history.spend_rows import storable
 from aisoc_cost.ledger import imports, tenants
-from aisoc_cost.ledger.write.filing import Entry
+from aisoc_cost.ledger.rows import Entry
 
 CALLS_AT_ONCE = 250
 

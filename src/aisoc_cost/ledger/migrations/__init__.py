@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, exc, func, inspect, select, text
 
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import UserError, first_line
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
 
@@ -47,7 +47,7 @@ def migrate(read: Transaction, write: Transaction) -> None:
             if found and found < _TOTALS_SINCE:
                 drift.fill(db)
         except exc.ProgrammingError as error:
-            cause = str(error.orig).partition("\n")[0]
+            cause = first_line(error.orig)
             raise UserError(
                 f"The ledger's tables cannot be made: {cause}. Give it a database of its own, which its user owns."
             ) from None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, Table, exc, func, select
 
-from aisoc_cost.errors import Conflict, UserError
+from aisoc_cost.errors import Conflict, UserError, first_line
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.schema import metadata
 from aisoc_cost.ledger.sql import BulkInsert
@@ -62,7 +62,7 @@ def _copy(table: Table, snapshot: Connection, db: Connection) -> int:
         try:
             write(db, [tuple(row) for row in rows])
         except exc.DataError as error:
-            cause = str(error.orig).partition("\n")[0]
+            cause = first_line(error.orig)
             raise UserError(f"PostgreSQL cannot hold a row of {table.name}: {cause}. Nothing was copied.") from None
         copied += len(rows)
     if copied:

@@ -85,7 +85,7 @@ def _freeze(database: Database, tenant: tenants.Tenant, before: Day) -> None:
     if drift.find(database, tenant.id, before):
         raise Conflict(f"Tenant {tenant.name}'s totals do not match its calls. Run `aisoc-cost db rebuild` first.")
     with database.write() as db:
-        frozen_before = max(tenants.lock(db, [tenant.id])[tenant.id].frozen_before, before)
+        frozen_before = max(tenants.get_locked(db, tenant.id).frozen_before, before)
         unfiled = db.scalars(select(open_calls.c.evidence).where(open_calls.c.tenant_id == tenant.id)).all()
         if any(msgspec.json.decode(call, type=Evidence).started_at < before * DAY for call in unfiled):
             raise Conflict(

@@ -56,7 +56,7 @@ def reprice(
         supposed = None if supposing is None else PriceBook(published, supposing)
     for ids in _batches(database, tenant_id, model, bases):
         with database.read() if supposed else database.write() as db:
-            tenant = tenants.get(db, tenant_id) if supposed else tenants.lock(db, [tenant_id])[tenant_id]
+            tenant = tenants.get(db, tenant_id) if supposed else tenants.get_locked(db, tenant_id)
             book = supposed or filer.books.of(db, tenant)
             found = map(to_call, db.execute(_by_id(db.dialect), {"ids": as_list(ids)}).all())
             costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]

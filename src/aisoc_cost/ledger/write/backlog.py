@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 
 from aisoc_cost.errors import Unavailable
-from aisoc_cost.ledger.write.filing import Entry
+from aisoc_cost.ledger.rows import Entry
 from aisoc_cost.ledger.write.write_thread import WriteThread
 
 # Filing has a fixed cost, so on a busy server calls are gathered for this long.

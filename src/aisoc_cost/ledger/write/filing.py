@@ -14,17 +14,13 @@ from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import prices, rows, tenants
+from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.write import totals, turnover, twins
 from aisoc_cost.ledger.write.totals import ROW, counted
 from aisoc_cost.prices.book import PriceBook
-
-# A tenant's id and its evidence about one call.
-Entry = tuple[int, Evidence]
-# A tenant's id and a call's.
-CallKey = tuple[int, str]
 
 _KEY = ("call_id", "tenant_id")
 _write_calls = BulkInsert(calls, ROW, _KEY, replace=ROW)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.rows import Entry
 from aisoc_cost.ledger.write import open_calls
-from aisoc_cost.ledger.write.filing import Entry
 from aisoc_cost.ledger.write.write_thread import WriteThread
 
 

@@ -11,10 +11,9 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import NanoUsd
-from aisoc_cost.ledger.rows import write_tags
+from aisoc_cost.ledger.rows import Entry, write_tags
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
-from aisoc_cost.ledger.write.filing import Entry
 
 # A holder renews its rows well within this time. Once it has passed, the holder is taken for dead.
 LEASE = 15 * SECOND

@@ -7,15 +7,12 @@ from typing import Any
 from sqlalchemy import Connection, Dialect, Row, bindparam, delete, select
 
 from aisoc_cost.cost.clock import Micros
-from aisoc_cost.cost.evidence import Evidence, Source
+from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.sightings import CLOCK_SKEW, Sighting, conversation
+from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.traces import spans
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const
-
-Entry = tuple[int, Evidence]
-# A tenant's id and a call's.
-CallKey = tuple[int, str]
 
 _write_spans = BulkInsert(spans)
 _PROXIED = (

@@ -14,9 +14,10 @@ from sqlalchemy import Connection
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
+from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.backlog import Backlog
-from aisoc_cost.ledger.write.filing import CallKey, Entry, Filer
+from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.group_commit import GroupCommit
 from aisoc_cost.ledger.write.leases import Leases
 from aisoc_cost.ledger.write.open_calls import OpenCall

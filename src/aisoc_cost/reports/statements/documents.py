@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.dimensions import TAG
+from aisoc_cost.cost.dimensions import dimension_name
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.reports.exports import sheets, summary
@@ -15,7 +15,7 @@ PDF_LINES = 1_000
 COLUMNS = ("Measured", "Calls", "Estimated", "Calls", "Not measured")
 _CSV_COLUMNS = (
     *("tenant", "month", "status", "kind", "of_month", "dimension", "value", "name"),
-    *("total_cost_usd", "measured_call_count", "estimated_cost_usd", "estimated_call_count", "unpriced_call_count"),
+    *sheets.MONEY_COLUMNS,
     *("input_tokens", "output_tokens"),
 )
 
@@ -69,12 +69,6 @@ def tables(found: Statement) -> list[Table]:
         ),
     ]
     return [table for table in every if table.rows]
-
-
-def dimension_name(dimension: str) -> str:
-    if dimension.startswith(TAG):
-        return f"tag {dimension.removeprefix(TAG)}"
-    return dimension.removesuffix("_id").replace("_", " ")
 
 
 def _remark(own: Totals) -> str:
@@ -131,10 +125,5 @@ def _csv_rows(found: Statement, kinds: Mapping[str, list[Line]]) -> Iterator[tup
             yield (
                 *(*month, kind, line.month, sheets.text_cell(found.dimension), sheets.text_cell(line.value)),
                 sheets.text_cell(found.names.get(line.value or "")),
-                *(wording.exact(sums.measured_nano, sums.measured_count or sums.measured_nano), sums.measured_count),
-                *(
-                    wording.exact(sums.estimated_nano, sums.estimated_count or sums.estimated_nano),
-                    sums.estimated_count,
-                ),
-                *(sums.unpriced_count, sums.input_tokens, sums.output_tokens),
+                *(*sheets.money_cells(sums), sums.input_tokens, sums.output_tokens),
             )

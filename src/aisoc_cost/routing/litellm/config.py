@@ -10,7 +10,7 @@ import msgspec
 import yaml
 
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, runs_on_own_hardware
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import UserError, first_line
 from aisoc_cost.folders import private_folder
 
 FILE_NAME = "gateway.yaml"
@@ -74,8 +74,8 @@ def load(data_dir: Path) -> dict[str, Any] | None:
     except (yaml.YAMLError, msgspec.ValidationError) as error:
         # Not the parser's full message, which quotes the line and so perhaps a key.
         mark = getattr(error, "problem_mark", None)
-        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else str(error).partition("\n")[0]
-        raise UserError(f"{path} is broken ({problem}). Mend it, or delete it to get a new one.") from None
+        problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else first_line(error)
+        raise UserError(f"{path} is broken ({problem}). Fix it, or delete it to get a new one.") from None
     return config
 
 

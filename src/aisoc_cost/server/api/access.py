@@ -36,6 +36,7 @@ def key_with(*any_of: Scope, one_tenant: bool = True, catch_up: bool = True) -> 
 Reader = Annotated[Key, Depends(key_with(Scope.READ))]
 Reporter = Annotated[Key, Depends(key_with(Scope.INGEST))]
 Admin = Annotated[Key, Depends(key_with(Scope.ADMIN))]
+ReaderOrAdmin = Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))]
 WideReader = Annotated[Key, Depends(key_with(Scope.READ, one_tenant=False))]
 WideAdmin = Annotated[Key, Depends(key_with(Scope.ADMIN, one_tenant=False))]
 Operator = Annotated[Key, Depends(key_with(Scope.OPERATOR, one_tenant=False))]

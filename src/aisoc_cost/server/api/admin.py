@@ -1,10 +1,12 @@
 """Tenants, keys and the audit log."""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 from fastapi.concurrency import run_in_threadpool
+from msgspec.structs import asdict
 from pydantic import BaseModel, ConfigDict, Field
 
 from aisoc_cost.admin import keys, tenants
@@ -14,7 +16,7 @@ from aisoc_cost.ledger import audit
 from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
-from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
+from aisoc_cost.reports.cursors import newest_first
 from aisoc_cost.server.api.access import Operator, WideAdmin, key_with
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
 
@@ -113,16 +115,6 @@ def list_changes(
 ) -> AuditPage:
     """Who changed what, newest first."""
     with app.database.read() as db:
-        entries, older = audit.page(db, key.covers, limit, from_cursor(cursor, Place))
-    items = [
-        AuditEntry(
-            at=clock.to_datetime(entry.at),
-            tenant=entry.tenant,
-            key_id=entry.key_id,
-            actor=entry.actor,
-            subject=entry.subject,
-            change=entry.change,
-        )
-        for entry in entries
-    ]
-    return AuditPage(items=items, next_cursor=None if older is None else to_cursor(older))
+        page = newest_first(partial(audit.history, db, key.covers), limit, cursor)
+    items = [AuditEntry(**asdict(entry) | {"at": clock.to_datetime(entry.at)}) for entry in page.items]
+    return AuditPage(items=items, next_cursor=page.next_cursor)

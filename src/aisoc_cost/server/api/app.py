@@ -14,9 +14,7 @@ from aisoc_cost.server.api import (
     admin,
     budget,
     calls,
-    change,
     costs,
-    forecast,
     funnel,
     ingest,
     investigations,
@@ -28,14 +26,13 @@ from aisoc_cost.server.api import (
     traces,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
+from aisoc_cost.server.api.batches import BatchQueue
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
 PREFIX = "/api/v1"
 # These read their own bodies, once they have checked the key, and allow larger ones.
 LARGE_BODY_PATHS = frozenset({f"{PREFIX}/calls", f"{PREFIX}/ingest/litellm", *traces.PATHS})
-
-_ADVICE = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "2"}}
 
 
 class Api(FastAPI):
@@ -50,14 +47,12 @@ class Api(FastAPI):
             generate_unique_id_function=lambda route: route.name,
             exception_handlers={UserError: problem, RequestValidationError: problem, ClientDisconnect: problem},
         )
-        self.state.app, self.state.batch_queue = app, ingest.BatchQueue()
+        self.state.app, self.state.batch_queue = app, BatchQueue()
         api = APIRouter(prefix=PREFIX, dependencies=[Depends(refuse_unknown_parameters)])
         for module in (
             ingest,
             calls,
             costs,
-            change,
-            forecast,
             investigations,
             run_log,
             funnel,
@@ -79,4 +74,5 @@ class Api(FastAPI):
 
 async def problem(_: Request | None, error: Exception) -> Response:
     known = as_user_error(error)
-    return JSONResponse({"detail": str(known)}, known.status, _ADVICE.get(known.status))
+    challenge = {"www-authenticate": "Bearer"} if known.status == 401 else {}
+    return JSONResponse({"detail": str(known)}, known.status, {**known.headers, **challenge})

@@ -1,5 +1,6 @@
 """Asking about budgets, changing them, and what they announce."""
 
+from functools import partial
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Depends, Query
@@ -12,13 +13,12 @@ from aisoc_cost.budgets.shapes import Budget, Budgets, BudgetSummary, TenantEven
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.ledger import events
 from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
-from aisoc_cost.server.api.access import Admin, Reader, key_with
+from aisoc_cost.reports.cursors import newest_first
+from aisoc_cost.server.api.access import Admin, Reader, ReaderOrAdmin, key_with
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id
 
 router = APIRouter(tags=["budget"])
 AnyKey = Annotated[Key, Depends(key_with(Scope.READ, Scope.CALL, Scope.INGEST, Scope.ADMIN))]
-ReaderOrAdmin = Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))]
 OperatorInTenant = Annotated[Key, Depends(key_with(Scope.OPERATOR))]
 
 
@@ -109,9 +109,8 @@ def list_tenant_events(
 ) -> TenantEvents:
     """Caps that were crossed, and alerts. The newest come first."""
     with app.database.read() as db:
-        found = events.history(db, key.tenant_id, limit + 1, from_cursor(cursor, Place))
-    next_cursor = to_cursor(found[limit - 1].id) if len(found) > limit else None
-    return TenantEvents(items=list(map(TenantEvent.of, found[:limit])), next_cursor=next_cursor)
+        page = newest_first(partial(events.history, db, key.tenant_id), limit, cursor)
+    return TenantEvents(items=list(map(TenantEvent.of, page.items)), next_cursor=page.next_cursor)
 
 
 @router.get("/webhook")

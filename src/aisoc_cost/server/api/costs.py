@@ -1,14 +1,26 @@
-"""The dashboard's data, and the breakdown."""
+"""What was spent, why that changed, and what is to come: the dashboard, the breakdown, the forecast and alerts."""
 
-from fastapi import APIRouter
+from typing import Annotated
 
+from fastapi import APIRouter, Query
+
+from aisoc_cost.budgets import alerts, forecast
+from aisoc_cost.budgets.forecast_shapes import CostForecast
+from aisoc_cost.budgets.shapes import TenantEvent
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
-from aisoc_cost.reports import breakdown
+from aisoc_cost.reports import breakdown, change
 from aisoc_cost.reports.shapes.breakdown import CostBreakdown
+from aisoc_cost.reports.shapes.change import CostChange
 from aisoc_cost.reports.shapes.dashboard import CostDashboard
 from aisoc_cost.server.api.access import Reader, WideReader
 from aisoc_cost.server.dependencies import CurrentApp
-from aisoc_cost.server.parameters import FilterParameters, GroupByParameter, GroupLimit, PeriodParameters
+from aisoc_cost.server.parameters import (
+    AgainstParameters,
+    FilterParameters,
+    GroupByParameter,
+    GroupLimit,
+    PeriodParameters,
+)
 
 router = APIRouter(tags=["costs"])
 
@@ -34,3 +46,27 @@ def get_breakdown(
         period, query = breakdown.select(db, key.covers, asked, filters)
         names = breakdown.key_names(db, key.covers) if "key" in group_by else {}
         return CostBreakdown.of(period, breakdown.read(db, query, group_by, limit), names)
+
+
+@router.get("/costs/change")
+def get_change(
+    key: Reader, app: CurrentApp, asked: PeriodParameters, against: AgainstParameters, filters: FilterParameters
+) -> CostChange:
+    """A period against the one before it, or against another, with the change split into its causes."""
+    with app.database.read() as db:
+        period, query = breakdown.select(db, key.tenant_id, asked, filters)
+        return CostChange.of(change.explain(db, query, period, against.given(period.time_zone), app.filer.books))
+
+
+@router.get("/costs/forecast")
+def get_forecast(key: Reader, app: CurrentApp, filters: FilterParameters, time_zone: str | None = None) -> CostForecast:
+    """This month's cost at its end, and the day on which each cap would be reached."""
+    with app.database.read() as db:
+        return CostForecast.of(forecast.read(db, key.tenant_id, time_zone, filters))
+
+
+@router.get("/alerts")
+def list_alerts(key: Reader, app: CurrentApp, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[TenantEvent]:
+    """Spikes, runaway runs and forecasts over a cap. The newest come first."""
+    with app.database.read() as db:
+        return list(map(TenantEvent.of, alerts.raised(db, key.tenant_id, limit)))

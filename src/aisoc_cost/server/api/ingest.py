@@ -1,33 +1,28 @@
 """The two ways to report calls: the batch API, and a gateway's callback."""
 
 import asyncio
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Hashable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Depends, Header, Request
 from msgspec.structs import replace
 from pydantic import BaseModel, Field
-from starlette.types import Message
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.dialects.protocol import SENT_AT_HEADER
-from aisoc_cost.errors import Busy, Forbidden, Unavailable, UserError
+from aisoc_cost.errors import Busy, Forbidden, Unavailable
 from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
 from aisoc_cost.ingest.callback import read_callback
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.server.api.access import key_with
+from aisoc_cost.server.api.batches import posted_body
 from aisoc_cost.server.bodies import MIB, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
-BATCHES_AT_ONCE, BATCHES_WAITING = 4, 256
-SILENCE_SECONDS = 5
 # A callback need not be stored whole, so proxied calls are written between its parts.
 RECORDS_AT_ONCE = 1_000
 
@@ -43,40 +38,6 @@ class Stored(BaseModel):
     stored: int = Field(description="Calls that are now on disk, whether new or merged with what was known.")
     rejected: int = Field(description="Callback records that were malformed, or about a call not the key's to settle.")
     conflicts: list[str] = Field(description="Calls that were already stored with other figures, which stand.")
-
-
-class BatchQueue:
-    """A tenant has only a few batches before the writer at once, so that its flood waits in a queue of its own."""
-
-    def __init__(self) -> None:
-        self._slots: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(BATCHES_AT_ONCE))
-        self._waiting: Counter[int] = Counter()
-
-    @asynccontextmanager
-    async def take(self, tenant_id: int, refusal: type[UserError]) -> AsyncIterator[None]:
-        if self._waiting[tenant_id] >= BATCHES_WAITING:
-            raise refusal(f"This tenant has {BATCHES_WAITING} batches waiting. Send this one again shortly.")
-        self._waiting[tenant_id] += 1
-        try:
-            async with self._slots[tenant_id]:
-                yield
-        finally:
-            self._waiting[tenant_id] -= 1
-
-
-def posted_body(
-    request: Request, limit: int, owner: Hashable, refusal: type[UserError]
-) -> AbstractAsyncContextManager[bytes]:
-    """A sender that falls silent must not keep its tenant's turn."""
-
-    async def receive() -> Message:
-        try:
-            return await asyncio.wait_for(request.receive(), SILENCE_SECONDS)
-        except TimeoutError:
-            raise Unavailable(f"No more of the body came for {SILENCE_SECONDS} seconds. Send it again.") from None
-
-    app: AppState = request.app.state.app
-    return app.bodies.read(request.scope, receive, limit, owner, refusal)
 
 
 def _takes(schema: dict[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """A tenant's own prices."""
 
 from datetime import date
-from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from aisoc_cost.admin import prices as own_prices
@@ -11,9 +10,8 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.figures import Figures, figures
 from aisoc_cost.ledger import prices
-from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.prices.own import ModelName, NewPrice
-from aisoc_cost.server.api.access import Admin, key_with
+from aisoc_cost.server.api.access import Admin, ReaderOrAdmin
 from aisoc_cost.server.dependencies import CurrentApp, Id
 
 router = APIRouter(prefix="/prices", tags=["prices"])
@@ -50,7 +48,7 @@ class Repriced(BaseModel):
 
 
 @router.get("")
-def list_prices(key: Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))], app: CurrentApp) -> list[OwnPrice]:
+def list_prices(key: ReaderOrAdmin, app: CurrentApp) -> list[OwnPrice]:
     with app.database.read() as db:
         cards = prices.own(db, key.tenant_id)
     return [

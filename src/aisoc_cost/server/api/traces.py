@@ -16,7 +16,7 @@ from aisoc_cost.errors import Busy, UserError
 from aisoc_cost.ingest.traces.reader import read_export
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.keys import Scope
-from aisoc_cost.server.api.ingest import posted_body
+from aisoc_cost.server.api.batches import posted_body
 from aisoc_cost.server.bodies import MIB, UnknownEncoding, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import presented
@@ -40,12 +40,11 @@ async def take_export(request: Request, app: CurrentApp) -> Response:
     except UserError as error:
         # OTLP has 400 for a body that cannot be read.
         code = 400 if error.status == 422 else error.status
-        advice = {"retry-after": "1"} if code in (429, 503) else None
         if kind == JSON:
-            return JSONResponse({"message": str(error)}, code, advice)
+            return JSONResponse({"message": str(error)}, code, error.headers)
         # `google.rpc.Status` has its message in the same field, and would take another dependency.
         status = ExportTracePartialSuccess(error_message=str(error))
-        return Response(status.SerializeToString(), code, advice, PROTOBUF)
+        return Response(status.SerializeToString(), code, error.headers, PROTOBUF)
     if kind == JSON:
         partly: dict[str, Any] = {"rejectedLogRecords" if logs else "rejectedSpans": str(rejected), "errorMessage": why}
         return JSONResponse({"partialSuccess": partly} if rejected else {})

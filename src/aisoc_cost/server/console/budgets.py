@@ -1,9 +1,10 @@
 """Budgets of every kind: spend against each cap, the forms that change them, their history, and the webhook."""
 
 from decimal import Decimal
-from typing import Annotated, Any
+from functools import partial
+from typing import Any
 
-from fastapi import APIRouter, Depends, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
 from sqlalchemy import Connection
@@ -15,8 +16,9 @@ from aisoc_cost.budgets.policy import TENANT, Budget, Policy
 from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger import events, keys, tenants
 from aisoc_cost.ledger.keys import Key
-from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
+from aisoc_cost.reports.cursors import newest_first
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
+from aisoc_cost.server.console.forms import Confirmed, Text, Typed
 from aisoc_cost.server.console.links import entered_tenant, link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp, Cursor
@@ -39,13 +41,6 @@ FIELDS = {
 router = APIRouter(prefix="/budgets")
 
 
-async def _typed(request: Request) -> dict[str, str]:
-    return {name: text.strip() for name, text in (await request.form()).items() if isinstance(text, str)}
-
-
-Typed = Annotated[dict[str, str], Depends(_typed)]
-
-
 @router.get("")
 def list_budgets(request: Request, key: ViewerOrEditor, app: CurrentApp, cursor: Cursor = None) -> Response:
     return _overview(request, key, app, cursor=cursor)
@@ -56,7 +51,7 @@ def _overview(
 ) -> Response:
     with app.database.read() as db:
         own, *others = status.overview(db, key.tenant_id)
-        history = events.history(db, key.tenant_id, EVENTS + 1, from_cursor(cursor, Place))
+        history = newest_first(partial(events.history, db, key.tenant_id), EVENTS, cursor)
         others.sort(key=lambda one: -max((standing.share_used for standing in one.standings), default=0))
         values |= {
             **_shared(db, key, own),
@@ -64,9 +59,9 @@ def _overview(
             "other_count": len(others),
             "refusing": status.refusing(db, key.tenant_id),
             "webhook_host": webhook.host(db, key.tenant_id) if key.is_operator else None,
-            "history": history[:EVENTS],
+            "history": history.items,
             "event_link": _event_link,
-            "next_cursor": to_cursor(history[EVENTS - 1].id) if len(history) > EVENTS else None,
+            "next_cursor": history.next_cursor,
         }
     return render(request, "budgets.html", code, cursor=cursor, **{"problem": None, "url": ""} | values)
 
@@ -129,7 +124,7 @@ def save_budget(request: Request, key: Editor, app: CurrentApp, typed: Typed) ->
 
 
 def _save(db: Connection, key: Key, covers: str, typed: dict[str, str]) -> Budget:
-    tenant = tenants.lock(db, [key.tenant_id])[key.tenant_id]
+    tenant = tenants.get_locked(db, key.tenant_id)
     policy = Policy.read(db, tenant)
     # Only what was changed is set, so that the rest goes on following the server's defaults.
     shown = _as_typed(policy.get(covers) if covers else None, tenant.time_zone)
@@ -148,11 +143,7 @@ def _save(db: Connection, key: Key, covers: str, typed: dict[str, str]) -> Budge
 
 @router.post("/remove")
 def remove_budget(
-    request: Request,
-    key: Editor,
-    app: CurrentApp,
-    covers: Annotated[str, Form()],
-    confirmed: Annotated[bool, Form()] = False,
+    request: Request, key: Editor, app: CurrentApp, covers: Text, confirmed: Confirmed = False
 ) -> Response:
     with app.database.write() as db:
         if confirmed:

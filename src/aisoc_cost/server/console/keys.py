@@ -15,6 +15,7 @@ from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
 from aisoc_cost.reports.breakdown import time_zone_of
 from aisoc_cost.server.console.access import WideEditor
+from aisoc_cost.server.console.forms import Confirmed
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp, PathId
@@ -93,7 +94,7 @@ def relabel_key(
 
 @router.post("/{key_id}/revoke")
 def revoke_key(
-    request: Request, key: WideEditor, app: CurrentApp, key_id: PathId, confirmed: Annotated[bool, Form()] = False
+    request: Request, key: WideEditor, app: CurrentApp, key_id: PathId, confirmed: Confirmed = False
 ) -> Response:
     if not confirmed:
         with app.database.read() as db:

@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import basis
 from aisoc_cost.ledger import tenants
 from aisoc_cost.prices.book import sample_call
@@ -19,7 +18,7 @@ def list_models(request: Request, key: ViewerOrEditor, app: CurrentApp) -> Respo
     with app.database.read() as db:
         book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
     gateway = app.gateway
-    found = diagnosis.of(gateway.catalog, app.pins, book, SelfHosted(app.settings.self_hosted_models))
+    found = diagnosis.of(gateway.catalog, app.pins, book, app.filer.self_hosted)
     rows = [(one, basis(one.cost), book.card(sample_call(one.model))) for one in found]
     problem = None if gateway.is_up else gateway.problem
     return render(request, "models.html", rows=rows, notes=diagnosis.notes(gateway.catalog), problem=problem)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from aisoc_cost.cost.dimensions import TAG
+from aisoc_cost.cost.dimensions import dimension_name
 from aisoc_cost.cost.states import Reason, State
 
 SOURCES = {
@@ -16,9 +16,8 @@ CHOICES = {"state": list(State), "reason": list(Reason), "source": list(SOURCES.
 
 
 def title(dimension: str) -> str:
-    if dimension.startswith(TAG):
-        return f"Tag {dimension.removeprefix(TAG)}"
-    return dimension.removesuffix("_id").replace("_", " ").capitalize()
+    name = dimension_name(dimension)
+    return name[:1].upper() + name[1:]
 
 
 def label(dimension: str, value: str | None, key_names: Mapping[str, str]) -> str:

@@ -4,7 +4,6 @@ from datetime import date
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
-from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from aisoc_cost.admin import prices
@@ -19,6 +18,7 @@ from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
+from aisoc_cost.server.console.forms import Confirmed, Text, Typed
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp
@@ -89,13 +89,7 @@ def list_prices(
 
 
 @router.post("/prices")
-async def set_price(request: Request, key: Editor, app: CurrentApp) -> Response:
-    form = await request.form(max_fields=100)
-    typed = {name: text.strip() for name, text in form.items() if isinstance(text, str)}
-    return await run_in_threadpool(_set, request, key, app, typed)
-
-
-def _set(request: Request, key: Key, app: AppState, typed: dict[str, str]) -> Response:
+def set_price(request: Request, key: Editor, app: CurrentApp, typed: Typed) -> Response:
     dry_run = "preview" in typed
     # A rare kind that was left blank goes back out of sight.
     kept = {name: text for name, text in typed.items() if text or name not in _RARE_KINDS}
@@ -145,8 +139,8 @@ def remove_price(
     app: CurrentApp,
     model: Annotated[ModelName, Form()],
     since: Annotated[date | None, Form()] = None,
-    service_tier: Annotated[str, Form()] = "",
-    confirmed: Annotated[bool, Form()] = False,
+    service_tier: Text = "",
+    confirmed: Confirmed = False,
 ) -> Response:
     day = clock.to_day(since) if since else 0
     outcome = prices.remove_price(app.database, key, key.tenant_id, model, day, service_tier, dry_run=not confirmed)

@@ -22,6 +22,7 @@ from aisoc_cost.ledger import bills, tenants
 from aisoc_cost.ledger.bills import Owner
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.server.console.access import Operator, WideEditor, WideViewer
+from aisoc_cost.server.console.forms import Confirmed, Text
 from aisoc_cost.server.console.links import View, link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp
@@ -115,7 +116,7 @@ def share(
     request: Request,
     key: Operator,
     app: CurrentApp,
-    name: Annotated[str, Form()] = "",
+    name: Text = "",
     members: Annotated[list[str] | None, Form()] = None,
 ) -> Response:
     try:
@@ -129,11 +130,7 @@ def share(
 
 @router.post("/accounts/remove")
 def remove_account(
-    request: Request,
-    key: Operator,
-    app: CurrentApp,
-    name: Annotated[str, Form()],
-    confirmed: Annotated[bool, Form()] = False,
+    request: Request, key: Operator, app: CurrentApp, name: Text, confirmed: Confirmed = False
 ) -> Response:
     if not confirmed:
         consequence = "Its bills are deleted with it. No call changes."

@@ -2,9 +2,8 @@
 
 import time
 from collections import Counter
-from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from aisoc_cost.cost.clock import SECOND
@@ -12,6 +11,7 @@ from aisoc_cost.errors import Busy
 from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.server.console.access import own_address
+from aisoc_cost.server.console.forms import Text
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import cookie_name
@@ -63,9 +63,7 @@ def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None)
 
 
 @router.post("/sign-in")
-def sign_in(
-    request: Request, app: CurrentApp, key: Annotated[str, Form()] = "", after: Annotated[str, Form()] = HOME
-) -> Response:
+def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = HOME) -> Response:
     request.app.state.throttle.attempt(request)
     with app.database.read() as db:
         known = keys.live(db, keys.digest(key.strip()))

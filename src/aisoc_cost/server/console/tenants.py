@@ -1,8 +1,8 @@
 """The operator's list of tenants, and a tenant's own settings."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from aisoc_cost.admin import tenants
@@ -11,14 +11,13 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.server.console.access import Editor, Operator, ViewerOrEditor, own_address
+from aisoc_cost.server.console.forms import Text
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import PeriodParameters
 from aisoc_cost.server.state import AppState
-
-Text = Annotated[str, Form()]
 
 router = APIRouter()
 

@@ -21,8 +21,6 @@ from aisoc_cost.server.state import AppState
 
 MAX_BODY = 64 * MIB
 
-_ADVICE = {402: [(b"x-should-retry", b"false")], 429: [(b"retry-after", b"1")], 503: [(b"retry-after", b"2")]}
-
 
 class NoWebSocket(UserError):
     # On this status Codex falls back to HTTP at once. On a 404 it tries five more times.
@@ -62,7 +60,8 @@ class Proxy:
                 api = messages.API
             # Codex retries a 402 five times whatever its headers say, and stops at a 400.
             status = 400 if error.status == 402 and _is_codex(headers) else error.status
-            await respond(send, status, [JSON, *extra, *_ADVICE.get(error.status, ())], api.error_body(error))
+            advice = [(name.encode(), value.encode()) for name, value in error.headers.items()]
+            await respond(send, status, [JSON, *extra, *advice], api.error_body(error))
         except ClientDisconnect:
             pass
 
