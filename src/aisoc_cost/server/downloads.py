@@ -1,10 +1,25 @@
-"""Naming a download after text that a caller chose."""
+"""Downloads that the API and the console share, named after text that a caller chose."""
 
 import re
+from typing import Literal
 from urllib.parse import quote
+
+from fastapi import Response
+
+from aisoc_cost.ledger.database import Database
+from aisoc_cost.reports.exports import summary
 
 
 def attachment(file_name: str) -> dict[str, str]:
     safe = re.sub(r"[^\w.-]", "_", file_name)
     plain = re.sub(r"[^\w.-]", "_", safe, flags=re.ASCII)
     return {"content-disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(safe)}"}
+
+
+def run_summary(database: Database, tenant_id: int, run_id: str, kind: Literal["md", "pdf"]) -> Response:
+    with database.read() as db:
+        found = summary.read(db, tenant_id, run_id)
+    headers = attachment(f"investigation-{run_id}.{kind}")
+    if kind == "pdf":
+        return Response(summary.pdf(found), media_type="application/pdf", headers=headers)
+    return Response(summary.markdown(found), media_type="text/markdown", headers=headers)

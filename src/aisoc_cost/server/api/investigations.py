@@ -9,13 +9,12 @@ from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.ledger.runs import Status
 from aisoc_cost.reports import breakdown, dashboard
-from aisoc_cost.reports.exports import summary
 from aisoc_cost.reports.runs import page
 from aisoc_cost.reports.shapes.dashboard import Aggregate
 from aisoc_cost.reports.shapes.runs import Event, EventPage, Run, RunDetail
 from aisoc_cost.server.api.access import Reader
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id, PathId
-from aisoc_cost.server.downloads import attachment
+from aisoc_cost.server.downloads import run_summary
 from aisoc_cost.server.parameters import GroupLimit, PeriodParameters
 
 router = APIRouter(prefix="/investigations", tags=["investigations"])
@@ -76,15 +75,9 @@ def list_events(
 
 @router.get("/{run_id}/summary.md", response_class=Response, responses={200: {"content": {"text/markdown": {}}}})
 def summary_as_markdown(key: Reader, app: CurrentApp, run_id: PathId) -> Response:
-    with app.database.read() as db:
-        text = summary.markdown(summary.read(db, key.tenant_id, run_id))
-    return Response(text, media_type="text/markdown", headers=attachment(f"investigation-{run_id}.md"))
+    return run_summary(app.database, key.tenant_id, run_id, "md")
 
 
 @router.get("/{run_id}/summary.pdf", response_class=Response, responses={200: {"content": {"application/pdf": {}}}})
 def summary_as_pdf(key: Reader, app: CurrentApp, run_id: PathId) -> Response:
-    with app.database.read() as db:
-        content = summary.read(db, key.tenant_id, run_id)
-    return Response(
-        summary.pdf(content), media_type="application/pdf", headers=attachment(f"investigation-{run_id}.pdf")
-    )
+    return run_summary(app.database, key.tenant_id, run_id, "pdf")

@@ -11,7 +11,6 @@ from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.reports import dashboard
 from aisoc_cost.reports.breakdown import time_zone_of
 from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
-from aisoc_cost.reports.exports import summary
 from aisoc_cost.reports.funnel import LENGTHS, Recent
 from aisoc_cost.reports.runs import page
 from aisoc_cost.server.console.access import Viewer
@@ -20,7 +19,7 @@ from aisoc_cost.server.console.links import SegmentId
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id
-from aisoc_cost.server.downloads import attachment
+from aisoc_cost.server.downloads import run_summary
 from aisoc_cost.server.parameters import PeriodParameters
 
 PAGE, TIMELINE_PAGE = 50, 100
@@ -91,14 +90,9 @@ def show_run(request: Request, key: Viewer, app: CurrentApp, run_id: SegmentId, 
 
 @router.get("/investigations/{run_id}/summary.md")
 def download_markdown(key: Viewer, app: CurrentApp, run_id: SegmentId) -> Response:
-    with app.database.read() as db:
-        text = summary.markdown(summary.read(db, key.tenant_id, run_id))
-    return Response(text, media_type="text/markdown", headers=attachment(f"investigation-{run_id}.md"))
+    return run_summary(app.database, key.tenant_id, run_id, "md")
 
 
 @router.get("/investigations/{run_id}/summary.pdf")
 def download_pdf(key: Viewer, app: CurrentApp, run_id: SegmentId) -> Response:
-    with app.database.read() as db:
-        content = summary.read(db, key.tenant_id, run_id)
-    name = f"investigation-{run_id}.pdf"
-    return Response(summary.pdf(content), media_type="application/pdf", headers=attachment(name))
+    return run_summary(app.database, key.tenant_id, run_id, "pdf")
