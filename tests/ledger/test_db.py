@@ -122,9 +122,9 @@ def test_pruning_keeps_every_total_and_the_budget(server, tenant):
     # Neither a shorter prune, a rebuild, nor a call sent again may undo or double a pruned day.
     assert "Deleted 0" in tenant.cli("db", "prune", "--keep-days", 300)
     assert tenant.post("/api/v1/calls", json={"calls": calls}).status_code == 409
-    damage(tenant, schema.totals.case_bounds)
+    damage(tenant, schema.totals.cost_bounds)
     repaired = tenant.cli("db", "rebuild")
-    assert [table.name for table in TOTALS if table.name in repaired] == ["case_bounds"]
+    assert [table.name for table in TOTALS if table.name in repaired] == ["cost_bounds"]
     assert totals(tenant) == right
     assert tenant.chat("aisoc-summary").status_code == 402
 

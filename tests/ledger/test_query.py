@@ -22,7 +22,7 @@ from aisoc_cost.ledger import runs, tenants
 from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls, funnel, highlights
-from aisoc_cost.ledger.read.query import Query, breakdown
+from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.upkeep import drift, pruning
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Filer
@@ -218,6 +218,9 @@ def check_dashboard(world, db, facts):
         cases[labels["case_id"]] += sums
     top = sorted(cases.keys() - {None}, key=lambda name: (cases[name].most_expensive_first, name))[:10]
     assert board.cases == [(name, cases[name], run_count(case_id=name)) for name in top], period
+    query = Query.over(1, period)
+    every_run = [(name, sums) for name, sums in by_value(db, query, "run_id").items() if name]
+    assert highlights.most_expensive(db, query, "run_id", 2) == every_run[:2], period
 
 
 def check_funnel(world, db, facts):
@@ -244,7 +247,7 @@ def check(world, questions=45):
 
 
 def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeypatch):
-    monkeypatch.setattr(highlights, "_SCAN_CASES_BELOW_CALLS", 20)
+    monkeypatch.setattr(highlights, "_SCAN_BELOW_CALLS", 20)
     monkeypatch.setattr(pruning, "ROWS_PER_COMMIT", 40)
     world.live()
     world.live()

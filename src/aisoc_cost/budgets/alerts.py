@@ -22,6 +22,7 @@ from aisoc_cost.errors import Unavailable
 from aisoc_cost.ledger import events, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.read.highlights import most_expensive
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.reports import change
 from aisoc_cost.reports.breakdown import key_names
@@ -127,23 +128,18 @@ def _money(sums: Totals) -> NanoUsd:
     return sums.measured_nano + sums.estimated_nano
 
 
-def _top(db: Connection, query: Query, dimension: str) -> list[tuple[str, Totals]]:
-    groups = breakdown(db, query, [dimension], CANDIDATES + 1).groups
-    return [(value, group.totals) for group in groups if (value := group.by[dimension])]
-
-
 def _runaways(db: Connection, day: Query) -> list[tuple[str, Totals]]:
-    costly = [run for run in _top(db, day, "run_id") if _money(run[1]) >= LEAST_EXCESS]
+    costly = [run for run in most_expensive(db, day, "run_id", CANDIDATES) if _money(run[1]) >= LEAST_EXCESS]
     week = replace(day, since=(day.since or 0) - DAYS_WATCHED * clock.DAY)
     # The biggest few may be runaways themselves, so the yardstick is the one after them.
-    yardstick = _top(db, week, "run_id")[4:5] if costly else []
+    yardstick = most_expensive(db, week, "run_id", 5)[4:] if costly else []
     return [run for run in costly for _, big in yardstick if _money(run[1]) >= RUNAWAY_TIMES * _money(big)]
 
 
 def _spikes(db: Connection, day: Query, period: Period) -> Iterator[tuple[str, str, Totals, NanoUsd]]:
     """Users, then keys, then the tenant, each with its spend and its excess over the usual."""
     before = Period(period.first - DAYS_COMPARED * _DAY, period.first - _DAY, period.time_zone)
-    subjects = [(name, *top) for name in ("user", "key") for top in _top(db, day, name)]
+    subjects = [(name, *top) for name in ("user", "key") for top in most_expensive(db, day, name, CANDIDATES)]
     for dimension, value, spent in (*subjects, ("", "", breakdown(db, day).total)):
         if _money(spent) >= LEAST_EXCESS:
             earlier = replace(day.where(dimension, [value]) if dimension else day, since=before.start, until=before.end)

@@ -16,6 +16,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.read import query as ledger
+from aisoc_cost.ledger.read.highlights import most_expensive
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.prices.book import PriceBook, sample_call
 
@@ -95,8 +96,8 @@ def _weights(book: PriceBook, model: str | None) -> Weights:
 
 
 def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> list[Mover]:
-    tops = (ledger.breakdown(db, query, [dimension], _CANDIDATES[dimension]).groups for query in (earlier, later))
-    values = sorted({value for top in tops for group in top if (value := group.by[dimension])})
+    tops = (most_expensive(db, query, dimension, _CANDIDATES[dimension]) for query in (earlier, later))
+    values = sorted({value for top in tops for value, _ in top})
     before, after = (ledger.by_value(db, query.where(dimension, values), dimension) for query in (earlier, later))
     movers = [Mover(value, before.get(value, Totals()), after.get(value, Totals())) for value in values]
     movers.sort(key=lambda mover: causes.size(mover.difference), reverse=True)

@@ -1,6 +1,6 @@
-"""What the dashboard needs that is not a sum: distinct runs, and the top cases and steps of a period.
+"""What the dashboard needs that is not a sum: distinct runs, and the top cases, runs and steps of a period.
 
-Each takes a query for one tenant's whole period, with no filters.
+Unless it says otherwise, each takes a query for one tenant's whole period, with no filters.
 """
 
 from collections import Counter
@@ -8,19 +8,26 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import BigInteger, Connection, Dialect, Integer, bindparam, exists, func, select, union_all
+from sqlalchemy import BigInteger, Connection, Dialect, Integer, Table, bindparam, exists, func, select, union_all
 
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger import buckets
-from aisoc_cost.ledger.read.query import Query, breakdown, by_value
-from aisoc_cost.ledger.schema.totals import case_bounds, case_totals, old_step_counts, run_resumptions, run_starts
-from aisoc_cost.ledger.sql import as_list, call_count, const, for_each, given_rows, total
+from aisoc_cost.ledger import buckets, tenants
+from aisoc_cost.ledger.read.query import Query, breakdown, by_value, totals
+from aisoc_cost.ledger.schema.totals import (
+    BOUNDED,
+    case_totals,
+    cost_bounds,
+    old_step_counts,
+    run_resumptions,
+    run_starts,
+)
+from aisoc_cost.ledger.sql import Condition, as_list, call_count, const, for_each, given_rows, total
 from aisoc_cost.ledger.tenants import Tenant
 
 ANY_MODEL = ""
-_CANDIDATES = (16, 400)
-_SCAN_CASES_BELOW_CALLS = 2_000
+_SPARE_CANDIDATES = (6, 400)
+_SCAN_BELOW_CALLS = 2_000
 
 
 class Runs(NamedTuple):
@@ -73,37 +80,53 @@ def top_steps(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[
     return sorted((+counts).items(), key=lambda pair: (-pair[1], pair[0]))[:limit]
 
 
-_t, _b = case_totals.c, case_bounds.c
-_in_period = (
-    _t.tenant_id == bindparam("tenant"),
-    _t.start >= bindparam("since"),
-    _t.start < bindparam("until"),
-    call_count(case_totals) > const(0),
-)
-_BY_LIFETIME_COST = (
-    select(_b.case_id, -_b.rank_nano, -_b.unpriced_count)
-    .where(_b.tenant_id == bindparam("tenant"), exists().where(*_in_period, _t.case_id == _b.case_id))
-    .order_by(_b.rank_nano.desc(), _b.unpriced_count.desc(), _b.case_id)
+def _in_period(table: Table, dimension: str, value: Any) -> list[Condition]:
+    t = table.c
+    during = [t.start >= bindparam("since"), t.start < bindparam("until"), call_count(table) > const(0)]
+    return [t.tenant_id == bindparam("tenant"), t[dimension] == value, *during]
+
+
+_b, _run_id = cost_bounds.c, case_totals.c.run_id
+_BY_LIFETIME_COST = {
+    dimension: select(-_b.rank_nano, -_b.unpriced_count, _b.value)
+    .where(_b.tenant_id == bindparam("tenant"), _b.dimension == const(dimension))
+    .where(exists().where(*_in_period(table, dimension, _b.value)))
+    .order_by(_b.rank_nano.desc(), _b.unpriced_count.desc(), _b.value)
     .limit(bindparam("limit"))
+    for dimension, table in BOUNDED.items()
+}
+_RUNS_OF_A_CASE = select(func.count(_run_id.distinct())).where(
+    *_in_period(case_totals, "case_id", bindparam("case")), _run_id != const("")
 )
-_RUNS_OF_A_CASE = select(func.count(_t.run_id.distinct())).where(
-    *_in_period, _t.case_id == bindparam("case"), _t.run_id != const("")
-)
+
+
+def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> list[tuple[str, Totals]]:
+    """The top values of any label, under any filters. Runs and cases are many, so summing them all comes last."""
+    is_bounded = dimension in BOUNDED and query.tenant_id and not query.filters
+    if is_bounded and totals(db, query).calls >= _SCAN_BELOW_CALLS:
+        period = _period(tenants.get(db, query.tenant_id or 0), query)
+        # Try those with the highest lifetime cost: no other can beat one that costs more than the last of them did.
+        for count in (limit + spare for spare in _SPARE_CANDIDATES):
+            bounds = db.execute(_BY_LIFETIME_COST[dimension], period | {"limit": count}).all()
+            tried = by_value(db, query.where(dimension, [row.value for row in bounds]), dimension)
+            top = [(str(value), sums) for value, sums in tried.items()][:limit]
+            if len(bounds) < count or (*top[-1][1].most_expensive_first, top[-1][0]) <= tuple(bounds[-1]):
+                return top
+    groups = breakdown(db, query, [dimension], limit + 1).groups
+    return [(value, group.totals) for group in groups if (value := group.by[dimension])][:limit]
 
 
 def top_cases(db: Connection, tenant: Tenant, query: Query, calls: int, limit: int) -> list[Case]:
-    """The most expensive. `calls` is how many the period has."""
-    period = dict(zip(("tenant", "since", "until"), (tenant.id, *_edges(tenant, query)), strict=True))
-    # Try the cases with the highest lifetime cost: no other can beat those that cost more than the last of them did.
-    for count in _CANDIDATES if calls >= _SCAN_CASES_BELOW_CALLS else ():
-        bounds = db.execute(_BY_LIFETIME_COST, period | {"limit": count}).all()
-        top = list(by_value(db, query.where("case_id", [row[0] for row in bounds]), "case_id").items())[:limit]
-        if len(bounds) < count or (*top[-1][1].most_expensive_first, top[-1][0]) <= (*bounds[-1][1:], bounds[-1][0]):
-            break
-    else:
-        top = [(group.by["case_id"], group.totals) for group in breakdown(db, query, ["case_id"], limit + 1).groups]
-    named = [(name, sums) for name, sums in top if name][:limit]
-    return [Case(name, sums, db.execute(_RUNS_OF_A_CASE, period | {"case": name}).scalar_one()) for name, sums in named]
+    """`calls` is how many the period has."""
+    return [
+        Case(name, sums, db.execute(_RUNS_OF_A_CASE, _period(tenant, query) | {"case": name}).scalar_one())
+        for name, sums in (most_expensive(db, query, "case_id", limit) if calls else ())
+    ]
+
+
+def _period(tenant: Tenant, query: Query) -> dict[str, int]:
+    since, until = _edges(tenant, query)
+    return {"tenant": tenant.id, "since": since, "until": until}
 
 
 def _edges(tenant: Tenant, query: Query) -> tuple[Micros, Micros]:

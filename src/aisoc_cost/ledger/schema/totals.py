@@ -42,15 +42,11 @@ run_totals = sums_table(
 case_totals = sums_table("case_totals", [key("case_id"), key("start", BigInteger), key("run_id"), *_kind()], *TOTALS)
 Index("case_totals_by_time", case_totals.c.tenant_id, case_totals.c.start)
 Index("case_totals_by_run", case_totals.c.tenant_id, case_totals.c.run_id, case_totals.c.case_id)
-# A case's lifetime cost, measured plus estimated, bounds its cost in any period.
-case_bounds = sums_table("case_bounds", [key("case_id")], "rank_nano", "unpriced_count")
-Index(
-    "case_bounds_by_cost",
-    case_bounds.c.tenant_id,
-    case_bounds.c.rank_nano.desc(),
-    case_bounds.c.unpriced_count.desc(),
-    case_bounds.c.case_id,
-)
+# The lifetime cost of a case or a run, measured plus estimated, bounds its cost in any period.
+BOUNDED = {"case_id": case_totals, "run_id": run_totals}
+cost_bounds = sums_table("cost_bounds", [key("dimension"), key("value")], "rank_nano", "unpriced_count")
+_b = cost_bounds.c
+Index("cost_bounds_by_cost", _b.tenant_id, _b.dimension, _b.rank_nano.desc(), _b.unpriced_count.desc(), _b.value)
 
 # The distinct runs of a period are those that start in it, and those that resume in it after a call before it.
 # Both are kept for each model and, under the empty name, for any.

@@ -18,9 +18,10 @@ from aisoc_cost.ledger.measures import or_empty
 from aisoc_cost.ledger.read.run_sums import each_run
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import (
+    BOUNDED,
     MODEL_LABELS,
-    case_bounds,
     case_totals,
+    cost_bounds,
     funnel_totals,
     label_totals,
     model_totals,
@@ -68,7 +69,7 @@ def definitions(dialect: Dialect) -> list[Definition]:
         *_bucketed(model_totals, buckets.COARSE, [(by_model, [])]),
         _by_quarter(run_totals, c.run_id, c.model, or_empty(c.resolved_model)),
         _by_quarter(case_totals, c.case_id, or_empty(c.run_id)),
-        _case_bounds(),
+        *map(_bounds, BOUNDED),
         *_run_counts(),
         *_funnel(),
     ]
@@ -129,11 +130,11 @@ def _by_quarter(table: Table, name: Expression, *labels: Expression) -> Definiti
     return Definition(table, rows, _in_range(table, table.c.start), Level(QUARTER))
 
 
-def _case_bounds() -> Definition:
-    t = case_totals.c
+def _bounds(dimension: str) -> Definition:
+    t, b = BOUNDED[dimension].c, cost_bounds.c
     sums = [total(t.measured_nano + t.estimated_nano), total(t.unpriced_count)]
-    rows = _grouped([t.tenant_id, t.case_id], sums, t.tenant_id == _TENANT)
-    return Definition(case_bounds, rows, [case_bounds.c.tenant_id == _TENANT])
+    rows = _grouped([t.tenant_id, cast(const(dimension), Text), t[dimension]], sums, t.tenant_id == _TENANT)
+    return Definition(cost_bounds, rows, [b.tenant_id == _TENANT, b.dimension == const(dimension)])
 
 
 def _run_counts() -> Iterator[Definition]:

@@ -24,8 +24,8 @@ from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import (
     MISSING_RATES_KEPT,
     TOTALS,
-    case_bounds,
     case_totals,
+    cost_bounds,
     label_totals,
     model_totals,
 )
@@ -37,7 +37,7 @@ from aisoc_cost.ledger.write.run_totals import RunChanges
 SWEEP_EVERY = 10 * MINUTE
 ROW = [name for name in calls.c.keys() if name != "id"]  # noqa: SIM118 (iterating would give columns, not names)
 
-_ADD = {table: BulkInsert.adding(table) for table in (label_totals, model_totals, case_totals, case_bounds)}
+_ADD = {table: BulkInsert.adding(table) for table in (label_totals, model_totals, case_totals, cost_bounds)}
 PLAIN, COMPARED = Packing(label_totals), Packing(model_totals)
 _ONLY_TOTALS = COMPARED.mask(*TOTALS)
 # Looking a member up on an enum is slow, and these are used for every call.
@@ -149,11 +149,11 @@ def move(
         rows[label_totals] += bucket_rows(tenant_id, changed.everything, PLAIN, buckets.OF_ALL_CALLS, swept_at)
         rows[label_totals] += bucket_rows(tenant_id, changed.labels, PLAIN, buckets.OF_LABELS, swept_at)
         rows[model_totals] += bucket_rows(tenant_id, changed.models, COMPARED, buckets.COARSE)
-        for start, (case_id, *key), sums in (cases := net(changed.cases, QUARTER)):
+        for start, (case_id, *key), sums in net(changed.cases, QUARTER):
             rows[case_totals].append((tenant_id, case_id, start, *key, *PLAIN.unpack(sums)))
-        for _, (case_id,), sums in net([(0, key[:1], sums) for _, key, sums in cases], 1):
+        for _, named, sums in net(changed.lifetimes, 1):
             rank_nano, unpriced_count = Totals(*PLAIN.unpack(sums)).most_expensive_first
-            rows[case_bounds].append((tenant_id, case_id, -rank_nano, -unpriced_count))
+            rows[cost_bounds].append((tenant_id, *named, -rank_nano, -unpriced_count))
     for table, add in _ADD.items():
         add(db, rows[table])
     runs.write(db)
@@ -167,6 +167,7 @@ class _Changes:
         self.labels: list[Change] = []
         self.models: list[Change] = []
         self.cases: list[Change] = []
+        self.lifetimes: list[Change] = []
 
     def add(self, call: Counted, sign: int, runs: RunChanges) -> None:
         at, (origin, budgeted), compared = call.started_at, call.kind, call.sums()
@@ -177,7 +178,9 @@ class _Changes:
         self.labels += [(at, (dimension, value, origin, budgeted), sums) for dimension, value in labels if value]
         if call.case_id:
             self.cases.append((at, (call.case_id, call.run_id or "", origin, budgeted), sums))
+            self.lifetimes.append((0, ("case_id", call.case_id), sums))
         if call.run_id:
+            self.lifetimes.append((0, ("run_id", call.run_id), sums))
             runs.add(call.tenant_id, call.run_id, (at, (call.model, call.resolved_model or "", origin, budgeted), sums))
 
 

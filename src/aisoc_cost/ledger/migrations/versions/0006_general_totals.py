@@ -82,9 +82,9 @@ def _create_totals() -> None:
     _create("case_totals", ("case_id", "start", "run_id", *KIND), SUMS)
     op.create_index("case_totals_by_time", "case_totals", ["tenant_id", "start"])
     op.create_index("case_totals_by_run", "case_totals", ["tenant_id", "run_id", "case_id"])
-    _create("case_bounds", ("case_id",), ("rank_nano", "unpriced_count"))
-    by_cost = ["tenant_id", sa.text("rank_nano DESC"), sa.text("unpriced_count DESC"), "case_id"]
-    op.create_index("case_bounds_by_cost", "case_bounds", by_cost)  # type: ignore[arg-type]
+    _create("cost_bounds", ("dimension", "value"), ("rank_nano", "unpriced_count"))
+    by_cost = ["tenant_id", "dimension", sa.text("rank_nano DESC"), sa.text("unpriced_count DESC"), "value"]
+    op.create_index("cost_bounds_by_cost", "cost_bounds", by_cost)  # type: ignore[arg-type]
     _create("run_starts", (*bucket, "model"), RUN_COUNTS)
     _create("run_resumptions", ("gap", "start", "previous", "model"), RUN_COUNTS)
     funnel = (*SUMS, *RUN_COUNTS, "resolved_runs", "resolve_ms")
