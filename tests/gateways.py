@@ -69,7 +69,7 @@ def bundled(new_server, upstream, settings=None, **variables):
         "AISOC_PROVIDER_URL_OPENAI": f"{upstream.url}/v1",
         "AISOC_PROVIDER_URL_ANTHROPIC": upstream.url,
     }
-    server = new_server(LLM_GATEWAY_URL=None, **pins | variables)
+    server = new_server(LLM_GATEWAY_URL=None, HF_ENDPOINT=upstream.url, **pins | variables)
     server.data_dir.mkdir()
     (server.data_dir / "gateway.yaml").write_text(yaml.safe_dump(settings or config(upstream)))
     return server

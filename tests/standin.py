@@ -235,6 +235,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.seen.append(seen := Seen(self.path, {}, b"{}"))
         self.send(Reply({"id": self.path.rpartition("/")[2], "object": "response", "deleted": True}), seen)
 
+    def do_HEAD(self):
+        self.server.seen.append(Seen(self.path, {}, b"{}"))
+        self.send_error(404)
+
     def do_GET(self):
         page = self.server.pages.get(self.path)
         self.send(Reply(status=404) if page is None else Reply(page), Seen(self.path, {}, b""))

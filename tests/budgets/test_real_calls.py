@@ -202,6 +202,20 @@ def test_a_hold_includes_the_fee_for_each_search_that_is_allowed(route, provider
     assert many - few == pytest.approx(30 * 0.01)
 
 
+def test_a_link_holds_the_models_own_context_window(route, provider):
+    """128,000 tokens at gpt-4o's highest rate come to about half a dollar."""
+    route.cap(1_000)
+    content = [{"type": "image_url", "image_url": {"url": "https://a.test/a.png"}}]
+    body = chat(route.model(GPT), max_tokens=300, messages=[{"role": "user", "content": content}])
+    assert 0.32 < held_usd(route.tenant, provider, GPT, "/v1/chat/completions", body) < 0.6
+
+
+def test_another_apis_name_for_the_output_limit_does_not_shrink_a_hold(gateway_server, provider):
+    tenant = gateway_server.tenant()
+    tenant.write("/budget", {"hard_usd": 1_000}, "PUT")
+    assert held_usd(tenant, provider, GPT, "/v1/chat/completions", chat(GPT, max_output_tokens=1)) > 0.16
+
+
 @pytest.mark.parametrize("prefix", ["", "gateway/"])
 def test_a_hold_includes_the_gateways_margin(gateway_server, provider, prefix):
     """The margin's fixed part, $0.001 a call, is far more than this model's tokens come to."""

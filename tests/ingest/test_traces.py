@@ -255,6 +255,14 @@ def test_a_traced_call_is_estimated_at_its_hosts_list_price_or_not_at_all(tenant
     assert call["estimated_cost_usd"] == (usd or 0)
 
 
+@pytest.mark.parametrize("more", [{"server.address": "vllm.internal"}, {"gen_ai.usage.input_tokens": 0}])
+def test_the_advice_for_a_traced_call_is_not_about_the_gateway(tenant, more):
+    send(tenant, span(more))
+    call = only_call(tenant)
+    assert "gateway" not in str([call["fix"], call["fix_lines"]])
+    assert call["fix"].partition(".")[0] in tenant.get("/api/v1/costs/dashboard").text
+
+
 def test_an_id_that_the_model_wrote_is_not_taken_for_the_replys(tenant):
     answer = {"openinference.span.kind": "LLM", "output.value": '{"id": "incident-2027-000123"}'}
     send(tenant, span(answer), span(answer))

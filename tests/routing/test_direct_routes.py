@@ -1,5 +1,6 @@
 """Which route a call takes, what happens when an attempt fails, and that no attempt is billed twice or lost."""
 
+import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -206,6 +207,31 @@ def test_a_direct_stream_that_is_cut_has_a_floor_and_no_figure(agent, attempts):
     assert "The provider openai broke off its stream" in reply.text
     assert agent.call(reply)["state"] == "not_measured"
     assert agent.call(reply)["evidence"]["floor_usd"] > 0
+
+
+@pytest.mark.parametrize(("text", "copies"), [("word ", 6_000), ("word ", 600_000), ("слово ", 300_000)])
+def test_a_cut_streams_floor_has_its_prompts_text_at_any_size(agent, attempts, text, copies):
+    attempts(Reply([sse(chunk("word")), 0.05], cut=True))
+    file = {"type": "file", "file": {"file_data": "A" * 600_000}}
+    messages = [{"role": "user", "content": [file, {"type": "text", "text": text * copies}]}]
+    reply = agent.post("/v1/chat/completions", content=json.dumps(chat("gpt-4.1-nano", messages=messages, stream=True)))
+    cached_usd = 0.025e-6
+    assert agent.call(reply)["evidence"]["floor_usd"] == pytest.approx(len(text) * copies / 6 * cached_usd, rel=0.01)
+
+
+@pytest.mark.parametrize("path", ["generateContent", "streamGenerateContent?alt=sse"])
+def test_a_call_translated_from_geminis_api_is_one_call_of_its_tenant(agent, path):
+    reply = agent.post(f"/v1beta/models/gpt-4o:{path}", json={"contents": [{"parts": [{"text": "Benign?"}]}]})
+    assert agent.call(reply)["resolved_model"] == "openai/gpt-4o"
+    eventually(lambda: agent.call(reply)["evidence"]["source"] == "callback")
+    assert [call["total_cost_usd"] for call in agent.calls()] == [0.006]
+
+
+def test_the_gateway_downloads_no_tokenizer(agent, upstream):
+    """The stand-in plays the model hub too."""
+    reply = agent.chat("gateway/groq/llama-3.3-70b-versatile", stream=True)
+    eventually(lambda: agent.call(reply)["evidence"]["source"] == "callback")
+    assert not [seen.path for seen in upstream.seen if "tokenizer" in seen.path]
 
 
 @pytest.mark.parametrize("way", ["", "gateway/"])

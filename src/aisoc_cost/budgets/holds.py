@@ -23,7 +23,7 @@ from aisoc_cost.routing.catalog import Deployment
 
 # Providers add tokens of their own, such as a system prompt for tools.
 HIDDEN_TOKENS = 2_048
-# These stand in where neither the request nor the gateway gives a limit.
+# These stand in where neither the request, the gateway nor the price list gives a limit.
 LARGEST_INPUT, LARGEST_OUTPUT, MOST_TOOL_USES = 2_000_000, 128_000, 50
 _MOST_NAMES = 100_000
 _SEARCHES = ("web_searches", "web_search_previews", "grounded_prompts")
@@ -79,8 +79,9 @@ class Holds:
 
 def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) -> tuple[float, int]:
     """Dollars and tokens."""
+    window = deployment.max_input_tokens or book.context_window(deployment.model) or LARGEST_INPUT
     # A batch of texts to embed may be longer than the context window.
-    context = max(deployment.max_input_tokens or LARGEST_INPUT, size.text_bytes)
+    context = max(window, size.text_bytes)
     asked = min(size.input_tokens(deployment.model) or context, context) + HIDDEN_TOKENS
     largest = deployment.max_output_tokens or LARGEST_OUTPUT
     answered = (largest if size.output_tokens is None else size.output_tokens) * size.choices

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from aisoc_cost.cost.evidence import Evidence, Source
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
-from aisoc_cost.cost.states import MissingRates, Reason
+from aisoc_cost.cost.states import MissingRates, NotMeasured, Reason
 from aisoc_cost.cost.usage import UPSTREAM_CHARGE
 
 
@@ -26,14 +27,27 @@ _ADVICE = {
     Reason.OUTCOME_UNKNOWN: "The gateway's callback settles it, or `aisoc-cost import litellm` if it keeps a log.",
     Reason.RECORDED_BEFORE_PROVENANCE: "Nothing can recover it. `aisoc-cost bills import` shows what those days cost.",
 }
+_ADVICE_FOR_TRACES = {
+    Reason.NO_USAGE: "Its span has no token counts. Have the agent ask for usage on streams, and read them to the end.",
+    Reason.MODEL_UNKNOWN: "Its span names no model, or only an alias. Send the call through the proxy.",
+}
 
 
 def fix(
-    reason: Reason, model: str, resolved_model: str | None, tenant: str, missing: Sequence[MissingRates] = ()
+    reason: Reason,
+    model: str,
+    resolved_model: str | None,
+    tenant: str,
+    missing: Sequence[MissingRates] = (),
+    *,
+    traced: bool = False,
 ) -> Fix:
     """Names come from callers, so each is quoted for the shell or the YAML that it lands in."""
     if reason is Reason.NO_PUBLISHED_PRICE and resolved_model:
-        return _price_it(model, resolved_model, tenant, missing or [MissingRates(resolved_model, ("input", "output"))])
+        missing = missing or [MissingRates(resolved_model, ("input", "output"))]
+        return _price_it(model, resolved_model, tenant, missing, traced)
+    if traced and reason in _ADVICE_FOR_TRACES:
+        return Fix(_ADVICE_FOR_TRACES[reason])
     if reason is Reason.BYPASSED_GATEWAY and resolved_model:
         options = [("Add it to gateway.yaml", _entry(model, resolved_model))]
         if (role := model.removeprefix(ALIAS_PREFIX)) in ROLES:
@@ -42,7 +56,11 @@ def fix(
     return Fix(_ADVICE.get(reason, _ADVICE[Reason.MODEL_UNKNOWN]))
 
 
-def _price_it(model: str, resolved_model: str, tenant: str, missing: Sequence[MissingRates]) -> Fix:
+def for_call(call: Evidence, cost: NotMeasured, tenant: str) -> Fix:
+    return fix(cost.reason, call.model, call.resolved_model, tenant, cost.missing, traced=call.source == Source.TRACE)
+
+
+def _price_it(model: str, resolved_model: str, tenant: str, missing: Sequence[MissingRates], traced: bool) -> Fix:
     kinds = list(dict.fromkeys(kind for one in missing for kind in one.kinds))
     if UPSTREAM_CHARGE in kinds:
         return Fix("The gateway drops OpenRouter's full charge from a stream. Load the hook, which passes it on.")
@@ -52,6 +70,11 @@ def _price_it(model: str, resolved_model: str, tenant: str, missing: Sequence[Mi
     if tier := missing[0].service_tier:
         advice += f" in the tier {tier}"
     elif missing[0].model == resolved_model and {"input", "output"} <= set(missing[0].kinds):
+        if traced:
+            options.append(
+                ("If a listed provider is behind it, in the agent", "OTEL_RESOURCE_ATTRIBUTES=aisoc.provider=NAME")
+            )
+            return Fix(f"{advice}. Give the model a price, or name its provider.", options)
         rates = "    input_cost_per_token: USD\n    output_cost_per_token: USD"
         options += [
             (

@@ -70,6 +70,15 @@ def starts(value: Raw | None, prefix: bytes) -> bool:
     return value is not None and memoryview(value)[: len(prefix)] == prefix
 
 
+def characters(text: Raw) -> int:
+    """About how long a string is, and never more."""
+    windows = (bytes(memoryview(text)[start : start + _WINDOW]) for start in range(1, len(text), _WINDOW))
+    # Each window's edge may cut an escape, of up to twelve bytes.
+    return sum(
+        max(0, len(one.decode(errors="ignore")) - one.count(b"\\") - 4 * one.count(b"\\u") - 12) for one in windows
+    )
+
+
 def setting(value: Raw | None) -> Any:
     """A value that is short in any real request, decoded. None if it is absent."""
     if value is not None and len(value) > MAX_SETTING_BYTES:

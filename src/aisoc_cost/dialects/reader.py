@@ -1,7 +1,7 @@
 """The one reader of replies. Fed bytes in any split, it gives the same evidence, and keeps one line of a stream."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.evidence import Evidence, Outcome, Report
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import charges, protocol, tools
+from aisoc_cost.dialects import charges, protocol, raw_json, tools
 from aisoc_cost.dialects.responses import ledger_id
 from aisoc_cost.dialects.usage import Json, name, objects, part, read_usage, region
 
@@ -18,7 +18,10 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 # Ordinary text has about four, so a count made with this is too low.
 MOST_CHARACTERS_PER_TOKEN = 6
 
-_NOT_TEXT = frozenset({"type", "role", "model", "data", "signature"})
+_NOT_TEXT = frozenset(
+    {"type", "role", "model", "data", "file_data", "url", "image_url", "metadata", "client_metadata"}
+    | {"signature", "thoughtSignature", "thought_signature", "encrypted_content"}
+)
 _LAST_EVENTS = ("message_delta", "response.completed", "response.incomplete", "response.failed")
 
 
@@ -115,12 +118,10 @@ class ReplyReader:
         provider: str | None = None,
         url: str | None = None,
         cut: Outcome | None = None,
-        prompt: Callable[[], object] | None = None,
     ) -> Evidence:
         """`call` with what its reply showed. `provider` and `url` name whoever was called, if that was no gateway.
 
-        `cut` is the outcome to give a reply that was broken off before its counts came, and `prompt` then gives the
-        request, for the least that it can have used.
+        `cut` is the outcome to give a reply that was broken off before its counts came.
         """
         via_gateway = provider is None
         notes = charges.hook_notes(self._headers, self.block) if via_gateway else {}
@@ -153,7 +154,7 @@ class ReplyReader:
             usage=None if guessed else usage,
             report=report,
             guessed=guessed,
-            at_least=self._at_least(None if self.counted else self._read_usage(), prompt) if uncounted else None,
+            at_least=self._at_least() if uncounted else None,
         )
 
     def _read_usage(self, notes: Json | None = None, url: str | None = None) -> Usage | None:
@@ -173,13 +174,9 @@ class ReplyReader:
         report = report or charges.gateway_report(None if self.block.get("is_byok") else self.block.get("cost"))
         return charges.best_report(report, self.block, notes, from_provider=not (via_gateway and self.streamed))
 
-    def _at_least(self, so_far: Usage | None, prompt: Callable[[], object] | None) -> Usage:
-        answered = self.characters // MOST_CHARACTERS_PER_TOKEN
-        if so_far:
-            return replace(so_far, output=max(answered, so_far.output or 0), steps=())
-        asked = text_length(prompt()) // MOST_CHARACTERS_PER_TOKEN if prompt else 0
-        # For all we know, the whole prompt came from the provider's cache.
-        return Usage(asked, answered, cache_read=asked)
+    def _at_least(self) -> Usage:
+        so_far = (None if self.counted else self._read_usage()) or Usage(0, 0)
+        return replace(so_far, output=max(self.characters // MOST_CHARACTERS_PER_TOKEN, so_far.output or 0), steps=())
 
     def _read_line(self, line: bytes) -> bool:
         """False for the lines of a chunk that holds usage and nothing else."""
@@ -237,8 +234,17 @@ class ReplyReader:
 
 def text_length(value: object, depth: int = 0) -> int:
     """The characters of text in a part of a request or reply, leaving out its labels and embedded files."""
+    if isinstance(value, msgspec.Raw):
+        if len(value) <= raw_json.MAX_SETTING_BYTES:
+            value = msgspec.json.decode(value)
+        elif raw_json.starts(value, b'"'):
+            return raw_json.characters(value)
+        elif raw_json.starts(value, b"["):
+            return sum(text_length(item, depth + 1) for item in raw_json.items(value)) if depth < 12 else 0
+        else:
+            value = raw_json.fields(value)
     if isinstance(value, str):
-        return 0 if value.startswith("data:") else len(value)
+        return len(value)
     length = 0
     if isinstance(value, dict) and depth < 12:
         for key, item in value.items():

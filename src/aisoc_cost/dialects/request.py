@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
 from aisoc_cost.dialects import chat, gemini, protocol, raw_json, responses
+from aisoc_cost.dialects.reader import MOST_CHARACTERS_PER_TOKEN, text_length
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.dialects.size import Size
 from aisoc_cost.dialects.usage import name
@@ -34,6 +35,9 @@ _SETTINGS = {
     ).items()
 }
 
+# LiteLLM takes a list with commas for several calls at once, and reports the cost of one. It also writes the name into
+# some providers' URLs as it is, where `allowed/../other` would call another model than the one that was checked.
+_NOT_ONE_NAME = re.compile(r"[,?#%\\]|\.\.")
 _GATEWAYS_HEADERS = (b"anthropic-version", b"anthropic-beta", b"openai-beta")
 _CLIENTS_HEADER = re.compile(
     rb"(anthropic|openai|x-openai|x-codex|x-claude|x-stainless)-.*|user-agent|x-app|originator|version|session-id"
@@ -65,9 +69,10 @@ class Request:
             raise _invalid(error) from None
         self._settings = settings = {key: self._setting(key) for key in self.keys if key in _SETTINGS}
         model = name(route.model or settings.get("model"))
-        # LiteLLM takes a list with commas for several calls at once, and reports the cost of one.
-        if model is None or "," in model:
-            raise BadRequest(f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters.")
+        if model is None or _NOT_ONE_NAME.search(model):
+            raise BadRequest(
+                f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters, without any of , ? # % \\ .."
+            )
         self.model, self.user, self.tags = model, settings.get("user"), settings.get("tags")
         self.stream = route.path == gemini.STREAM if self.api is gemini.API else bool(settings.get("stream"))
         if settings.get("background") and not self.stream:
@@ -138,11 +143,11 @@ class Request:
             del whole[key]
         return msgspec.json.encode(whole)
 
-    def prompt(self) -> object:
-        """The body, for the least that a cut stream can have used. None if decoding it could hold up other calls."""
-        with suppress(ValueError, RecursionError):
-            return None if is_heavy(self._body) else msgspec.json.decode(self._body)
-        return None
+    def fewest_tokens(self) -> int:
+        """The least input that a cut stream can have used. It reads the whole body, so it belongs in a thread."""
+        with suppress(ValueError, RecursionError, UserError):
+            return text_length(self.keys) // MOST_CHARACTERS_PER_TOKEN
+        return 0
 
     def _setting(self, key: str) -> Any:
         if len(self.keys[key]) > raw_json.MAX_SETTING_BYTES:
@@ -161,7 +166,8 @@ class Request:
         return next(iter(unlisted), None)
 
     def _measure(self) -> Size:
-        limit = max(self._settings.get(key) or 0 for key in _LIMITS)
+        # A provider may ignore another API's name for the limit.
+        limit = max((self._settings.get(key) or 0 for key in _LIMITS if key in self.api.keys), default=0)
         size = Size(text_bytes=len(self._body), output_tokens=limit if limit > 0 else None)
         size.choices = self._settings.get("n") or 1
         try:

@@ -37,6 +37,7 @@ class _Metadata(msgspec.Struct):
     user_api_key_user_id: Any = None
     user_api_key_team_alias: Any = None
     user_api_key_team_id: Any = None
+    user_api_key_request_route: Any = None
 
 
 class _Parameters(msgspec.Struct):
@@ -102,7 +103,7 @@ class Record(msgspec.Struct):
         if streamed:
             charges.mark_unseen_charge(usage, report, resolved)
         return Evidence(
-            self.litellm_call_id,
+            self._call_id(metadata),
             source,
             outcome,
             started_at,
@@ -135,6 +136,13 @@ class Record(msgspec.Struct):
             replace(call, call_id=f"{call.call_id}-attempt-{number}", resolved_model=concrete(name(model)), **unknown)
             for number, model in enumerate(models[:MAX_ATTEMPTS] if isinstance(models, list) else (), 1)
         ]
+
+    def _call_id(self, metadata: _Metadata) -> str:
+        """When the gateway translates a call to Gemini's API, it logs it under a new id instead of the caller's."""
+        headers = metadata.requester_custom_headers
+        if isinstance(headers, dict) and str(metadata.user_api_key_request_route).endswith("enerateContent"):
+            return name(headers.get("x-litellm-call-id")) or self.litellm_call_id
+        return self.litellm_call_id
 
     def _labels(self, metadata: _Metadata) -> dict[str, Any]:
         known = msgspec.structs.asdict(metadata)

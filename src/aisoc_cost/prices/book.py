@@ -98,6 +98,10 @@ class PriceBook:
         model = call.resolved_model
         return [*self._own_cards(model), *self._listed_cards(model, call.named_by_reply)] if model else []
 
+    def context_window(self, model: str | None) -> int | None:
+        cards = self._listed_cards(model, False) if model else ()
+        return self.published.context_windows.get(cards[0].model) if cards else None
+
     def _parts(self, call: Evidence, usage: Usage) -> list[Part]:
         """The call's own model comes first. If the call ran in steps, that part has only the fees."""
         if (model := call.resolved_model) is None:

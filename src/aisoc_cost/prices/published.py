@@ -29,6 +29,8 @@ class PriceList(Struct, frozen=True):
     """Each exact name of a model, to its key in `cards`."""
     taken_at: Micros = 0
     """When it was fetched or installed. A list carries no date of its own, so it is at least that old."""
+    context_windows: dict[str, int] = {}
+    """By key in `cards`, where the list gives one."""
 
     @property
     def priced_models(self) -> int:
@@ -65,17 +67,21 @@ def not_fetched(name: str, error: Exception) -> UserError:
 def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> PriceList:
     cards: dict[str, list[Card]] = {}
     names: dict[str, str] = {}
+    windows: dict[str, int] = {}
     for provider in providers:
         for model in provider.models:
             key = f"{provider.id}/{model.id}".lower()
             cards[key] = list(_cards(model, key, version))
+            # A rate for prompts beyond the window shows that a request can opt in to a longer one.
+            if model.context_window and all(card.above_input_tokens < model.context_window for card in cards[key]):
+                windows[key] = model.context_window
             for name in (*_exact_names(model.match), *(_regional_names(model) if provider.id == "aws" else ())):
                 names.setdefault(f"{provider.id}/{name}".lower(), key)
     for key in cards:
         names.setdefault(key, key)
     for key in cards:
         names.setdefault(key.removesuffix("-latest"), key)
-    return PriceList(version, cards, names, taken_at)
+    return PriceList(version, cards, names, taken_at, windows)
 
 
 def _exact_names(clause: Any) -> Iterator[str]:

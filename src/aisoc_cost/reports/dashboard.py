@@ -47,12 +47,13 @@ class Imputed(Struct, frozen=True):
 
 
 class Slice(Struct, frozen=True):
-    """The calls that share a requested model, a resolved model, the basis of their state, and any missing rates."""
+    """The calls that share a requested model, a resolved model, the basis of their state, missing rates and source."""
 
     model: str
     resolved_model: str | None
     basis: str
     missing_rates: str | None
+    source: str | None
     totals: Totals
     run_measured_nano: NanoUsd
     imputed: Imputed
@@ -164,14 +165,15 @@ def by_model(db: Connection, tenant_id: int, period: Period, limit: int) -> Mode
 
 def _slices(db: Connection, query: Query, reference: Card | None = None) -> list[Slice]:
     found = []
-    for group in breakdown(db, query, ["model", "resolved_model", "basis", "missing_rates"], None, compare=True).groups:
-        (model, resolved, basis, missing), sums, more = group.by.values(), group.totals, group.comparison
+    dimensions = ["model", "resolved_model", "basis", "missing_rates", "source"]
+    for group in breakdown(db, query, dimensions, None, compare=True).groups:
+        (model, resolved, basis, missing, source), sums, more = group.by.values(), group.totals, group.comparison
         unlisted_tokens = 0 if sums.estimated_count else sums.tokens - more.listed_tokens
         imputed = Imputed(more.list_nano, more.listed_paid_nano, more.listed_count, unlisted_tokens)
         if reference and basis in _SELF_HOSTED:
             nano = reference.charge({"input": sums.input_tokens, "output": sums.output_tokens})
             imputed = imputed if nano is None else Imputed(nano, 0, more.counted_calls)
-        found.append(Slice(str(model), resolved, str(basis), missing, sums, more.run_measured_nano, imputed))
+        found.append(Slice(str(model), resolved, str(basis), missing, source, sums, more.run_measured_nano, imputed))
     return found
 
 
@@ -236,4 +238,5 @@ def _gap(parts: list[Slice], tenant: str) -> Gap:
             kinds[one.model, one.service_tier] |= dict.fromkeys(one.kinds)
     missing = [MissingRates(model, tuple(names), tier) for (model, tier), names in kinds.items()]
     model, resolved, reason = parts[0].model, parts[0].resolved_model, Reason(parts[0].basis)
-    return Gap(model, resolved, reason, _sum(parts), fixes.fix(reason, model, resolved, tenant, missing))
+    fix = fixes.fix(reason, model, resolved, tenant, missing, traced=all(part.source == "trace" for part in parts))
+    return Gap(model, resolved, reason, _sum(parts), fix)

@@ -7,6 +7,7 @@ from aisoc_cost.budgets.admission import Admission
 from aisoc_cost.budgets.breaker import Breaker
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.writer import Writer
@@ -37,6 +38,8 @@ class AppState:
         self.routes = Routes(self.gateway, self.pins, direct=self.settings.direct_routes == "on")
         self.late_prices: set[asyncio.Task[None]] = set()
         """Direct calls that have been answered, and still wait for the gateway's calculator."""
+        self.streams: dict[str, tuple[int, ReplyReader]] = {}
+        """The tenant and the reader of each stream in progress, by its call's id."""
         self.keyring = Keyring(self.database, self.filer.books)
 
     def dashboard(self, tenant_id: int, asked: PeriodRequest, limit: int) -> dashboard.Dashboard:

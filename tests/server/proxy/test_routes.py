@@ -1,12 +1,13 @@
 """What the proxy's door serves, for whom, and under which labels."""
 
 import base64
+import threading
 import time
 import uuid
 
 import pytest
 from harness import chat
-from standin import USAGE, Reply, responses
+from standin import USAGE, Reply, named_events, responses
 
 GEMINI = {"contents": [{"parts": [{"text": "Is this alert benign?"}]}]}
 
@@ -99,6 +100,15 @@ def test_a_key_cannot_reach_another_model_by_any_route_or_body_key(server, path,
     assert agent.calls() == []
 
 
+@pytest.mark.parametrize(
+    "tail", ["/../dear", "/%2e%2e/dear", "\\dear", ":generateContent#", ":generateContent?a=", ",dear"]
+)
+def test_a_name_that_could_lead_to_another_model_or_path_is_refused(server, tail):
+    agent = server.tenant(models=["aisoc-*"])
+    assert agent.chat(f"aisoc-summary{tail}").status_code == 400
+    assert agent.calls() == []
+
+
 def test_a_second_spelling_of_a_known_key_is_refused(tenant):
     assert "lower case" in tenant.chat("aisoc-copilot", MODEL="dear").json()["error"]["message"]
 
@@ -145,6 +155,18 @@ def test_another_tenants_id_is_known_in_any_wrapping_and_an_unknown_one_is_left_
         assert respond(tenant, previous_response_id=spelling).status_code == 404
     assert respond(tenant, previous_response_id="resp_pruned").status_code == 200
     assert tenant.get("/v1/responses/resp_pruned").status_code == 404
+
+
+def test_a_response_that_is_still_streaming_is_its_makers_alone(server, tenant, upstream):
+    response_id, end = f"resp_{uuid.uuid4().hex}", threading.Event()
+    model = upstream.answers(Reply([named_events({"type": "response.created", "response": {"id": response_id}}), end]))
+    with tenant.stream("POST", "/v1/responses", json={"model": model, "input": "a", "stream": True}) as reply:
+        parts = reply.iter_text()
+        assert response_id in next(parts)
+        statuses = [respond(one, previous_response_id=response_id).status_code for one in (server.tenant(), tenant)]
+        end.set()
+        list(parts)
+    assert statuses == [404, 200]
 
 
 def test_a_gateways_record_of_fetching_a_response_is_not_a_call(tenant):

@@ -81,7 +81,7 @@ class Call(Figures):
         price = call.cost.price if isinstance(call.cost, Estimated) else None
         fix = None
         if isinstance(cost, NotMeasured):
-            fix = fixes.fix(cost.reason, known.model, known.resolved_model, tenant, cost.missing)
+            fix = fixes.for_call(known, cost, tenant)
         evidence = {
             "source": Source(known.source).name.lower(),
             "sources": {claim: source.name.lower() for claim, source in (known.sources or {}).items()},

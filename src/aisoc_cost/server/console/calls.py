@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
-from aisoc_cost.cost.fixes import fix
+from aisoc_cost.cost import fixes
 from aisoc_cost.cost.states import Estimated, NotMeasured, State
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.query import totals
@@ -79,7 +79,7 @@ def show_call(request: Request, key: Viewer, app: CurrentApp, call_id: SegmentId
     known, cost = call.evidence, call.cost
     cure, lines = None, []
     if isinstance(cost, NotMeasured):
-        cure = fix(cost.reason, known.model, known.resolved_model, key.tenant_name, cost.missing)
+        cure = fixes.for_call(known, cost, key.tenant_name)
     elif isinstance(cost, Estimated) and cost.price and known.usage:
         lines = [
             (model, kind, count, usd, Card(cost.price.source, model, {kind: usd}).charge({kind: count}))

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.classify import classify
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.states import Cost
+from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.routing.pricing import Question
 from aisoc_cost.server.keyring import Caller
@@ -27,6 +28,10 @@ class Account:
         """Whether a stream whose caller has left is read to its end, since a cap needs to know its cost."""
         return self.hold.must_finish(input_is_counted=input_is_counted)
 
+    def watch(self, reader: ReplyReader) -> None:
+        """A stream gives out its response id long before the ledger has it."""
+        self._app.streams[self.call.call_id] = (self._caller.key.tenant_id, reader)
+
     def cost(self) -> Cost:
         return classify(self.call, self._caller.book, self._app.filer.self_hosted)
 
@@ -38,6 +43,7 @@ class Account:
         self.call, self.is_settled = call, True
         app.admission.learn(tenant_id, self.hold, call)
         app.writer.settle(tenant_id, call)
+        app.streams.pop(call.call_id, None)
         if unanswered:
             app.late_prices.add(task := asyncio.create_task(self._price_late(unanswered)))
             task.add_done_callback(app.late_prices.discard)

@@ -20,7 +20,7 @@ from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadGateway
 from aisoc_cost.routing import pricing
 from aisoc_cost.routing.routes import Destination, Failure
-from aisoc_cost.server.bodies import Header, respond
+from aisoc_cost.server.bodies import Header, off_loop, respond
 from aisoc_cost.server.proxy.account import Account
 from aisoc_cost.server.proxy.client import Broken, Client, Connection, NeverSent, Untrusted
 from aisoc_cost.server.proxy.stall import Stall
@@ -60,6 +60,7 @@ class Exchange:
                 )
                 headers = returned_headers(response.status, response.headers)
                 if reader.streamed:
+                    self._account.watch(reader)
                     await self._stream(response, reader, headers)
                     return None
                 # Read to the end even if the caller has gone: the provider bills it all the same.
@@ -171,6 +172,10 @@ class Exchange:
 
     async def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> None:
         call, account = self._evidence(reader, cut), self._account
+        if call.at_least and not call.at_least.input:
+            # For all we know, the whole prompt came from the provider's cache.
+            asked = await off_loop(self._request.fewest_tokens)
+            call = replace(call, at_least=replace(call.at_least, input=asked, cache_read=asked))
         if not pricing.needs_calculator(call, self._destination):
             return account.settle(call)
         question, priced = pricing.Question(call, self._destination, reader, self._request.api), None
@@ -183,9 +188,7 @@ class Exchange:
         to, request = self._destination, self._request
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
         url = to.url if to.provider else None
-        call = reader.evidence(
-            self._account.call, latency_ms, provider=to.provider, url=url, cut=cut, prompt=request.prompt
-        )
+        call = reader.evidence(self._account.call, latency_ms, provider=to.provider, url=url, cut=cut)
         if to.plan is None:
             return call
         # A key that the gateway never gets, such as `fallbacks`, can have another model answer.

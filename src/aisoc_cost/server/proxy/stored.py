@@ -23,7 +23,9 @@ async def with_model(app: AppState, tenant_id: int, route: Route) -> Route:
 async def refuse_others(app: AppState, tenant_id: int, response_ids: list[str]) -> None:
     """An id that the ledger does not know is left to the provider: its call may have been pruned."""
     for response_id in response_ids:
-        makers = await _makers(app, response_id)
+        own_id = ledger_id(providers_id(response_id))
+        streaming = {maker for maker, reader in app.streams.values() if reader.response_id == own_id}
+        makers = streaming or await _makers(app, response_id)
         if makers and tenant_id not in makers:
             raise _unknown(response_id)
 

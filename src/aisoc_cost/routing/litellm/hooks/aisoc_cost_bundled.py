@@ -212,6 +212,8 @@ def _providers_own_id(original: Callable[..., str], custom_llm_provider: str, mo
 if prices := os.environ.get("HOOK_PRICES_FILE"):
     newer = get_model_cost_map._finalize_model_cost_map(orjson.loads(Path(prices).read_bytes()))
     get_model_cost_map.adopt_model_cost_map(newer)
+# The download would block the whole gateway, and a count that it makes itself is only a guess anyway.
+litellm.disable_hf_tokenizer_download = True
 wrap("router:Router.should_retry_this_error", _retry_only_refusals)
 wrap("responses.utils:ResponsesAPIRequestUtils._build_responses_api_response_id", _providers_own_id)
 _intercept(httpx)

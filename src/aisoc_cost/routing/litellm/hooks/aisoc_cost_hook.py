@@ -28,7 +28,7 @@ from litellm.proxy import proxy_server
 
 Json = dict[str, Any]
 
-KEY, HEADER = "aisoc_cost", b"x-aisoc-hook"
+KEY, HEADER, MODEL_HEADER = "aisoc_cost", b"x-aisoc-hook", b"x-litellm-model-name"
 LEDGER_PATH = "/api/v1/ingest/litellm"
 MAX_FIELD_BYTES = 8_192
 
@@ -165,7 +165,11 @@ async def _serve(app: Callable[..., Awaitable[None]], scope: Json, receive: obje
             headers = list(message.get("headers", ()))
             streamed = any(value.startswith(b"text/event-stream") for _, value in headers)
             if not streamed and (told := notes.told()):
-                message = message | {"headers": [*headers, (HEADER, json.dumps(told).encode())]}
+                headers.append((HEADER, json.dumps(told).encode()))
+            # LiteLLM leaves this out when it translates a call to Gemini's API.
+            if notes.model and not dict(headers).get(MODEL_HEADER):
+                headers.append((MODEL_HEADER, notes.model.encode()))
+            message = message | {"headers": headers}
         elif streamed and b'"usage"' in message.get("body", b"") and (told := notes.told()):
             message = message | {"body": _marked(message["body"], told)}
         await send(message)
