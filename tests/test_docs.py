@@ -69,7 +69,7 @@ def test_every_link_leads_somewhere():
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("README.md", ["benign", "$0.00 (measured over 1 call)", "$25.00"]),
+        ("README.md", ["benign", "measured over 1 call", "$25.00", "December 2026"]),
         ("docs/api.md", ['"stored":1', '"amount":"~$0.00036"']),
         ("docs/budgets.md", ["calendar month in Europe/Paris", '"hard_usd":25.0']),
         ("docs/spend.md", ["Dec 1 – 31, 2026 (Europe/Berlin)", '"time_zone":"Europe/Berlin"']),
@@ -85,4 +85,18 @@ def test_the_examples_run(server, tenant, tmp_path, page, printed):
     runs = [["sh", "-ec", block] for block in blocks(text, "sh") if not block.startswith("make ")]
     runs += [[sys.executable, "-c", block] for block in blocks(text, "python")]
     output = "".join(subprocess.check_output(run, env=env, cwd=tmp_path, text=True) for run in runs)
+    assert [words for words in printed if words not in output] == []
+
+
+def test_the_tutorial_prints_what_it_says(gateway_server, tmp_path):
+    text = PAGES[ROOT / "docs/tutorial.md"]
+    # The first two blocks start the server and choose its data folder, which the fixture has done.
+    script = "".join(blocks(text, "sh")[2:]).replace("http://127.0.0.1:8400", gateway_server.url)
+    script = script.replace("--tenant default", "--tenant tutorial")
+    env = gateway_server.env | {"PATH": f"{Path(sys.executable).parent}:{gateway_server.env['PATH']}"}
+    output = " ".join(subprocess.check_output(["sh", "-ec", script], env=env, cwd=tmp_path, text=True).split())
+    for row in blocks(text, "text")[0].splitlines()[1:]:
+        user, model, *cost = row.split()
+        assert re.search(rf"{user} {model} 1 \S+ 0% {re.escape(' '.join(cost))}", output), row
+    printed = ["benign", "to ~$0.25", '"covers":"user:ada"', "is under its caps", "blue — — ~$0.85 2"]
     assert [words for words in printed if words not in output] == []
