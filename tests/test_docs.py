@@ -37,8 +37,8 @@ def test_every_setting_is_documented_and_every_documented_one_is_read():
     settings = {*map(Settings.variable, Settings.model_fields), *re.findall(r"\bAISOC_\w*[A-Z]\b", source)}
     documented = set(re.findall(r"\b(?:AISOC_\w*[A-Z]\b|LLM_GATEWAY_URL|LITELLM_MASTER_KEY)", MANUAL))
     families = ("AISOC_MODEL_PIN_", "AISOC_PROVIDER_URL_")
-    # The server passes these to the bundled gateway, and no user sets them.
-    internal = {"AISOC_CALLBACK_AUTHORIZATION", "AISOC_GATEWAY_PRICES", "AISOC_LINK_PORT"}
+    # The server passes this to the bundled gateway, and no user sets it.
+    internal = {"AISOC_CALLBACK_AUTHORIZATION"}
     assert {name for name in settings ^ documented if not name.startswith(families)} == internal
 
 
