@@ -46,7 +46,7 @@ def _fallbacks(node: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
         case ast.Call(ast.Name("next"), [found, default]):
             yield found, default
         case ast.Call(ast.Name("max" | "min"), [found], [ast.keyword("default", default)]):
-            # The dearest of no rates is zero, which prices nothing.
+            # The highest of no rates is zero, which prices nothing.
             if ast.unparse(default) != "0":
                 yield found, default
 

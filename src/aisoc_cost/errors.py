@@ -1,4 +1,4 @@
-"""Failures that are the user's to fix. Each message is one line that names the cause and the cure."""
+"""Failures that are the user's to fix. Each message is one line that names the cause and the fix."""
 
 from collections.abc import Mapping
 

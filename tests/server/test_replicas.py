@@ -50,7 +50,7 @@ def test_racing_on_one_cap_overshoots_by_less_than_one_call(replicas, gateway):
         load.meets(402)
     assert not load.audit()
     overshoot = sum(load.served.values()) - nano(cap_usd)
-    print(f"overshoot {overshoot} nano-dollars, dearest call {max(load.served.values())}")
+    print(f"overshoot {overshoot} nano-dollars, most expensive call {max(load.served.values())}")
     assert 0 <= overshoot < max(load.served.values())
 
 

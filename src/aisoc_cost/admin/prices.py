@@ -1,6 +1,6 @@
 """Setting and removing a tenant's own prices, and finding the models that need one."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from difflib import get_close_matches
 from typing import Literal
 
@@ -23,10 +23,10 @@ from aisoc_cost.prices.book import price_keys
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import NewPrice, price_name
 
-Standing = Literal["in_force", "upcoming", "replaced"]
+PriceStatus = Literal["in_force", "upcoming", "replaced"]
 
 
-class Outcome(Struct, frozen=True):
+class Repricing(Struct, frozen=True):
     change: Change
     dry_run: bool
     warning: str | None = None
@@ -36,7 +36,7 @@ class Outcome(Struct, frozen=True):
         return wording.repriced(self.change.before, self.change.after, self.dry_run)
 
 
-def set_price(database: Database, by: Actor, tenant_id: int, price: NewPrice, *, dry_run: bool = False) -> Outcome:
+def set_price(database: Database, by: Actor, tenant_id: int, price: NewPrice, *, dry_run: bool = False) -> Repricing:
     with database.read() as db:
         called = called_models(db, tenant_id)
     with database.read() if dry_run else database.write() as db:
@@ -50,7 +50,7 @@ def set_price(database: Database, by: Actor, tenant_id: int, price: NewPrice, *,
             was = "".join(f" It was {_rates(old)}." for old in existing if old.slot == card.slot)
             audit.record(db, by, tenant_id, "price", f"Set the price of {title(card)} to {_rates(card)}.{was}")
     supposing = [*(one for one in existing if one.slot != card.slot), card] if dry_run else None
-    return Outcome(reprice(database, tenant_id, card.model, supposing=supposing), dry_run, unmatched(card, called))
+    return Repricing(reprice(database, tenant_id, card.model, supposing=supposing), dry_run, unmatched(card, called))
 
 
 def remove_price(
@@ -62,7 +62,7 @@ def remove_price(
     tier: str | None,
     *,
     dry_run: bool = False,
-) -> Outcome:
+) -> Repricing:
     """Remove the one price with this first day and tier, or given neither, all of the model's."""
     model = price_name(model)
     slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
@@ -78,10 +78,10 @@ def remove_price(
     change = reprice(database, tenant_id, model, supposing=kept if dry_run else None)
     if not going and not change.after.calls:
         raise NotFound(f"There is no such price for {model}. The list of own prices shows them.")
-    return Outcome(change, dry_run)
+    return Repricing(change, dry_run)
 
 
-def standing(card: Card, cards: list[Card]) -> Standing:
+def standing(card: Card, cards: list[Card]) -> PriceStatus:
     """A later price overrides an earlier one rate by rate, so that one is in force until all of its rates are."""
     now = clock.now()
     if card.since > now:
@@ -94,15 +94,15 @@ def standing(card: Card, cards: list[Card]) -> Standing:
 def unpriced(db: Connection, tenant_id: int) -> list[tuple[MissingRates, int]]:
     """The rates that calls have lacked, by model and tier, with the number of those calls. The most called is first."""
     query = Query(tenant_id).where("reason", [Reason.NO_PUBLISHED_PRICE])
-    kinds: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
+    found: list[MissingRates] = []
     calls: Counter[tuple[str, str | None]] = Counter()
     for group in breakdown(db, query, ("resolved_model", "missing_rates"), None).groups:
         whole_price = MissingRates(group.by["resolved_model"] or "", ("input", "output"))
         for one in rows.read_missing(group.by["missing_rates"]) or [whole_price]:
-            kinds[one.model, one.service_tier] |= dict.fromkeys(one.kinds)
+            found.append(one)
             calls[one.model, one.service_tier] += group.totals.calls
-    largest = calls.most_common(DEFAULT_LIMIT)
-    return [(MissingRates(model, tuple(kinds[model, tier]), tier), count) for (model, tier), count in largest]
+    counted = [(one, calls[one.model, one.service_tier]) for one in MissingRates.merged(found)]
+    return sorted(counted, key=lambda pair: -pair[1])[:DEFAULT_LIMIT]
 
 
 def unmatched(card: Card, called: list[tuple[str, str]]) -> str | None:

@@ -55,7 +55,7 @@ def causes(day: DayRow) -> list[str]:
 def _of_gap(row: Row, day: DayRow) -> Iterator[str]:
     if row.verdict is Verdict.BILL_HIGHER:
         # A mix-up between two models moves both by about as much.
-        alike = (other for other in day.model_gaps if row.surprise / 2 <= other.surprise <= row.surprise * 2)
+        alike = (other for other in day.model_gaps if row.gap_nano / 2 <= other.gap_nano <= row.gap_nano * 2)
         lower = [other for other in alike if other.model and other.verdict in LEDGER_ABOVE]
         if lower and isinstance(row, ModelRow) and row.model:
             yield f"Calls to {row.model} that the ledger has under {lower[0].model}, where the bill is lower."
@@ -80,7 +80,7 @@ def _of_higher_bill(row: Row) -> Iterator[str]:
         yield f"Calls whose provider is unknown: {wording.inline(row.unattributed)}."
     if not totals.calls and not row.traced.calls:
         yield f"{row.shown_billed} billed for {name}, which the ledger has no call to."
-    if totals.floor_nano < row.surprise:
+    if totals.floor_nano < row.gap_nano:
         yield f"Traffic to {name} that never came through aisoc-cost, or that is another tenant's on the same account."
 
 

@@ -35,7 +35,7 @@ class Reconciliation(Struct, frozen=True):
         """The largest first. Bills from before a provider was metered are no surprise, so they come last."""
 
         def order(day: DayRow) -> tuple[bool, int]:
-            return day.verdict is Verdict.BEFORE_LEDGER, -max(row.surprise for row in day.gaps)
+            return day.verdict is Verdict.BEFORE_LEDGER, -max(row.gap_nano for row in day.gaps)
 
         return sorted((day for day in self.days if day.verdict.is_gap), key=order)
 

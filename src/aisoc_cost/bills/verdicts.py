@@ -70,7 +70,7 @@ class Row(Struct, frozen=True, kw_only=True):
     unattributed: Totals
 
     @property
-    def surprise(self) -> NanoUsd:
+    def gap_nano(self) -> NanoUsd:
         """The size of a gap. It mixes two kinds of money, so it ranks and is never shown."""
         unexplained = self.unexplained or 0
         return abs(unexplained if unexplained < 0 else unexplained - self.totals.estimated_nano)
@@ -199,7 +199,7 @@ def _by_model(bill: Bill, calls: Calls, tolerance: _Tolerance) -> list[ModelRow]
                 unattributed=Totals.sum(calls.unattributed.get(one, nothing) for one in {name, ""}),
             )
         )
-    return sorted(_with_tools(rows, tolerance), key=lambda row: (not row.verdict.is_gap, -row.surprise))
+    return sorted(_with_tools(rows, tolerance), key=lambda row: (not row.verdict.is_gap, -row.gap_nano))
 
 
 def _with_tools(rows: list[ModelRow], tolerance: _Tolerance) -> list[ModelRow]:

@@ -1,9 +1,6 @@
 """Alerts: a day of unusual spend, a run that has run away, and a cap that this month is heading for."""
 
-import asyncio
-import logging
 import statistics
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -14,18 +11,18 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets import forecast
+from aisoc_cost.budgets.polling import poll
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.errors import Unavailable
 from aisoc_cost.ledger import events, tenants
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.read.highlights import most_expensive
-from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.reports import change
-from aisoc_cost.reports.breakdown import key_names
 
 KINDS = {"spike": "Spike", "runaway_run": "Runaway run", "forecast": "Forecast over a cap"}
 DAYS_WATCHED, DAYS_COMPARED = 7, 28
@@ -34,12 +31,10 @@ SPIKE_TIMES, RUNAWAY_TIMES = 3, 10
 # Smaller excesses are not worth anyone's attention.
 LEAST_EXCESS = 5 * NANO_PER_USD
 CANDIDATES = 10
-SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, PAUSE_PER_CPU_SECOND = 3, 300, 50
+SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 3, 300
 _DAY = timedelta(days=1)
 
 Days = dict[str | None, Totals]
-
-log = logging.getLogger(__name__)
 
 
 class Alert(Struct, frozen=True):
@@ -57,23 +52,13 @@ def raised(db: Connection, tenant_id: int, limit: int = 100) -> list[events.Even
 async def watch(database: Database, books: PriceBooks) -> None:
     seen: dict[int, Days] = defaultdict(dict)
 
-    def look_at_all() -> float:
-        began = time.thread_time()
+    def check_all() -> None:
         with database.read() as db:
             everyone = tenants.every(db)
         for tenant in everyone:
             seen[tenant.id] = look(database, tenant, books, seen[tenant.id])
-        return time.thread_time() - began
 
-    while True:
-        took = 0.0
-        try:
-            took = await asyncio.to_thread(look_at_all)
-        except Unavailable:
-            pass
-        except Exception:
-            log.exception("The alerts could not be checked")
-        await asyncio.sleep(min(max(SHORTEST_PAUSE_SECONDS, took * PAUSE_PER_CPU_SECOND), LONGEST_PAUSE_SECONDS))
+    await poll(check_all, "alerts", SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 
 
 def look(database: Database, tenant: tenants.Tenant, books: PriceBooks, seen: Days) -> Days:
@@ -94,17 +79,17 @@ def look(database: Database, tenant: tenants.Tenant, books: PriceBooks, seen: Da
 def of_day(db: Connection, tenant: Query, day: date, books: PriceBooks) -> Iterator[Alert]:
     """One spike raises one alert, about the narrowest of run, user, key and tenant that accounts for most of it."""
     period = Period(day, day, tenant.time_zone)
-    whole = replace(tenant, since=period.start, until=period.end)
-    if _money(breakdown(db, whole).total) < LEAST_EXCESS:
+    whole = tenant.during(period)
+    if totals(db, whole).rank_nano < LEAST_EXCESS:
         return
     explained: list[tuple[str, str, NanoUsd]] = []
     for run_id, spent in _runaways(db, whole):
-        explained.append(("run_id", run_id, _money(spent)))
+        explained.append(("run_id", run_id, spent.rank_nano))
         message = f"Run {run_id} has cost {wording.display(spent)} on {period.label}, far more than any usual run."
         yield Alert("runaway_run", f"run:{run_id}", message, f"/calls?{urlencode({'run_id': run_id})}")
     for dimension, value, spent, excess in _spikes(db, whole, period):
         query = whole.where(dimension, [value]) if dimension else whole
-        overlap = sum(min(nano, _money(breakdown(db, query.where(name, [one])).total)) for name, one, nano in explained)
+        overlap = sum(min(nano, totals(db, query.where(name, [one])).rank_nano) for name, one, nano in explained)
         if 2 * overlap < excess:
             explained += [(dimension, value, excess)] if dimension else []
             yield _spike(db, query, period, (dimension, value), spent, books)
@@ -123,34 +108,29 @@ def over_caps(db: Connection, tenant_id: int) -> Iterator[Alert]:
             yield Alert("forecast", key, message, "/costs/forecast")
 
 
-def _money(sums: Totals) -> NanoUsd:
-    """For comparing. It adds measured money to estimated, so it is never shown."""
-    return sums.measured_nano + sums.estimated_nano
-
-
 def _runaways(db: Connection, day: Query) -> list[tuple[str, Totals]]:
-    costly = [run for run in most_expensive(db, day, "run_id", CANDIDATES) if _money(run[1]) >= LEAST_EXCESS]
+    costly = [run for run in most_expensive(db, day, "run_id", CANDIDATES) if run[1].rank_nano >= LEAST_EXCESS]
     week = replace(day, since=(day.since or 0) - DAYS_WATCHED * clock.DAY)
     # The biggest few may be runaways themselves, so the yardstick is the one after them.
     yardstick = most_expensive(db, week, "run_id", 5)[4:] if costly else []
-    return [run for run in costly for _, big in yardstick if _money(run[1]) >= RUNAWAY_TIMES * _money(big)]
+    return [run for run in costly for _, big in yardstick if run[1].rank_nano >= RUNAWAY_TIMES * big.rank_nano]
 
 
 def _spikes(db: Connection, day: Query, period: Period) -> Iterator[tuple[str, str, Totals, NanoUsd]]:
     """Users, then keys, then the tenant, each with its spend and its excess over the usual."""
     before = Period(period.first - DAYS_COMPARED * _DAY, period.first - _DAY, period.time_zone)
     subjects = [(name, *top) for name in ("user", "key") for top in most_expensive(db, day, name, CANDIDATES)]
-    for dimension, value, spent in (*subjects, ("", "", breakdown(db, day).total)):
-        if _money(spent) >= LEAST_EXCESS:
-            earlier = replace(day.where(dimension, [value]) if dimension else day, since=before.start, until=before.end)
+    for dimension, value, spent in (*subjects, ("", "", totals(db, day))):
+        if spent.rank_nano >= LEAST_EXCESS:
+            earlier = (day.where(dimension, [value]) if dimension else day).during(before)
             usual = _usual(by_value(db, earlier, "day"), period.first)
-            if usual is not None and _money(spent) >= max(SPIKE_TIMES * usual, usual + LEAST_EXCESS):
-                yield dimension, value, spent, _money(spent) - usual
+            if usual is not None and spent.rank_nano >= max(SPIKE_TIMES * usual, usual + LEAST_EXCESS):
+                yield dimension, value, spent, spent.rank_nano - usual
 
 
 def _usual(days: Days, day: date) -> NanoUsd | None:
     """The median of the days with calls, or of the same weekdays if that is higher. None with under a week to go by."""
-    spent = {date.fromisoformat(str(name)): _money(sums) for name, sums in days.items()}
+    spent = {date.fromisoformat(str(name)): sums.rank_nano for name, sums in days.items()}
     if not spent or (day - min(spent)).days < DAYS_WATCHED:
         return None
     alike = [nano for one, nano in spent.items() if one.weekday() == day.weekday()]

@@ -10,14 +10,15 @@ from sqlalchemy import Connection
 from aisoc_cost.budgets import status
 from aisoc_cost.budgets.rule import Amount
 from aisoc_cost.budgets.standing import Standing
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.money import NanoUsd
-from aisoc_cost.cost.period import Period, PeriodRequest, local_date, midnight
+from aisoc_cost.cost.period import Period, PeriodRequest, local_today, midnight
 from aisoc_cost.cost.projection import FEWEST_DAYS, MOST_DAYS, Projection, project
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.read.query import Query, by_value, totals
-from aisoc_cost.reports.breakdown import by_key_id, time_zone_of
+from aisoc_cost.ledger.tenants import time_zone_of
+from aisoc_cost.reports.breakdown import by_key_id
 
 # Under a budget for each user or key, only those who have used most of theirs.
 ALLOWANCES = 5
@@ -87,7 +88,7 @@ class Forecast(Struct, frozen=True):
 
 def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters, *, caps: bool = True) -> Forecast:
     zone = PeriodRequest(time_zone=time_zone).zone(time_zone_of(db, tenant_id))
-    today = local_date(clock.now(), zone)
+    today = local_today(zone)
     month = Period.month_of(today, zone)
     filters = by_key_id(db, tenant_id, filters)
     query = Query.over(tenant_id, month, filters)
@@ -116,7 +117,7 @@ def cap_dates(db: Connection, tenant_id: int) -> Iterator[CapDate]:
         caps = summary.budget.caps
         if caps.hard_nano is None or (caps.window == "rolling" and caps.window_seconds < _DAY_SECONDS):
             continue
-        today = local_date(clock.now(), zone := caps.time_zone or "UTC")
+        today = local_today(zone := caps.time_zone or "UTC")
         for standing in summary.standings[:ALLOWANCES]:
             query = replace(standing.query, time_zone=zone)
             days = _days(db, query, today, caps.window_seconds // _DAY_SECONDS)
@@ -141,7 +142,7 @@ def _reached_on(standing: Standing, cap: NanoUsd, spent: dict[date, NanoUsd], ba
 def _days(db: Connection, query: Query, today: date, back: int = 0) -> dict[date, Totals]:
     """Every day that a forecast can need, up to today."""
     period = Period(today - max(back, MOST_DAYS, today.day) * _DAY, today, query.time_zone)
-    found = by_value(db, replace(query, since=period.start, until=period.end), "day")
+    found = by_value(db, query.during(period), "day")
     return {day: found.get(f"{day}", Totals()) for day in period.dates}
 
 

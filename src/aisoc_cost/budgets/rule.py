@@ -22,7 +22,7 @@ class Amount(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, spent: Totals) -> "Amount":
-        return cls(spent.measured_nano + spent.estimated_nano + spent.floor_nano, spent.tokens + spent.floor_tokens)
+        return cls(spent.rank_nano + spent.floor_nano, spent.tokens + spent.floor_tokens)
 
     def plus(self, other: "Amount | Hold") -> "Amount":
         return Amount(self.nano + other.nano, self.tokens + other.tokens)

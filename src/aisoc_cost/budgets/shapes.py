@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 from aisoc_cost.budgets.caps import Caps, Unpriced, Window
 from aisoc_cost.budgets.standing import BudgetState, Standing
-from aisoc_cost.budgets.status import Answer, Summary
+from aisoc_cost.budgets.status import BudgetCheck, Summary
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.figures import Display, Figures, figures, optional_usd
 from aisoc_cost.cost.money import to_wire
@@ -113,7 +113,7 @@ class Budget(Use):
     budgets: list[BudgetSummary] = Field(description="Each budget that covers the caller, with the caller's allowance.")
 
     @classmethod
-    def of(cls, answer: Answer) -> "Budget":
+    def of(cls, answer: BudgetCheck) -> "Budget":
         own = answer.covering[0]
         return cls(
             **dict(_use(own.standings[0])),

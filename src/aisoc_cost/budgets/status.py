@@ -38,7 +38,7 @@ class Summary(Struct, frozen=True):
         return max(states, key=STATES.index)
 
 
-class Answer(Struct, frozen=True):
+class BudgetCheck(Struct, frozen=True):
     """Whether a call with certain labels would be admitted, and why."""
 
     state: BudgetState
@@ -58,7 +58,7 @@ def ask(
     user: str | None = None,
     tags: Mapping[str, str] | None = None,
     run_id: str | None = None,
-) -> Answer:
+) -> BudgetCheck:
     """Without a key, the answer is that of the tenant's own budget."""
     allowances = Policy.read(db, tenants.get(db, tenant_id)).covering(key_id, user, tags, run_id)
     standings = standing.read(db, allowances if key_id else allowances[:1], now := clock.now())
@@ -67,7 +67,7 @@ def ask(
     shown = [one for one in standings if one.allowance.budget.dimension != RUN]
     covering = _summarised(db, [one.allowance.budget for one in shown], shown, now)
     refused = sum(counts.total() for counts in budgets.refusals(db, tenant_id, covering[0].since).values())
-    return Answer(worst.state, worst.sentence(lifts_at), lifts_at, covering, holds.count(db, tenant_id), refused)
+    return BudgetCheck(worst.state, worst.sentence(lifts_at), lifts_at, covering, holds.count(db, tenant_id), refused)
 
 
 def overview(db: Connection, tenant_id: int, covers: str | None = None) -> list[Summary]:

@@ -1,29 +1,22 @@
 """Noticing, off the request path, that an allowance has crossed a cap or a tenant has begun to make unpriced calls."""
 
-import asyncio
-import logging
-import time
 from collections.abc import Collection
 
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets import history, standing
 from aisoc_cost.budgets.policy import Budget, Policy
+from aisoc_cost.budgets.polling import poll
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.states import Reason
-from aisoc_cost.errors import Unavailable
 from aisoc_cost.ledger import budgets, events, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.query import Query, by_value
 from aisoc_cost.ledger.tenants import Tenant
 
 SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 60
-# With many allowances a look takes longer, and the pause grows so that looking takes about 2% of a core.
-PAUSE_PER_CPU_SECOND = 50
 _UNPRICED = {"basis": (Reason.NO_PUBLISHED_PRICE, Reason.MODEL_UNKNOWN, Reason.NO_USAGE)}
-
-log = logging.getLogger(__name__)
 
 
 class Watch:
@@ -34,19 +27,11 @@ class Watch:
         """For each tenant, the last day that is known to need no more word of unpriced calls."""
 
     async def run(self) -> None:
-        while True:
-            took = 0.0
-            try:
-                took = await asyncio.to_thread(self._look)
-            except Unavailable:
-                pass
-            except Exception:
-                log.exception("The budgets could not be checked")
-            await asyncio.sleep(min(max(SHORTEST_PAUSE_SECONDS, took * PAUSE_PER_CPU_SECOND), LONGEST_PAUSE_SECONDS))
+        await poll(self._check, "budgets", SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 
-    def _look(self) -> float:
-        """Returns the CPU time that it took. A tenant's row changes whenever its spend or its budgets do."""
-        began, now = time.thread_time(), clock.now()
+    def _check(self) -> None:
+        """A tenant's row changes whenever its spend or its budgets do."""
+        now = clock.now()
         with self._database.read() as db:
             seen = {(tenant, standing.horizon(now)) for tenant in tenants.every(db)}
             changed, over = {tenant for tenant, _ in seen - self._seen}, budgets.tenants_over_a_cap(db)
@@ -65,7 +50,6 @@ class Watch:
                 _tell_of_unpriced(db, tenant_id, count)
             self._told[tenant_id] = now // DAY
         self._seen = seen
-        return time.thread_time() - began
 
     def _unpriced_today(self, db: Connection, changed: Collection[Tenant]) -> dict[int, int]:
         today = clock.today()

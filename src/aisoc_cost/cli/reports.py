@@ -27,6 +27,7 @@ from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.reports import breakdown, change, dashboard
 
@@ -92,7 +93,7 @@ def _breakdown(
 
     with database.read() as db:
         period, query = breakdown.select(db, tenant_id, asked, filters)
-        found, names = breakdown.read(db, query, group_by, limit), breakdown.key_names(db, tenant_id)
+        found, names = breakdown.read(db, query, group_by, limit), key_names(db, tenant_id)
     if as_json:
         from aisoc_cost.reports.shapes.breakdown import CostBreakdown
 

@@ -81,12 +81,7 @@ def split(before: Cells, after: Cells, weights: Callable[[str | None], Weights])
             money[Cause.MODEL_MIX] += beyond
     whole = {field: _rounded(by_cause) for field, by_cause in shares.items()}
     parts = {cause: Totals(**{field: by_cause[cause] for field, by_cause in whole.items()}) for cause in Cause}
-    return dict(sorted(parts.items(), key=lambda part: size(part[1]), reverse=True))
-
-
-def size(difference: Totals) -> tuple[int, int]:
-    """A sort key for differences, whichever way they go."""
-    return abs(difference.measured_nano) + abs(difference.estimated_nano), abs(difference.unpriced_count)
+    return dict(sorted(parts.items(), key=lambda part: part[1].magnitude, reverse=True))
 
 
 def _offsetting(moved: dict[Cell, Fraction], kind_of: Callable[[Cell], Hashable]) -> dict[Cell, Fraction]:
@@ -102,7 +97,7 @@ def _offsetting(moved: dict[Cell, Fraction], kind_of: Callable[[Cell], Hashable]
 
 
 def _per_call(sums: Totals) -> Fraction:
-    return Fraction(sums.measured_nano + sums.estimated_nano, sums.calls)
+    return Fraction(sums.rank_nano, sums.calls)
 
 
 def _within_calls(before: Totals, after: Totals, weights: Weights) -> dict[Cause, Fraction]:

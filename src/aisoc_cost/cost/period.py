@@ -34,6 +34,10 @@ def local_date(instant: Micros, time_zone: str) -> date:
     return clock.to_datetime(instant).astimezone(ZoneInfo(time_zone)).date()
 
 
+def local_today(time_zone: str) -> date:
+    return local_date(clock.now(), time_zone)
+
+
 def midnight(day: date, time_zone: str) -> Micros:
     """The first instant of a day, even where the clocks skip or repeat its midnight."""
     return clock.to_micros(datetime.combine(day, time(), ZoneInfo(time_zone)))
@@ -62,7 +66,7 @@ class Period(Struct, frozen=True):
 
     @classmethod
     def last_days(cls, days: int, time_zone: str = "UTC") -> "Period":
-        today = local_date(clock.now(), time_zone)
+        today = local_today(time_zone)
         return cls(today - timedelta(days=days - 1), today, time_zone)
 
     @classmethod
@@ -113,7 +117,7 @@ class Period(Struct, frozen=True):
     @property
     def comparable(self) -> "Period":
         """The period before. If this one has days to come, only as many days of that as this one has had."""
-        earlier, today = self.previous, local_date(clock.now(), self.time_zone)
+        earlier, today = self.previous, local_today(self.time_zone)
         if not self.first <= today < self.last:
             return earlier
         return Period(earlier.first, min(earlier.last, earlier.first + (today - self.first)), self.time_zone)
@@ -160,7 +164,7 @@ class PeriodRequest(Struct, frozen=True):
             if self.last is not None:
                 raise UserError("`to` needs `from`, the period's first day.")
             return None
-        period = Period(_in_range(self.first), _in_range(self.last or local_date(clock.now(), zone)), zone)
+        period = Period(_in_range(self.first), _in_range(self.last or local_today(zone)), zone)
         if period.days < 1:
             raise UserError(f"`from` ({period.first}) is after `to` ({period.last}).")
         return period

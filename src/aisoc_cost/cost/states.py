@@ -1,5 +1,6 @@
 """A cost is one of three types. They share no field and have no `+`, so a careless sum raises."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 from enum import StrEnum
 from typing import ClassVar
@@ -73,6 +74,14 @@ class MissingRates(Struct, frozen=True):
     model: str
     kinds: tuple[str, ...]
     service_tier: str | None = None
+
+    @classmethod
+    def merged(cls, found: Iterable["MissingRates"]) -> list["MissingRates"]:
+        """One for each model and tier, with every kind that any of them names."""
+        kinds: dict[tuple[str, str | None], dict[str, None]] = {}
+        for one in found:
+            kinds.setdefault((one.model, one.service_tier), {}).update(dict.fromkeys(one.kinds))
+        return [cls(model, tuple(names), tier) for (model, tier), names in kinds.items()]
 
 
 class Measured(Struct, frozen=True, gc=False):

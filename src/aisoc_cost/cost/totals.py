@@ -95,14 +95,24 @@ class Totals(Struct, frozen=True, gc=False):
         return self.cache_read_tokens / self.input_tokens if self.input_tokens else None
 
     @property
+    def rank_nano(self) -> NanoUsd:
+        """For ranking and comparing. It adds measured money to estimated, so it is never shown."""
+        return self.measured_nano + self.estimated_nano
+
+    @property
+    def magnitude(self) -> tuple[NanoUsd, int]:
+        """A sort key for differences, whichever way they go."""
+        return abs(self.measured_nano) + abs(self.estimated_nano), abs(self.unpriced_count)
+
+    @property
     def rank(self) -> int:
         """One number to sort a list by. What has no price is above what is free, and below anything that costs more."""
-        return 2 * (self.measured_nano + self.estimated_nano) + (self.unpriced_count > 0)
+        return 2 * self.rank_nano + (self.unpriced_count > 0)
 
     @property
     def most_expensive_first(self) -> tuple[NanoUsd, int]:
         """A sort key. What has no price comes ahead of what is known to be free, so it never looks cheapest."""
-        return -self.measured_nano - self.estimated_nano, -self.unpriced_count
+        return -self.rank_nano, -self.unpriced_count
 
 
 class Comparison(Struct, frozen=True, gc=False):

@@ -20,11 +20,11 @@ from aisoc_cost.errors import BadRequest, UserError
 
 _RECEIPT = protocol.RECEIPT_HEADER.encode()
 _LIGHT_VALUES = 10_000
-_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _SETTINGS = {
     key: msgspec.json.Decoder(kind | None).decode
     for key, kind in dict[str, Any](
-        dict.fromkeys(_LIMITS, Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]),
+        dict.fromkeys(OUTPUT_LIMITS, Annotated[int, Meta(ge=-1, le=MAX_TOKENS)]),
         model=str,
         user=Any,
         tags=list[Any],
@@ -167,7 +167,7 @@ class Request:
 
     def _measure(self) -> Size:
         # A provider may ignore another API's name for the limit.
-        limit = max((self._settings.get(key) or 0 for key in _LIMITS if key in self.api.keys), default=0)
+        limit = max((self._settings.get(key) or 0 for key in OUTPUT_LIMITS if key in self.api.keys), default=0)
         size = Size(text_bytes=len(self._body), output_tokens=limit if limit > 0 else None)
         size.choices = self._settings.get("n") or 1
         try:

@@ -144,6 +144,11 @@ def listed(db: Connection, tenant_id: int | None = None) -> list[Key]:
     return _find(db) if tenant_id is None else _find(db, keys.c.tenant_id == tenant_id)
 
 
+def key_names(db: Connection, tenant_id: int | None) -> dict[str, str]:
+    """By id, for the keys that have a name."""
+    return {key.id: key.name for key in listed(db, tenant_id) if key.name}
+
+
 def get(db: Connection, key_id: str) -> Key | None:
     return next(iter(_find(db, keys.c.id == key_id)), None)
 

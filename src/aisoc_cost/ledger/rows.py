@@ -30,7 +30,6 @@ Entry = tuple[int, Evidence]
 CallKey = tuple[int, str]
 
 _NAMES = calls.c.keys()
-EVIDENCE_COLUMNS = _NAMES[_NAMES.index("call_id") : _NAMES.index("accounts")]
 COST_COLUMNS = _NAMES[_NAMES.index("state") :]
 
 
@@ -61,7 +60,7 @@ def write_tags(tags: dict[str, str] | None) -> str | None:
 
 
 def evidence_row(call: Evidence) -> tuple[Any, ...]:
-    """The values of EVIDENCE_COLUMNS."""
+    """The columns from `call_id` to `detail`."""
     usage = call.usage or _NO_USAGE
     detail = _Detail(
         named_by_reply=call.named_by_reply,
@@ -87,7 +86,7 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
 
 
 def to_evidence(row: Any) -> Evidence:
-    """From a row that has EVIDENCE_COLUMNS."""
+    """From a row that has the columns from `call_id` to `detail`."""
     detail, usage = _decode_detail(row.detail) if row.detail else _NO_DETAIL, None
     if row.input_tokens is not None:
         counts = (row.input_tokens, row.output_tokens, row.cache_read_tokens, row.cache_write_tokens)

@@ -18,7 +18,6 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
-    case,
     cast,
     func,
     literal_column,
@@ -44,8 +43,8 @@ def const(value: int | str) -> Expression:
     return literal_column(f"'{value}'", Text) if isinstance(value, str) else literal_column(f"{value:d}", BigInteger)
 
 
-def total(value: Expression, when: Condition | None = None) -> Expression:
-    return cast(func.coalesce(func.sum(value if when is None else case((when, value))), const(0)), BigInteger)
+def total(value: Expression) -> Expression:
+    return cast(func.coalesce(func.sum(value), const(0)), BigInteger)
 
 
 def call_count(source: Any) -> Expression:

@@ -72,3 +72,8 @@ def lock(db: Connection, ids: Collection[int]) -> dict[int, Tenant]:
 
 def get_locked(db: Connection, tenant_id: int) -> Tenant:
     return lock(db, [tenant_id])[tenant_id]
+
+
+def time_zone_of(db: Connection, tenant_id: int | None) -> str:
+    """A view over every tenant goes by UTC."""
+    return "UTC" if tenant_id is None else get(db, tenant_id).time_zone

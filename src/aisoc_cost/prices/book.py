@@ -18,7 +18,7 @@ from aisoc_cost.prices.card import Card, quantities
 from aisoc_cost.prices.published import PriceList
 
 # A part of a call that has one card: its model, that card if there is one, and what it used by kind.
-Part = tuple[str, Card | None, dict[str, int]]
+LineItem = tuple[str, Card | None, dict[str, int]]
 
 _DISCOUNTED_TIERS = re.compile("flex|batch")
 _DATED = re.compile(r"(-latest|[-@]20\d\d(-?)(0[1-9]|1[0-2])\2[0-3]\d)$")
@@ -102,7 +102,7 @@ class PriceBook:
         cards = self._listed_cards(model, False) if model else ()
         return self.published.context_windows.get(cards[0].model) if cards else None
 
-    def _parts(self, call: Evidence, usage: Usage) -> list[Part]:
+    def _parts(self, call: Evidence, usage: Usage) -> list[LineItem]:
         """The call's own model comes first. If the call ran in steps, that part has only the fees."""
         if (model := call.resolved_model) is None:
             return []

@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, Micros, to_day
-from aisoc_cost.errors import UserError
 from aisoc_cost.prices.card import Card
 
 if TYPE_CHECKING:
@@ -44,24 +42,6 @@ def bundled() -> PriceList:
     providers = genai_prices.data_snapshot.get_snapshot().providers
     installed_at = Path(genai_prices.__file__).stat().st_mtime_ns // 1000
     return reduce(providers, f"genai-prices {genai_prices.__version__}", installed_at)
-
-
-def fetch(url: str | None) -> PriceList:
-    """The newest list, downloaded by genai-prices."""
-    import httpx2
-    from genai_prices.update_prices import DEFAULT_UPDATE_URL, UpdatePrices
-
-    try:
-        snapshot = UpdatePrices(url=url or DEFAULT_UPDATE_URL).fetch()
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
-        raise not_fetched("price list", error) from None
-    version = f"genai-prices of {clock.to_date(clock.today())}"
-    return reduce(snapshot.providers if snapshot else [], version, clock.now())
-
-
-def not_fetched(name: str, error: Exception) -> UserError:
-    cause = str(error).partition("\n")[0] or type(error).__name__
-    return UserError(f"The {name} could not be fetched ({cause}). The current one is kept.")
 
 
 def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> PriceList:

@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost.dimensions import CALENDAR, Filters
 from aisoc_cost.cost.period import Period, PeriodRequest
-from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.tenants import time_zone_of
 
 MAX_LIMIT = 10_000
 
@@ -19,19 +20,10 @@ class Selection(NamedTuple):
     query: Query
 
 
-def time_zone_of(db: Connection, tenant_id: int | None) -> str:
-    return "UTC" if tenant_id is None else tenants.get(db, tenant_id).time_zone
-
-
 def select(db: Connection, tenant_id: int | None, asked: PeriodRequest, filters: Filters | None = None) -> Selection:
     """The last 30 days unless others are named, in the tenant's time zone unless another is."""
     period = asked.resolve(time_zone_of(db, tenant_id))
     return Selection(period, Query.over(tenant_id, period, by_key_id(db, tenant_id, filters or {})))
-
-
-def key_names(db: Connection, tenant_id: int | None) -> dict[str, str]:
-    """By id, for the keys that have a name."""
-    return {key.id: key.name for key in keys.listed(db, tenant_id) if key.name}
 
 
 def by_key_id(db: Connection, tenant_id: int | None, filters: Filters) -> Filters:

@@ -13,7 +13,8 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call, Sort
 from aisoc_cost.ledger.read.query import Query, totals
-from aisoc_cost.reports.breakdown import by_key_id, time_zone_of
+from aisoc_cost.ledger.tenants import time_zone_of
+from aisoc_cost.reports.breakdown import by_key_id
 from aisoc_cost.reports.cursors import Page, Place, paged
 
 

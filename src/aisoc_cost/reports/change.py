@@ -5,7 +5,6 @@ from fractions import Fraction
 from functools import partial
 
 from msgspec import Struct
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import causes, wording
@@ -58,7 +57,7 @@ class Change(Struct, frozen=True):
         cause, part = next(iter(self.parts.items()))
         if not self.before.calls:
             found = f"There were no calls in {self.against.label} to compare with."
-        elif causes.size(part) == (0, 0):
+        elif part.magnitude == (0, 0):
             found = "No priced spend changed."
         else:
             found = f"The largest cause is {CAUSES[cause][0].lower()}: {wording.difference(part)}."
@@ -71,7 +70,7 @@ class Change(Struct, frozen=True):
 def explain(db: Connection, query: Query, period: Period, against: Period | None, books: PriceBooks) -> Change:
     """`query` gives the tenant and the filters. By default a period is set against the one before it."""
     against = against or period.comparable
-    earlier, later = (replace(query, since=one.start, until=one.end) for one in (against, period))
+    earlier, later = (query.during(one) for one in (against, period))
     before, after = _cells(db, earlier), _cells(db, later)
     movers = {}
     for dimension in _CANDIDATES:
@@ -100,5 +99,5 @@ def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> lis
     values = sorted({value for top in tops for value, _ in top})
     before, after = (ledger.by_value(db, query.where(dimension, values), dimension) for query in (earlier, later))
     movers = [Mover(value, before.get(value, Totals()), after.get(value, Totals())) for value in values]
-    movers.sort(key=lambda mover: causes.size(mover.difference), reverse=True)
-    return [mover for mover in movers[:MOVERS] if any(causes.size(mover.difference))]
+    movers.sort(key=lambda mover: mover.difference.magnitude, reverse=True)
+    return [mover for mover in movers[:MOVERS] if any(mover.difference.magnitude)]

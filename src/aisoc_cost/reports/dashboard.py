@@ -232,11 +232,7 @@ def _gaps(parts: list[Slice]) -> list[list[Slice]]:
 
 def _gap(parts: list[Slice], tenant: str) -> Gap:
     """Its fix names every rate that any of its calls lacks."""
-    kinds: dict[tuple[str, str | None], dict[str, None]] = defaultdict(dict)
-    for part in parts:
-        for one in rows.read_missing(part.missing_rates):
-            kinds[one.model, one.service_tier] |= dict.fromkeys(one.kinds)
-    missing = [MissingRates(model, tuple(names), tier) for (model, tier), names in kinds.items()]
+    missing = MissingRates.merged(one for part in parts for one in rows.read_missing(part.missing_rates))
     model, resolved, reason = parts[0].model, parts[0].resolved_model, Reason(parts[0].basis)
     fix = fixes.fix(reason, model, resolved, tenant, missing, traced=all(part.source == "trace" for part in parts))
     return Gap(model, resolved, reason, _sum(parts), fix)

@@ -66,9 +66,9 @@ class Catalog:
     def _find_deployments(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that can answer a call to this name, through fallbacks too."""
         names = [model]
-        for reached in names:
-            names += [other for other in dict.fromkeys(self._fallbacks(reached)) if other not in names]
-        return tuple(dict.fromkeys(one for reached in names for one in self._own(reached)))
+        for tried in names:
+            names += [other for other in dict.fromkeys(self._fallbacks(tried)) if other not in names]
+        return tuple(dict.fromkeys(one for tried in names for one in self._own(tried)))
 
     def _fallbacks(self, model: str) -> Iterator[str]:
         spellings = ("*", model, model.partition("/")[2], concrete(model))

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from aisoc_cost.cost.models import split
 from aisoc_cost.dialects import chat, embeddings, messages
+from aisoc_cost.dialects.request import OUTPUT_LIMITS
 from aisoc_cost.routing.litellm.link import Link
-from aisoc_cost.routing.outline import LIMITS, STAND_INS, Outline
+from aisoc_cost.routing.outline import STAND_INS, Outline
 
 MAX_PLANS = 4_096
 DIRECT = "direct"
@@ -53,7 +54,7 @@ class Planner:
             plan = self._plans[outline.key] = asyncio.ensure_future(self._ask(outline))
         return plan.result() if plan.done() else await asyncio.shield(plan)
 
-    async def foretell(self, name: str, model: str | None) -> str:
+    async def predict_route(self, name: str, model: str | None) -> str:
         """The route of a plain call to this name, in the API of the model that it resolves to."""
         provider, own_name = split(model or "")
         api = embeddings.API if "embed" in own_name else messages.API if provider == "anthropic" else chat.API
@@ -86,8 +87,8 @@ def _compared(plan: Plan, outline: Outline, sent: dict[str, Any]) -> Plan:
     asked = msgspec.json.decode(outline.body) | {"model": plan.model}
     plan.added = {key: value for key, value in sent.items() if key not in asked}
     plan.dropped = [key for key in asked if key not in sent]
-    for old in LIMITS:
-        for new in LIMITS:
+    for old in OUTPUT_LIMITS:
+        for new in OUTPUT_LIMITS:
             if old in plan.dropped and new in plan.added and plan.added[new] == asked[old]:
                 plan.renamed[old] = new
                 del plan.added[new]

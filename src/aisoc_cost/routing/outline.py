@@ -7,10 +7,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from aisoc_cost.dialects import chat, embeddings, gemini, messages, raw_json, responses
-from aisoc_cost.dialects.request import Request
+from aisoc_cost.dialects.request import OUTPUT_LIMITS, Request
 
 MAX_BYTES = 64 * 1024
-LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 
 _TURN = [{"role": "user", "content": "x"}]
 _SCHEMA = {"type": "object", "properties": {}}
@@ -79,7 +78,7 @@ def of(request: Request) -> Outline | None:
                 tools = {one.type or "function": one for one in _decode_tools(value)}
                 function = _FUNCTIONS.get(request.api)
                 body[key] = [function if kind == "function" else _named(tool) for kind, tool in tools.items()]
-            elif key in LIMITS and (limit := raw_json.setting(value)):
+            elif key in OUTPUT_LIMITS and (limit := raw_json.setting(value)):
                 # Agents work their limit out afresh for each call.
                 body[key] = (1 << limit.bit_length()) - 1 if limit > 0 else limit
             else:

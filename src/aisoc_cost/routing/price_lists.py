@@ -15,7 +15,7 @@ from msgspec import Struct
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.errors import Unavailable, UserError, first_line
 from aisoc_cost.ledger import prices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.prices import published
@@ -49,7 +49,7 @@ class Status(Struct, frozen=True):
 
 
 def update_ours(database: Database, mirror: str | None) -> published.PriceList:
-    fetched = published.fetch(mirror)
+    fetched = _fetch_ours(mirror)
     with database.read() as db:
         current = prices.PriceBooks().published(db)
     _refuse_shrunken("price list", fetched.priced_models, current.priced_models)
@@ -69,7 +69,7 @@ def update_gateways(settings: Settings, mirror: str | None) -> int | None:
         content = httpx2.get(url, timeout=60, follow_redirects=True).raise_for_status().content
         priced = len(_rates(content))
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-        raise published.not_fetched("gateway's price list", error) from None
+        raise _not_fetched("gateway's price list", error) from None
     _refuse_shrunken("gateway's price list", priced, len(_rates(current.read_bytes())))
     target = prices_file(settings.data_dir)
     (draft := target.with_suffix(f".{os.getpid()}")).write_bytes(content)
@@ -92,6 +92,24 @@ def status(settings: Settings, book: PriceBook) -> Status:
         return Status(ages, [])
     ages.append(f"The gateway's price list is {_age(_written_at(file))}.")
     return Status(ages, _disagreements(file, _written_at(file), book.listed, clock.today()))
+
+
+def _fetch_ours(url: str | None) -> published.PriceList:
+    """The newest list, downloaded by genai-prices."""
+    import httpx2
+    from genai_prices.update_prices import DEFAULT_UPDATE_URL, UpdatePrices
+
+    try:
+        snapshot = UpdatePrices(url=url or DEFAULT_UPDATE_URL).fetch()
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
+        raise _not_fetched("price list", error) from None
+    version = f"genai-prices of {clock.to_date(clock.today())}"
+    return published.reduce(snapshot.providers if snapshot else [], version, clock.now())
+
+
+def _not_fetched(name: str, error: Exception) -> UserError:
+    cause = first_line(error) or type(error).__name__
+    return UserError(f"The {name} could not be fetched ({cause}). The current one is kept.")
 
 
 def _refuse_shrunken(name: str, fetched: int, current: int) -> None:

@@ -21,7 +21,7 @@ _ITEMS = {"web_searches": "web_search_call", "web_search_previews": "web_search_
 _ITEMS["storage_searches"] = "file_search_call"
 
 
-class Question:
+class PriceRequest:
     """What the calculator is asked about one call."""
 
     def __init__(self, call: Evidence, destination: Destination, reader: ReplyReader, api: object) -> None:

@@ -8,6 +8,7 @@ from fastapi import Response
 
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.reports.exports import summary
+from aisoc_cost.reports.statements import documents
 
 
 def attachment(file_name: str) -> dict[str, str]:
@@ -23,3 +24,8 @@ def run_summary(database: Database, tenant_id: int, run_id: str, kind: Literal["
     if kind == "pdf":
         return Response(summary.pdf(found), media_type="application/pdf", headers=headers)
     return Response(summary.markdown(found), media_type="text/markdown", headers=headers)
+
+
+def statement(database: Database, tenant_id: int, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> Response:
+    file = documents.file(database, tenant_id, month, dimension, kind)
+    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)

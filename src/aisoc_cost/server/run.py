@@ -161,7 +161,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     results = await asyncio.gather(*tasks, return_exceptions=True)
     http.should_exit = True
     await serving
-    await app.proxy.close()
+    app.proxy.close()
     await asyncio.sleep(0.05)
     await state.writer.stop()
     for result in results:

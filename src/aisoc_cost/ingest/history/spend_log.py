@@ -132,7 +132,7 @@ def _fetch(
             break
         time.sleep(pause)
     if not reply.is_success:
-        raise Unavailable(f"The gateway answered {ROUTE} with status {reply.status_code}. {_cure(reply)}")
+        raise Unavailable(f"The gateway answered {ROUTE} with status {reply.status_code}. {_advice(reply)}")
     try:
         return msgspec.json.decode(reply.content, type=_Page).data
     except (ValueError, RecursionError) as error:
@@ -141,7 +141,7 @@ def _fetch(
         ) from None
 
 
-def _cure(reply: httpx2.Response) -> str:
+def _advice(reply: httpx2.Response) -> str:
     """In our own words, since the gateway's may quote the key."""
     if "Prisma Client is not initialized" in reply.text:
         return "It has no database, so it keeps no spend log."

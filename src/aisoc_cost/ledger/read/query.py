@@ -19,7 +19,7 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.buckets import LASTING, TEN_DAYS, Span
 from aisoc_cost.ledger.database import time_limit
-from aisoc_cost.ledger.read.query_sql import Part, Shape, filter_parameters, statement
+from aisoc_cost.ledger.read.query_sql import Shape, TableRead, filter_parameters, statement
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import TOTALS, label_totals, pruned_totals
@@ -45,6 +45,10 @@ class Query(Struct, frozen=True):
     @classmethod
     def over(cls, tenant_id: int | None, period: Period, filters: Filters | None = None) -> "Query":
         return cls(tenant_id, period.start, period.end, filters or {}, period.time_zone)
+
+    def during(self, period: Period) -> "Query":
+        """The same tenant and filters, on other days."""
+        return replace(self, since=period.start, until=period.end)
 
     def where(self, dimension: str, values: Collection[str | None]) -> "Query":
         """The same calls, if they have one of these values."""
@@ -89,7 +93,7 @@ def breakdown(
     """With `by_calls`, the most called come first. With `compare`, each group has its `comparison`."""
     filters = tuple((name, None in values) for name, values in query.filters.items())
     shape = Shape(tuple(group_by), filters, query.budgeted, compare, by_calls)
-    spans: dict[Part, list[tuple[Any, ...]]] = defaultdict(list)
+    spans: dict[TableRead, list[tuple[Any, ...]]] = defaultdict(list)
     for extent in _extents(db, query.tenant_id):
         for day, since, until in _stretches(query, shape, extent):
             _refuse_if_forgotten(shape, extent, since)
@@ -157,27 +161,27 @@ def _stretches(query: Query, shape: Shape, extent: _Extent) -> Iterator[tuple[da
             yield day, start, end
 
 
-def _plan(shape: Shape, extent: _Extent, since: Micros, until: Micros) -> Iterator[tuple[Part, Span]]:
+def _plan(shape: Shape, extent: _Extent, since: Micros, until: Micros) -> Iterator[tuple[TableRead, Span]]:
     """Where to read a stretch of time from."""
     whole, summary = Span(0, since, until, 1), shape.summary
     if extent.first_open is not None and extent.first_open < until and not shape.budgeted:
-        yield Part(open_calls), whole
+        yield TableRead(open_calls), whole
     if summary is None:
-        yield Part(calls), whole
+        yield TableRead(calls), whole
         if since < extent.frozen_before * DAY:
-            yield Part(pruned_totals), whole
+            yield TableRead(pruned_totals), whole
         return
     for span in buckets.cover(since, until, summary.levels, extent.swept_at):
         if not span.width:
-            yield Part(calls), span
+            yield TableRead(calls), span
             continue
         for bucket in _one_by_one(span) if "width" in summary.table.c else [span]:
-            yield Part(summary.table, summary.dimension), bucket
+            yield TableRead(summary.table, summary.dimension), bucket
         if shape.wants_unlabelled(summary):
             # All calls are kept at every width that a label is. A span of a case's quarters needs wider ones.
             for wider in [span._replace(sign=1)] if "width" in summary.table.c else buckets.cover(*span[1:3], LASTING):
                 for bucket in _one_by_one(wider._replace(sign=wider.sign * span.sign)):
-                    yield Part(label_totals, "", unlabelled=True), bucket
+                    yield TableRead(label_totals, "", unlabelled=True), bucket
 
 
 def _one_by_one(span: Span) -> Iterator[Span]:

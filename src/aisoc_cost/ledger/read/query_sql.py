@@ -84,7 +84,7 @@ class Shape(NamedTuple):
         return bool(summary.dimension) and dict(self.filters).get(summary.dimension, True)
 
 
-class Part(NamedTuple):
+class TableRead(NamedTuple):
     """One table's share of an answer. Its spans are the parameter `spans_N`, N being its place among the parts."""
 
     table: Table
@@ -95,7 +95,7 @@ class Part(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def statement(dialect: Dialect, shape: Shape, parts: tuple[Part, ...]) -> Any:
+def statement(dialect: Dialect, shape: Shape, parts: tuple[TableRead, ...]) -> Any:
     """Each row has a count of groups, the values of the dimensions, and the sums. A count of -1 marks one group."""
     summary = shape.summary
     # Calls without a label are in no row of that label's totals: they are all calls, less those that have it.
@@ -127,7 +127,7 @@ def statement(dialect: Dialect, shape: Shape, parts: tuple[Part, ...]) -> Any:
 
 
 def _share(
-    dialect: Dialect, shape: Shape, part: Part, index: int, names: list[str], missing: str | None
+    dialect: Dialect, shape: Shape, part: TableRead, index: int, names: list[str], missing: str | None
 ) -> Select[Any]:
     table, spans = part.table, given_rows(dialect, f"spans_{index}", _SPAN_COLUMNS)
 

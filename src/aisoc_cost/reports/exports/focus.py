@@ -9,11 +9,11 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.states import Estimated, Measured
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.reports.breakdown import key_names
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 
 COLUMNS = (

@@ -7,6 +7,7 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from aisoc_cost.cost import clock, fixes, wording
+from aisoc_cost.cost.dimensions import SourceName
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.figures import Figures, figures, optional_usd
 from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Price, Reason, Rule, State
@@ -14,7 +15,6 @@ from aisoc_cost.ledger.read import calls
 from aisoc_cost.reports.shapes.breakdown import PeriodShape, Sum
 
 Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
-Origin = Literal["trace", "import", "batch", "reply", "callback"]
 
 
 class PriceUsed(BaseModel):
@@ -30,8 +30,8 @@ class PriceUsed(BaseModel):
 
 
 class CallEvidence(BaseModel):
-    source: Origin = Field(description="The most trusted of the accounts that were merged.")
-    sources: dict[str, Origin] = Field(description="Where accounts were merged, whose each claim is.")
+    source: SourceName = Field(description="The most trusted of the accounts that were merged.")
+    sources: dict[str, SourceName] = Field(description="Where accounts were merged, whose each claim is.")
     via_gateway: bool
     route: str | None
     doubt: Doubt | None = Field(description="Why the reported cost was not believed.")

@@ -9,7 +9,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.reports.exports import sheets, summary
 from aisoc_cost.reports.statements import months
-from aisoc_cost.reports.statements.months import Line, Part, Statement
+from aisoc_cost.reports.statements.months import Line, Section, Statement
 
 PDF_LINES = 1_000
 COLUMNS = ("Measured", "Calls", "Estimated", "Calls", "Not measured")
@@ -77,7 +77,7 @@ def _remark(own: Totals) -> str:
     return remark + unseen if own.unpriced_count else remark
 
 
-def _rows(found: Statement, part: Part, name: str, *, is_change: bool) -> list[Row]:
+def _rows(found: Statement, part: Section, name: str, *, is_change: bool) -> list[Row]:
     rows = []
     for line in sorted(part.lines, key=lambda line: line.value or "") if found.dimension == "day" else part.lines:
         label = line.value or f"No {name}"

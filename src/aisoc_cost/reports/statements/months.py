@@ -20,11 +20,11 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import audit, statements, tenants
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.statements import Lines, Month, kept
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.reports.breakdown import key_names
 
 DIMENSIONS = (*OF_A_CALL, "day")
 DEFAULT_DIMENSION = "model"
@@ -43,7 +43,7 @@ class Line(Struct, frozen=True):
     totals: Totals
 
 
-class Part(Struct, frozen=True):
+class Section(Struct, frozen=True):
     """A statement's own lines, or its adjustments."""
 
     total: Totals
@@ -57,8 +57,8 @@ class Statement(Struct, frozen=True):
     tenant: Tenant
     month: Month
     dimension: str
-    own: Part
-    adjustments: Part
+    own: Section
+    adjustments: Section
     traced: Totals
     names: dict[str, str]
     """The name of each value that is an id, if it has one."""
@@ -79,28 +79,28 @@ class Statement(Struct, frozen=True):
 
 def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int | None) -> Statement:
     """`limit` bounds the lines, and likewise the adjustments."""
-    books = _Books(db, tenant_id)
-    month = books.month(name)
-    changes = books.adjustments(month, check_dimension(dimension, DIMENSIONS))
-    traced = [books.own(month, _TRACED, None).total, _part(books.adjustments(month, _TRACED), None).total]
-    own = books.own(month, dimension, limit)
+    known = _Statements(db, tenant_id)
+    month = known.month(name)
+    changes = known.adjustments(month, check_dimension(dimension, DIMENSIONS))
+    traced = [known.own(month, _TRACED, None).total, _section(known.adjustments(month, _TRACED), None).total]
+    own = known.own(month, dimension, limit)
     names = key_names(db, tenant_id) if dimension == "key" else {}
-    return Statement(books.tenant, month, dimension, own, _part(changes, limit), Totals.sum(traced), names)
+    return Statement(known.tenant, month, dimension, own, _section(changes, limit), Totals.sum(traced), names)
 
 
 def close(database: Database, by: audit.Actor, tenant_id: int, name: str) -> Month:
     # Summing can take a while, so it holds no lock. A call that arrives meanwhile becomes an adjustment.
     with database.read() as db:
-        books = _Books(db, tenant_id)
-        month = books.month(name)
+        known = _Statements(db, tenant_id)
+        month = known.month(name)
         if month.closed_at:
             raise Conflict(f"{month.month} was closed on {clock.written(month.closed_at)}.")
         if month.until > clock.now():
             raise Conflict(f"{month.month} has not ended in {month.time_zone}. Close it when it has.")
-        encoded = {place: statements.encode(lines) for place, lines in books.to_keep(month) if lines}
+        encoded = {place: statements.encode(lines) for place, lines in known.to_keep(month) if lines}
     with database.write() as db:
         tenants.lock(db, [tenant_id])
-        if statements.closed(db, tenant_id) != books.closed:
+        if statements.closed(db, tenant_id) != known.closed:
             raise Conflict("Another month was closed meanwhile, or this one was. Look at the statement again.")
         month = replace(month, closed_at=clock.now())
         statements.close(db, tenant_id, month, encoded)
@@ -108,7 +108,7 @@ def close(database: Database, by: audit.Actor, tenant_id: int, name: str) -> Mon
     return month
 
 
-class _Books:
+class _Statements:
     """One tenant's statements, in one view of the ledger."""
 
     def __init__(self, db: Connection, tenant_id: int) -> None:
@@ -124,56 +124,58 @@ class _Books:
         since, until = before.until if before else period.start, after.since if after else period.end
         return self.closed.get(month_name(period)) or Month(month_name(period), period.time_zone, since, until)
 
-    def own(self, month: Month, dimension: str, limit: int | None) -> Part:
+    def own(self, month: Month, dimension: str, limit: int | None) -> Section:
         if month.closed_at:
             # The query refuses, and says why, if any of the month's days could not be split like this.
             ledger.by_value(self._db, self._query(replace(month, until=self._split_from(month, dimension))), dimension)
-            return _part(self._held(dimension, month=month.month, of_month=month.month), limit)
+            return _section(self._held(dimension, month=month.month, of_month=month.month), limit)
         if dimension == _TRACED:
-            return _part({month.month: self._now(month, dimension)}, limit)
+            return _section({month.month: self._now(month, dimension)}, limit)
         found = ledger.breakdown(self._db, self._query(month), [dimension], limit)
         shown = [Line(month.month, group.by[dimension], kept(group.totals)) for group in found.groups]
-        return Part(kept(found.total), shown, kept(found.rest), found.group_count)
+        return Section(kept(found.total), shown, kept(found.rest), found.group_count)
 
     def adjustments(self, month: Month, dimension: str) -> dict[str, Lines]:
         if month.closed_at:
             return self._held(dimension, month=month.month)
-        return {run[-1].month: self._changes(run, dimension) for run in self._closed_before(month)}
+        return {span[-1].month: self._changes(span, dimension) for span in self._closed_before(month)}
 
     def to_keep(self, month: Month) -> Iterator[tuple[tuple[str, str], Lines]]:
         for dimension in self._dimensions([month]):
             yield (dimension, month.month), self._now(month, dimension)
-        for run in self._closed_before(month):
-            for dimension in self._dimensions(run):
-                yield (dimension, run[-1].month), self._changes(run, dimension)
+        for span in self._closed_before(month):
+            for dimension in self._dimensions(span):
+                yield (dimension, span[-1].month), self._changes(span, dimension)
 
-    def _dimensions(self, run: list[Month]) -> set[str]:
-        tags = (TAG + name for name in ledger.tag_names(self._db, self._query(_joined(run))))
-        held = (name for month in run for name in statements.dimensions(self._db, self.tenant.id, month.month))
+    def _dimensions(self, span: list[Month]) -> set[str]:
+        tags = (TAG + name for name in ledger.tag_names(self._db, self._query(_joined(span))))
+        held = (name for month in span for name in statements.dimensions(self._db, self.tenant.id, month.month))
         return {*DIMENSIONS, _TRACED, *tags, *held}
 
     def _closed_before(self, month: Month) -> list[list[Month]]:
-        """The months for which this is the first open one after them. Those that pruning has joined come as one run."""
-        runs: list[list[Month]] = []
+        """The months for which this is the first open one after them. Those that pruning has joined form one span."""
+        spans: list[list[Month]] = []
         while earlier := self.closed.get(month_name(Period.month(month.month).previous)):
-            if not runs or not self._is_blurred(month.since):
-                runs.append([])
-            runs[-1].insert(0, month := earlier)
-        return runs
+            if not spans or not self._in_pruned_day(month.since):
+                spans.append([])
+            spans[-1].insert(0, month := earlier)
+        return spans
 
-    def _is_blurred(self, edge: Micros) -> bool:
+    def _in_pruned_day(self, edge: Micros) -> bool:
         """A pruned UTC day cannot be split, so calls near a local midnight seem to move. That is no adjustment."""
         return edge < self.tenant.frozen_before * DAY and edge % DAY != 0
 
-    def _changes(self, run: list[Month], dimension: str) -> Lines:
+    def _changes(self, span: list[Month], dimension: str) -> Lines:
         # A month can have a great many runs and cases, so they are compared only if its sums have moved.
-        if dimension in ("run_id", "case_id") and not self._changes(run, "state"):
+        if dimension in ("run_id", "case_id") and not self._changes(span, "state"):
             return {}
-        if dimension == "day" and any(self._is_blurred(edge) for month in run for edge in (month.since, month.until)):
-            change = Totals.sum(self._changes(run, "state").values())
+        if dimension == "day" and any(
+            self._in_pruned_day(edge) for month in span for edge in (month.since, month.until)
+        ):
+            change = Totals.sum(self._changes(span, "state").values())
             return {None: change} if change != _NOTHING else {}
-        changes = self._now(_joined(run), dimension)
-        for month in run:
+        changes = self._now(_joined(span), dimension)
+        for month in span:
             for value, held in self._held(dimension, of_month=month.month).get(month.month, {}).items():
                 changes[value] = changes.get(value, _NOTHING) - held
         return {value: change for value, change in changes.items() if change != _NOTHING}
@@ -206,22 +208,22 @@ class _Books:
         return held
 
 
-def _joined(run: list[Month]) -> Month:
-    return replace(run[-1], since=run[0].since)
+def _joined(span: list[Month]) -> Month:
+    return replace(span[-1], since=span[0].since)
 
 
 def month_name(period: Period) -> str:
     return f"{period.first:%Y-%m}"
 
 
-def _part(by_month: Mapping[str, Lines], limit: int | None) -> Part:
-    """The largest first. The size of a line mixes two kinds of money, so it is never shown."""
+def _section(by_month: Mapping[str, Lines], limit: int | None) -> Section:
+    """The largest first."""
 
     def order(line: Line) -> tuple[int, int, str, str]:
-        size = abs(line.totals.measured_nano) + abs(line.totals.estimated_nano)
-        return -size, -abs(line.totals.unpriced_count), line.value or "", line.month
+        nano, unpriced = line.totals.magnitude
+        return -nano, -unpriced, line.value or "", line.month
 
     every = (Line(month, *item) for month, lines in by_month.items() for item in lines.items() if item[1] != _NOTHING)
     ranked = sorted(every, key=order)
     total, shown = (Totals.sum(line.totals for line in some) for some in (ranked, ranked[:limit]))
-    return Part(total, ranked[:limit], total - shown, len(ranked))
+    return Section(total, ranked[:limit], total - shown, len(ranked))

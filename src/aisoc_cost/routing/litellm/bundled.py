@@ -22,7 +22,7 @@ from aisoc_cost.settings import Settings
 # A large request can keep it from answering for seconds, so it is given up for hung only after this many in a row.
 MOST_MISSED_PROBES = 4
 # Finding the route of a name takes about 10 ms of the start.
-MOST_FORETOLD = 200
+MOST_PREDICTED = 200
 
 log = logging.getLogger(__name__)
 
@@ -68,9 +68,11 @@ class Bundled:
                 raise Unavailable(
                     "The gateway did not list its models. Check gateway.yaml in the data folder."
                 ) from None
-            for name in self.catalog.names[:MOST_FORETOLD]:
+            for name in self.catalog.names[:MOST_PREDICTED]:
                 model, is_on = self.catalog.deployments(name)[0].model, self._settings.direct_routes == "on"
-                self.catalog.routes[name] = await self.planner.foretell(name, model) if is_on else f"gateway: {OFF}"
+                self.catalog.routes[name] = (
+                    await self.planner.predict_route(name, model) if is_on else f"gateway: {OFF}"
+                )
             self.url = url
             return asyncio.create_task(self._watch(stack.pop_all(), child, session, url))
 

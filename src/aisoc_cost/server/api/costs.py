@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query
 from aisoc_cost.budgets import alerts, forecast
 from aisoc_cost.budgets.forecast_shapes import CostForecast
 from aisoc_cost.budgets.shapes import TenantEvent
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.reports import breakdown, change
 from aisoc_cost.reports.shapes.breakdown import CostBreakdown
@@ -44,7 +45,7 @@ def get_breakdown(
     """Who spent what: the calls of a period, filtered and grouped by any of their labels."""
     with app.database.read() as db:
         period, query = breakdown.select(db, key.covers, asked, filters)
-        names = breakdown.key_names(db, key.covers) if "key" in group_by else {}
+        names = key_names(db, key.covers) if "key" in group_by else {}
         return CostBreakdown.of(period, breakdown.read(db, query, group_by, limit), names)
 
 

@@ -21,7 +21,7 @@ class OwnPrice(BaseModel):
     model: str
     since: date | None
     service_tier: str | None
-    standing: own_prices.Standing = Field(description="Whether it applies to a call made now.")
+    standing: own_prices.PriceStatus = Field(description="Whether it applies to a call made now.")
     rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand uses.")
 
 
@@ -35,7 +35,7 @@ class Repriced(BaseModel):
     warning: str | None = Field(description="Set if no call so far has used the model that was named.")
 
     @classmethod
-    def of(cls, outcome: own_prices.Outcome) -> "Repriced":
+    def of(cls, outcome: own_prices.Repricing) -> "Repriced":
         change = outcome.change
         before, after = (Figures(**figures(totals)) for totals in (change.before, change.after))
         return cls(

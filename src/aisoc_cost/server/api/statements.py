@@ -6,12 +6,12 @@ from fastapi import APIRouter, Path, Query, Response
 
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.reports.breakdown import MAX_LIMIT
-from aisoc_cost.reports.statements import documents, months
+from aisoc_cost.reports.statements import months
 from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION
 from aisoc_cost.reports.statements.shapes import MonthStatement
+from aisoc_cost.server import downloads
 from aisoc_cost.server.api.access import Admin, Reader
 from aisoc_cost.server.dependencies import CurrentApp
-from aisoc_cost.server.downloads import attachment
 
 router = APIRouter(prefix="/statements/{month}", tags=["statements"])
 
@@ -30,14 +30,12 @@ def get_statement(
 
 @router.get("/statement.pdf", response_class=Response, responses={200: {"content": {"application/pdf": {}}}})
 def get_statement_pdf(key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
-    file = documents.file(app.database, key.tenant_id, month, group_by, "pdf")
-    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)
+    return downloads.statement(app.database, key.tenant_id, month, group_by, "pdf")
 
 
 @router.get("/statement.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
 def get_statement_csv(key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
-    file = documents.file(app.database, key.tenant_id, month, group_by, "csv")
-    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)
+    return downloads.statement(app.database, key.tenant_id, month, group_by, "csv")
 
 
 @router.post("/close")

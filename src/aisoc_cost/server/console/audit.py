@@ -5,7 +5,7 @@ from functools import partial
 from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.ledger import audit
-from aisoc_cost.reports.breakdown import time_zone_of
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.reports.cursors import newest_first
 from aisoc_cost.server.console.access import WideEditor
 from aisoc_cost.server.console.pages import render

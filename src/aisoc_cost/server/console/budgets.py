@@ -16,6 +16,7 @@ from aisoc_cost.budgets.policy import TENANT, Budget, Policy
 from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger import events, keys, tenants
 from aisoc_cost.ledger.keys import Key
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.reports.cursors import newest_first
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed
@@ -78,7 +79,7 @@ def _shared(db: Connection, key: Key, summary: status.Summary | None) -> dict[st
         "summary": summary,
         "message": fullest.sentence(fullest.lifts_at(db)) if fullest else None,
         "key_titles": {one.id: one.title for one in keys.listed(db, key.tenant_id)},
-        "zone": tenants.get(db, key.tenant_id).time_zone,
+        "zone": time_zone_of(db, key.tenant_id),
     }
 
 

@@ -8,19 +8,20 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import fixes
 from aisoc_cost.cost.states import Estimated, NotMeasured, State
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.query import totals
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.prices.card import Card, itemised
-from aisoc_cost.reports.breakdown import key_names, time_zone_of
 from aisoc_cost.reports.calls import page
 from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.shapes.calls import Call
 from aisoc_cost.server.console.access import Viewer
-from aisoc_cost.server.console.chart import Part
+from aisoc_cost.server.console.chart import StateSum
 from aisoc_cost.server.console.filters import filtered, suggestions
-from aisoc_cost.server.console.links import SegmentId, View
+from aisoc_cost.server.console.links import SegmentId
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.console.views import view_of
+from aisoc_cost.server.console.views import View, view_of
 from aisoc_cost.server.dependencies import CurrentApp, Cursor
 from aisoc_cost.server.downloads import attachment
 from aisoc_cost.server.parameters import FilterParameters, OneDay, PeriodParameters
@@ -59,7 +60,7 @@ def list_calls(
         keep={"sort": None if sort == "time" else sort},
         total=total,
         states=states,
-        count=sum(Part.of(total, state).calls for state in states),
+        count=sum(StateSum.of(total, state).calls for state in states),
         page=found,
         known=known,
         key_names=names,
@@ -77,9 +78,9 @@ def show_call(request: Request, key: Viewer, app: CurrentApp, call_id: SegmentId
         call = calls.get(db, key.tenant_id, call_id)
         zone, names = time_zone_of(db, key.tenant_id), key_names(db, key.tenant_id)
     known, cost = call.evidence, call.cost
-    cure, lines = None, []
+    remedy, lines = None, []
     if isinstance(cost, NotMeasured):
-        cure = fixes.for_call(known, cost, key.tenant_name)
+        remedy = fixes.for_call(known, cost, key.tenant_name)
     elif isinstance(cost, Estimated) and cost.price and known.usage:
         lines = [
             (model, kind, count, usd, Card(cost.price.source, model, {kind: usd}).charge({kind: count}))
@@ -90,7 +91,7 @@ def show_call(request: Request, key: Viewer, app: CurrentApp, call_id: SegmentId
         "call.html",
         call=call,
         told=Call.of(call, key.tenant_name),
-        cure=cure,
+        remedy=remedy,
         lines=lines,
         zone=zone,
         key_names=names,

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
 
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.reports import change
-from aisoc_cost.reports.breakdown import key_names
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.filters import filtered
 from aisoc_cost.server.console.pages import render

@@ -17,7 +17,7 @@ _LABELS = 4
 _WIDEST_BAR = 7
 
 
-class Part(Struct, frozen=True):
+class StateSum(Struct, frozen=True):
     """What a sum has in one state."""
 
     size: int
@@ -26,7 +26,7 @@ class Part(Struct, frozen=True):
     display: wording.Display
 
     @classmethod
-    def of(cls, sums: Totals, state: State) -> "Part":
+    def of(cls, sums: Totals, state: State) -> "StateSum":
         if state == State.MEASURED:
             return cls(sums.measured_nano, sums.measured_count, wording.measured(sums))
         if state == State.ESTIMATED:
@@ -80,7 +80,7 @@ def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
     heights: Counter[Period] = Counter()
     for layer in layers:
         for days, totals in layer.sums.items():
-            if (part := Part.of(totals, state)).calls:
+            if (part := StateSum.of(totals, state)).calls:
                 parts.append((layer, days, heights[days], part.size, part.display))
                 heights[days] += part.size
     top = _round_up(max(heights.values(), default=0))

@@ -7,8 +7,9 @@ from aisoc_cost.budgets import forecast
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Group, Query, breakdown, tag_names, totals
-from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
+from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.dashboard import by_model
 from aisoc_cost.server.console import chart, connect, trends
 from aisoc_cost.server.console.access import Viewer

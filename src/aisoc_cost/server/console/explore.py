@@ -11,16 +11,16 @@ from aisoc_cost.cost.dimensions import CALENDAR
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Group, Query, breakdown, by_value
-from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
+from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.exports.groups import as_csv
 from aisoc_cost.server.console import chart, trends
 from aisoc_cost.server.console.access import WideViewer
 from aisoc_cost.server.console.filters import filtered, suggestions
-from aisoc_cost.server.console.links import View
 from aisoc_cost.server.console.names import label
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.console.views import view_of
+from aisoc_cost.server.console.views import View, view_of
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.downloads import attachment
 from aisoc_cost.server.parameters import FilterParameters, GroupByParameter, GroupLimit, PeriodParameters

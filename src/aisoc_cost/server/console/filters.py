@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 from aisoc_cost.cost.dimensions import LABELS, TAG, Filters
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import runs
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value, tag_names
-from aisoc_cost.reports.breakdown import MAX_LIMIT, key_names
-from aisoc_cost.server.console.links import View
+from aisoc_cost.reports.breakdown import MAX_LIMIT
+from aisoc_cost.server.console.views import View
 
 SUGGESTED_VALUES, SUGGESTED_TAGS, SUGGESTED_RUNS, SUGGESTED_DAYS = 50, 8, 20, 31
 

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.budgets import alerts, forecast
-from aisoc_cost.reports.breakdown import time_zone_of
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp

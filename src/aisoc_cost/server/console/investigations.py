@@ -8,8 +8,8 @@ from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.read import calls, funnel
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.ledger.read.query import Query, totals
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.reports import dashboard
-from aisoc_cost.reports.breakdown import time_zone_of
 from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
 from aisoc_cost.reports.funnel import LENGTHS, Recent
 from aisoc_cost.reports.runs import page

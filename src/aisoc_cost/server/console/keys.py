@@ -13,7 +13,7 @@ from aisoc_cost.admin.keys import KeyLabels
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
-from aisoc_cost.reports.breakdown import time_zone_of
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.server.console.access import WideEditor
 from aisoc_cost.server.console.forms import Confirmed
 from aisoc_cost.server.console.links import link

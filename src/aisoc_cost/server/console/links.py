@@ -1,20 +1,12 @@
-"""Links between pages, and the view that they keep: a period and filters."""
+"""Links between pages."""
 
-from collections.abc import Collection
 from contextvars import ContextVar
-from datetime import date
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import quote, urlencode
 
 from fastapi import Request
-from msgspec import Struct
-from msgspec.structs import replace
 from pydantic import BeforeValidator
 
-from aisoc_cost.cost import clock
-from aisoc_cost.cost.dimensions import TAG, Filters
-from aisoc_cost.cost.period import Period, PeriodRequest, local_date
-from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.server.dependencies import PathId
 
 current_request: ContextVar[Request] = ContextVar("current_request")
@@ -22,7 +14,6 @@ current_request: ContextVar[Request] = ContextVar("current_request")
 # A browser reads these ids as steps in the path, however they are encoded, so their segments get a prefix.
 _DOT_SEGMENTS = {".": "=.", "..": "=.."}
 SegmentId = Annotated[PathId, BeforeValidator(lambda text: text[1:] if text in _DOT_SEGMENTS.values() else text)]
-_WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
 
 
 def entered_tenant() -> str | None:
@@ -38,108 +29,3 @@ def link(path: str, /, *ids: str, **query: object) -> str:
     given = urlencode({name: value for name, value in query.items() if value not in (None, "")}, doseq=True)
     segments = (_DOT_SEGMENTS.get(one) or quote(one, safe="") for one in ids)
     return "/".join([path, *segments]) + (f"{'&' if '?' in path else '?'}{given}" if given else "")
-
-
-class View(Struct, frozen=True):
-    """The calls that a page is about."""
-
-    tenant_id: int | None
-    tenant_zone: str
-    asked: PeriodRequest
-    """With no days named, it stands for all time."""
-    filters: Filters = {}
-    tenant: str | None = None
-    """The name of one tenant, picked out of a view of them all."""
-
-    @property
-    def is_listable(self) -> bool:
-        """Whether /calls can show its calls. That page is for one tenant, and has no filter on `basis`."""
-        return (self.tenant_id is not None or self.tenant is not None) and "basis" not in self.filters
-
-    @property
-    def zone(self) -> str:
-        return self.asked.zone(self.tenant_zone)
-
-    @property
-    def period(self) -> Period | None:
-        return self.asked.given(self.tenant_zone)
-
-    @property
-    def days(self) -> Period:
-        """The period, or the last 30 days if it stands for all time."""
-        return self.asked.resolve(self.tenant_zone)
-
-    @property
-    def heading(self) -> str:
-        return self.period.heading if self.period else f"All time ({self.zone})"
-
-    @property
-    def query(self) -> Query:
-        if period := self.period:
-            return Query.over(self.tenant_id, period, self.filters)
-        return Query(self.tenant_id, filters=self.filters, time_zone=self.zone)
-
-    @property
-    def period_parameters(self) -> dict[str, Any]:
-        asked = self.asked
-        named = {"window_days": asked.window_days, "month": asked.month, "from": asked.first, "to": asked.last}
-        return {name: value for name, value in (named | {"time_zone": asked.time_zone}).items() if value}
-
-    @property
-    def filter_parameters(self) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for dimension, values in self.filters.items():
-            for value in values:
-                if value is None:
-                    found.setdefault("without", []).append(dimension)
-                elif dimension.startswith(TAG):
-                    found.setdefault("tag", []).append(f"{dimension.removeprefix(TAG)}={value}")
-                else:
-                    found.setdefault(dimension, []).append(value)
-        return found
-
-    @property
-    def parameters(self) -> dict[str, Any]:
-        return self.period_parameters | self.filter_parameters | ({"tenant": self.tenant} if self.tenant else {})
-
-    def link(self, path: str, **more: object) -> str:
-        return link(path, **self.parameters | more)
-
-    def where(self, by: dict[str, str | None]) -> "View":
-        """Narrowed to one group of a breakdown."""
-        view = self
-        for dimension, value in by.items():
-            if dimension == "day":
-                view = view.during(Period(day := date.fromisoformat(str(value)), day))
-            elif dimension == "month":
-                view = view.during(Period.month(str(value)))
-            elif dimension == "tenant":
-                view = replace(view, tenant=value, asked=replace(view.asked, time_zone=view.zone))
-            else:
-                view = replace(view, filters={**view.filters, dimension: (value,)})
-        return view
-
-    def during(self, days: Period) -> "View":
-        """Narrowed to those of these days that it covers."""
-        own = self.period or days
-        first, last = max(days.first, own.first), min(days.last, own.last)
-        return replace(self, asked=PeriodRequest(first=first, last=last, time_zone=self.asked.time_zone))
-
-    def without(self, dimension: str, value: str | None) -> "View":
-        """With one value taken out of its filters."""
-        filters = {**self.filters, dimension: [one for one in self.filters[dimension] if one != value]}
-        return replace(self, filters={name: values for name, values in filters.items() if values})
-
-    def next_dimension(self, group_by: Collection[str]) -> str:
-        """What to split one group of a breakdown by."""
-        return next((name for name in ("model", "user", "step") if name not in (*group_by, *self.filters)), "day")
-
-    def choices(self, all_time: bool = False) -> list[tuple[str, "View"]]:
-        """What the period picker offers."""
-        month = Period.month_of(local_date(clock.now(), self.zone))
-        named = {name: PeriodRequest(window_days=days) for days, name in _WINDOWS.items()}
-        named["This month"] = PeriodRequest(month=f"{month.first:%Y-%m}")
-        named["Last month"] = PeriodRequest(month=f"{month.previous.first:%Y-%m}")
-        named |= {"All time": PeriodRequest()} if all_time else {}
-        zone = self.asked.time_zone
-        return [(name, replace(self, asked=replace(asked, time_zone=zone))) for name, asked in named.items()]

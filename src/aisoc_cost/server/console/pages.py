@@ -31,7 +31,7 @@ templates = jinja2.Environment(
 )
 templates.globals |= {"wording": wording, "clock": clock, "link": link, "entered_tenant": entered_tenant}
 templates.globals |= {"title": names.title, "label": names.label, "CHOICES": names.CHOICES, "SOURCES": names.SOURCES}
-templates.globals["part_of"] = chart.Part.of
+templates.globals["state_sum"] = chart.StateSum.of
 # Jinja would work out a plain filter of a constant once, when it compiles, and these two depend on the request.
 templates.filters |= {
     "command": jinja2.pass_context(lambda _, line: command(line)),

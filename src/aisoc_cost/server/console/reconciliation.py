@@ -23,8 +23,9 @@ from aisoc_cost.ledger.bills import Owner
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.server.console.access import Operator, WideEditor, WideViewer
 from aisoc_cost.server.console.forms import Confirmed, Text
-from aisoc_cost.server.console.links import View, link
+from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
+from aisoc_cost.server.console.views import View
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import LongPeriodParameters
 from aisoc_cost.server.state import AppState

@@ -1,23 +1,26 @@
 """A month's statement as a page, its downloads, and closing the month."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from aisoc_cost.cost.dimensions import TAG
-from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.period import Period, PeriodRequest, local_today
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger import statements, tenants
+from aisoc_cost.ledger import statements
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, tag_names
+from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.reports.statements import documents, months
 from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION, DIMENSIONS, METERED, Statement, month_name
+from aisoc_cost.server import downloads
 from aisoc_cost.server.console.access import Editor, Viewer
-from aisoc_cost.server.console.links import View, link
+from aisoc_cost.server.console.forms import Confirmed, Text
+from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
+from aisoc_cost.server.console.views import View
 from aisoc_cost.server.dependencies import CurrentApp
-from aisoc_cost.server.downloads import attachment
 
 PATH = "/costs/statements"
 
@@ -30,7 +33,7 @@ def show_statement(
 ) -> Response:
     """By default last month's, which is the one to close."""
     with app.database.read() as db:
-        this_month = Period.month_of(Period.last_days(1, tenants.get(db, key.tenant_id).time_zone).first)
+        this_month = Period.month_of(local_today(time_zone_of(db, key.tenant_id)))
         found = months.read(db, key.tenant_id, month or month_name(this_month.previous), group_by, DEFAULT_LIMIT)
         tags = [TAG + name for name in tag_names(db, Query.over(key.tenant_id, found.period))[:DEFAULT_LIMIT]]
         closed = statements.closed(db, key.tenant_id)
@@ -62,18 +65,11 @@ def _calls_of(found: Statement, row: documents.Row) -> dict[str, Any] | None:
 def download_statement(
     key: Viewer, app: CurrentApp, kind: Literal["pdf", "csv"], month: str, group_by: str = DEFAULT_DIMENSION
 ) -> Response:
-    file = documents.file(app.database, key.tenant_id, month, group_by, kind)
-    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)
+    return downloads.statement(app.database, key.tenant_id, month, group_by, kind)
 
 
 @router.post("/close")
-def close_month(
-    request: Request,
-    key: Editor,
-    app: CurrentApp,
-    month: Annotated[str, Form()],
-    confirmed: Annotated[bool, Form()] = False,
-) -> Response:
+def close_month(request: Request, key: Editor, app: CurrentApp, month: Text, confirmed: Confirmed = False) -> Response:
     back = link(PATH, month=month)
     if not confirmed:
         question = f"Close {Period.month(month).first:%B %Y} for {key.tenant_name}?"

@@ -1,7 +1,6 @@
 """How a sum differs from that of the period before, in the words of a tile."""
 
 from msgspec import Struct
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import wording
@@ -9,7 +8,7 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger.read.query import Query, totals
-from aisoc_cost.server.console.chart import Part
+from aisoc_cost.server.console.chart import StateSum
 
 # A state's share of the calls must move by this many percentage points before a tile remarks on it.
 COVERAGE_POINTS = 2
@@ -24,7 +23,7 @@ class Trend(Struct, frozen=True):
         return _change(self.now.calls, self.before.calls, f"{self.before.calls:,}") if self.before.calls else ""
 
     def of_state(self, state: State) -> str:
-        now, before = Part.of(self.now, state), Part.of(self.before, state)
+        now, before = StateSum.of(self.now, state), StateSum.of(self.before, state)
         if not now.calls or not self.before.calls:
             return ""
         shown = wording.counted(before.calls) if state == State.NOT_MEASURED else before.display.amount
@@ -37,7 +36,7 @@ class Trend(Struct, frozen=True):
 
 def read(db: Connection, period: Period, query: Query, now: Totals) -> Trend:
     earlier = period.comparable
-    return Trend(earlier, totals(db, replace(query, since=earlier.start, until=earlier.end)), now)
+    return Trend(earlier, totals(db, query.during(earlier)), now)
 
 
 def of_average(now: Average, before: Average) -> str:

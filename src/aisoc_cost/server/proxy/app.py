@@ -15,6 +15,7 @@ from aisoc_cost.ledger import keys
 from aisoc_cost.server.bodies import JSON, MIB, Header, off_loop, respond
 from aisoc_cost.server.keyring import Caller, presented
 from aisoc_cost.server.proxy import stored, unmetered
+from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.labels import pending_call
 from aisoc_cost.server.proxy.metered import Metered
 from aisoc_cost.server.state import AppState
@@ -30,14 +31,15 @@ class NoWebSocket(UserError):
 class Proxy:
     def __init__(self, app: AppState) -> None:
         self._app = app
-        self._metered = Metered(app)
+        self._client = Client()
+        self._metered = Metered(app, self._client)
         self._allowed = {api: api.keys.union(app.settings.extra_body_keys) for api in routes.APIS}
         self.busy: Counter[int] = Counter()
         """Calls in progress, by tenant."""
         self.last_call = 0.0
 
-    async def close(self) -> None:
-        await self._metered.close()
+    def close(self) -> None:
+        self._client.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route, headers = routes.find(scope["method"], scope["path"]), dict(scope["headers"])
@@ -49,7 +51,7 @@ class Proxy:
             if route is None:
                 raise NotFound(f"Only these routes are served, since no other can be metered: {routes.SERVED}.")
             if route.kind == "models":
-                models = await unmetered.models(self._app, self._metered, caller.key, route)
+                models = await unmetered.models(self._app, self._client, caller.key, route)
                 return await respond(send, 200, [JSON], models)
             async with self._app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
                 request = await self._request(caller.key, route, body, headers, scope["query_string"].decode("latin-1"))
@@ -101,7 +103,7 @@ class Proxy:
                 call = pending_call(request, headers, caller.key)
                 await self._metered.run(caller, request, call, receive, send, extra)
             else:
-                await unmetered.pass_on(self._metered, request, send)
+                await unmetered.pass_on(self._app, self._client, request, send)
         finally:
             self.busy[tenant_id] -= 1
             self.last_call = time.monotonic()

@@ -21,7 +21,7 @@ from aisoc_cost.errors import BadGateway
 from aisoc_cost.routing import pricing
 from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import Header, off_loop, respond
-from aisoc_cost.server.proxy.account import Account
+from aisoc_cost.server.proxy.admitted import AdmittedCall
 from aisoc_cost.server.proxy.client import Broken, Client, Connection, NeverSent, Untrusted
 from aisoc_cost.server.proxy.stall import Stall
 from aisoc_cost.server.proxy.upstream import returned_headers
@@ -39,8 +39,8 @@ log = logging.getLogger(__name__)
 
 
 class Exchange:
-    def __init__(self, request: Request, account: Account, client: Client, receive: Receive, send: Send) -> None:
-        self._request, self._account, self._client = request, account, client
+    def __init__(self, request: Request, admitted: AdmittedCall, client: Client, receive: Receive, send: Send) -> None:
+        self._request, self._admitted, self._client = request, admitted, client
         self._receive, self._send = receive, send
         self._began = time.monotonic()
         self._hung_up = False
@@ -49,7 +49,7 @@ class Exchange:
         """Pass the reply on and settle the call, or else return the failure, with nothing sent to the caller."""
         self._destination, request = destination, self._request
         if destination.provider is None:
-            destination.headers["x-litellm-call-id"] = self._account.call.call_id
+            destination.headers["x-litellm-call-id"] = self._admitted.call.call_id
         try:
             response = await self._client.send("POST", destination)
             try:
@@ -60,7 +60,7 @@ class Exchange:
                 )
                 headers = returned_headers(response.status, response.headers)
                 if reader.streamed:
-                    self._account.watch(reader)
+                    self._admitted.watch(reader)
                     await self._stream(response, reader, headers)
                     return None
                 # Read to the end even if the caller has gone: the provider bills it all the same.
@@ -79,11 +79,11 @@ class Exchange:
     def settle_failure(self, failure: Failure) -> None:
         if failure.status is None:
             outcome = Outcome.UNKNOWN if failure.may_be_billed else Outcome.FAILED
-            return self._account.settle(replace(self._account.call, outcome=outcome))
+            return self._admitted.settle(replace(self._admitted.call, outcome=outcome))
         reader = ReplyReader(failure.status, failure.headers)
         reader.feed(failure.body)
         reader.finish()
-        self._account.settle(self._evidence(reader))
+        self._admitted.settle(self._evidence(reader))
 
     async def fail(self, failure: Failure) -> None:
         """Settle the call, and give the caller the error. Raises BadGateway if there is none to pass on."""
@@ -98,7 +98,7 @@ class Exchange:
 
     def _own_headers(self) -> list[Header]:
         """AiSOC's own breaker reads the two that are named as LiteLLM's."""
-        call, cost = self._account.call, self._account.cost()
+        call, cost = self._admitted.call, self._admitted.cost()
         headers = [(_CALL_ID, call.call_id.encode())]
         if call.resolved_model and call.resolved_model.isprintable():
             headers.append((b"x-litellm-model-name", call.resolved_model.encode()))
@@ -109,16 +109,16 @@ class Exchange:
         return headers
 
     async def _stream(self, response: Connection, reader: ReplyReader, headers: list[Header]) -> None:
-        account, send = self._account, self._send
+        admitted, send = self._admitted, self._send
 
         def hang_up(_: object = None) -> None:
             # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
-            if not account.is_settled and reader.usage is None:
+            if not admitted.is_settled and reader.usage is None:
                 self._hung_up = True
-                if not account.must_finish(input_is_counted=reader.input_is_counted):
+                if not admitted.must_finish(input_is_counted=reader.input_is_counted):
                     response.abort()
 
-        headers += [(_CALL_ID, account.call.call_id.encode()), *_STREAMED]
+        headers += [(_CALL_ID, admitted.call.call_id.encode()), *_STREAMED]
         await send({"type": "http.response.start", "status": response.status, "headers": headers})
         gone = asyncio.ensure_future(self._receive())
         gone.add_done_callback(hang_up)
@@ -139,7 +139,7 @@ class Exchange:
             gone.remove_done_callback(hang_up)
             gone.cancel()
             rest = reader.finish()
-            if not account.is_settled:
+            if not admitted.is_settled:
                 receipt = await self._end(reader, Outcome.CANCELLED if self._hung_up and cut else cut)
                 lost = cut and reader.usage is None
                 rest = receipt + (self._request.api.error_event(self._broken("broke off its stream")) if lost else rest)
@@ -147,13 +147,13 @@ class Exchange:
             await send({"type": "http.response.body", "body": rest})
 
     async def _relay(self, response: Connection, reader: ReplyReader, stall: Stall) -> None:
-        account, send = self._account, self._send
+        admitted, send = self._admitted, self._send
         async with stall:
             asked_at = 0.0
             while part := await response.next_part():
                 is_dense = response.active_at - asked_at < DENSE_SECONDS and len(part) < GATHERED_BYTES
                 passed = reader.feed(part)
-                if reader.counted and not account.is_settled and (last := _LAST_EVENT.search(passed)):
+                if reader.counted and not admitted.is_settled and (last := _LAST_EVENT.search(passed)):
                     passed = passed[: last.start()] + await self._end(reader) + passed[last.start() :]
                 if passed:
                     stall.sending_since = response.active_at
@@ -168,27 +168,27 @@ class Exchange:
         await self._settle(reader, cut)
         if not self._request.wants_receipt:
             return b""
-        return b"%s%s\n\n" % (protocol.RECEIPT_COMMENT, protocol.write_receipt(self._account.call))
+        return b"%s%s\n\n" % (protocol.RECEIPT_COMMENT, protocol.write_receipt(self._admitted.call))
 
     async def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> None:
-        call, account = self._evidence(reader, cut), self._account
+        call, admitted = self._evidence(reader, cut), self._admitted
         if call.at_least and not call.at_least.input:
             # For all we know, the whole prompt came from the provider's cache.
             asked = await off_loop(self._request.fewest_tokens)
             call = replace(call, at_least=replace(call.at_least, input=asked, cache_read=asked))
         if not pricing.needs_calculator(call, self._destination):
-            return account.settle(call)
-        question, priced = pricing.Question(call, self._destination, reader, self._request.api), None
+            return admitted.settle(call)
+        question, priced = pricing.PriceRequest(call, self._destination, reader, self._request.api), None
         try:
             priced = await question.ask()
         finally:
-            account.settle(priced or call, None if priced else question)
+            admitted.settle(priced or call, None if priced else question)
 
     def _evidence(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
         to, request = self._destination, self._request
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
         url = to.url if to.provider else None
-        call = reader.evidence(self._account.call, latency_ms, provider=to.provider, url=url, cut=cut)
+        call = reader.evidence(self._admitted.call, latency_ms, provider=to.provider, url=url, cut=cut)
         if to.plan is None:
             return call
         # A key that the gateway never gets, such as `fallbacks`, can have another model answer.
@@ -204,6 +204,6 @@ class Exchange:
 @lru_cache(maxsize=256)
 def _warn_of_key(model: str, pinned_at: str | None, _minute: int) -> None:
     """Once a minute. The caller's 401 does not show whose key is wrong, and only the operator can fix this one."""
-    cure = "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
-    cure = f"the key variable of {pinned_at}" if pinned_at else cure
-    log.warning("The key for %r was refused upstream. Check %s, and restart.", model, cure)
+    advice = "its api_key in the gateway's config, and LITELLM_MASTER_KEY"
+    advice = f"the key variable of {pinned_at}" if pinned_at else advice
+    log.warning("The key for %r was refused upstream. Check %s, and restart.", model, advice)

@@ -1,8 +1,7 @@
 """A metered call: its route, its hold, and settling it. No call goes upstream until the ledger has it on disk."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 from msgspec.structs import replace
 from starlette.types import Receive, Send
@@ -14,8 +13,8 @@ from aisoc_cost.dialects.request import Request
 from aisoc_cost.routing.routes import Destination
 from aisoc_cost.server.bodies import Header
 from aisoc_cost.server.keyring import Caller
-from aisoc_cost.server.proxy.account import Account
-from aisoc_cost.server.proxy.client import Client, Connection
+from aisoc_cost.server.proxy.admitted import AdmittedCall
+from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.exchange import Exchange
 from aisoc_cost.server.state import AppState
 
@@ -23,28 +22,23 @@ _CALL_ID = protocol.CALL_ID_HEADER.encode()
 
 
 class Metered:
-    def __init__(self, app: AppState) -> None:
-        self._app = app
-        self._client = Client()
-        self.destination = app.routes.destination
-
-    async def close(self) -> None:
-        self._client.close()
+    def __init__(self, app: AppState, client: Client) -> None:
+        self._app, self._client = app, client
 
     async def run(
         self, caller: Caller, request: Request, call: Evidence, receive: Receive, send: Send, extra: list[Header]
     ) -> None:
         """`extra` gets the headers that an error's reply should have."""
-        destination = await self.destination(request)
-        account = None
+        destination = await self._app.routes.destination(request)
+        admitted = None
         # A run of the gateway that has been replaced is stopped only when it has no calls left.
         runs = [destination.bundled] if destination.bundled else []
         for run in runs:
             run.open_calls += 1
         try:
-            if (account := await self._open(caller, request, call, destination, receive, extra)) is None:
+            if (admitted := await self._open(caller, request, call, destination, receive, extra)) is None:
                 return
-            exchange = Exchange(request, account, self._client, receive, send)
+            exchange = Exchange(request, admitted, self._client, receive, send)
             failure = await exchange.attempt(destination)
             if failure and (onward := self._app.routes.after(request, destination, failure)):
                 if onward.bundled:
@@ -53,18 +47,18 @@ class Metered:
                 if failure.may_be_billed:
                     exchange.settle_failure(failure)
                     again = replace(call, call_id=mint_call_id(now := clock.now()), started_at=now)
-                    if (account := await self._open(caller, request, again, onward, receive, extra)) is None:
+                    if (admitted := await self._open(caller, request, again, onward, receive, extra)) is None:
                         return
-                    exchange = Exchange(request, account, self._client, receive, send)
-                account.call = _routed(account.call, onward)
+                    exchange = Exchange(request, admitted, self._client, receive, send)
+                admitted.call = _routed(admitted.call, onward)
                 failure = await exchange.attempt(onward)
             if failure:
                 await exchange.fail(failure)
         finally:
             for run in runs:
                 run.open_calls -= 1
-            if account:
-                account.close()
+            if admitted:
+                admitted.close()
 
     async def _open(
         self,
@@ -74,7 +68,7 @@ class Metered:
         destination: Destination,
         receive: Receive,
         extra: list[Header],
-    ) -> Account | None:
+    ) -> AdmittedCall | None:
         """None if the caller left while the call waited for the budget."""
         app, tenant_id = self._app, caller.key.tenant_id
         call = _routed(call, destination)
@@ -83,16 +77,7 @@ class Metered:
             app.writer.release(call.call_id)
             return None
         extra[:] = [(_CALL_ID, call.call_id.encode())]
-        return Account(app, caller, call, hold)
-
-    @asynccontextmanager
-    async def send(self, method: str, destination: Destination) -> AsyncIterator[Connection]:
-        """For a request that is not metered. Raises `client.Broken`."""
-        response = await self._client.send(method, destination)
-        try:
-            yield response
-        finally:
-            response.close()
+        return AdmittedCall(app, caller, call, hold)
 
 
 def _routed(call: Evidence, to: Destination) -> Evidence:

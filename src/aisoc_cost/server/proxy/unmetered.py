@@ -1,5 +1,7 @@
 """The routes that providers do not bill. Nothing is recorded for them, and no cap stops them."""
 
+from contextlib import closing
+
 import msgspec
 from starlette.types import Send
 
@@ -12,42 +14,43 @@ from aisoc_cost.routing.catalog import UNKNOWN
 from aisoc_cost.routing.routes import Destination
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
-from aisoc_cost.server.proxy.client import Broken
-from aisoc_cost.server.proxy.metered import Metered
+from aisoc_cost.server.proxy.client import Broken, Client
 from aisoc_cost.server.state import AppState
 
 
-async def pass_on(metered: Metered, request: Request, send: Send) -> None:
+async def pass_on(app: AppState, client: Client, request: Request, send: Send) -> None:
     """Send a request where a call to its model would go, and return the answer."""
     try:
-        async with metered.send(request.method, await metered.destination(request)) as response:
+        with closing(await client.send(request.method, await app.routes.destination(request))) as response:
             reply = await response.read()
     except Broken as error:
         raise BadGateway(f"The provider or gateway of {request.model!r} {error}.") from None
     await respond(send, response.status, upstream.returned_headers(response.status, response.headers), reply)
 
 
-async def models(app: AppState, metered: Metered, key: Key, route: Route) -> bytes:
+async def models(app: AppState, client: Client, key: Key, route: Route) -> bytes:
     """The models that the key may call, or the one that the path names."""
     if route.model is None:
-        listed = dict.fromkeys(await _names(app, metered))
+        listed = dict.fromkeys(await _names(app, client))
         return msgspec.json.encode(route.api.model_list([one for one in listed if key.may_call(one)]))
     model = name(route.model) or ""
     # A wildcard serves models that are newer than the gateway's list of them.
-    is_served = app.gateway.catalog.deployments(model) != UNKNOWN or model in await _names(app, metered)
+    is_served = app.gateway.catalog.deployments(model) != UNKNOWN or model in await _names(app, client)
     if model and is_served and key.may_call(model):
         return msgspec.json.encode(route.api.model_entry(model))
     raise NotFound(f"This key can call no model named {route.model[:200]!r}. GET /v1/models lists those that it can.")
 
 
-async def _names(app: AppState, metered: Metered) -> list[str]:
+async def _names(app: AppState, client: Client) -> list[str]:
     gateway = app.gateway
     if gateway.url is None:
         if not app.pins:
             raise Unavailable(gateway.problem)
         return list(app.pins)
     try:
-        async with metered.send("GET", Destination(f"{gateway.url}/v1/models", gateway.headers, b"")) as response:
+        with closing(
+            await client.send("GET", Destination(f"{gateway.url}/v1/models", gateway.headers, b""))
+        ) as response:
             listed = objects(msgspec.json.decode(await response.read())["data"])
         return [*app.pins, *(model["id"] for model in listed if "*" not in model["id"])]
     except (Broken, ValueError, KeyError, TypeError):

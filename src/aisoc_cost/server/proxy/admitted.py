@@ -9,7 +9,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.states import Cost
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.ledger.write.open_calls import Hold
-from aisoc_cost.routing.pricing import Question
+from aisoc_cost.routing.pricing import PriceRequest
 from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.state import AppState
 
@@ -17,7 +17,7 @@ from aisoc_cost.server.state import AppState
 CALLBACK_SECONDS = 10
 
 
-class Account:
+class AdmittedCall:
     def __init__(self, app: AppState, caller: Caller, call: Evidence, hold: Hold) -> None:
         self._app, self._caller, self.hold = app, caller, hold
         self.call = call
@@ -35,7 +35,7 @@ class Account:
     def cost(self) -> Cost:
         return classify(self.call, self._caller.book, self._app.filer.self_hosted)
 
-    def settle(self, call: Evidence, unanswered: Question | None = None) -> None:
+    def settle(self, call: Evidence, unanswered: PriceRequest | None = None) -> None:
         """`unanswered` is what the calculator has yet to answer about a direct call."""
         app, tenant_id = self._app, self._caller.key.tenant_id
         if self.call.resolved_model in app.filer.self_hosted:
@@ -56,7 +56,7 @@ class Account:
         if not self.is_settled:
             self.settle(replace(self.call, outcome=Outcome.UNKNOWN))
 
-    async def _price_late(self, question: Question) -> None:
+    async def _price_late(self, question: PriceRequest) -> None:
         try:
             if (priced := await question.ask_until_answered(self._app.gateway)) and priced.report:
                 # It is the gateway's word, and so adds to the proxy's account as a callback does.
