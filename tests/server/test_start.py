@@ -154,5 +154,4 @@ def test_a_wrong_or_missing_provider_key_is_named_to_the_operator(own_server, up
     entry = {"model_name": "a", "litellm_params": {"model": "openai/gpt-4o", "api_key": "os.environ/OPENAI_API_KEY"}}
     (keyless.data_dir / "gateway.yaml").write_text(yaml.safe_dump({"model_list": [entry]}))
     keyless.launch()
-    eventually(lambda: "Console" in keyless.output)
-    assert "gateway.yaml uses OPENAI_API_KEY, which is not set" in keyless.output
+    eventually(lambda: "gateway.yaml uses OPENAI_API_KEY, which is not set" in keyless.output)

@@ -46,5 +46,9 @@ def doctor(
             typer.echo()
     lists = price_lists.status(settings, book)
     typer.echo("\n".join(lists.ages))
-    if lists.disagreements:
-        typer.echo(f"The two lists disagree on: {printable(', '.join(lists.disagreements))}")
+    # Those that the config names come first, and then those that a wildcard serves.
+    named, served = {one.model for one in found}, gateway.catalog.deployments
+    models = sorted(lists.disagreements, key=lambda one: (one not in named, not served(one)[0].model))
+    if models:
+        more = f", and {len(models) - 10} more on the console's Prices page" if len(models) > 10 else ""
+        typer.echo(f"The two lists disagree on: {printable(', '.join(models[:10]))}{more}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -42,7 +43,7 @@ class Gateway:
         """Set once there is nothing more to wait for."""
         self._key = settings.gateway_key or ""
         if self._supervises:
-            self._config, self._key = self._load_config(), f"sk-{secrets.token_hex(24)}"
+            self._config, self._key = config.load(settings.data_dir), f"sk-{secrets.token_hex(24)}"
             self.problem = config.NO_MODEL if self._config is None else "The gateway is starting. Try again shortly."
         self._edits = self._last_edits()
         self.headers = {"authorization": f"Bearer {self._key}"} if self._key else {}
@@ -65,6 +66,10 @@ class Gateway:
         async with aiohttp.ClientSession() as session:
             if self._config is not None:
                 progress("Starting the gateway to ask it about its models")
+                for name in config.unset_variables(self._config):
+                    progress(f"gateway.yaml uses {name}, which is not set in this shell. The server needs it.")
+                    # Nothing is sent, so a stand-in that passes for a key or an address shows the same routes.
+                    os.environ[name] = "http://unset.invalid"
                 bundled = Bundled(self._settings, self._config, self._key)
                 run = await bundled.start(await install(self._settings.cache_dir, progress), session, None)
                 self.catalog, bundled.is_retired = bundled.catalog, True
@@ -116,6 +121,8 @@ class Gateway:
         """A new run takes over only once it answers, so a change drops no call and a broken one changes nothing."""
 
         async def start(wanted: dict[str, Any]) -> None:
+            for name in config.unset_variables(wanted):
+                log.warning("gateway.yaml uses %s, which is not set, so its calls will fail. Set it and restart.", name)
             program = await install(self._settings.cache_dir, progress)
             new = Bundled(self._settings, wanted, self._key)
             try:
@@ -139,7 +146,7 @@ class Gateway:
                 # An editor may take the file away for a moment while it saves.
                 if (edits := self._last_edits()) != self._edits and edits[0]:
                     self._edits = edits
-                    if (wanted := self._load_config()) is not None:
+                    if (wanted := config.load(self._settings.data_dir)) is not None:
                         await start(wanted)
                         log.info("The gateway has taken up the change to its config or prices")
                 elif self.bundled and self.bundled.has_ended and self._config is not None:
@@ -148,12 +155,6 @@ class Gateway:
             except UserError as error:
                 log.error("%s%s", error, " The last good config stays in use." if self.url else "")
                 await asyncio.sleep(0 if self.url else RETRY_SECONDS)
-
-    def _load_config(self) -> dict[str, Any] | None:
-        loaded = config.load(self._settings.data_dir)
-        for variable in config.unset_variables(loaded):
-            log.warning("gateway.yaml uses %s, which is not set, so its calls will fail. Set it and restart.", variable)
-        return loaded
 
     def _last_edits(self) -> list[tuple[int, int] | None]:
         return [
