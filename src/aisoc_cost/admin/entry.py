@@ -9,7 +9,7 @@ from aisoc_cost.admin import keys, tenants
 from aisoc_cost.admin.keys import KeyLabels
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder
-from aisoc_cost.ledger import audit
+from aisoc_cost.ledger import audit, sessions
 from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.audit import SERVER, Actor
@@ -39,7 +39,7 @@ def sign_in_link(db: Connection, by: Actor, url: str) -> str:
     key_or_id = live[0] if live else keys.create(db, by, NO_TENANT, KeyLabels(name=_LINK_KEY), [Scope.OPERATOR])
     key_id = stored_keys.id_of(key_or_id)
     audit.record(db, by, NO_TENANT, "key", f"Made a sign-in link for operator key {key_id}.")
-    return f"{url.rstrip('/')}/sign-in?token={stored_keys.start_session(db, key_id, is_link=True)}"
+    return f"{url.rstrip('/')}/sign-in?token={sessions.start(db, key_id, is_link=True)}"
 
 
 def remember_url(data_dir: Path, url: str) -> None:

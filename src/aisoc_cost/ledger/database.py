@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import re
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -10,10 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, select
+from sqlalchemy import Connection, Engine, exc, func, select
 
 from aisoc_cost.errors import Conflict, NotFound, Unavailable, UserError, first_line
 from aisoc_cost.folders import private_folder, try_lock, unwritable
+from aisoc_cost.ledger import engines
 from aisoc_cost.ledger.migrations import migrate, revision
 from aisoc_cost.settings import Settings
 
@@ -24,14 +24,6 @@ SILENT = f"The ledger has not answered for {PATIENCE_SECONDS} seconds."
 # The longest that a question which no totals can answer may read calls for.
 SCAN_SECONDS = 60
 
-_SQLITE_PRAGMAS = (
-    "journal_mode=WAL",
-    "synchronous=FULL",
-    # On macOS a plain fsync leaves the data in the drive's cache.
-    "fullfsync=ON",
-    "cache_size=-16000",
-    "journal_size_limit=67108864",
-)
 # A replica that freezes inside a transaction must not keep a tenant locked.
 _POSTGRES_WRITE = (
     "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30s';"
@@ -39,15 +31,8 @@ _POSTGRES_WRITE = (
 )
 _POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
 _POSTGRES_IDLE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
-_POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
 _UPKEEP_LOCK = 0x_A150C_C058
 _PROGRAM_LIMIT_EXCEEDED, _QUERY_CANCELED = "54000", "57014"
-_ENGINE: dict[str, Any] = {
-    "isolation_level": "AUTOCOMMIT",
-    "hide_parameters": True,
-    "pool_use_lifo": True,
-    "skip_autocommit_rollback": True,
-}
 
 
 class Database:
@@ -56,9 +41,10 @@ class Database:
         self.path = location if isinstance(location, Path) else None
         if isinstance(location, Path):
             # A read may sort more than fits in memory. A write's temporary data is small, and in a file would slow it.
-            self.engine, self._writing = _sqlite(location, "temp_store=FILE"), _sqlite(location, "temp_store=MEMORY")
+            self.engine = engines.sqlite(location, "temp_store=FILE")
+            self._writing = engines.sqlite(location, "temp_store=MEMORY")
         else:
-            self.engine = self._writing = _postgres(location)
+            self.engine = self._writing = engines.postgres(location)
 
     @classmethod
     def open(cls, settings: Settings) -> "Database":
@@ -184,42 +170,3 @@ def _file(folder: Path) -> Path:
     except OSError as error:
         raise unwritable(folder, error) from None
     return path
-
-
-def _sqlite(path: Path, temp_store: str) -> Engine:
-    arguments = {"timeout": 5, "cached_statements": 512}
-    engine = create_engine(URL.create("sqlite", database=str(path)), connect_args=arguments, max_overflow=40, **_ENGINE)
-
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: Any) -> None:
-        for pragma in (*_SQLITE_PRAGMAS, temp_store):
-            connection.execute(f"PRAGMA {pragma}")
-
-    return engine
-
-
-def postgres_options(url: str, name: str) -> dict[str, Any]:
-    """A PostgreSQL URL, which may name a driver, as arguments for psycopg. `name` is what an error calls it."""
-    from psycopg import ProgrammingError, conninfo
-
-    given = None
-    # libpq's own parser, so that whatever psql takes works here. Its message would repeat the password.
-    with suppress(ProgrammingError):
-        given = conninfo.conninfo_to_dict(re.sub(r"^(\w+)\+\w+://", r"\1://", url))
-    # After a bare @ in a password, the rest of it would be taken for the host, and shown in an error.
-    if not given or "@" in f"{given.get('host')}{given.get('port')}":
-        raise UserError(
-            f"{name} is malformed: write it as postgresql://user:password@host:5432/name,"
-            " with the password percent-encoded."
-        )
-    return given
-
-
-def _postgres(location: str) -> Engine:
-    given = postgres_options(location, "The database URL")
-    primary = {"target_session_attrs": "read-write"} if "," in str(given.get("host")) else {}
-    # No prepared statements, since PgBouncer hands each transaction a different connection.
-    arguments = {**_POSTGRES_DEFAULTS, **primary, **given, "prepare_threshold": None}
-    return create_engine(
-        "postgresql+psycopg://", connect_args=arguments, pool_pre_ping=True, max_overflow=40, **_ENGINE
-    )

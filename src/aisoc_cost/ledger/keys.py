@@ -1,4 +1,4 @@
-"""Keys and browser sessions. Both are random, and only their hashes are stored."""
+"""Keys. They are random, and only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -10,20 +10,18 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.clock import HOUR, Micros
+from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
 from aisoc_cost.cost.labels import MAX_TAGS, check_tags, is_text
 from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger.rows import write_tags
-from aisoc_cost.ledger.schema.access import keys, sessions, tenants
+from aisoc_cost.ledger.schema.access import keys, tenants
 from aisoc_cost.ledger.sql import Condition, as_list
 
-SESSION_LIFE = 12 * HOUR
-LINK_LIFE = HOUR
 MAX_MODELS = 100
 # An operator key's tenant until it enters one. No tenant has this id, so a query by it finds nothing.
 NO_TENANT = 0
@@ -155,25 +153,6 @@ def get(db: Connection, key_id: str) -> Key | None:
 
 def live(db: Connection, key_digest: str) -> Key | None:
     return next(iter(_find(db, keys.c.digest == key_digest, keys.c.revoked_at.is_(None))), None)
-
-
-def start_session(db: Connection, key_id: str, *, is_link: bool = False) -> str:
-    """A token that stands for the key in a browser. A link's token can only be exchanged, once, for a session's."""
-    token, now = secrets.token_urlsafe(32), clock.now()
-    db.execute(delete(sessions).where(sessions.c.expires_at < now))
-    expires_at = now + (LINK_LIFE if is_link else SESSION_LIFE)
-    db.execute(insert(sessions).values(digest=digest(token), key_id=key_id, is_link=is_link, expires_at=expires_at))
-    return token
-
-
-def of_session(db: Connection, token: str, *, is_link: bool = False) -> Key | None:
-    s = sessions.c
-    key_id = select(s.key_id).where(s.digest == digest(token), s.is_link == is_link, s.expires_at > clock.now())
-    return next(iter(_find(db, keys.c.id == key_id.scalar_subquery(), keys.c.revoked_at.is_(None))), None)
-
-
-def end_session(db: Connection, token: str) -> bool:
-    return db.execute(delete(sessions).where(sessions.c.digest == digest(token))).rowcount == 1
 
 
 def _find(db: Connection, *conditions: Condition) -> list[Key]:

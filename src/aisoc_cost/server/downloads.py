@@ -7,7 +7,7 @@ from urllib.parse import quote
 from fastapi import Response
 
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.reports.exports import summary
+from aisoc_cost.reports.exports import document, summary
 from aisoc_cost.reports.statements import documents
 
 
@@ -22,8 +22,8 @@ def run_summary(database: Database, tenant_id: int, run_id: str, kind: Literal["
         found = summary.read(db, tenant_id, run_id)
     headers = attachment(f"investigation-{run_id}.{kind}")
     if kind == "pdf":
-        return Response(summary.pdf(found), media_type="application/pdf", headers=headers)
-    return Response(summary.markdown(found), media_type="text/markdown", headers=headers)
+        return Response(document.pdf(found), media_type="application/pdf", headers=headers)
+    return Response(document.markdown(found), media_type="text/markdown", headers=headers)
 
 
 def statement(database: Database, tenant_id: int, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> Response:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from aisoc_cost.cost import clock
 from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import Forbidden, Unavailable, UserError
-from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.ledger import keys, sessions, tenants
 from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.prices import PriceBooks
@@ -66,7 +66,7 @@ class Keyring:
 
         def of_session() -> Key | None:
             with self._database.read() as db:
-                return keys.of_session(db, request.cookies.get(cookie_name(request), ""))
+                return sessions.key_of(db, request.cookies.get(cookie_name(request), ""))
 
         if secret := presented(dict(request.scope["headers"])):
             return (await self.caller(secret, *Scope)).key

@@ -14,7 +14,7 @@ from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ingest.history.aisoc_rows import CostRow, Run
 from aisoc_cost.ingest.history.intake import PRUNED, UNREADABLE, Intake
 from aisoc_cost.ledger import imports, runs, tenants
-from aisoc_cost.ledger.database import postgres_options
+from aisoc_cost.ledger.engines import postgres_options
 
 Aisoc = psycopg.Connection[DictRow]
 

@@ -1,37 +1,17 @@
-"""The summary of one run, open or closed, as Markdown and as PDF."""
-
-import re
-from functools import cache
-from pathlib import Path
-from typing import Any
+"""The summary of one run, open or closed."""
 
 import msgspec
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.ledger import runs
+from aisoc_cost.reports.exports.document import Document, Section
 
 MAX_EVENTS = 100
 MAX_MODELS = 100
 
 
-class Section(msgspec.Struct):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    wide_column: int
-    remark: str = ""
-    numbers_from: int | None = None
-    """In the PDF, this column and those after it are set to the right."""
-
-
-class Summary(msgspec.Struct):
-    title: str
-    sections: list[Section]
-    subtitle: str = ""
-
-
-def read(db: Connection, tenant_id: int, run_id: str) -> Summary:
+def read(db: Connection, tenant_id: int, run_id: str) -> Document:
     run = runs.get(db, tenant_id, run_id)
     totals = run.totals
     facts = {
@@ -65,40 +45,8 @@ def read(db: Connection, tenant_id: int, run_id: str) -> Summary:
         Section("By model", ["Model", "Resolved to", "Tokens", "Cost"], models, 3, _more(len(run.models), MAX_MODELS)),
         Section("Events", ["Time", "Kind", "Agent", "Summary"], events, 3, _more(run.event_count, MAX_EVENTS)),
     ]
-    return Summary(f"Investigation {run_id}", [section for section in sections if section.rows])
+    return Document(f"Investigation {run_id}", [section for section in sections if section.rows])
 
 
 def _more(count: int, shown: int) -> str:
     return f"The first {shown} of {count:,} are shown." if count > shown else ""
-
-
-def markdown(summary: Summary) -> str:
-    lines = [f"# {_literal(summary.title)}"]
-    for section in summary.sections:
-        header, *rows = (f"| {' | '.join(map(_literal, row))} |" for row in (section.header, *section.rows))
-        lines += ["", f"## {section.title}", "", header, "|" + "---|" * len(section.header), *rows]
-        lines += ["", section.remark] if section.remark else []
-    return "\n".join(lines) + "\n"
-
-
-def _literal(text: str) -> str:
-    one_line = re.sub(r"[\s\x00-\x1f]+", " ", text).replace("&", "&amp;").replace("<", "&lt;")
-    return re.sub(r"[\\`*\[\]|#]|(?<![^\W_])_|_(?![^\W_])|~(?!\$)|:(?=//)", r"\\\g<0>", one_line)
-
-
-@cache
-def _fonts() -> Any:
-    import typst
-
-    return typst.Fonts()
-
-
-def pdf(summary: Summary) -> bytes:
-    """The template takes the summary as data, so nothing in it is read as markup."""
-    import typst  # A large library, loaded only by those who ask for a PDF.
-
-    template = Path(__file__).with_name("summary.typ").read_bytes()
-    inputs = {"summary": msgspec.json.encode(summary).decode()}
-    document = typst.compile(template, font_paths=_fonts(), sys_inputs=inputs)
-    assert isinstance(document, bytes)
-    return document

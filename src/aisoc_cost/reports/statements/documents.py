@@ -7,7 +7,7 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import dimension_name
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.reports.exports import sheets, summary
+from aisoc_cost.reports.exports import document, sheets
 from aisoc_cost.reports.statements import months
 from aisoc_cost.reports.statements.months import Line, Section, Statement
 
@@ -104,10 +104,10 @@ def file(database: Database, tenant_id: int, month: str, dimension: str, kind: L
 
 def _pdf(found: Statement) -> bytes:
     sections = [
-        summary.Section(name, [first, *COLUMNS], [[row.label, *row.cells] for row in rows], 0, remark, numbers_from=1)
+        document.Section(name, [first, *COLUMNS], [[row.label, *row.cells] for row in rows], 0, remark, numbers_from=1)
         for name, first, rows, remark in tables(found)
     ]
-    return summary.pdf(summary.Summary(title(found), sections, subtitle(found)))
+    return document.pdf(document.Document(title(found), sections, subtitle(found)))
 
 
 def _csv(found: Statement) -> str:

@@ -9,7 +9,7 @@ from aisoc_cost.ingest import runs as lifecycle
 from aisoc_cost.ingest.runs import Close, Finish, NewEvents, Start
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.reports.exports import summary
+from aisoc_cost.reports.exports import document, summary
 from aisoc_cost.reports.shapes.runs import Event, RunDetail, stable_uuid
 from aisoc_cost.server.api.access import Reporter
 from aisoc_cost.server.dependencies import CurrentApp, PathId
@@ -68,5 +68,5 @@ def close_run(key: Reporter, app: CurrentApp, run_id: PathId, close: Annotated[C
     text = ""
     if Scope.READ in key.scopes:
         with app.database.read() as db:
-            text = summary.markdown(summary.read(db, key.tenant_id, run_id))
+            text = document.markdown(summary.read(db, key.tenant_id, run_id))
     return Closed(run_id=run_id, status="closed", artifact_id=stable_uuid(run_id, "summary"), summary_markdown=text)

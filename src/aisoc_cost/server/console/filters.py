@@ -11,7 +11,8 @@ from aisoc_cost.cost.dimensions import LABELS, TAG, Filters
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.keys import key_names
-from aisoc_cost.ledger.read.query import Query, breakdown, by_value, tag_names
+from aisoc_cost.ledger.read.highlights import most_expensive
+from aisoc_cost.ledger.read.query import Query, by_value, tag_names
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.server.console.views import View
 
@@ -43,7 +44,7 @@ def _meant(db: Connection, everything: Query, dimension: str, typed: str) -> lis
     if typed in known:
         return [typed]
     # Runs and cases are too many to look through.
-    others = [] if dimension in ("run_id", "case_id") else _most_expensive(db, everything, dimension, MAX_LIMIT)
+    others = [] if dimension in ("run_id", "case_id") else _top_values(db, everything, dimension, MAX_LIMIT)
     return _alike(typed, [*filter(None, known), *others]) if plain else []
 
 
@@ -52,8 +53,8 @@ def _alike(typed: str, known: Iterable[str]) -> list[str]:
     return [typed] if typed in alike else alike or [typed.strip() or typed]
 
 
-def _most_expensive(db: Connection, query: Query, dimension: str, limit: int = SUGGESTED_VALUES) -> list[str]:
-    return [value for group in breakdown(db, query, [dimension], limit).groups if (value := group.by[dimension])]
+def _top_values(db: Connection, query: Query, dimension: str, limit: int = SUGGESTED_VALUES) -> list[str]:
+    return [value for value, _ in most_expensive(db, query, dimension, limit)]
 
 
 def suggestions(db: Connection, view: View) -> dict[str, list[str]]:
@@ -63,13 +64,13 @@ def suggestions(db: Connection, view: View) -> dict[str, list[str]]:
     everything = Query.over(view.tenant_id, recent)
     for dimension in ("user", "key", "model", "resolved_model", "provider", "step"):
         with suppress(UserError):  # Days that an early version pruned have no steps.
-            found[dimension] = _most_expensive(db, everything, dimension)
+            found[dimension] = _top_values(db, everything, dimension)
     names = key_names(db, view.tenant_id)
     found["key"] = list(dict.fromkeys(names.get(key_id, key_id) for key_id in found["key"]))
     tags = tag_names(db, everything)
     found["tag_dimensions"] = [TAG + name for name in tags]
     found["tag"] = [
-        f"{name}={value}" for name in tags[:SUGGESTED_TAGS] for value in _most_expensive(db, everything, TAG + name)
+        f"{name}={value}" for name in tags[:SUGGESTED_TAGS] for value in _top_values(db, everything, TAG + name)
     ]
     return found | (newest(db, view.tenant_id) if view.tenant_id else {})
 

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from aisoc_cost.cost.clock import SECOND
 from aisoc_cost.errors import Busy
-from aisoc_cost.ledger import keys
+from aisoc_cost.ledger import keys, sessions
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.server.console.access import own_address
 from aisoc_cost.server.console.forms import Text
@@ -55,8 +55,8 @@ def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None)
         return form(request)
     request.app.state.throttle.attempt(request)
     with app.database.write() as db:
-        key = keys.of_session(db, token, is_link=True)
-        session = keys.start_session(db, key.id) if key and keys.end_session(db, token) else None
+        key = sessions.key_of(db, token, is_link=True)
+        session = sessions.start(db, key.id) if key and sessions.end(db, token) else None
     if session is None:
         return form(request, 401, "That link has been used, or has expired. Sign in with a key.")
     return _signed_in(request, session, HOME)
@@ -72,7 +72,7 @@ def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = HOM
     if known.scopes.isdisjoint({Scope.READ, Scope.ADMIN}):
         return form(request, 401, "That key cannot sign in, since it has neither the scope read nor admin.", after)
     with app.database.write() as db:
-        session = keys.start_session(db, known.id)
+        session = sessions.start(db, known.id)
     if Scope.READ not in known.scopes and not after.startswith(_WITHOUT_READ):
         after = _WITHOUT_READ[0]
     return _signed_in(request, session, own_address(after) or HOME)
@@ -82,7 +82,7 @@ def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = HOM
 def sign_out(request: Request, app: CurrentApp) -> Response:
     if token := request.cookies.get(cookie_name(request)):
         with app.database.write() as db:
-            keys.end_session(db, token)
+            sessions.end(db, token)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookie_name(request))
     return response
@@ -93,6 +93,6 @@ def _signed_in(request: Request, session: str, after: str) -> Response:
     response = RedirectResponse(after, 303)
     secure = request.url.scheme == "https" or request.headers.get("x-forwarded-proto") == "https"
     response.set_cookie(
-        cookie_name(request), session, keys.SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure
+        cookie_name(request), session, sessions.SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure
     )
     return response

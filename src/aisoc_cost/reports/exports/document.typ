@@ -1,7 +1,7 @@
-#let summary = json(bytes(sys.inputs.summary))
+#let report = json(bytes(sys.inputs.document))
 #let grey = luma(90)
 
-#set document(title: summary.title)
+#set document(title: report.title)
 #set text(font: ("Inter", "Noto Sans", "DejaVu Sans", "Libertinus Serif"), size: 9.5pt)
 #set page(paper: "a4", margin: 2cm, footer: context text(8pt, grey)[aisoc-cost #h(1fr) #counter(page).display("1 / 1", both: true)])
 #set table(stroke: (_, row) => (bottom: 0.5pt + luma(if row == 0 { 120 } else { 220 })), inset: (x: 5pt, y: 6pt))
@@ -9,10 +9,10 @@
 // An id can be 200 characters with no space at which to break.
 #show regex("[!-~]{32,}"): word => word.text.clusters().map(box).join()
 
-= #summary.title
-#text(grey, summary.subtitle)
+= #report.title
+#text(grey, report.subtitle)
 
-#for section in summary.sections [
+#for section in report.sections [
   == #section.title
   #table(
     columns: range(section.header.len()).map(column => if column == section.wide_column { 3fr } else { 1.4fr }),
