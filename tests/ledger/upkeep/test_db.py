@@ -16,7 +16,7 @@ from aisoc_cost.ledger import schema, tenants
 TOTALS = [
     table
     for name, table in schema.metadata.tables.items()
-    if name.startswith(("run_", "case_")) or name.endswith("_totals")
+    if name.startswith(("run_", "cost_")) or name.endswith("_totals")
 ]
 TOTALS = [table for table in TOTALS if table.name not in ("run_events", "pruned_totals")]
 
