@@ -96,6 +96,8 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """What another tool once booked. It is kept, and never summed."""
     sources: dict[str, Source] | None = None
     """Where accounts were combined, whose each claim is."""
+    conversation: str | None = None
+    """A coding agent's own name for its conversation, if that is not the run. It only finds the call's twins."""
 
     @property
     def origin(self) -> Source:

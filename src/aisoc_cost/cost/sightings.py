@@ -10,6 +10,8 @@ from aisoc_cost.cost.evidence import Evidence
 
 # How far a sender's clock may be behind the server's.
 CLOCK_SKEW = 5 * MINUTE
+# The provider of a coding agent that says it was sent to another host than its maker's, but not to which.
+CUSTOM_HOST = "custom.host"
 # These makers' client libraries are used with many other hosts, and an instrumentation reports the library's name.
 _LIBRARIES = ("", "openai", "anthropic")
 
@@ -22,7 +24,7 @@ class Sighting(Evidence, frozen=True, gc=False):
     """None for a root span. For a log event, `conversation(run_id)`."""
     is_event: bool = False
     recorded: bool = False
-    """It shows that the proxy or the SDK has recorded the call."""
+    """It is not to be filed, as when it shows that the proxy or the SDK has recorded the call."""
 
     @property
     def weak_id(self) -> str | None:
@@ -41,6 +43,11 @@ def link(*parts: object) -> int:
 
 def conversation(run_id: str) -> int:
     return link("conversation", run_id)
+
+
+def custom_host(run_id: str) -> int:
+    """The span of a sighting which is no call, and only says that a conversation's calls go to `CUSTOM_HOST`."""
+    return link(CUSTOM_HOST, run_id)
 
 
 def combine(one: Evidence, other: Evidence) -> Evidence:

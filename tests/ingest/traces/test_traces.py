@@ -8,6 +8,7 @@ import random
 import subprocess
 import sys
 import time
+import tracemalloc
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -93,7 +94,7 @@ def test_a_recorded_export_gives_its_call_once_however_it_arrives(server, tenant
     call, (expected,) = only_call(tenant), copy.deepcopy(case["expect"])
     # They were recorded against a stand-in, whose calls have no list price if the export gives it away.
     stand_in = "127.0.0.1:8631" if b"127.0.0.1" in plain_body(case) else None
-    provider = "custom.host" if "claude-code" in case["name"] else stand_in or expected["provider"]
+    provider = "custom.host" if case["name"].startswith(("claude-code", "codex")) else stand_in or expected["provider"]
     assert call["resolved_model"] == f"{provider}/{expected['model']}"
     assert call["status"] == expected.get("status", "success")
     drops_cached = case["name"].startswith("otel-v2") and bool(expected["cache_read_tokens"])
@@ -188,7 +189,18 @@ def event(session, seconds_ago=0, name="api_request", **values):
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
 
 
-def test_a_coding_agents_events_give_way_to_its_proxied_calls(tenant):
+def test_codexs_calls_have_a_list_price_only_at_openai(server, tenant):
+    call = event("s", 0, "codex.sse_event", model="gpt-4o-mini", input_token_count=1200, output_token_count=300)
+    with server.tenant() as other:
+        for sender, provider in ((other, "my vLLM"), (tenant, "OpenAI")):
+            sender.post("/v1/logs", json=event("s", 0, "codex.conversation_starts", provider_name=provider))
+            sender.post("/v1/logs", json=call)
+        assert only_call(other)["reason"] == "no_published_price"
+    assert only_call(tenant)["estimated_cost_usd"] == 0.00036
+
+
+@pytest.mark.parametrize("run", ["", "run-1"])
+def test_a_coding_agents_events_give_way_to_its_proxied_calls(tenant, run):
     def log(*arguments):
         assert tenant.post("/v1/logs", json=event(*arguments, input_tokens=1000, output_tokens=100)).json() == {}
 
@@ -196,11 +208,13 @@ def test_a_coding_agents_events_give_way_to_its_proxied_calls(tenant):
     log("resumed")
     log("direct")
     log("direct")
-    assert tenant.chat("aisoc-summary", {"x-claude-code-session-id": "resumed"}).status_code == 200
+    assert (
+        tenant.chat("aisoc-summary", {"x-claude-code-session-id": "resumed", "x-aisoc-run-id": run}).status_code == 200
+    )
     eventually(lambda: [call for call in tenant.calls() if call["state"] == "measured"])
     log("resumed")
     found = sorted((call["run_id"], call["state"]) for call in tenant.calls())
-    assert found == [("direct", "estimated")] * 2 + [("resumed", "estimated"), ("resumed", "measured")]
+    assert found == [("direct", "estimated")] * 2 + [("resumed", "estimated"), (run or "resumed", "measured")]
 
 
 @pytest.mark.parametrize("name", ["claude-code-anthropic-stream", "codex-openai-responses-stream"])
@@ -348,6 +362,21 @@ def test_json_is_refused_in_json_and_an_export_needs_the_ingest_scope(server, te
     assert tenant.post("/v1/traces", json={}).json() == {}
     with server.tenant(scopes=["call", "read"]) as other:
         assert other.post("/v1/traces", json={}).status_code == 403
+
+
+@pytest.mark.parametrize(
+    "part", ['{"key": "ab", "value": {"intValue": "12"}}', f'{{"key": "{"a" * 2**20}🙂"}}'], ids=["many", "wide"]
+)
+def test_a_json_export_takes_little_more_memory_than_its_size(part):
+    padding = f"{part}," * (3 * 2**19 // len(part))
+    body = json.dumps(event("s", input_tokens=1000)).replace('"attributes": [', f'"attributes": [{padding}').encode()
+    tracemalloc.start()
+    try:
+        (call,) = read_export(body, logs=True, json=True, now=clock.now(), own_address="")
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(body)
+    finally:
+        tracemalloc.stop()
+    assert call.usage.input == 1000
 
 
 def test_damaged_exports_and_odd_values_are_read_or_refused():

@@ -42,6 +42,7 @@ class Facts(Struct, gc=False):
     gateway_call_id: Any = None
     recorded: Any = None
     stated_provider: Any = None
+    conversations_provider: Any = None
     user: Any = None
     conversation: Any = None
     step: Any = None
@@ -168,8 +169,15 @@ GEMINI_CLI: Table = {
     "thoughts": "thoughts_token_count",
     "duration_ms": "duration_ms",
 }
+# Codex names its provider only here.
+CODEX_START: Table = {"conversations_provider": "provider_name"}
 EVENT_NAME = "event.name"
-EVENTS = {"api_request": CLAUDE_CODE, "codex.sse_event": CODEX, "gemini_cli.api_response": GEMINI_CLI}
+EVENTS = {
+    "api_request": CLAUDE_CODE,
+    "codex.conversation_starts": CODEX_START,
+    "codex.sse_event": CODEX,
+    "gemini_cli.api_response": GEMINI_CLI,
+}
 
 # Other names are ours already, or are so up to their first dot, as in `openai.chat`.
 PROVIDERS = {

@@ -11,7 +11,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from aisoc_cost.dialects.raw_json import check_shape
+from aisoc_cost.dialects import raw_json
 from aisoc_cost.errors import BadRequest, TooLarge
 
 MAX_RECORDS = 20_000
@@ -44,7 +44,7 @@ def records(body: bytes, *, logs: bool, json: bool, wanted: Container[str]) -> I
                 yield Record(resource, scope, item, _values(attributes, wanted))
     except (DecodeError, IndexError):
         raise BadRequest("The body is not an OTLP export in protobuf, or is nested over 100 messages deep.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise BadRequest(f"The body is not an OTLP export in JSON: {error}.") from None
 
 
@@ -141,16 +141,15 @@ class _Attribute(_Json):
     value: _Value | None = None
 
 
-class _Described(_Json):
-    name: str | None = None
-    attributes: list[_Attribute] | None = None
-
-
 class _Status(_Json):
     code: int | str | None = None
 
 
-class _Item(_Described):
+class _Item(_Json):
+    """A span, a log record, a resource or a scope."""
+
+    name: str | None = None
+    attributes: list[_Attribute] | None = None
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
@@ -161,37 +160,39 @@ class _Item(_Described):
     status: _Status | None = None
 
 
-class _OfScope(_Json):
-    scope: _Described | None = None
-    spans: list[msgspec.Raw] | None = None
-    log_records: list[msgspec.Raw] | None = None
-
-
-class _OfResource(_Json):
-    resource: _Described | None = None
-    scope_spans: list[_OfScope] | None = None
-    scope_logs: list[_OfScope] | None = None
-
-
-class _Export(_Json):
-    resource_spans: list[_OfResource] | None = None
-    resource_logs: list[_OfResource] | None = None
-
-
 # JavaScript leaves half of a character where it cuts a prompt to length, and the decoder would refuse the whole export.
 _HALF_CHARACTER = re.compile(rb"\\ud(?:[89ab]\w\w(?!\\ud[c-f])|(?<!\\ud[89ab]..\\ud)[c-f]\w\w)")
 # Not strict, since a 64-bit number may be written as text.
-_decode_item = msgspec.json.Decoder(_Item, strict=False).decode
-_decode_export = msgspec.json.Decoder(_Export, strict=False).decode
+_decode_item = msgspec.json.Decoder(_Item | None, strict=False).decode
+_decode_attribute = msgspec.json.Decoder(_Attribute, strict=False).decode
 
 
 def _json_groups(body: bytes, logs: bool, wanted: Container[str]) -> Iterator[_Group]:
     # A real export has well over 8 bytes for each value. A denser one would take many times its size in memory.
-    check_shape(body, min(10_000 + len(body) // 8, MAX_JSON_VALUES))
-    export = _decode_export(_HALF_CHARACTER.sub(rb"\\ufffd", body, MAX_RECORDS) or b"{}")
-    for of_resource in (export.resource_logs if logs else export.resource_spans) or ():
-        resource = _values((of_resource.resource and of_resource.resource.attributes) or (), wanted)
-        for of_scope in (of_resource.scope_logs if logs else of_resource.scope_spans) or ():
-            items = (of_scope.log_records if logs else of_scope.spans) or ()
-            name = (of_scope.scope and of_scope.scope.name) or ""
-            yield resource, name, ((item, item.attributes or ()) for item in map(_decode_item, items))
+    raw_json.check_shape(body, min(10_000 + len(body) // 8, MAX_JSON_VALUES))
+    body = _HALF_CHARACTER.sub(rb"\\ufffd", body, MAX_RECORDS)
+    kind, items = ("Logs", "logRecords") if logs else ("Spans", "spans")
+    for of_resource in map(raw_json.fields, _listed(raw_json.fields(body or b"{}"), f"resource{kind}")):
+        resource = _values(_parse_json(of_resource.get("resource"))[1], wanted)
+        for of_scope in map(raw_json.fields, _listed(of_resource, f"scope{kind}")):
+            scope, _ = _parse_json(of_scope.get("scope"))
+            yield resource, scope.name or "", map(_parse_json, _listed(of_scope, items))
+
+
+def _listed(fields: raw_json.Fields, key: str) -> Iterable[msgspec.Raw]:
+    value = fields.get(key)
+    if value is None or raw_json.starts(value, b"null"):
+        return ()
+    if not raw_json.starts(value, b"["):
+        raise ValueError(f"`{key}` must be an array")
+    return raw_json.items(value)
+
+
+def _parse_json(text: msgspec.Raw | None) -> tuple[_Item, Iterable[_Attribute]]:
+    if text is None or len(text) <= PIECE_BYTES:
+        item = (text and _decode_item(text)) or _Item()
+        return item, item.attributes or ()
+    fields = raw_json.fields(text)
+    short = {key: value for key, value in fields.items() if len(value) <= PIECE_BYTES}
+    pieces = (piece for piece in _listed(fields, "attributes") if len(piece) <= PIECE_BYTES)
+    return _decode_item(msgspec.json.encode(short)) or _Item(), map(_decode_attribute, pieces)

@@ -11,7 +11,7 @@ import msgspec
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, MAX_TOKENS, MINTED_PREFIX, Outcome, Source
 from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS, concrete
-from aisoc_cost.cost.sightings import Sighting, conversation, link
+from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host, link
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.dialects import hosts
 from aisoc_cost.dialects.responses import ledger_id
@@ -96,18 +96,30 @@ def _event(record: Record, now: Micros) -> Sighting | None:
     if (names := _EVENTS.get(record.attributes.get(conventions.EVENT_NAME, ""))) is None:
         return None
     facts = _facts(names, record)
+    run_id = _label(facts.conversation)
+    if run_id and facts.conversations_provider not in (None, "OpenAI", "openai") and not facts.stated_provider:
+        return _sighting(
+            facts,
+            run_id,
+            None,
+            now,
+            now,
+            outcome=Outcome.UNKNOWN,
+            span=custom_host(run_id),
+            recorded=True,
+            is_event=True,
+        )
     if not facts.model or (facts.input is None and facts.uncached_input is None):
         return None
     ended, duration = record.item.time_unix_nano or record.item.observed_time_unix_nano or 0, _count(facts.duration_ms)
     if facts.tier == "normal":
         facts.tier = None
-    usage, run_id = _usage(facts, _Reply(), False, None), _label(facts.conversation)
+    usage = _usage(facts, _Reply(), False, None)
     identity = (run_id, ended, str(facts.sequence), facts.model, usage and usage.tokens)
     return _sighting(
         facts,
         identity,
-        # Claude Code says that it was sent to another host than Anthropic's, but not to which.
-        name(facts.stated_provider) or ("custom.host" if facts.url in (True, "true") else _provider(facts, None)),
+        name(facts.stated_provider) or (CUSTOM_HOST if facts.url in (True, "true") else _provider(facts, None)),
         ended // 1000 - (duration or 0) * 1000,
         now,
         outcome=Outcome.SUCCESS,

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, Row, bindparam, delete, select
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Source
-from aisoc_cost.cost.sightings import CLOCK_SKEW, Sighting, conversation
-from aisoc_cost.ledger.rows import CallKey, Entry
+from aisoc_cost.cost.models import concrete
+from aisoc_cost.cost.sightings import CLOCK_SKEW, CUSTOM_HOST, Sighting, conversation, custom_host
+from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.traces import spans
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const
@@ -31,11 +33,20 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
     sightings = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, Sighting)]
     others = [entry for entry in entries if not isinstance(entry[1], Sighting)] if sightings else entries
     gone = _outranked_by(db, others)
+    # As a span of its own, a proxied conversation stands for the events that come later and name it as their parent.
+    _write_spans(
+        db,
+        [
+            (conversation(call.conversation), tenant_id, None, call.started_at, None)
+            for tenant_id, call in others
+            if call.conversation
+        ],
+    )
     if not sightings:
         return entries, gone
     gone |= _repeats_of_relatives(db, sightings) | _known_otherwise(db, sightings, others)
     kept = [(tenant_id, call.evidence) for tenant_id, call in sightings if (tenant_id, call.call_id) not in gone]
-    return [*others, *kept], gone
+    return [*others, *kept, *_at_custom_hosts(db, sightings, kept)], gone
 
 
 def prune(db: Connection, tenant_id: int, before: Micros) -> None:
@@ -54,7 +65,7 @@ def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
     since: dict[tuple[int, int], Micros] = {}
     for tenant_id, call in others:
         if call.source == Source.REPLY and call.run_id:
-            key = (tenant_id, conversation(call.run_id))
+            key = (tenant_id, conversation(call.conversation or call.run_id))
             since[key] = min(since.get(key, call.started_at), call.started_at)
     for event in _find(db, "children", {parent for _, parent in since}):
         if (start := since.get((event.tenant_id, event.parent))) and event.started_at >= start - CLOCK_SKEW:
@@ -91,6 +102,22 @@ def _repeats_of_relatives(db: Connection, sightings: list[tuple[int, Sighting]])
         for _, tenant_id, parent, _, call_id in (*stored, *rows)
         if (tenant_id, parent) in weak_ids and (repeat := weak_ids[tenant_id, parent] or call_id)
     }
+
+
+def _at_custom_hosts(db: Connection, sightings: list[tuple[int, Sighting]], kept: list[Entry]) -> list[Entry]:
+    """A twin that names the host, for each call of a conversation that has one, whichever of the two came first."""
+    runs = {custom_host(call.run_id): call.run_id for _, call in sightings if call.is_event and call.run_id}
+    elsewhere = {(row.tenant_id, runs[row.span]) for row in _find(db, "spans", set(runs))}
+    earlier = [
+        (tenant_id, to_evidence(row))
+        for tenant_id, run_id in {(tenant_id, call.run_id) for tenant_id, call in sightings if call.span in runs}
+        for row in db.execute(select(calls).filter_by(tenant_id=tenant_id, run_id=run_id, origin=int(Source.TRACE)))
+    ]
+    return [
+        (tenant_id, replace(call, resolved_model=concrete(call.model, CUSTOM_HOST)))
+        for tenant_id, call in (*earlier, *kept)
+        if (tenant_id, call.run_id) in elsewhere
+    ]
 
 
 def _replies(entries: Iterable[Entry]) -> set[tuple[int, str]]:

@@ -13,6 +13,8 @@ from aisoc_cost.server.state import AppState
 
 BATCHES_AT_ONCE, BATCHES_WAITING = 4, 256
 SILENCE_SECONDS = 5
+# A callback or an export of traces need not be stored whole, so proxied calls are written between its parts.
+RECORDS_AT_ONCE = 1_000
 
 
 class BatchQueue:

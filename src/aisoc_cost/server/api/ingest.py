@@ -17,14 +17,12 @@ from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
 from aisoc_cost.ingest.callback import read_callback
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.server.api.access import key_with
-from aisoc_cost.server.api.batches import posted_body
+from aisoc_cost.server.api.batches import RECORDS_AT_ONCE, posted_body
 from aisoc_cost.server.bodies import MIB, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
-# A callback need not be stored whole, so proxied calls are written between its parts.
-RECORDS_AT_ONCE = 1_000
 
 router = APIRouter(tags=["calls"])
 Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]

@@ -48,6 +48,7 @@ def _labels(request: Request, headers: Mapping[bytes, bytes]) -> dict[str, Any]:
     written = headers.get(_LITELLM_TAGS, b"").decode(errors="replace").split(",")
     return {
         "run_id": ours(_RUN) or others(*_CONVERSATIONS),
+        "conversation": ours(_RUN) and others(*_CONVERSATIONS),
         "case_id": ours(_CASE),
         "step": ours(_STEP),
         "user": user or others(*_LITELLM_USERS),
