@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import chat, eventually
-from standin import USAGE, Reply, chunk, messages, responses, sse
+from standin import USAGE, Reply, chunk, messages, named_events, responses, sse
 from standin import chat as chat_reply
 
 from aisoc_cost.server.proxy.exchange import BUSY_STREAMS
@@ -272,6 +272,30 @@ def test_counts_guessed_for_a_translated_call_give_no_figure(agent, upstream, mo
     assert (answer.status_code, agent.call(answer)["state"]) == (200, "not_measured")
     eventually(lambda: agent.call(answer)["evidence"]["source"] == "callback")
     assert (agent.call(answer)["state"], agent.call(answer)["evidence"]["doubt"]) == ("not_measured", "guessed_counts")
+
+
+@pytest.mark.parametrize("end", ["", named_events({"type": "error", "error": {"code": 500}})], ids=["silence", "error"])
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions", chat("gemini/gemini-2.5-pro", stream=True)),
+        ("/v1/messages", chat("gemini/gemini-2.5-pro", stream=True, max_tokens=99)),
+        (
+            "/v1beta/models/gateway/gemini/gemini-2.5-pro:streamGenerateContent?alt=sse",
+            {"contents": [{"parts": [{"text": "a"}]}]},
+        ),
+    ],
+    ids=["chat", "messages", "gemini"],
+)
+def test_the_running_counts_of_a_stream_that_ended_early_give_no_figure(agent, upstream, monkeypatch, path, body, end):
+    so_far = {"promptTokenCount": 1200, "candidatesTokenCount": 1, "totalTokenCount": 1201}
+    first = {"candidates": [{"content": {"role": "model", "parts": [{"text": "benign"}]}}], "usageMetadata": so_far}
+    monkeypatch.setitem(upstream.scripts, "/models/gemini-2.5-pro:streamGenerateContent", Reply(sse(first) + end))
+    reply = agent.post(path, json=body)
+    assert agent.call(reply)["state"] == "not_measured"
+    eventually(lambda: agent.call(reply)["evidence"]["source"] == "callback")
+    assert agent.call(reply)["state"] == "not_measured"
+    assert agent.call(reply)["evidence"]["floor_usd"] > 0
 
 
 def test_dense_streams_on_a_busy_server_arrive_whole_and_are_measured(agent, upstream, monkeypatch):

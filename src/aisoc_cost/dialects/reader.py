@@ -140,7 +140,9 @@ class ReplyReader:
         report = self._report(notes, via_gateway) if self.counted else None
         if via_gateway and self.streamed:
             charges.mark_unseen_charge(usage, report, resolved)
-        guessed = bool(notes.get("guessed")) or (via_gateway and outcome == Outcome.UNKNOWN and cut is None)
+        # The gateway's record of such a stream says that all went well.
+        ended_early = self.streamed and cut is None and usage is None and outcome != Outcome.SUCCESS
+        guessed = bool(notes.get("guessed")) or (via_gateway and ended_early)
         uncounted = self.streamed and (guessed or usage is None) and (self.characters or outcome != Outcome.FAILED)
         return replace(
             call,

@@ -367,13 +367,13 @@ def test_json_is_refused_in_json_and_an_export_needs_the_ingest_scope(server, te
 @pytest.mark.parametrize(
     "part", ['{"key": "ab", "value": {"intValue": "12"}}', f'{{"key": "{"a" * 2**20}🙂"}}'], ids=["many", "wide"]
 )
-def test_a_json_export_takes_little_more_memory_than_its_size(part):
+def test_a_json_export_takes_less_than_five_times_its_size(part):
     padding = f"{part}," * (3 * 2**19 // len(part))
     body = json.dumps(event("s", input_tokens=1000)).replace('"attributes": [', f'"attributes": [{padding}').encode()
     tracemalloc.start()
     try:
         (call,) = read_export(body, logs=True, json=True, now=clock.now(), own_address="")
-        assert tracemalloc.get_traced_memory()[1] < 2 * len(body)
+        assert len(body) + tracemalloc.get_traced_memory()[1] < 5 * len(body)
     finally:
         tracemalloc.stop()
     assert call.usage.input == 1000

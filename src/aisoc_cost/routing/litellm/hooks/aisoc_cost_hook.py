@@ -55,6 +55,7 @@ class Notes:
     def begin_attempt(self, parameters: Json) -> None:
         self.model, self.own_rates = parameters.get("model"), use_custom_pricing_for_model(parameters)
         self.usage: Json = {}
+        self.gemini_finished: bool | None = None
         self.guessed = self.failed_after_billing = self.is_in_ledger = False
 
     def told(self) -> Json:
@@ -136,6 +137,22 @@ def _see_counting(notes: Notes, *_: object) -> None:
         notes.guessed = True
 
 
+def _see_end_of_stream(notes: Notes, _: object, arguments: list[Any]) -> None:
+    """LiteLLM gives a stream that ended early an ending of its own, and takes its running counts for the final ones."""
+    stream = arguments[0]
+    if notes.gemini_finished is False or not (stream.received_finish_reason or stream.intermittent_finish_reason):
+        notes.guessed = True
+
+
+def _see_gemini(notes: Notes, _: object, arguments: list[Any]) -> None:
+    """LiteLLM gives each of Gemini's chunks a finish reason, whether or not it has one."""
+    candidates = arguments[1].get("candidates") or ()
+    is_last = "blockReason" in (arguments[1].get("promptFeedback") or ()) or any(
+        "finishReason" in one for one in candidates
+    )
+    notes.gemini_finished = notes.gemini_finished or is_last
+
+
 def _see_usage(notes: Notes, usage: object) -> None:
     if isinstance(usage, dict):
         notes.usage |= {name: value for name, value in usage.items() if value is not None}
@@ -144,10 +161,11 @@ def _see_usage(notes: Notes, usage: object) -> None:
 def _marked(events: bytes, told: Json) -> bytes:
     lines = events.split(b"\n")
     for index, line in enumerate(lines):
-        if line.startswith(b"data:") and b'"usage"' in line:
+        if line.startswith(b"data:") and b'"usage' in line:
             with suppress(ValueError, KeyError, TypeError, AttributeError):
                 event = json.loads(line[5:])
-                (event.get("response") or event.get("message") or event)["usage"][KEY] = told
+                reply = event.get("response") or event.get("message") or event
+                (reply.get("usageMetadata") or reply["usage"])[KEY] = told
                 lines[index] = b"data: " + json.dumps(event).encode()
     return b"\n".join(lines)
 
@@ -170,7 +188,7 @@ async def _serve(app: Callable[..., Awaitable[None]], scope: Json, receive: obje
             if notes.model and not dict(headers).get(MODEL_HEADER):
                 headers.append((MODEL_HEADER, notes.model.encode()))
             message = message | {"headers": headers}
-        elif streamed and b'"usage"' in message.get("body", b"") and (told := notes.told()):
+        elif streamed and b'"usage' in message.get("body", b"") and (told := notes.told()):
             message = message | {"body": _marked(message["body"], told)}
         await send(message)
 
@@ -246,6 +264,8 @@ def _install() -> Hook:
         ":AnthropicPassthroughLoggingHandler._stream_was_interrupted",
         bool,
     )
+    _watch("litellm_core_utils.streaming_handler:CustomStreamWrapper.finish_reason_handler", _see_end_of_stream)
+    _watch("llms.vertex_ai.gemini.vertex_and_google_ai_studio_gemini:ModelResponseIterator.chunk_parser", _see_gemini)
     _watch("utils:get_token_counter_new", _see_counting)
     _watch(
         "llms.openrouter.chat.transformation:OpenRouterChatCompletionStreamingHandler.chunk_parser",
