@@ -140,8 +140,8 @@ def test_mistakes_on_the_command_line(server, tenant):
     assert one_line(server.cli("report", "--tenant", "nobody", ok=False), "no tenant 'nobody'", "keys create")
     assert one_line(tenant.cli("budget", "set", "--hard-usd", "$25", ok=False), "--hard-usd", "25.00")
     assert one_line(tenant.cli("keys", "create", "--scope", "write", ok=False), "'write'", "ingest")
-    assert one_line(tenant.cli("prices", "set", "openai/x", "--input", "2", ok=False), "--output")
-    assert one_line(server.cli("keys", "revoke", "nothing", ok=False), "keys list")
+    assert one_line(tenant.cli("prices", "set", "openai/x", "--input", "2,50", ok=False), "--input", "25.00")
+    assert one_line(server.cli("keys", "revoke", "nothing", ok=False), "list of keys")
 
 
 def test_a_wrong_or_missing_provider_key_is_named_to_the_operator(own_server, upstream, server, tenant):
