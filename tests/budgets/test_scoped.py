@@ -267,3 +267,9 @@ def test_replicas_overshoot_each_allowance_by_less_than_one_call(own_server, pos
     assert counts["ada", 200] + counts["bo", 200] == 27
     assert max(counts["ada", 200], counts["bo", 200]) <= 17
     assert sum("tag team=red" in message for _, message in events(clients[0])) == 1
+
+
+@pytest.mark.parametrize(("typed", "usd"), [("1e3", 1000), (-0.0, 0), (2e-308, 2e-308)])
+def test_a_cap_is_read_back_however_it_was_written(tenant, typed, usd):
+    tenant.write("/budget", {"hard_usd": typed}, "PUT")
+    assert tenant.read("/budget")["caps"]["hard_usd"] == pytest.approx(usd)

@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 
 def _plain(value: object) -> object:
@@ -15,4 +15,6 @@ def _plain(value: object) -> object:
     return value
 
 
-Dollars = Annotated[Decimal, Field(ge=0, le=10**9), BeforeValidator(_plain)]
+# It is stored as text and read again, so it is written with no sign or exponent.
+_WRITTEN = PlainSerializer(lambda usd: f"{usd.copy_abs():f}", str, when_used="json")
+Dollars = Annotated[Decimal, Field(ge=0, le=10**9), BeforeValidator(_plain), _WRITTEN]
