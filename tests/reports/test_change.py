@@ -57,6 +57,16 @@ def test_the_planted_cause_comes_first(tenant, cause, seed):
         assert sum(round(part[field] * 1e9) for part in found["parts"]) == round(found["change"][field] * 1e9)
 
 
+def test_replies_from_the_gateways_cache_are_no_change_in_price(tenant):
+    chance = random.Random(1)
+    hits = [unless("gpt-4o", chance, cache_hit=True, reported_cost_usd=0, cache_read_tokens=0) for _ in range(300)]
+    tenant.report(*[call(chance, 10) for _ in range(300)], *hits)
+    parts = {part["cause"]: part["total_cost_usd"] for part in tenant.read("/costs/change", month="2026-11")["parts"]}
+    assert next(iter(parts)) == "caching"
+    assert parts["caching"] < -4
+    assert abs(parts["price"]) < 0.001
+
+
 def test_a_loop_is_named_by_the_route_the_command_and_the_page(tenant):
     chance = random.Random(1)
     tenant.report(*[call(chance, 10) for _ in range(300)], *PLANTS["calls"](chance))
@@ -85,7 +95,9 @@ def test_a_move_to_a_model_with_no_price_is_no_saving():
 @st.composite
 def cells(draw):
     found = {}
-    for cell in draw(st.sets(st.builds(Cell, st.sampled_from(["a", "b", None]), st.sampled_from(State)))):
+    for cell in draw(
+        st.sets(st.builds(Cell, st.sampled_from(["a", "b", None]), st.sampled_from(State), st.booleans()))
+    ):
         nano, calls, asked = draw(st.integers(0, 10**12)), draw(st.integers(1, 999)), draw(st.integers(0, 10**6))
         money = {State.MEASURED: (nano, calls), State.ESTIMATED: (0, 0, nano, calls)}.get(
             cell.state, (0, 0, 0, 0, calls)

@@ -24,6 +24,8 @@ class Cell(NamedTuple):
 
     model: str | None
     state: State
+    from_cache: bool = False
+    """The gateway's own cache answered them, for nothing."""
 
 
 class Weights(NamedTuple):
@@ -40,8 +42,9 @@ _Shares = dict[str, dict[Cause, Fraction]]
 
 _MONEY = {State.MEASURED: "measured_nano", State.ESTIMATED: "estimated_nano"}
 _COUNT = {State.MEASURED: "measured_count", State.ESTIMATED: "estimated_count", State.NOT_MEASURED: "unpriced_count"}
-# Calls that went from one cell to another are matched in this order: within a model, within a state, then anywhere.
+# Calls that went from one cell to another are matched in this order, each time among the cells that are alike.
 _MOVES: tuple[tuple[Cause, Callable[[Cell], Hashable]], ...] = (
+    (Cause.CACHING, lambda cell: (cell.model, cell.state)),
     (Cause.COVERAGE, lambda cell: cell.model),
     (Cause.MODEL_MIX, lambda cell: cell.state),
     (Cause.COVERAGE, lambda cell: None),
@@ -78,7 +81,7 @@ def split(before: Cells, after: Cells, weights: Callable[[str | None], Weights])
             # What calls to a new model cost beyond the usual call is down to the choice of model.
             beyond = calls * (_per_call(after[cell]) - _per_call(usual[cell.state]))
             money[Cause.CALLS] -= beyond
-            money[Cause.MODEL_MIX] += beyond
+            money[Cause.CACHING if cell.from_cache else Cause.MODEL_MIX] += beyond
     whole = {field: _rounded(by_cause) for field, by_cause in shares.items()}
     parts = {cause: Totals(**{field: by_cause[cause] for field, by_cause in whole.items()}) for cause in Cause}
     return dict(sorted(parts.items(), key=lambda part: part[1].magnitude, reverse=True))

@@ -1,5 +1,6 @@
 """Why spend changed between two periods, and who moved most."""
 
+from collections import defaultdict
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
@@ -10,7 +11,7 @@ from sqlalchemy import Connection
 from aisoc_cost.cost import causes, wording
 from aisoc_cost.cost.causes import Cause, Cell, Weights
 from aisoc_cost.cost.period import Period
-from aisoc_cost.cost.states import State
+from aisoc_cost.cost.states import Rule, State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
@@ -27,7 +28,10 @@ CAUSES = {
     Cause.CALLS: ("Number of calls", "More or fewer calls were made."),
     Cause.MODEL_MIX: ("Mix of models", "Calls went to other models than before."),
     Cause.TOKENS_PER_CALL: ("Tokens a call", "Calls to the same models read or wrote more or fewer tokens."),
-    Cause.CACHING: ("Caching", "A different share of the input came from the provider's cache."),
+    Cause.CACHING: (
+        "Caching",
+        "More or less of the input, or of the replies, came from a cache.",
+    ),
     Cause.PRICE: ("Price", "The same usage of the same models cost a different amount, fees for tools included."),
     Cause.COVERAGE: ("Coverage", "Calls moved between measured, estimated and not priced. That is no saving or rise."),
 }
@@ -82,8 +86,11 @@ def explain(db: Connection, query: Query, period: Period, against: Period | None
 
 
 def _cells(db: Connection, query: Query) -> dict[Cell, Totals]:
-    groups = ledger.breakdown(db, query, ("resolved_model", "state"), None).groups
-    return {Cell(group.by["resolved_model"], State(str(group.by["state"]))): group.totals for group in groups}
+    cells: dict[Cell, Totals] = defaultdict(Totals)
+    for group in ledger.breakdown(db, query, ("resolved_model", "state", "basis"), None).groups:
+        model, state, basis = group.by.values()
+        cells[Cell(model, State(str(state)), basis == Rule.CACHE_HIT)] += group.totals
+    return dict(cells)
 
 
 def _weights(book: PriceBook, model: str | None) -> Weights:
