@@ -127,6 +127,7 @@ def test_a_month_that_schema_0001_pruned_is_stated_whole_and_can_be_closed(own_s
     for found in (tenant.read("/statements/2026-09"), tenant.write("/statements/2026-09/close", None)):
         assert (found["total"]["total_cost_usd"], found["total"]["call_count"]) == (13.62, whole["call_count"])
     tenant.report(measured(2, started_at="2026-09-20T08:00:00Z", step="late", run_id="late"))
+    assert "cannot be summed" in tenant.get("/calls?step=late").raise_for_status().text
     for dimension in ("step", "run_id"):
         assert "kept too little" in tenant.get(f"/api/v1/statements/2026-09?group_by={dimension}").text
         [late] = tenant.read("/statements/2026-10", group_by=dimension)["adjustments"]

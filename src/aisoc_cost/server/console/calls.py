@@ -10,10 +10,10 @@ from aisoc_cost.cost import fixes
 from aisoc_cost.cost.states import Estimated, NotMeasured, State
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.query import totals
 from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.prices.card import Card, itemised
 from aisoc_cost.reports.calls import page
+from aisoc_cost.reports.calls import total as total_of
 from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.shapes.calls import Call
 from aisoc_cost.server.console.access import Viewer
@@ -50,9 +50,9 @@ def list_calls(
     # A sum keeps its states apart anyway, and without that filter it can be read from the totals by label.
     in_any_state = replace(view, filters={name: values for name, values in view.filters.items() if name != "state"})
     with app.database.read() as db:
-        total = totals(db, in_any_state.query)
         found = page(db, view.query, PAGE, cursor, sort)
         known, names = suggestions(db, view), key_names(db, view.tenant_id)
+        total = total_of(db, in_any_state.query)
     return render(
         request,
         "calls.html",
@@ -60,7 +60,7 @@ def list_calls(
         keep={"sort": None if sort == "time" else sort},
         total=total,
         states=states,
-        count=sum(StateSum.of(total, state).calls for state in states),
+        count=sum(StateSum.of(total, state).calls for state in states) if total else None,
         page=found,
         known=known,
         key_names=names,

@@ -40,7 +40,10 @@ def _meant(db: Connection, everything: Query, dimension: str, typed: str) -> lis
         if named := [key_id for key_id, name in names.items() if name in wanted]:
             return named
     plain = typed.strip()
-    known = by_value(db, everything.where(dimension, [typed, plain, plain.lower(), plain.upper()]), dimension)
+    try:
+        known = by_value(db, everything.where(dimension, [typed, plain, plain.lower(), plain.upper()]), dimension)
+    except UserError:  # Days that an early version pruned have no steps.
+        return [typed]
     if typed in known:
         return [typed]
     # Runs and cases are too many to look through.
