@@ -148,7 +148,7 @@ def read(
         models=models.top,
         other_models=models.rest,
         model_count=models.count,
-        cases=highlights.top_cases(db, tenant, query, models.overall.totals.calls, TOP_CASES),
+        cases=highlights.top_cases(db, tenant, query, TOP_CASES),
         steps=highlights.top_steps(db, tenant, query, TOP_STEPS),
         gaps=[_gap(members, tenant.name) for members in gaps[:limit]],
         gap_count=len(gaps),

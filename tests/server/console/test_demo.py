@@ -64,6 +64,16 @@ def test_it_has_something_to_find_on_every_page_and_marks_each(demo):
         assert "<strong>Demo.</strong>" in text, path
 
 
+def test_the_gap_in_its_bill_is_put_down_to_the_model_that_has_it(demo):
+    found = demo[0].read("/costs/reconciliation")
+    [day] = [day for day in found["days"] if day["verdict"] == "bill_higher"]
+    assert [(row["model"], row["unexplained_usd"]) for row in day["models"] if row["unexplained_usd"]] == [
+        ("gpt-4.1", 9)
+    ]
+    assert day["causes"]
+    assert all("to gpt-4.1 " in cause for cause in day["causes"]), day["causes"]
+
+
 def links(text):
     """Each link's address, with the amounts and counts of calls that it stands for."""
     for row in re.split(r"(?=<tr>)|(?<=</tr>)", text):

@@ -116,11 +116,10 @@ def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> 
     return [(value, group.totals) for group in groups if (value := group.by[dimension])][:limit]
 
 
-def top_cases(db: Connection, tenant: Tenant, query: Query, calls: int, limit: int) -> list[Case]:
-    """`calls` is how many the period has."""
+def top_cases(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[Case]:
     return [
         Case(name, sums, db.execute(_RUNS_OF_A_CASE, _period(tenant, query) | {"case": name}).scalar_one())
-        for name, sums in (most_expensive(db, query, "case_id", limit) if calls else ())
+        for name, sums in most_expensive(db, query, "case_id", limit)
     ]
 
 
