@@ -98,6 +98,8 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """Where accounts were combined, whose each claim is."""
     conversation: str | None = None
     """A coding agent's own name for its conversation, if that is not the run. It only finds the call's twins."""
+    stores: tuple[str, ...] = ()
+    """The ids of the containers and conversations that the provider kept its data in. No other tenant may use them."""
 
     @property
     def origin(self) -> Source:

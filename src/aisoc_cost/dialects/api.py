@@ -5,6 +5,7 @@ Messages share one walk over both.
 """
 
 import re
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import msgspec
@@ -22,6 +23,8 @@ SELF_HOSTED_KEYS = """top_k min_p typical_p repetition_penalty repeat_penalty le
     stop_token_ids skip_special_tokens guided_json guided_regex guided_choice guided_grammar structured_outputs grammar
     json_schema chat_template_kwargs add_generation_prompt continue_final_message num_ctx num_predict keep_alive think
     format options mirostat mirostat_tau mirostat_eta cache_prompt"""
+
+MAX_IDS = 100
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -85,7 +88,7 @@ class Api:
         return {"model": model}
 
     def earlier_ids(self, body: Fields) -> list[str]:
-        """The ids of the earlier responses that a body builds on."""
+        """The ids of the earlier responses, containers and conversations that a body builds on."""
         return []
 
     def measure(self, body: Fields, size: Size) -> None:
@@ -103,6 +106,16 @@ class Api:
                 size.add_model(members(fallback).get("model", fallback))
                 if "max_tokens" in members(fallback):
                     size.output_tokens = None
+
+
+def ids(values: Iterable[Raw | None]) -> list[str]:
+    """Each value is an id, or an object that may have one."""
+    found = {
+        word(members(value).get("id") or members(value).get("container_id") or value) for value in values if value
+    } - {""}
+    if len(found) > MAX_IDS:
+        raise ValueError(f"it names more than {MAX_IDS} responses, containers and conversations")
+    return sorted(found)
 
 
 def described(error: UserError) -> dict[str, Any]:

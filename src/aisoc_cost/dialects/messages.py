@@ -2,9 +2,9 @@
 
 from typing import Any, ClassVar
 
-from aisoc_cost.dialects.api import Api, described
+from aisoc_cost.dialects.api import Api, described, ids
 from aisoc_cost.dialects.raw_json import Fields
-from aisoc_cost.dialects.size import Size, members, word
+from aisoc_cost.dialects.size import Size, members
 from aisoc_cost.errors import UserError
 
 # `fallbacks` is not here, because LiteLLM would take it for its own key of that name.
@@ -29,7 +29,7 @@ class Messages(Api):
 
     def earlier_ids(self, body: Fields) -> list[str]:
         earlier = (members(body[key]).get("previous_message_id") for key in ("thread", "diagnostics") if key in body)
-        return [found for value in earlier if (found := word(value))]
+        return ids((*earlier, body.get("container")))
 
     def measure(self, body: Fields, size: Size) -> None:
         super().measure(body, size)

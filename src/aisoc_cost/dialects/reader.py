@@ -45,6 +45,8 @@ class _Event(msgspec.Struct):
     tools: Any = None
     content: Any = None
     content_block: Any = None
+    container: Any = None
+    conversation: Any = None
     cost: Any = None
     message: Any = None
     response: Any = None
@@ -61,6 +63,8 @@ class ReplyReader:
         self.streamed = headers.get("content-type", "").startswith("text/event-stream")
         self.model: str | None = None
         self.response_id: str | None = None
+        self.stores: set[str] = set()
+        """The ids of the containers and conversations that it names."""
         self.characters = 0
         """How much text the stream has carried."""
         self.receipt: Evidence | None = None
@@ -156,6 +160,7 @@ class ReplyReader:
             usage=None if guessed else usage,
             report=report,
             guessed=guessed,
+            stores=tuple(sorted(self.stores)),
             at_least=self._at_least() if uncounted else None,
         )
 
@@ -207,6 +212,8 @@ class ReplyReader:
         self.model = name(event.model or event.modelVersion) or self.model
         self.tier = event.service_tier or self.tier
         self.response_id = self.response_id or ledger_id(event.id or event.responseId)
+        if event.output or event.container or event.conversation or event.type == "message_delta":
+            self.stores |= _stores(event)
         if event.output:
             self._tools = tools.in_responses(event.output, event.tools)
         elif event.content or event.content_block:
@@ -232,6 +239,17 @@ class ReplyReader:
         self.characters += characters
         self._answered = self._answered or ended
         return ended or characters > 0
+
+
+def _stores(event: _Event) -> set[str]:
+    objects_with_ids = objects(
+        [event.container, event.conversation, *(one.get("container") for one in objects([event.delta]))]
+    )
+    named = [one.get("id") for one in objects_with_ids]
+    named += [
+        item.get("container_id") or part(item, "environment").get("container_id") for item in objects(event.output)
+    ]
+    return set(filter(None, map(ledger_id, named)))
 
 
 def text_length(value: object, depth: int = 0) -> int:

@@ -64,7 +64,7 @@ class Request:
         self._size: Size | None = None
         try:
             self.keys = raw_json.fields(body) if route.method == "POST" else {}
-            self.response_ids = self.api.earlier_ids(self.keys)
+            self.earlier_ids = self.api.earlier_ids(self.keys)
         except (ValueError, RecursionError) as error:
             raise _invalid(error) from None
         self._settings = settings = {key: self._setting(key) for key in self.keys if key in _SETTINGS}

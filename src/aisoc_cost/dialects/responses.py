@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import ClassVar
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
-from aisoc_cost.dialects.api import OPENAI_KEYS, SELF_HOSTED_KEYS, Api
+from aisoc_cost.dialects.api import OPENAI_KEYS, SELF_HOSTED_KEYS, Api, ids
 from aisoc_cost.dialects.raw_json import Fields, setting
-from aisoc_cost.dialects.size import Size, members, positive, word
+from aisoc_cost.dialects.size import Size, members, parts, positive
 from aisoc_cost.dialects.usage import name
 
 _KEYS = f"""{OPENAI_KEYS} {SELF_HOSTED_KEYS} access_programs background background_options client_metadata
@@ -17,7 +17,7 @@ _KEYS = f"""{OPENAI_KEYS} {SELF_HOSTED_KEYS} access_programs background backgrou
     personality previous_response_id prompt reasoning storage_routing text truncation"""
 
 # "litellm:" in base64.
-_WRAPPED = "resp_bGl0ZWxsbT"
+_WRAPPED = ("resp_bGl0ZWxsbT", "cntr_bGl0ZWxsbT")
 STORED_PATH = re.compile(r"/responses/([\w=+-]+)(/input_items)?", re.ASCII)
 STORED_PARAMETER = re.compile(r"(include(\[]|%5B%5D|_obfuscation)?|stream|starting_after|after|before|limit|order)=.*")
 
@@ -31,7 +31,15 @@ class Responses(Api):
 
     def earlier_ids(self, body: Fields) -> list[str]:
         compared = members(body.get("prompt_cache_options")).get("comparison_response_id")
-        return [found for value in (body.get("previous_response_id"), compared) if (found := word(value))]
+        named = [body.get("previous_response_id"), compared, body.get("conversation")]
+        for tool in parts(body.get("tools")):
+            named += filter(None, (tool.get("container"), tool.get("environment")))
+        # A tool that is left to choose its container goes on in one that the input mentions.
+        if named[3:]:
+            named += filter(
+                None, (item.get("container_id") or item.get("environment") for item in parts(body.get("input")))
+            )
+        return ids(named)
 
     def measure(self, body: Fields, size: Size) -> None:
         super().measure(body, size)
@@ -42,11 +50,11 @@ class Responses(Api):
 
 
 def providers_id(response_id: str) -> str:
-    """The provider's own id of a response. LiteLLM gives out one that wraps it, with the deployment's name."""
+    """The provider's own id of a response or container. LiteLLM gives out one that adds the deployment's name."""
     with suppress(ValueError):
-        wrapped = base64.b64decode(response_id.replace("resp_", "").encode() + b"==").decode().split(";")
+        wrapped = base64.b64decode(re.sub("resp_|cntr_", "", response_id).encode() + b"==").decode().split(";")
         if len(wrapped) > 2:
-            return wrapped[2].replace("response_id:", "")
+            return re.sub("(response|container)_id:", "", wrapped[2])
     return response_id
 
 

@@ -81,7 +81,7 @@ class Routes:
         bundled = self._gateway.bundled
         if bundled is None or not self._direct:
             return self._through_gateway(request, OFF if self._gateway.is_bundled else "it is not the bundled one")
-        ids = (*request.response_ids, request.route.response_id)
+        ids = (*request.earlier_ids, request.route.response_id)
         if any(one and responses.providers_id(one) != one for one in ids):
             return self._through_gateway(request, "the call names a response by an id that it made")
         shape = outline.of(request)

@@ -157,6 +157,48 @@ def test_another_tenants_id_is_known_in_any_wrapping_and_an_unknown_one_is_left_
     assert tenant.get("/v1/responses/resp_pruned").status_code == 404
 
 
+def interpreter(container):
+    return {"tools": [{"type": "code_interpreter", "container": container}]}
+
+
+def ran_code(container_id):
+    return [{"type": "code_interpreter_call", "container_id": container_id}]
+
+
+def wrapped_container(own):
+    return (
+        "cntr_"
+        + base64.b64encode(f"litellm:custom_llm_provider:openai;model_id:1;container_id:{own}".encode()).decode()
+    )
+
+
+STORES = {
+    "conversation": ("responses", lambda own: {"conversation": {"id": own}}, lambda own: {"conversation": own}),
+    "container": ("responses", lambda own: {"output": ran_code(own)}, interpreter),
+    "unwrapped": ("responses", lambda own: {"output": ran_code(wrapped_container(own))}, interpreter),
+    "wrapped": ("responses", lambda own: {"output": ran_code(own)}, lambda own: interpreter(wrapped_container(own))),
+    "in the input": (
+        "responses",
+        lambda own: {"output": ran_code(own)},
+        lambda own: interpreter({"type": "auto"}) | {"input": ran_code(own)},
+    ),
+    "Anthropic's": ("messages", lambda own: {"container": {"id": own}}, lambda own: {"container": {"id": own}}),
+    "streamed": (
+        "messages",
+        lambda own: named_events({"type": "message_delta", "delta": {"container": {"id": own}}, "usage": USAGE}),
+        lambda own: {"container": own},
+    ),
+}
+
+
+@pytest.mark.parametrize(("path", "reply", "naming"), STORES.values(), ids=STORES)
+def test_a_container_or_conversation_is_its_first_users_alone(server, tenant, upstream, path, reply, naming):
+    own = f"cntr_{uuid.uuid4().hex}"
+    tenant.post(f"/v1/{path}", json={"model": upstream.answers(Reply(reply(own)))}).raise_for_status()
+    body = {"model": "aisoc-summary", **naming(own)}
+    assert [one.post(f"/v1/{path}", json=body).status_code for one in (server.tenant(), tenant)] == [404, 200]
+
+
 def test_a_response_that_is_still_streaming_is_its_makers_alone(server, tenant, upstream):
     response_id, end = f"resp_{uuid.uuid4().hex}", threading.Event()
     model = upstream.answers(Reply([named_events({"type": "response.created", "response": {"id": response_id}}), end]))

@@ -1,4 +1,7 @@
-"""How traced calls are related, so that a twin that arrives later is recognised."""
+"""How traced calls are related, so that a twin that arrives later is recognised.
+
+A row with no parent and no call may instead mark something that its tenant has been seen to use, such as a container.
+"""
 
 from sqlalchemy import BigInteger, Column, Index, Integer, Table
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, Row, bindparam, delete, select
 
 from aisoc_cost.cost.clock import Micros
-from aisoc_cost.cost.evidence import Source
+from aisoc_cost.cost.evidence import Evidence, Source
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.sightings import CLOCK_SKEW, CUSTOM_HOST, Sighting, conversation, custom_host
+from aisoc_cost.cost.sightings import CLOCK_SKEW, CUSTOM_HOST, Sighting, conversation, custom_host, store
 from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.traces import spans
@@ -33,13 +33,13 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
     sightings = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, Sighting)]
     others = [entry for entry in entries if not isinstance(entry[1], Sighting)] if sightings else entries
     gone = _outranked_by(db, others)
-    # As a span of its own, a proxied conversation stands for the events that come later and name it as their parent.
     _write_spans(
         db,
         [
-            (conversation(call.conversation), tenant_id, None, call.started_at, None)
+            (mark, tenant_id, None, call.started_at, None)
             for tenant_id, call in others
-            if call.conversation
+            if call.conversation or call.stores
+            for mark in _marks(call)
         ],
     )
     if not sightings:
@@ -51,6 +51,11 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
 
 def prune(db: Connection, tenant_id: int, before: Micros) -> None:
     db.execute(delete(spans).where(spans.c.tenant_id == tenant_id, spans.c.started_at < before))
+
+
+def _marks(call: Evidence) -> list[int]:
+    """As a span of its own, a proxied conversation stands for the later events that name it as their parent."""
+    return [*map(store, call.stores), *([conversation(call.conversation)] if call.conversation else ())]
 
 
 def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
