@@ -88,7 +88,7 @@ def test_input_that_the_provider_fetches_has_no_bound(path, part):
 def test_an_earlier_response_has_no_bound_but_a_null_names_none():
     assert read(RESPONSES, previous_response_id="resp_1").size.outside
     assert not read(RESPONSES, previous_response_id=None).size.outside
-    assert read(MESSAGES, thread={"type": "continue", "previous_message_id": "msg_1"}).response_ids == ["msg_1"]
+    assert read(MESSAGES, thread={"type": "continue", "previous_message_id": "msg_1"}).earlier_ids == ["msg_1"]
 
 
 @pytest.mark.parametrize(
