@@ -227,6 +227,25 @@ def test_a_call_translated_from_geminis_api_is_one_call_of_its_tenant(agent, pat
     assert [call["total_cost_usd"] for call in agent.calls()] == [0.006]
 
 
+@pytest.mark.parametrize(
+    ("path", "model", "tool"),
+    [
+        ("messages", "aisoc-triage", {"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-4-5"}),
+        ("messages", "gpt-4o", {"type": "advisor_20260301", "name": "advisor", "model": "claude-opus-4-5"}),
+        ("responses", "aisoc-report", {"type": "file_search", "vector_store_ids": ["vs_1"]}),
+    ],
+)
+def test_a_tool_that_the_gateway_would_run_with_calls_of_its_own_is_refused(agent, upstream, path, model, tool):
+    earlier, body = (
+        len(upstream.seen),
+        chat(model, max_tokens=9) if path == "messages" else {"model": model, "input": "a"},
+    )
+    reply = agent.post(f"/v1/{path}", json=body | {"tools": [tool]})
+    assert reply.status_code == 400
+    assert "cannot be metered" in reply.text
+    assert upstream.seen[earlier:] == agent.calls() == []
+
+
 def test_the_gateway_downloads_no_tokenizer(agent, upstream):
     """The stand-in plays the model hub too."""
     reply = agent.chat("gateway/groq/llama-3.3-70b-versatile", stream=True)

@@ -7,8 +7,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from aisoc_cost.cost.models import concrete
-from aisoc_cost.dialects import responses
+from aisoc_cost.cost.models import concrete, split
+from aisoc_cost.dialects import messages, responses
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadRequest, Unavailable
 from aisoc_cost.routing import outline
@@ -21,6 +21,11 @@ from aisoc_cost.routing.pins import Pin
 
 _JSON = {"content-type": "application/json"}
 _TRY_AGAIN = (429, 503, 529)
+# For any other provider than these, the gateway runs the tool itself, with further calls that it does not tie to ours.
+_IMITATED: dict[object, tuple[str, str, tuple[str, ...]]] = {
+    messages.API: ("advisor", "advisor", ("anthropic",)),
+    responses.API: ("storage_searches", "file_search", ("openai", "azure", "x-ai")),
+}
 _UNSUPPORTED = re.compile(
     rb'"(unsupported_(parameter|value)|unknown_(parameter|url)|invalid_type|extra_forbidden)"'
     # Anthropic's errors have no codes. These are the ones whose cause the gateway takes out of a request.
@@ -104,7 +109,12 @@ class Routes:
         if failure.status == 401 and tried.bundled and tried.outline:
             # Its key may have been a token that has run out.
             tried.bundled.planner.forget(tried.outline.key)
-        if plan is None or request.unlisted_key is not None or self._gateway.url is None:
+        if (
+            plan is None
+            or request.unlisted_key is not None
+            or self._gateway.url is None
+            or self._imitated_tool(request)
+        ):
             return None
         cause = f"the provider {failure.cause.partition('.')[0] or f'answered {failure.status}'} on the direct route"
         if failure.fault == "never sent" or (failure.status in (400, 404, 422) and _UNSUPPORTED.search(failure.body)):
@@ -119,8 +129,19 @@ class Routes:
         destination.headers["x-aisoc-replay"] = _replay(failure)
         return destination
 
+    def _imitated_tool(self, request: Request) -> str | None:
+        """The name of a tool in the request that the gateway could come to run itself."""
+        if request.route.kind != "metered" or request.api not in _IMITATED or "tools" not in request.keys:
+            return None
+        prefix, name, providers = _IMITATED[request.api]
+        reached = {split(one.model)[0] for one in self.deployments(request.model) if one.model}
+        is_asked = not reached.issubset(providers) and any(kind.startswith(prefix) for kind in request.size.tools)
+        return name if is_asked else None
+
     def _through_gateway(self, request: Request, why: str) -> Destination:
         request.check_for_gateway()
+        if tool := self._imitated_tool(request):
+            raise BadRequest(f"{request.model}'s provider has no {tool} tool, and the gateway's own cannot be metered.")
         gateway, body = self._gateway, request.body()
         if (url := gateway.url) is None:
             raise Unavailable(gateway.problem)
