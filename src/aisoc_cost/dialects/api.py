@@ -110,11 +110,13 @@ class Api:
 
 def ids(values: Iterable[Raw | None]) -> list[str]:
     """Each value is an id, or an object that may have one."""
-    found = {
-        word(members(value).get("id") or members(value).get("container_id") or value) for value in values if value
-    } - {""}
-    if len(found) > MAX_IDS:
-        raise ValueError(f"it names more than {MAX_IDS} responses, containers and conversations")
+    found = set()
+    for value in filter(None, values):
+        inner = members(value)
+        if one := word(inner.get("id") or inner.get("container_id") or value):
+            found.add(one)
+        if len(found) > MAX_IDS:
+            raise ValueError(f"it names more than {MAX_IDS} responses, containers and conversations")
     return sorted(found)
 
 

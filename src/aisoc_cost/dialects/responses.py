@@ -3,8 +3,12 @@
 import base64
 import hashlib
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import ClassVar
+
+from msgspec import Raw
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.dialects.api import OPENAI_KEYS, SELF_HOSTED_KEYS, Api, ids
@@ -31,15 +35,7 @@ class Responses(Api):
 
     def earlier_ids(self, body: Fields) -> list[str]:
         compared = members(body.get("prompt_cache_options")).get("comparison_response_id")
-        named = [body.get("previous_response_id"), compared, body.get("conversation")]
-        for tool in parts(body.get("tools")):
-            named += filter(None, (tool.get("container"), tool.get("environment")))
-        # A tool that is left to choose its container goes on in one that the input mentions.
-        if named[3:]:
-            named += filter(
-                None, (item.get("container_id") or item.get("environment") for item in parts(body.get("input")))
-            )
-        return ids(named)
+        return ids(chain((body.get("previous_response_id"), compared, body.get("conversation")), _containers(body)))
 
     def measure(self, body: Fields, size: Size) -> None:
         super().measure(body, size)
@@ -47,6 +43,17 @@ class Responses(Api):
             size.tools = {kind: min(uses or most, most) for kind, uses in size.tools.items()}
         if setting(members(body.get("multi_agent")).get("enabled")):
             size.add_tool("multi_agent")
+
+
+def _containers(body: Fields) -> Iterator[Raw | None]:
+    runs_code = False
+    for tool in parts(body.get("tools")):
+        if container := tool.get("container") or tool.get("environment"):
+            runs_code = True
+            yield container
+    # A tool that is left to choose its container goes on in one that the input mentions.
+    for item in parts(body.get("input")) if runs_code else ():
+        yield item.get("container_id") or item.get("environment")
 
 
 def providers_id(response_id: str) -> str:

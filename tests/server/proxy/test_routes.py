@@ -199,6 +199,11 @@ def test_a_container_or_conversation_is_its_first_users_alone(server, tenant, up
     assert [one.post(f"/v1/{path}", json=body).status_code for one in (server.tenant(), tenant)] == [404, 200]
 
 
+def test_a_request_names_at_most_a_hundred_containers(tenant):
+    tools = [{"type": "code_interpreter", "container": f"cntr_{number}"} for number in range(101)]
+    assert "more than 100" in respond(tenant, tools=tools).json()["error"]["message"]
+
+
 def test_a_response_that_is_still_streaming_is_its_makers_alone(server, tenant, upstream):
     response_id, end = f"resp_{uuid.uuid4().hex}", threading.Event()
     model = upstream.answers(Reply([named_events({"type": "response.created", "response": {"id": response_id}}), end]))
