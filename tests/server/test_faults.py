@@ -139,8 +139,8 @@ def test_streams_cut_at_either_end_get_no_figure_until_the_gateway_gives_one(ser
     eventually(lambda: not load.tenant.calls(reason="in_flight"))
     floors = load.tenant.read("/budget")["floors"]
     assert {call["status"] for call in load.audit().values()} == {"unknown", "cancelled"}
-    assert floors["call_count"] > 0
-    assert load.tenant.read("/budget")["floors"]["call_count"] == 0
+    assert floors["at_least_call_count"] > 0
+    assert load.tenant.read("/budget")["floors"]["at_least_call_count"] == 0
 
 
 def test_callbacks_replayed_and_reordered_change_no_figure(server, gateway):
