@@ -93,7 +93,7 @@ def gateway_server(new_server, upstream):
     assert "Traceback" not in shared.output, shared.output
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 

@@ -37,7 +37,7 @@ test("each state reaches a typed client with its count", async () => {
     assert.deepEqual(figures, { ...figures, ...sum });
   }
 
-  const unpriced = await api.GET("/api/v1/calls", { params: { query: { state: "not_measured" } } });
+  const unpriced = await api.GET("/api/v1/calls", { params: { query: { state: ["not_measured"] } } });
   const shown = unpriced.data?.items.map((call) => [call.call_id, call.reason, call.display.amount]);
   assert.deepEqual(shown, [["unknown", "model_unknown", "—"]]);
 
