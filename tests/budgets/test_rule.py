@@ -85,6 +85,7 @@ def test_holds_make_a_call_wait_and_spend_refuses_it():
     assert verdicts(cap, half, spent=Amount(10)) == [("hard_cap", None)]
     assert verdicts({"hard_tokens": 3}, half, spent=Amount(0, 3)) == [("token_cap", None)]
     assert verdicts({"run_usd": "0.00000001"}, half, spent=Amount(10), run_id="r") == [("run_cap", "r")]
+    assert Amount(1, 2).plus(Amount(4, 8)) == Amount(5, 10)
     assert Amount.of(Totals(1, 1, 2, 1, 1, input_tokens=8, output_tokens=16, floor_nano=4, floor_tokens=32)) == Amount(
         7, 56
     )

@@ -51,6 +51,7 @@ def cost_of(**differences):
         ({"outcome": Outcome.FAILED, "resolved_model": LOCAL}, NotMeasured(Reason.FAILED)),
         ({"outcome": Outcome.PENDING, "usage": None}, NotMeasured(Reason.IN_FLIGHT)),
         ({"outcome": Outcome.UNKNOWN, "usage": None}, NotMeasured(Reason.OUTCOME_UNKNOWN)),
+        ({"outcome": Outcome.FAILED}, NotMeasured(Reason.FAILED, 35 * MILLI)),
         ({"resolved_model": LOCAL, "usage": None}, Measured(0, Rule.SELF_HOSTED)),
         ({"resolved_model": "Ollama_Chat/llama3"}, Measured(0, Rule.SELF_HOSTED)),
         ({"resolved_model": "ollama/gpt-oss:120b-cloud"}, NotMeasured(Reason.NO_PUBLISHED_PRICE)),
@@ -75,6 +76,7 @@ SEARCHES = replace(USAGE, other={"web_searches": 3})
 LONG_CACHE = Usage(10_000, 1_000, cache_write=10_000, other={"cache_write_1h": 10_000})
 ADVISED = Usage(11_000, 1_100, steps=(Usage(1_000, 100), replace(USAGE, model="claude-opus-4-8")))
 COMPACTED = Usage(11_000, 1_100, steps=(USAGE, Usage(1_000, 100)))
+TWICE_COMPACTED = Usage(21_000, 2_100, steps=(USAGE, USAGE, Usage(1_000, 100)))
 
 
 @pytest.mark.parametrize(
@@ -108,6 +110,8 @@ def test_a_report_that_nothing_shows_to_be_wrong_stays_measured(model, usage, re
         (HAIKU, SEARCHES, Report(25 * MILLI, tools_nano=10 * MILLI), 45 * MILLI, Doubt.EXTRA_CHARGES),
         (HAIKU, SEARCHES, Report(5 * MILLI, tools_nano=0, own_rates=True), 45 * MILLI, Doubt.EXTRA_CHARGES),
         (HAIKU, LONG_CACHE, Report(17_500_000), 25 * MILLI, Doubt.EXTRA_CHARGES),
+        (HAIKU, replace(USAGE, cache_read=5_000), Report(15 * MILLI), 10_500_000, Doubt.EXTRA_CHARGES),
+        (HAIKU, TWICE_COMPACTED, Report(1_500_000), 31_500_000, Doubt.EXTRA_CHARGES),
         (HAIKU, COMPACTED, Report(1_500_000), 16_500_000, Doubt.EXTRA_CHARGES),
         (HAIKU, ADVISED, Report(16_500_000), 76_500_000, Doubt.EXTRA_CHARGES),
         ("openai/gpt-5.6", USAGE, Report(60 * MILLI), 80 * MILLI, Doubt.OLD_PRICE),
@@ -123,6 +127,17 @@ def test_a_doubted_report_with_no_estimate_leaves_a_floor_unless_it_was_a_guess(
     assert unrated == NotMeasured(Reason.NO_PUBLISHED_PRICE, 35, Doubt.EXTRA_CHARGES)
     guessed = cost_of(usage=None, report=Report(5), guessed=True)
     assert guessed == NotMeasured(Reason.NO_USAGE, None, Doubt.GUESSED_COUNTS)
+    for differences in ({"outcome": Outcome.FAILED}, {"resolved_model": None}):
+        assert cost_of(usage=None, report=Report(5), guessed=True, **differences).doubt == Doubt.GUESSED_COUNTS
+
+
+def test_a_unit_that_no_gateway_prices_is_a_ground_for_doubt():
+    usage = Usage(10_000, 1_000, cache_write=10_000, other={"cache_write_12h": 10_000})
+    assert cost_of(resolved_model=HAIKU, usage=usage, report=Report(5)).doubt == Doubt.EXTRA_CHARGES
+
+
+def test_an_unpriced_call_names_the_rate_that_it_lacks():
+    assert "new_tool_calls" in repr(price(replace(CALL, usage=replace(USAGE, other={"new_tool_calls": 1}))).missing)
 
 
 def maybe(*values):
@@ -230,3 +245,30 @@ def test_a_report_fills_the_labels_that_a_gateways_record_lacks():
     )
     assert (evidence.key_id, evidence.run_id, evidence.user) == ("k", "r", "ada")
     assert cost == Measured(5, Rule.REPORTED)
+
+
+def test_each_part_of_the_result_comes_from_the_account_that_has_it():
+    bare = replace(CALL, resolved_model=None, via_gateway=False)
+    parts = {"resolved_model": HAIKU, "via_gateway": True, "named_by_reply": True, "response_id": "r", "latency_ms": 0}
+    evidence, _ = merged(bare, replace(bare, source=Source.CALLBACK, **parts))
+    assert evidence == replace(bare, source=Source.CALLBACK, sources=evidence.sources, **parts)
+
+
+def test_the_providers_own_cost_wins_over_the_gateways():
+    callback = replace(CALL, source=Source.CALLBACK, report=Report(9))
+    assert merged(replace(CALL, report=Report(5, by_provider=True)), callback)[1].reported == 5
+
+
+@pytest.mark.parametrize(
+    ("source", "usage", "believed"),
+    [
+        (Source.BATCH, SEARCHES, True),
+        (Source.BATCH, replace(SEARCHES, input=20_000), False),
+        (Source.CALLBACK, replace(SEARCHES, input=20_000), True),
+        (Source.CALLBACK, replace(USAGE, input=20_000), False),
+    ],
+)
+def test_more_detail_wins_unless_a_less_trusted_account_changes_the_counts(source, usage, believed):
+    reply = replace(CALL, resolved_model=HAIKU)
+    evidence, _ = merged(reply, replace(reply, source=source, usage=usage))
+    assert evidence.usage == (usage if believed else USAGE)

@@ -83,6 +83,11 @@ def test_a_span_and_its_account_that_arrive_together_are_one_call(database):
     assert kept(database, [seen("span", 1, response_id="r"), account("sdk", Source.BATCH, response_id="r")]) == {"sdk"}
 
 
+def test_an_account_replaces_its_span_when_it_arrives_among_other_spans(database):
+    later = [account("sdk", Source.BATCH, response_id="r"), seen("other", 2)]
+    assert kept(database, [seen("span", 1, response_id="r")], later) == {"sdk", "other"}
+
+
 def test_events_from_before_a_conversation_went_through_the_proxy_stay(database):
     events = [event("before", 1, NOW - CLOCK_SKEW - 1), event("during", 2, NOW)]
     proxied = [account("first", run_id="chat"), account("later", run_id="chat", at=NOW + 2 * CLOCK_SKEW)]
@@ -92,6 +97,7 @@ def test_events_from_before_a_conversation_went_through_the_proxy_stay(database)
 @pytest.mark.parametrize(("before", "expected"), [(NOW, {"inner"}), (NOW + 1, {"outer", "inner"})])
 def test_pruning_forgets_only_older_spans(database, before, expected):
     assert kept(database, [seen("outer", 1)], [seen("inner", 2, 1)], prune_before=before) == expected
+    assert kept(database, [seen("their outer", 1)], [seen("their inner", 2, 1)], prune_before=before) == {"their inner"}
 
 
 PLAIN = account("c", Source.TRACE, resolved_model="openai/m", usage=Usage(100, 10))
@@ -129,3 +135,14 @@ def test_twins_combine_to_the_better_of_each_part(better):
 def test_a_poorer_twin_changes_nothing(worse):
     twin = replace(PLAIN, **worse)
     assert combine(PLAIN, twin) == combine(twin, PLAIN) == PLAIN
+
+
+@pytest.mark.parametrize("host", ["api.example", "box:8000"])
+def test_a_host_says_more_than_a_providers_name(host):
+    twin = replace(PLAIN, resolved_model=f"{host}/m")
+    assert combine(replace(PLAIN, resolved_model="groq/m"), twin) == twin
+
+
+def test_the_twin_that_counted_more_cached_input_is_believed():
+    twin = replace(PLAIN, usage=Usage(100, 10, cache_read=10))
+    assert combine(replace(PLAIN, usage=Usage(100, 10, cache_read=9)), twin) == twin
