@@ -94,7 +94,7 @@ def test_events_from_before_a_conversation_went_through_the_proxy_stay(database)
     assert kept(database, events, proxied) == {"before", "first", "later"}
 
 
-@pytest.mark.parametrize(("before", "expected"), [(NOW, {"inner"}), (NOW + 1, {"outer", "inner"})])
+@pytest.mark.parametrize(("before", "expected"), [(NOW, {"inner"}), (NOW + 1, {"outer", "inner"})], ids=["at", "after"])
 def test_pruning_forgets_only_older_spans(database, before, expected):
     assert kept(database, [seen("outer", 1)], [seen("inner", 2, 1)], prune_before=before) == expected
     assert kept(database, [seen("their outer", 1)], [seen("their inner", 2, 1)], prune_before=before) == {"their inner"}
