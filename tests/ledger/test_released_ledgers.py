@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import httpx2
+import otlp
 import pytest
 from harness import ROOT, Server, Tenant, estimated, eventually, local, measured, unpriced
 from msgspec.structs import replace
@@ -140,12 +141,24 @@ def fill(server):
     tenant.report(
         *(kind(**labels) for kind in (measured, local, estimated, unpriced)), unpriced(cache_read_tokens=1, **at)
     )
+    tenant.report(measured(started_at="2026-08-03T08:00:00Z", user="ada", step="triage"))
+    tenant.write("/statements/2026-08/close", None)
+    tenant.cli("db", "prune", "--before", "2026-09-01")
+    tenant.report(measured(started_at="2026-09-15T08:00:00Z", user="ada", tags={"env": "prod"}))
+    tenant.report(*(measured(started_at=f"2026-{day}T08:00:00Z", run_id="resumed") for day in ("09-16", "11-20")))
+    traced = otlp.export(otlp.span())
+    tenant.post("/v1/traces", content=traced, headers={"content-type": "application/x-protobuf"}).raise_for_status()
     tenant.write("/investigations/r/events", {"events": [{"kind": "note", "payload": {"n": 1}}]})
     tenant.write("/investigations/r/close", {"verdict": "benign", "analyst_note": "Agreed."})
     tenant.write("/prices", {"model": "openai/acme-1", "input": 2, "output": 10}, "PUT")
     tenant.write("/budget", {"hard_usd": 0.001, "window": "month", "time_zone": "Europe/Paris"}, "PUT")
+    tenant.write("/budgets?user=ada", {"hard_usd": 5}, "PUT")
     assert [tenant.chat("aisoc-report").status_code for _ in range(2)] == [200, 402]
     tenant.cli("bills", "import", ROOT / "tests/data/bills/openai-costs.csv")
+    server.cli("bills", "share", "main", "--tenant", "acme")
+    server.cli("bills", "import", ROOT / "tests/data/bills/openai-costs.csv", "--account", "main")
+    # This tenant has no budget and no call, so nothing is ever posted.
+    server.tenant("idle").cli("budget", "webhook", "http://127.0.0.1:9/hook")
     eventually(lambda: "tag tripped" in tenant.get("/budgets").text)
     server.stop()
     with server.database.write() as db:
@@ -167,6 +180,7 @@ def write_files():
         for kind, data in (("sqlite", backup.read_bytes()), ("sql", dump)):
             (FOLDER / f"{REVISIONS[-1]}.{kind}.gz").write_bytes(gzip.compress(data, mtime=0))
         rows = {name: count for name, count in row_counts(server).items() if name not in PASSING}
+        del rows["old_step_counts"]  # Only a ledger that schema 0001 pruned has any.
         assert all(rows.values()), f"every table needs a row: {rows}"
         server.start()
         then = {"key": tenant.key, "rows": rows, "contents": contents(tenant)}
