@@ -18,7 +18,7 @@ test("each state reaches a typed client with its count", async () => {
     { ...shared, call_id: "unknown", model: "aisoc-hunt" },
   ];
   const stored = await api.POST("/api/v1/calls", { body: { calls } });
-  assert.deepEqual(stored.data, { stored: 3, rejected: 0 });
+  assert.deepEqual(stored.data, { stored: 3, rejected: 0, conflicts: [] });
 
   const sum: Schemas["Figures"] = {
     total_cost_usd: 0.42,

@@ -218,13 +218,11 @@ def test_another_apis_name_for_the_output_limit_does_not_shrink_a_hold(gateway_s
 
 @pytest.mark.parametrize("prefix", ["", "gateway/"])
 def test_a_hold_includes_the_gateways_margin(gateway_server, provider, prefix):
-    """The margin's fixed part, $0.001 a call, is far more than this model's tokens come to."""
+    """The margin's fixed part is $0.00018 a call, and this call's tokens can come to less than $0.0001."""
     tenant, model = gateway_server.tenant(), "mistral/ministral-3b-2512"
-    tenant.write("/budget", {"hard_usd": 0.004}, "PUT")
-    provider(model, lambda asked: Reply(chat_reply(asked), delay=0.1))
-    with ThreadPoolExecutor(12) as pool:
-        statuses = Counter(pool.map(lambda _: tenant.chat(prefix + model, max_tokens=300).status_code, range(12)))
-    assert statuses == {200: 4, 402: 8}
+    tenant.write("/budget", {"hard_usd": 1}, "PUT")
+    held = held_usd(tenant, provider, model, "/v1/chat/completions", chat(prefix + model, max_tokens=300))
+    assert 0.00018 < held < 0.00028
 
 
 @pytest.mark.parametrize("name", ["claude-sonnet-4-5", f"gateway/{SONNET}"])

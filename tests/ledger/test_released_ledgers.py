@@ -43,6 +43,7 @@ REPLACED = (
     "run_counts",
     "run_totals",
     "case_totals",
+    "case_bounds",
     "funnel_totals",
 )
 WORDING = ("display", "explanation", "fix", "fix_lines", "causes")
