@@ -218,11 +218,11 @@ def test_another_apis_name_for_the_output_limit_does_not_shrink_a_hold(gateway_s
 
 @pytest.mark.parametrize("prefix", ["", "gateway/"])
 def test_a_hold_includes_the_gateways_margin(gateway_server, provider, prefix):
-    """The margin's fixed part is $0.00018 a call, and this call's tokens can come to less than $0.0001."""
+    """About 2,465 tokens are held, at $0.10 a million. The margin adds a tenth, and $0.00018."""
     tenant, model = gateway_server.tenant(), "mistral/ministral-3b-2512"
     tenant.write("/budget", {"hard_usd": 1}, "PUT")
     held = held_usd(tenant, provider, model, "/v1/chat/completions", chat(prefix + model, max_tokens=300))
-    assert 0.00018 < held < 0.00028
+    assert held == pytest.approx(2_465e-7 * 1.1 + 0.00018, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["claude-sonnet-4-5", f"gateway/{SONNET}"])
