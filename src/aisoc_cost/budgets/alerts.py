@@ -52,11 +52,12 @@ def raised(db: Connection, tenant_id: int, limit: int = 100) -> list[events.Even
 async def watch(database: Database, books: PriceBooks) -> None:
     seen: dict[int, Days] = defaultdict(dict)
 
-    def check_all() -> None:
+    def check_all() -> Iterator[None]:
         with database.read() as db:
             everyone = tenants.every(db)
         for tenant in everyone:
             seen[tenant.id] = look(database, tenant, books, seen[tenant.id])
+            yield
 
     await poll(check_all, "alerts", SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from aisoc_cost.errors import Unavailable
 
@@ -12,20 +12,27 @@ PAUSE_PER_CPU_SECOND = 50
 log = logging.getLogger(__name__)
 
 
-async def poll(check: Callable[[], None], subject: str, shortest_pause: float, longest_pause: float) -> None:
-    """Runs until it is cancelled. A check that fails is tried again after the shortest pause."""
+async def poll(check: Callable[[], Iterator[None]], subject: str, shortest_pause: float, longest_pause: float) -> None:
+    """Runs until it is cancelled. A check yields after each step, and pauses there so that calls never wait long.
 
-    def cpu_seconds() -> float:
-        began = time.thread_time()
-        check()
-        return time.thread_time() - began
-
+    The pauses of one round add up to no less than `shortest_pause`, and no more than `longest_pause`.
+    """
     while True:
-        took = 0.0
+        steps, paused = check(), 0.0
         try:
-            took = await asyncio.to_thread(cpu_seconds)
+            while (took := await asyncio.to_thread(_cpu_seconds, steps)) is not None:
+                await asyncio.sleep(pause := min(took * PAUSE_PER_CPU_SECOND, longest_pause - paused))
+                paused += pause
         except Unavailable:
             pass
         except Exception:
             log.exception("The %s could not be checked", subject)
-        await asyncio.sleep(min(max(shortest_pause, took * PAUSE_PER_CPU_SECOND), longest_pause))
+        await asyncio.sleep(shortest_pause - paused)
+
+
+def _cpu_seconds(steps: Iterator[None]) -> float | None:
+    """Take the next step. None if there is none."""
+    began = time.thread_time()
+    for _ in steps:
+        return time.thread_time() - began
+    return None

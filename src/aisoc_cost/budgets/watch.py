@@ -1,6 +1,6 @@
 """Noticing, off the request path, that an allowance has crossed a cap or a tenant has begun to make unpriced calls."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 
 from sqlalchemy import Connection
 
@@ -12,7 +12,7 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.states import Reason
 from aisoc_cost.ledger import budgets, events, tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.read.query import Query, by_value
+from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.tenants import Tenant
 
 SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 60
@@ -29,34 +29,41 @@ class Watch:
     async def run(self) -> None:
         await poll(self._check, "budgets", SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 
-    def _check(self) -> None:
+    def _check(self) -> Iterator[None]:
         """A tenant's row changes whenever its spend or its budgets do."""
-        now = clock.now()
+        horizon = standing.horizon(clock.now())
         with self._database.read() as db:
-            seen = {(tenant, standing.horizon(now)) for tenant in tenants.every(db)}
-            changed, over = {tenant for tenant, _ in seen - self._seen}, budgets.tenants_over_a_cap(db)
-            with_any = budgets.tenants_with_any(db) | over
-            due = [one for one, _ in seen if one.id in with_any and (one in changed or one.id in over)]
-            moved = {tenant.id: found for tenant in due if (found := _moved(db, tenant))}
-            unpriced = self._unpriced_today(db, changed)
-        for tenant_id, which in moved.items():
+            seen = {(tenant, horizon) for tenant in tenants.every(db)}
+            over, with_any = budgets.tenants_over_a_cap(db), budgets.tenants_with_any(db)
+        changed = {tenant.id for tenant, _ in seen - self._seen}
+        yield
+        for tenant_id in over | (changed & with_any):
+            self._record_crossings(tenant_id)
+            yield
+        for tenant_id in changed:
+            self._look_for_unpriced(tenant_id)
+            yield
+        self._seen = seen
+
+    def _record_crossings(self, tenant_id: int) -> None:
+        with self._database.read() as db:
+            moved = _moved(db, tenants.get(db, tenant_id))
+        if moved:
             # Look again under the tenant's lock, so that of several replicas only one records each change.
             with self._database.write() as db:
                 current = Policy.read(db, tenants.get_locked(db, tenant_id)).budgets
-                again = [current[budget.covers] for budget in which if budget.covers in current]
+                again = [current[budget.covers] for budget in moved if budget.covers in current]
                 history.record(db, tenant_id, standing.of_budgets(db, again, clock.now()))
-        for tenant_id, count in unpriced.items():
+
+    def _look_for_unpriced(self, tenant_id: int) -> None:
+        if self._told.get(tenant_id) == (today := clock.today()):
+            return
+        with self._database.read() as db:
+            count = totals(db, Query(tenant_id, today * DAY, (today + 1) * DAY, _UNPRICED, budgeted=True)).calls
+        if count:
             with self._database.write() as db:
                 _tell_of_unpriced(db, tenant_id, count)
-            self._told[tenant_id] = now // DAY
-        self._seen = seen
-
-    def _unpriced_today(self, db: Connection, changed: Collection[Tenant]) -> dict[int, int]:
-        today = clock.today()
-        ids = {tenant.name: tenant.id for tenant in changed if self._told.get(tenant.id) != today}
-        query = Query(None, today * DAY, (today + 1) * DAY, _UNPRICED, budgeted=True)
-        found = by_value(db, query, "tenant") if ids else {}
-        return {tenant_id: found[name].calls for name, tenant_id in ids.items() if name in found}
+            self._told[tenant_id] = today
 
 
 def _moved(db: Connection, tenant: Tenant) -> list[Budget]:
