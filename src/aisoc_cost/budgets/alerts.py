@@ -146,8 +146,9 @@ def _spike(
     found = change.explain(db, query, period, Period(week_before, week_before, period.time_zone), books)
     name = key_names(db, query.tenant_id).get(value, value) if dimension == "key" else value
     message = (
-        f"{f'{dimension.capitalize()} {name}' if dimension else 'The tenant'} spent {wording.display(spent)} on"
-        f" {period.label}, at least {SPIKE_TIMES} times the usual. Against a week earlier: {found.summary}"
+        f"{f'{dimension.capitalize()} {name}' if dimension else 'The tenant'} spent at least {SPIKE_TIMES} times the"
+        f" usual on {period.label}: {wording.display(spent)}. That day is compared with the one a week earlier."
+        f" {found.summary}"
     )
     days = {"from": period.first, "to": period.last, "against_from": week_before, "against_to": week_before}
     link = f"/costs/change?{urlencode(days | ({dimension: value} if dimension else {}))}"
