@@ -23,7 +23,7 @@ from aisoc_cost.ledger.read.query_sql import Shape, TableRead, filter_parameters
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import TOTALS, label_totals, pruned_totals
-from aisoc_cost.ledger.sql import as_list, call_count, const
+from aisoc_cost.ledger.sql import among, as_list, call_count, const
 
 DEFAULT_LIMIT = 100
 
@@ -95,7 +95,7 @@ def breakdown(
     shape = Shape(tuple(group_by), filters, query.budgeted, compare, by_calls)
     spans: dict[TableRead, list[tuple[Any, ...]]] = defaultdict(list)
     for extent in _extents(db, query.tenant_id):
-        for day, since, until in _stretches(query, shape, extent):
+        for day, since, until in _stretches(query, group_by, extent):
             _refuse_if_forgotten(shape, extent, since)
             names = (extent.name, f"{day}", f"{day}"[:7])
             for part, span in _plan(shape, extent, since, until):
@@ -111,11 +111,14 @@ def breakdown(
 
 def tag_names(db: Connection, query: Query) -> list[str]:
     """The tags that calls had in the query's stretch of time, or within a day of its ends. Filters are not applied."""
-    t, since = label_totals.c, buckets.floor(query.since or 0, DAY)
-    found = select(t.dimension).where(t.width == DAY, t.start >= since, t.start < (query.until or 2**62))
-    found = found.where(t.tenant_id.in_([extent.tenant_id for extent in _extents(db, query.tenant_id)]))
-    found = found.where(t.dimension.startswith(TAG), call_count(label_totals) > 0).distinct()
-    return sorted(name.removeprefix(TAG) for name in db.scalars(found))
+    t, extents = label_totals.c, _extents(db, query.tenant_id)
+    stretches = [stretch for extent in extents for stretch in _stretches(query, (), extent)]
+    days = {day for _, since, until in stretches for day in range(buckets.floor(since, DAY), until, DAY)}
+    found = select(t.dimension).where(t.tenant_id.in_([extent.tenant_id for extent in extents]), t.width == DAY)
+    # With exact starts and a range of names, the database can seek past the rows of users and keys.
+    found = found.where(among(db.dialect, "days", t.start), t.dimension > TAG, t.dimension < "tag;")
+    names = db.scalars(found.where(call_count(label_totals) > 0).distinct(), {"days": as_list(days)})
+    return sorted(name.removeprefix(TAG) for name in names)
 
 
 class _Extent(NamedTuple):
@@ -144,7 +147,7 @@ def _extents(db: Connection, tenant_id: int | None) -> list[_Extent]:
     return [_Extent(*row) for row in db.execute(_ONE_EXTENT if tenant_id else _EXTENTS, {"tenant_id": tenant_id})]
 
 
-def _stretches(query: Query, shape: Shape, extent: _Extent) -> Iterator[tuple[date | None, Micros, Micros]]:
+def _stretches(query: Query, group_by: Sequence[str], extent: _Extent) -> Iterator[tuple[date | None, Micros, Micros]]:
     """The query's time as far as the tenant has calls, cut into days or months if it is grouped by them."""
     known = [at for at in (extent.first_bucket, extent.last_bucket, extent.first_open) if at is not None]
     if not known:
@@ -153,8 +156,8 @@ def _stretches(query: Query, shape: Shape, extent: _Extent) -> Iterator[tuple[da
     until = buckets.floor(max(*known, clock.now()), TEN_DAYS) + TEN_DAYS
     until = until if query.until is None else min(until, query.until)
     parts: Iterable[tuple[date | None, Micros, Micros]] = [(None, since, until)]
-    if "day" in shape.group_by or "month" in shape.group_by:
-        parts = calendar_parts(since, until, query.time_zone, "day" if "day" in shape.group_by else "month")
+    if "day" in group_by or "month" in group_by:
+        parts = calendar_parts(since, until, query.time_zone, "day" if "day" in group_by else "month")
     for day, start, end in parts:
         start, end = (buckets.outside_pruned(edge, extent.frozen_before) for edge in (start, end))
         if start < end:
