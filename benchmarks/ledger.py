@@ -177,6 +177,11 @@ def time_reads(tenant):
     api = ["/budget", "/metrics/funnel?period=30d", "/investigations/costs/aggregate?window_days=365"]
     api += [f"/investigations/{run}/{tail}" for tail in ("events", "summary.md", "summary.pdf")]
     pages = [f"/costs/explore?group_by={name}" for name in ("model", "user", "tag:team")] + ["/budgets", "/connect"]
+    month = ago(days=180)[:7]
+    both += [f"/costs/change?month={month}", "/costs/forecast", "/alerts"]
+    both += [f"/{name}?month={month}&sort=cost" for name in ("calls", "investigations")]
+    api += [f"/statements/{month}?group_by={name}" for name in ("user", "run_id")]
+    pages += [f"/statements?month={month}"]
     for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
         time_get(tenant, path, 100, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
