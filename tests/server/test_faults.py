@@ -205,13 +205,14 @@ def test_one_tenants_flood_is_refused_or_queued_while_another_is_served(server, 
     assert not load.audit()
 
 
-def test_a_call_with_the_longest_names_holds_up_no_other(server, gateway):
+def test_a_call_with_the_longest_names_is_stored(server, gateway):
+    """PostgreSQL has a limit on the size of an index's row."""
+
     def long():
         return "".join(chr(random.randrange(0x20000, 0x2A6D0)) for _ in range(200))
 
-    call = measured(model=long(), resolved_model=long(), run_id=long(), case_id=long())
+    call = measured(model=long(), resolved_model=long(), run_id=long(), case_id=long(), user=long(), step=long())
     with server.tenant() as tenant:
         reply = tenant.post("/api/v1/calls", json={"calls": [call]})
-        # PostgreSQL has a limit on the size of an index's row.
-        assert (reply.status_code, len(tenant.calls())) == ((200, 1) if server.database.path else (422, 0))
+        assert (reply.status_code, len(tenant.calls())) == (200, 1)
         assert status_of(server, "/readyz") == 200
