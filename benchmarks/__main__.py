@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-ALL = (["proxy"], ["budgets"], ["streams"], ["sdk"], ["traces"], ["ledger"], ["ledger", "--postgres"])
+ALL = (["proxy"], ["budgets"], ["streams"], ["sdk"], ["traces"], ["shapes"], ["ledger"], ["ledger", "--postgres"])
 
 for name, *options in [sys.argv[1:]] if sys.argv[1:] else ALL:
     print(f"\n== {name} {' '.join(options)}", flush=True)

@@ -18,14 +18,11 @@ import uvloop
 from harness import chat, free_port
 from standin import USAGE, chunk, sse
 
+from benchmarks.agent import framed
 from benchmarks.rig import LOAD_CORE, MEASURED_CORE, on_core, peak_mib, product, show
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nx-litellm-model-name: openai/gpt-4o-mini\r\n"
 PIECE, END = sse(chunk("at%020d")).encode(), sse(chunk(finish="stop", usage=USAGE | {"cost": 0.5}), "[DONE]").encode()
-
-
-def framed(data):
-    return b"%x\r\n%s\r\n" % (len(data), data)
 
 
 async def answer(reader, writer):

@@ -5,11 +5,10 @@ import os
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from otlp import PROTOBUF, export, span
 
-from benchmarks.rig import peak_mib, product, show
+from benchmarks.rig import cpu_seconds, peak_mib, product, show
 
 EXPORT_SPANS, SENDERS, TARGET = 512, 4, 10_000
 PROMPT = ("Is this alert benign? " * 200)[:4096]
@@ -30,11 +29,6 @@ def chat(number):
         "user.id": f"user-{number // 20 % 100}",
     }
     return span(values, {"trace_id": os.urandom(16), "span_id": os.urandom(8)})
-
-
-def cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def main():
