@@ -22,11 +22,15 @@ def ground(call: Evidence, listed: "PriceBook") -> Doubt | None:
     report, usage = call.report, call.usage
     if call.guessed:
         return Doubt.GUESSED_COUNTS
-    if report is None or report.by_provider or usage is None or _matches(report, call, listed):
+    if report is None or report.by_provider or usage is None:
         return None
     if _fees_are_wrong(report, call, usage, listed) or _tokens_are_wrong(report, call, usage, listed):
-        return Doubt.EXTRA_CHARGES
-    return Doubt.OLD_PRICE if not report.own_rates and _is_an_old_price(report, call, listed) else None
+        found = Doubt.EXTRA_CHARGES
+    elif not report.own_rates and _is_an_old_price(report, call, listed):
+        found = Doubt.OLD_PRICE
+    else:
+        return None
+    return None if _matches(report, call, listed) else found
 
 
 def _same(one: NanoUsd, other: NanoUsd) -> bool:
