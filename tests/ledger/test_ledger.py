@@ -3,7 +3,7 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from aisoc_cost.budgets import standing, status
 from aisoc_cost.budgets.caps import Caps
@@ -13,12 +13,13 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cost.sightings import Sighting
 from aisoc_cost.cost.states import Reason, State
 from aisoc_cost.dialects.charges import gateway_report
 from aisoc_cost.ledger import runs, schema, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import VERSION_TABLE
-from aisoc_cost.ledger.read import calls, funnel
+from aisoc_cost.ledger.read import calls, funnel, owners
 from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.reports import dashboard
@@ -50,6 +51,7 @@ def made(numbers, age=0, source=Source.BATCH):
                 "s",
                 user=f"u{n // 9}",
                 tags={"env": "prod"},
+                response_id="the same for every reply",
                 report=gateway_report((n + 1) / 1e9),
             ),
         )
@@ -62,6 +64,8 @@ USES = {
     "filing": lambda db, size: FILER.file(db, made(range(size, size + 9))),
     "filing in a run of many cases": lambda db, size: FILER.file(db, [(2, replace(made([size])[0][1], run_id="long"))]),
     "merging": lambda db, size: FILER.file(db, made(range(size - 9, size), source=Source.CALLBACK)),
+    "filing a span": lambda db, size: FILER.file(db, [(1, Sighting(*astuple(made([size], 0, Source.TRACE)[0][1])))]),
+    "finding another tenant's row": lambda db, _: owners.shared(db, ["c1"]),
     "the dashboard": lambda db, _: dashboard.read(db, 1, PeriodRequest(time_zone="Europe/Berlin"), FILER.books, None),
     "a breakdown": lambda db, _: [breakdown(db, Query(1), [by]) for by in ("key", "model", "step", "tag:env", "day")],
     "one user's spend": lambda db, _: breakdown(db, Query(1, budgeted=True).where("user", ["u1", "u2"]), ["user"]),

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select, union
 
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.ledger import rows
+from aisoc_cost.ledger.measures import or_empty
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.sql import among, as_list
 
@@ -34,6 +35,8 @@ def evidence(db: Connection, call_ids: Collection[str]) -> dict[str, Evidence]:
 def shared(db: Connection, call_ids: Collection[str]) -> list[tuple[int, list[Evidence]]]:
     """Each row, as its tenant and accounts, whose call id and response id another tenant's row has too."""
     other, c = calls.alias().c, calls.c
-    twin = (other.call_id == c.call_id) & (other.tenant_id != c.tenant_id) & (other.response_id == c.response_id)
-    query = select(calls).where(among(db.dialect, "ids", c.call_id), select(other.id).where(twin).exists())
+    # It is sought by its call id, since some servers give every reply the same id.
+    twin = select(other.response_id).where(other.call_id == c.call_id, other.tenant_id != c.tenant_id)
+    twin = twin.where(or_empty(other.response_id) == c.response_id)
+    query = select(calls).where(among(db.dialect, "ids", c.call_id), twin.exists())
     return [(row.tenant_id, rows.to_accounts(row)) for row in db.execute(query, {"ids": as_list(call_ids)})]

@@ -41,7 +41,7 @@ calls = Table(
     Index("calls_by_key", "tenant_id", "key_id", "started_at", "id", **where("key_id IS NOT NULL")),
     Index("calls_by_user", "tenant_id", "user", "started_at", "id", **where('"user" IS NOT NULL')),
     Index("calls_by_run", "tenant_id", "run_id", "started_at", "id", **where("run_id IS NOT NULL")),
-    Index("calls_by_response", "response_id", **where("response_id IS NOT NULL")),
+    Index("calls_by_response", "response_id", "tenant_id", "origin", **where("response_id IS NOT NULL")),
     Index("calls_by_case", "tenant_id", "case_id", "started_at", "id", **where("case_id IS NOT NULL")),
 )
 

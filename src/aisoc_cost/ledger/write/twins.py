@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, Dialect, Row, bindparam, delete, select
+from sqlalchemy import Connection, Dialect, Integer, Row, bindparam, delete, select
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence, Source
@@ -13,8 +13,9 @@ from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.sightings import CLOCK_SKEW, CUSTOM_HOST, Sighting, conversation, custom_host, store
 from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.schema.columns import Name
 from aisoc_cost.ledger.schema.traces import spans
-from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const
+from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const, for_each, given_rows
 
 _write_spans = BulkInsert(spans)
 _PROXIED = (
@@ -60,12 +61,7 @@ def _marks(call: Evidence) -> list[int]:
 
 def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
     """Traced calls that came before their proxied or reported account."""
-    replies = _replies(others)
-    gone = {
-        (row.tenant_id, row.call_id)
-        for row in _find(db, "traced", {response_id for _, response_id in replies})
-        if (row.tenant_id, row.response_id) in replies
-    }
+    gone = {(row.tenant_id, row.call_id) for row in _find(db, "traced", _replies(others))}
     # A conversation's earlier events stay: it may have been resumed through the proxy.
     since: dict[tuple[int, int], Micros] = {}
     for tenant_id, call in others:
@@ -80,8 +76,7 @@ def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
 
 def _known_otherwise(db: Connection, sightings: list[tuple[int, Sighting]], others: Sequence[Entry]) -> set[CallKey]:
     """Sightings that come after their proxied or reported account."""
-    found = _find(db, "untraced", {call.response_id for _, call in sightings if call.response_id})
-    replies = _replies(others) | {(row.tenant_id, row.response_id) for row in found}
+    replies = _replies(others) | set(map(tuple, _find(db, "untraced", _replies(sightings))))
     runs = {(tenant_id, call.run_id) for tenant_id, call in sightings if call.is_event and call.run_id}
     proxied = {run for run in runs if db.scalar(_PROXIED, {"tenant_id": run[0], "run_id": run[1]})}
     return {
@@ -135,11 +130,15 @@ def _find(db: Connection, query: str, values: set[Any]) -> Sequence[Row[Any]]:
 
 @cache
 def _queries(dialect: Dialect) -> dict[str, Any]:
-    c = calls.c
-    with_reply = select(c.tenant_id, c.response_id, c.call_id).where(among(dialect, "values", c.response_id))
+    # Some servers give every reply the same id, so neither of these may read all of the calls that have one.
+    c, replies = calls.c, given_rows(dialect, "values", {"tenant_id": Integer(), "response_id": Name})
+    same = (c.response_id == replies.c.response_id) & (c.tenant_id == replies.c.tenant_id)
+    traced = select(c.tenant_id, c.call_id).where(same, c.origin == const(Source.TRACE))
     return {
-        "traced": with_reply.where(c.origin == const(Source.TRACE)),
-        "untraced": with_reply.where(c.origin != const(Source.TRACE)),
+        "traced": for_each(dialect, replies, traced),
+        "untraced": select(replies).where(
+            select(c.origin).where(same, c.origin != const(Source.TRACE)).limit(1).scalar_subquery().is_not(None)
+        ),
         "spans": select(spans).where(among(dialect, "values", spans.c.span)),
         "children": select(spans).where(among(dialect, "values", spans.c.parent)),
     }

@@ -49,7 +49,7 @@ def upgrade() -> None:
         op.create_index(f"calls_by_{column}", "calls", ["tenant_id", column, "started_at", "id"])
     for label, column in (("key", "key_id"), ("user", "user"), ("run", "run_id"), ("case", "case_id")):
         _index_where_set(f"calls_by_{label}", column, ["tenant_id", column, "started_at", "id"])
-    _index_where_set("calls_by_response", "response_id", ["response_id"])
+    _index_where_set("calls_by_response", "response_id", ["response_id", "tenant_id", "origin"])
 
 
 def _index_where_set(name: str, column: str, columns: list[str]) -> None:
