@@ -179,9 +179,9 @@ def time_reads(tenant):
     pages = [f"/costs/explore?group_by={name}" for name in ("model", "user", "tag:team")] + ["/budgets", "/connect"]
     month = ago(days=180)[:7]
     both += [f"/costs/change?month={month}", "/costs/forecast", "/alerts"]
-    both += [f"/{name}?month={month}&sort=cost" for name in ("calls", "investigations")]
+    both += [f"/calls?month={month}&sort=cost"]
     api += [f"/statements/{month}?group_by={name}" for name in ("user", "run_id")]
-    pages += [f"/statements?month={month}"]
+    pages += [f"/statements?month={month}", f"/investigations?month={month}&sort=cost"]
     for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
         time_get(tenant, path, 100, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
