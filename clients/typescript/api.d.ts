@@ -3263,6 +3263,15 @@ export interface operations {
                 cursor?: string | null;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
             };
             header?: never;
             path?: never;

@@ -178,3 +178,10 @@ def test_the_funnel_takes_any_period(tenant):
     found = tenant.read("/metrics/funnel", month="2025-12", time_zone="Europe/Berlin")
     assert found["started"]["total_cost_usd"] == 3
     assert found["days"]["time_zone"] == "Europe/Berlin"
+
+
+def test_the_list_takes_a_period(tenant):
+    tenant.report(measured(run_id="old", started_at="2026-09-30T22:30:00Z"), measured(run_id="new"))
+    for zone, month in (("UTC", "2026-09"), ("Europe/Berlin", "2026-10")):
+        assert [run["id"] for run in tenant.read("/investigations", month=month, time_zone=zone)] == ["old"]
+    assert len(tenant.read("/investigations")) == 2

@@ -8,7 +8,7 @@ from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.ledger.runs import Status
-from aisoc_cost.reports import breakdown, dashboard
+from aisoc_cost.reports import breakdown, calls, dashboard
 from aisoc_cost.reports.runs import page
 from aisoc_cost.reports.shapes.dashboard import Aggregate
 from aisoc_cost.reports.shapes.runs import Event, EventPage, Run, RunDetail
@@ -25,6 +25,7 @@ def list_runs(
     key: Reader,
     app: CurrentApp,
     response: Response,
+    asked: PeriodParameters,
     case_id: Id | None = None,
     status: Status | None = None,
     verdict: Id | None = None,
@@ -34,9 +35,9 @@ def list_runs(
 ) -> list[Run]:
     """The newest or the most expensive first. If there are more, the header `x-next-cursor` holds the cursor."""
     with app.database.read() as db:
-        found, next_cursor, _ = page(
-            db, key.tenant_id, limit, cursor, sort, case_id=case_id, status=status, verdict=verdict
-        )
+        _, days = calls.select(db, key.tenant_id, asked, {}, None)
+        only = {"case_id": case_id, "status": status, "verdict": verdict, "since": days.since, "until": days.until}
+        found, next_cursor, _ = page(db, key.tenant_id, limit, cursor, sort, **only)
     if next_cursor:
         response.headers["x-next-cursor"] = next_cursor
     return [Run.of(run) for run in found]
