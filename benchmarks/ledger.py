@@ -181,7 +181,7 @@ def time_reads(tenant):
     both += [f"/costs/change?month={month}", "/costs/forecast", "/alerts"]
     both += [f"/calls?month={month}&sort=cost"]
     api += [f"/statements/{month}?group_by={name}" for name in ("user", "run_id")]
-    pages += [f"/statements?month={month}", f"/investigations?month={month}&sort=cost"]
+    pages += [f"/costs/statements?month={month}", f"/investigations?month={month}&sort=cost"]
     for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
         time_get(tenant, path, 100, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
