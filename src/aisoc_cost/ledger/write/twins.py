@@ -15,7 +15,7 @@ from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.columns import Name
 from aisoc_cost.ledger.schema.traces import spans
-from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const, for_each, given_rows
+from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, const, given_rows
 
 _write_spans = BulkInsert(spans)
 _PROXIED = (
@@ -125,20 +125,19 @@ def _replies(entries: Iterable[Entry]) -> set[tuple[int, str]]:
 
 
 def _find(db: Connection, query: str, values: set[Any]) -> Sequence[Row[Any]]:
-    return db.execute(_queries(db.dialect)[query], {"values": as_list(values)}).all() if values else ()
+    return db.execute(_queries(db.dialect)[query], {"keys": as_list(values)}).all() if values else ()
 
 
 @cache
 def _queries(dialect: Dialect) -> dict[str, Any]:
     # Some servers give every reply the same id, so neither of these may read all of the calls that have one.
-    c, replies = calls.c, given_rows(dialect, "values", {"tenant_id": Integer(), "response_id": Name})
+    c, replies = calls.c, given_rows(dialect, "keys", {"tenant_id": Integer(), "response_id": Name})
+    traced = select(c.tenant_id, c.call_id).where(c.origin == const(Source.TRACE))
     same = (c.response_id == replies.c.response_id) & (c.tenant_id == replies.c.tenant_id)
-    traced = select(c.tenant_id, c.call_id).where(same, c.origin == const(Source.TRACE))
+    untraced = select(c.origin).where(same, c.origin != const(Source.TRACE)).limit(1).scalar_subquery()
     return {
-        "traced": for_each(dialect, replies, traced),
-        "untraced": select(replies).where(
-            select(c.origin).where(same, c.origin != const(Source.TRACE)).limit(1).scalar_subquery().is_not(None)
-        ),
-        "spans": select(spans).where(among(dialect, "values", spans.c.span)),
-        "children": select(spans).where(among(dialect, "values", spans.c.parent)),
+        "traced": by_keys(dialect, traced, c.tenant_id, c.response_id),
+        "untraced": select(replies).where(untraced.is_not(None)),
+        "spans": select(spans).where(among(dialect, "keys", spans.c.span)),
+        "children": select(spans).where(among(dialect, "keys", spans.c.parent)),
     }
