@@ -81,14 +81,14 @@ def of_day(db: Connection, tenant: Query, day: date, books: PriceBooks) -> Itera
     """One spike raises one alert, about the narrowest of run, user, key and tenant that accounts for most of it."""
     period = Period(day, day, tenant.time_zone)
     whole = tenant.during(period)
-    if totals(db, whole).rank_nano < LEAST_EXCESS:
+    if (total := totals(db, whole)).rank_nano < LEAST_EXCESS:
         return
     explained: list[tuple[str, str, NanoUsd]] = []
     for run_id, spent in _runaways(db, whole):
         explained.append(("run_id", run_id, spent.rank_nano))
         message = f"Run {run_id} has cost {wording.display(spent)} on {period.label}, far more than any usual run."
         yield Alert("runaway_run", f"run:{run_id}", message, f"/calls?{urlencode({'run_id': run_id})}")
-    for dimension, value, spent, excess in _spikes(db, whole, period):
+    for dimension, value, spent, excess in _spikes(db, whole, period, total):
         query = whole.where(dimension, [value]) if dimension else whole
         overlap = sum(min(nano, totals(db, query.where(name, [one])).rank_nano) for name, one, nano in explained)
         if 2 * overlap < excess:
@@ -117,11 +117,11 @@ def _runaways(db: Connection, day: Query) -> list[tuple[str, Totals]]:
     return [run for run in costly for _, big in yardstick if run[1].rank_nano >= RUNAWAY_TIMES * big.rank_nano]
 
 
-def _spikes(db: Connection, day: Query, period: Period) -> Iterator[tuple[str, str, Totals, NanoUsd]]:
+def _spikes(db: Connection, day: Query, period: Period, total: Totals) -> Iterator[tuple[str, str, Totals, NanoUsd]]:
     """Users, then keys, then the tenant, each with its spend and its excess over the usual."""
     before = Period(period.first - DAYS_COMPARED * _DAY, period.first - _DAY, period.time_zone)
     subjects = [(name, *top) for name in ("user", "key") for top in most_expensive(db, day, name, CANDIDATES)]
-    for dimension, value, spent in (*subjects, ("", "", totals(db, day))):
+    for dimension, value, spent in (*subjects, ("", "", total)):
         if spent.rank_nano >= LEAST_EXCESS:
             earlier = (day.where(dimension, [value]) if dimension else day).during(before)
             usual = _usual(by_value(db, earlier, "day"), period.first)
