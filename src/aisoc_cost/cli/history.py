@@ -20,6 +20,7 @@ app = typer.Typer()
 
 _TIME = "2026-09-14 or 2026-09-14T08:30, in UTC unless it has an offset"
 Until = Annotated[str | None, typer.Option(metavar="TIME", help=f"Leave out what started from here on: {_TIME}.")]
+Overlap = Annotated[bool, typer.Option("--overlap", help="Also take calls that the ledger may have by another way.")]
 
 
 @app.command()
@@ -28,6 +29,7 @@ def aisoc(
     tenant: TenantName,
     from_tenant: Annotated[str | None, typer.Option(help="AiSOC's tenant, by slug or id, if it has several.")] = None,
     until: Until = None,
+    overlap: Overlap = False,
     data_dir: DataDir = None,
 ) -> None:
     """Import AiSOC's runs and their costs. Importing again replaces what has grown."""
@@ -35,7 +37,7 @@ def aisoc(
 
     end = _moment("--until", until)
     opened = open_tenant(data_dir, tenant)
-    intake = _intake(opened)
+    intake = _intake(opened, overlap)
     import_database(intake, database_url, from_tenant, end)
     typer.echo(intake.account())
 
@@ -49,6 +51,7 @@ def litellm(
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help="Leave out what started before this.")] = None,
     until: Until = None,
+    overlap: Overlap = False,
     data_dir: DataDir = None,
 ) -> None:
     """Import a gateway's /spend/logs/v2, with LITELLM_MASTER_KEY. Calls that are already held are not doubled."""
@@ -56,7 +59,7 @@ def litellm(
     if end is not None and start >= end:
         raise UserError("--since must be earlier than --until.")
     opened = open_tenant(data_dir, tenant)
-    intake = _intake(opened)
+    intake = _intake(opened, overlap)
     if sources and not any("://" in source for source in sources):
         calls = spend_log.from_files(intake, [Path(source) for source in sources])
     else:
@@ -68,8 +71,9 @@ def litellm(
     typer.echo(intake.account())
 
 
-def _intake(opened: Opened) -> Intake:
-    return Intake(opened.database, Filer(SelfHosted(opened.settings.self_hosted_models)), opened.tenant.id)
+def _intake(opened: Opened, overlap: bool) -> Intake:
+    filer = Filer(SelfHosted(opened.settings.self_hosted_models))
+    return Intake(opened.database, filer, opened.tenant.id, overlap=overlap)
 
 
 def _moment(option: str, text: str | None) -> clock.Micros | None:

@@ -1,5 +1,6 @@
 """`import aisoc`, from a real PostgreSQL with AiSOC's tables."""
 
+import json
 import uuid
 from datetime import UTC, datetime, timedelta
 
@@ -112,6 +113,7 @@ def test_each_row_passes_through_our_rule(tenant, aisoc):
     tenant.write("/budget", {"hard_usd": 0.01}, "PUT")
     tenant.cli("import", "aisoc", aisoc.url)
     assert [costs(tenant, run) for run in runs] == [[expected] for _, expected in rows]
+    assert all(call["evidence"]["cache_uncounted"] for call in tenant.calls(state="estimated"))
     assert tenant.read("/budget")["state"] == "ok"
 
 
@@ -174,15 +176,29 @@ def test_a_run_closed_here_stays_closed(tenant, aisoc):
     assert (found["status"], found["verdict"], found["case_id"]) == ("closed", "benign", "case-1")
 
 
-def test_until_stops_at_the_runs_that_we_metered(tenant, aisoc):
+def test_runs_from_a_time_that_the_ledger_has_calls_for_are_left_out(tenant, aisoc):
     cut_over = START + timedelta(hours=1)
     before, across, after = aisoc.run(), aisoc.run(), aisoc.run(started_at=cut_over)
     for run, at in ((before, START), (across, cut_over), (after, cut_over)):
         aisoc.flush(run, "old", 1, at=at)
-    assert "for 1 imported run after --until" in tenant.cli("import", "aisoc", aisoc.url, "--until", cut_over)
-    assert {call["run_id"] for call in tenant.calls()} == {before, across}
     tenant.report(measured(started_at=cut_over.isoformat()))
-    assert "for 2 imported runs after this tenant's own metering began" in tenant.cli("import", "aisoc", aisoc.url)
+    assert "(--overlap takes them): 2 runs" in tenant.cli("import", "aisoc", aisoc.url)
+    assert {call["run_id"] for call in tenant.calls(source="import")} == {before}
+    tenant.cli("import", "aisoc", aisoc.url, "--until", cut_over, "--overlap")
+    assert {call["run_id"] for call in tenant.calls(source="import")} == {before, across}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_call_in_both_histories_is_counted_once(tenant, aisoc, tmp_path, order):
+    aisoc.migrate()
+    during, end, later = (START + timedelta(minutes=minutes) for minutes in (1, 2, 3))
+    aisoc.flush(aisoc.run(completed_at=end), "measured", 0.25, resolved=MINI, at=end)
+    logged = {"model": MINI, "spend": 0.25, "request_id": "r"}
+    rows = [logged | {"litellm_call_id": str(uuid.uuid4()), "startTime": at.isoformat()} for at in (during, later)]
+    (log := tmp_path / "log.json").write_text(json.dumps(rows))
+    for source in [("aisoc", aisoc.url), ("litellm", log)][::order] * 2:
+        tenant.cli("import", *source)
+    assert tenant.headline()["display"] == {"amount": "$0.50", "note": "measured over 2 calls"}
 
 
 def test_tenants_are_never_mixed(tenant, aisoc):

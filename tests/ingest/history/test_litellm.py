@@ -157,6 +157,13 @@ def test_calls_already_held_are_neither_doubled_nor_moved(server, tenant, upstre
             assert each.headline()["display"] == {"amount": "$0.50", "note": "measured over 2 calls"}
 
 
+def test_a_row_with_no_id_is_left_out_where_the_ledger_may_have_its_call(tenant, saved):
+    tenant.report(measured(0.25, started_at=START.isoformat()))
+    log = saved([row(litellm_call_id=None, at=START + timedelta(seconds=seconds)) for seconds in (-61, 1)])
+    assert "Imported: 1 call\nLeft out" in tenant.cli("import", "litellm", log)
+    assert "Already held: 1 call\nImported: 1 call" in tenant.cli("import", "litellm", log, "--overlap")
+
+
 def test_a_gateway_is_read_past_its_cap_with_ties_at_every_page_edge(tenant, gateway):
     gateway.rows = [row(at=START + timedelta(seconds=index // 70 / 2)) for index in range(9_100)]
     gateway.rows += [row(at=START + timedelta(seconds=30.25), total_tokens=index) for index in range(1_100)]

@@ -12,7 +12,7 @@ from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.errors import Unavailable, UserError, first_line
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ingest.history.aisoc_rows import CostRow, Run
-from aisoc_cost.ingest.history.intake import PRUNED, UNREADABLE, Intake
+from aisoc_cost.ingest.history.intake import OVERLAPPING, PRUNED, UNREADABLE, Intake
 from aisoc_cost.ledger import imports, runs, tenants
 from aisoc_cost.ledger.engines import postgres_options
 
@@ -80,9 +80,6 @@ def _choose(source: Aisoc, wanted: str | None) -> str | None:
 def _copy(intake: Intake, source: Aisoc, tenant: str | None, until: Micros | None) -> None:
     (orphans,) = source.execute(_WITHOUT_RUN)
     intake.count("Left out, since no run says whose they are", "cost row", orphans["found"])
-    with intake.database.read() as db:
-        began = imports.metering_began(db, intake.tenant_id)
-    cut_over, overlapping = until or began, 0
     for found in _runs(source, tenant, until):
         rows = []
         for row in source.execute(_COSTS, [list(found)]):
@@ -91,13 +88,6 @@ def _copy(intake: Intake, source: Aisoc, tenant: str | None, until: Micros | Non
             except msgspec.ValidationError:
                 intake.count(UNREADABLE, "cost row")
         _file(intake, found, rows)
-        overlapping += len({row.run_id for row in rows if cut_over and clock.to_micros(row.recorded_at) >= cut_over})
-    if cut_over and overlapping:
-        since = "--until" if until else "this tenant's own metering began"
-        intake.warnings.append(
-            f"AiSOC recorded costs for {wording.counted(overlapping, 'imported run')} after {since},"
-            f" at {clock.written(cut_over)}. A call that both of them saw is counted twice."
-        )
 
 
 def _runs(source: Aisoc, tenant: str | None, until: Micros | None) -> Iterator[dict[str, Run]]:
@@ -110,6 +100,7 @@ def _runs(source: Aisoc, tenant: str | None, until: Micros | None) -> Iterator[d
 def _file(intake: Intake, found: dict[str, Run], rows: list[CostRow]) -> None:
     now, tenant_id = clock.now(), intake.tenant_id
     calls = [call for row in rows for call in row.evidence(found[row.run_id])]
+    ends = {row.run_id: clock.to_micros(row.recorded_at) for row in sorted(rows, key=lambda row: row.recorded_at)}
     with intake.database.write() as db:
         first_open = tenants.get_locked(db, tenant_id).frozen_before * DAY
         statuses = imports.run_statuses(db, tenant_id, found)
@@ -120,6 +111,8 @@ def _file(intake: Intake, found: dict[str, Run], rows: list[CostRow]) -> None:
                 intake.count(UNREADABLE, "run")
             elif started_at < first_open:
                 intake.count(PRUNED, "run")
+            elif not intake.overlap and imports.has_calls(db, tenant_id, started_at, ends.get(run.id, 0), but="aisoc"):
+                intake.count(OVERLAPPING, "run")
             else:
                 changes[run.id] = run.columns(statuses.get(run.id, "running"))
         calls = [call for call in calls if call.run_id in changes]

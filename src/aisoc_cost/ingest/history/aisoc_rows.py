@@ -102,6 +102,7 @@ class CostRow(Struct):
                 via_gateway=via_gateway,
                 report=gateway_report(self.measured_cost_usd) if kind == "measured" else None,
                 call_count=calls,
+                cache_uncounted=counted,
                 # Since the migration, measurements have been added to the same column as the old guesses.
                 historical_nano=(reported_nano(self.total_cost_usd - self.measured_cost_usd) or 0)
                 if kind == "old"

@@ -10,12 +10,14 @@ from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.write.filing import Filer
 
 PRUNED = "Left out, on days that have been pruned"
+OVERLAPPING = "Left out, since the ledger may have them from another source (--overlap takes them)"
 UNREADABLE = "Left out, since they cannot be read"
 
 
 class Intake:
-    def __init__(self, database: Database, filer: Filer, tenant_id: int) -> None:
-        self.database, self.filer, self.tenant_id = database, filer, tenant_id
+    def __init__(self, database: Database, filer: Filer, tenant_id: int, *, overlap: bool) -> None:
+        """With `overlap`, it also takes calls that cannot be told apart from those that the ledger has."""
+        self.database, self.filer, self.tenant_id, self.overlap = database, filer, tenant_id, overlap
         self._counts: Counter[tuple[str, str]] = Counter()
         self._days: set[Day] = set()
         self.warnings: list[str] = []

@@ -4,24 +4,38 @@ from collections.abc import Iterable
 from itertools import islice
 
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
-from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.cost.clock import DAY, MINUTE, Micros
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
 from aisoc_cost.ingest.callback import ATTEMPT
-from aisoc_cost.ingest.history.intake import PRUNED, Intake
-from aisoc_cost.ingest.history.spend_rows import storable
+from aisoc_cost.ingest.history.intake import OVERLAPPING, PRUNED, Intake
+from aisoc_cost.ingest.history.spend_rows import LoggedCall, storable
 from aisoc_cost.ledger import imports, tenants
 from aisoc_cost.ledger.rows import Entry
 
 CALLS_AT_ONCE = 250
 
 
-def import_calls(intake: Intake, calls: Iterable[Evidence], since: Micros, until: Micros | None) -> None:
-    wanted = (call for call in calls if since <= call.started_at and (until is None or call.started_at < until))
+def import_calls(intake: Intake, rows: Iterable[LoggedCall], since: Micros, until: Micros | None) -> None:
+    with intake.database.read() as db:
+        from_aisoc = imports.time_from_aisoc(db, intake.tenant_id)
+    wanted = (row for row in rows if since <= row.call.started_at and (until is None or row.call.started_at < until))
     while batch := list(islice(wanted, CALLS_AT_ONCE)):
-        entries = _attribute(intake, batch)
+        with intake.database.read() as db:
+            calls = [row.call for row in batch if intake.overlap or not _may_be_held(db, intake, row, from_aisoc)]
+        intake.count(OVERLAPPING, "row", len(batch) - len(calls))
+        entries = _attribute(intake, calls)
         with intake.database.write() as db:
             intake.filer.file(db, entries)
+
+
+def _may_be_held(db: Connection, intake: Intake, row: LoggedCall, from_aisoc: range) -> bool:
+    """The ledger has calls from the row's time, and no id could show whether the row is one of them."""
+    at = row.call.started_at
+    if at in from_aisoc:
+        return True
+    return not row.has_id and imports.has_calls(db, intake.tenant_id, at - MINUTE, at + MINUTE, but="imports")
 
 
 def _attribute(intake: Intake, calls: list[Evidence]) -> list[Entry]:

@@ -13,11 +13,10 @@ import msgspec
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import SECOND, Micros
-from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.dialects.usage import Json
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ingest.history.intake import UNREADABLE, Intake
-from aisoc_cost.ingest.history.spend_rows import read_row
+from aisoc_cost.ingest.history.spend_rows import LoggedCall, read_row
 
 ROUTE = "/spend/logs/v2"
 PAGE_SIZE = 1_000
@@ -31,7 +30,7 @@ class _Page(msgspec.Struct):
     total: int = 0
 
 
-def from_files(intake: Intake, paths: Sequence[Path]) -> Iterator[Evidence]:
+def from_files(intake: Intake, paths: Sequence[Path]) -> Iterator[LoggedCall]:
     """Every file is checked before the first call is given, and only one is in memory at a time."""
     for path in paths[1:]:
         _read_file(path)
@@ -47,7 +46,7 @@ def from_files(intake: Intake, paths: Sequence[Path]) -> Iterator[Evidence]:
         )
 
 
-def _read_file(path: Path) -> tuple[list[Evidence], int]:
+def _read_file(path: Path) -> tuple[list[LoggedCall], int]:
     where, now = "", clock.now()
     try:
         saved = json.loads(path.read_bytes())
@@ -66,7 +65,7 @@ def _read_file(path: Path) -> tuple[list[Evidence], int]:
     return calls, page.total
 
 
-def from_gateway(intake: Intake, url: str, key: str | None, since: Micros, until: Micros) -> Iterator[Evidence]:
+def from_gateway(intake: Intake, url: str, key: str | None, since: Micros, until: Micros) -> Iterator[LoggedCall]:
     headers = {"authorization": f"Bearer {key}"} if key else {}
     patience = httpx2.Timeout(120, connect=10)
     with httpx2.Client(base_url=url.removesuffix("/v1"), headers=headers, timeout=patience, trust_env=False) as client:

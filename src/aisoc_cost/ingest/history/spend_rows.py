@@ -2,7 +2,7 @@
 
 import hashlib
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta
@@ -34,7 +34,13 @@ class _Row(msgspec.Struct):
     request_tags: list[Any] | str | None = None
 
 
-def read_row(raw: Any, now: Micros) -> Evidence:
+class LoggedCall(NamedTuple):
+    call: Evidence
+    has_id: bool
+    """An old gateway does not log a call's id, so its rows cannot be matched with the ledger's calls."""
+
+
+def read_row(raw: Any, now: Micros) -> LoggedCall:
     """Raises ValueError, naming the field, for a row that cannot be right."""
     row = msgspec.convert(raw, _Row, strict=False)
     metadata = row.metadata or {}
@@ -44,12 +50,13 @@ def read_row(raw: Any, now: Micros) -> Evidence:
     if isinstance(tags, str):
         tags = msgspec.json.decode(tags) if tags.startswith("[") else tags.split(",")
     owners = {"user_api_key_user_id": row.user, "user_api_key_team_id": row.team_id}
+    call_id = row.litellm_call_id or name(metadata.get("litellm_call_id"))
     record = {
         "id": row.request_id,
         "api_base": row.api_base,
         "end_user": row.end_user,
         "request_tags": tags,
-        "litellm_call_id": storable(row.litellm_call_id or name(metadata.get("litellm_call_id")) or row.request_id),
+        "litellm_call_id": storable(call_id or row.request_id),
         "status": row.status or metadata.get("status") or "success",
         "startTime": to_micros(row.startTime) / SECOND,
         "endTime": row.endTime and to_micros(row.endTime) / SECOND,
@@ -67,7 +74,8 @@ def read_row(raw: Any, now: Micros) -> Evidence:
         "cost_breakdown": part(metadata, "cost_breakdown"),
         "error_information": part(metadata, "error_information"),
     }
-    return msgspec.json.decode(msgspec.json.encode(record), type=Record).evidence(now, Source.IMPORT)
+    call = msgspec.json.decode(msgspec.json.encode(record), type=Record).evidence(now, Source.IMPORT)
+    return LoggedCall(call, bool(call_id))
 
 
 def storable(call_id: str) -> str:

@@ -37,7 +37,7 @@ class CallEvidence(BaseModel):
     doubt: Doubt | None = Field(description="Why the reported cost was not believed.")
     floor_usd: float | None = Field(description="The least that an unpriced call cost, or null. Never summed.")
     cache_hit: bool
-    cache_uncounted: bool = Field(description="Its trace leaves out cached tokens, so an estimate may be too high.")
+    cache_uncounted: bool = Field(description="Its source leaves out cached tokens, so an estimate may be too high.")
     service_tier: str | None
     other_usage: dict[str, int]
     reported_cost_usd: float | None = Field(description="Null if nothing, or only a zero, was reported.")
