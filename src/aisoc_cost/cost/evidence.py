@@ -89,7 +89,7 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     unvouched: bool = False
     """It is a gateway's record, but the key that sent it was only an `ingest` key."""
     cache_uncounted: bool = False
-    """The instrumentation that traced it is known to leave out cached counts, so an estimate may be too high."""
+    """Its instrumentation, or the tool that it was imported from, is known to leave out cached counts."""
     call_count: int = 1
     """An imported row may stand for several calls."""
     historical_nano: NanoUsd | None = None
@@ -99,7 +99,7 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     conversation: str | None = None
     """A coding agent's own name for its conversation, if that is not the run. It only finds the call's twins."""
     stores: tuple[str, ...] = ()
-    """The ids of the containers and conversations that the provider kept its data in. No other tenant may use them."""
+    """The ids of its containers, conversations, items and files at the provider. No other tenant may use them."""
 
     @property
     def origin(self) -> Source:

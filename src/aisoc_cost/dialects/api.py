@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw
 
 from aisoc_cost.dialects.raw_json import Fields, setting, starts
-from aisoc_cost.dialects.size import Size, each, members, parts, word
+from aisoc_cost.dialects.size import MAX_IDS, Size, each, members, parts, word
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import UserError
 
@@ -24,7 +24,6 @@ SELF_HOSTED_KEYS = """top_k min_p typical_p repetition_penalty repeat_penalty le
     json_schema chat_template_kwargs add_generation_prompt continue_final_message num_ctx num_predict keep_alive think
     format options mirostat mirostat_tau mirostat_eta cache_prompt"""
 
-MAX_IDS = 100
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -88,7 +87,7 @@ class Api:
         return {"model": model}
 
     def earlier_ids(self, body: Fields) -> list[str]:
-        """The ids of the earlier responses, containers and conversations that a body builds on."""
+        """The ids of the earlier responses, items, containers and conversations that a body builds on."""
         return []
 
     def measure(self, body: Fields, size: Size) -> None:
@@ -116,7 +115,7 @@ def ids(values: Iterable[Raw | None]) -> list[str]:
         if one := word(inner.get("id") or inner.get("container_id") or value):
             found.add(one)
         if len(found) > MAX_IDS:
-            raise ValueError(f"it names more than {MAX_IDS} responses, containers and conversations")
+            raise ValueError(f"it names more than {MAX_IDS:,} things that the provider has stored")
     return sorted(found)
 
 
@@ -128,6 +127,7 @@ def described(error: UserError) -> dict[str, Any]:
 def _measure_content(content: Raw | None, size: Size, depth: int) -> None:
     for part in parts(content):
         kind = word(part.get("type"))
+        size.add_file(part.get("file_id"))
         if depth > _DEEPEST_CONTENT:
             size.outside = True
         elif kind in ("image_url", "input_image", "computer_screenshot"):
@@ -135,11 +135,13 @@ def _measure_content(content: Raw | None, size: Size, depth: int) -> None:
             size.add_link(members(link).get("url", link), image=True)
         elif kind in ("file", "input_file"):
             file = members(part.get("file")) or part
+            size.add_file(file.get("file_id"))
             size.add_inline(file.get("file_data"), image=False)
             size.outside |= not starts(file.get("file_data"), b'"') or starts(file.get("file_data"), b'"http')
         elif kind in ("image", "document"):
             source = members(part.get("source"))
             given_as = word(source.get("type"))
+            size.add_file(source.get("file_id"))
             if given_as == "base64":
                 size.add_inline(source.get("data"), image=kind == "image")
             size.outside |= given_as not in ("base64", "text", "content")

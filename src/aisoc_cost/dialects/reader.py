@@ -47,6 +47,7 @@ class _Event(msgspec.Struct):
     content_block: Any = None
     container: Any = None
     conversation: Any = None
+    store: Any = None
     cost: Any = None
     message: Any = None
     response: Any = None
@@ -64,7 +65,7 @@ class ReplyReader:
         self.model: str | None = None
         self.response_id: str | None = None
         self.stores: set[str] = set()
-        """The ids of the containers and conversations that it names."""
+        """The ids of what the provider keeps for the caller: containers, conversations, items and files."""
         self.characters = 0
         """How much text the stream has carried."""
         self.receipt: Evidence | None = None
@@ -217,7 +218,8 @@ class ReplyReader:
         if event.output:
             self._tools = tools.in_responses(event.output, event.tools)
         elif event.content or event.content_block:
-            self._tools += tools.in_messages(objects(event.content or [event.content_block]))
+            self._tools += tools.in_messages(blocks := objects(event.content or [event.content_block]))
+            self.stores |= _files_made(blocks)
         elif event.candidates and any(map(tools.is_grounded, objects(event.candidates))):
             self._tools = Counter(grounded_prompts=1)
         spoke = self.streamed and self._read_text(event)
@@ -249,7 +251,14 @@ def _stores(event: _Event) -> set[str]:
     named += [
         item.get("container_id") or part(item, "environment").get("container_id") for item in objects(event.output)
     ]
+    named += [item.get("id") for item in objects(event.output) if event.store]
     return set(filter(None, map(ledger_id, named)))
+
+
+def _files_made(blocks: list[Json]) -> set[str]:
+    """By code that Anthropic ran."""
+    outputs = (output for block in blocks for output in objects(part(block, "content").get("content")))
+    return {file_id for output in outputs if (file_id := ledger_id(output.get("file_id")))}
 
 
 def text_length(value: object, depth: int = 0) -> int:

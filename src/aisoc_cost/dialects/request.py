@@ -38,6 +38,7 @@ _SETTINGS = {
 # LiteLLM takes a list with commas for several calls at once, and reports the cost of one. It also writes the name into
 # some providers' URLs as it is, where `allowed/../other` would call another model than the one that was checked.
 _NOT_ONE_NAME = re.compile(r"[,?#%\\]|\.\.")
+_ESCAPED_LETTER = re.compile(rb"\\u00[56]")
 _GATEWAYS_HEADERS = (b"anthropic-version", b"anthropic-beta", b"openai-beta")
 _CLIENTS_HEADER = re.compile(
     rb"(anthropic|openai|x-openai|x-codex|x-claude|x-stainless)-.*|user-agent|x-app|originator|version|session-id"
@@ -94,6 +95,12 @@ class Request:
     def size(self) -> Size:
         self._size = self._size or self._measure()
         return self._size
+
+    @property
+    def stored_ids(self) -> list[str]:
+        """All that it names of what a provider keeps. Most bodies cannot name a file, and are spared the search."""
+        may_name_files = self._size or b"file_id" in self._body or _ESCAPED_LETTER.search(self._body)
+        return [*self.earlier_ids, *self.size.files] if may_name_files else self.earlier_ids
 
     def check_for_gateway(self) -> None:
         if self.unlisted_key is not None:

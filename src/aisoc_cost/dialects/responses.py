@@ -13,7 +13,7 @@ from msgspec import Raw
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.dialects.api import OPENAI_KEYS, SELF_HOSTED_KEYS, Api, ids
 from aisoc_cost.dialects.raw_json import Fields, setting
-from aisoc_cost.dialects.size import Size, members, parts, positive
+from aisoc_cost.dialects.size import Size, members, parts, positive, word
 from aisoc_cost.dialects.usage import name
 
 _KEYS = f"""{OPENAI_KEYS} {SELF_HOSTED_KEYS} access_programs background background_options client_metadata
@@ -35,7 +35,7 @@ class Responses(Api):
 
     def earlier_ids(self, body: Fields) -> list[str]:
         compared = members(body.get("prompt_cache_options")).get("comparison_response_id")
-        return ids(chain((body.get("previous_response_id"), compared, body.get("conversation")), _containers(body)))
+        return ids(chain((body.get("previous_response_id"), compared, body.get("conversation")), _in_input(body)))
 
     def measure(self, body: Fields, size: Size) -> None:
         super().measure(body, size)
@@ -45,15 +45,18 @@ class Responses(Api):
             size.add_tool("multi_agent")
 
 
-def _containers(body: Fields) -> Iterator[Raw | None]:
+def _in_input(body: Fields) -> Iterator[Raw | None]:
     runs_code = False
     for tool in parts(body.get("tools")):
         if container := tool.get("container") or tool.get("environment"):
             runs_code = True
             yield container
-    # A tool that is left to choose its container goes on in one that the input mentions.
-    for item in parts(body.get("input")) if runs_code else ():
-        yield item.get("container_id") or item.get("environment")
+    for item in parts(body.get("input")):
+        if "id" in item and (item.keys() <= {"id", "type"} or word(item.get("type")) == "item_reference"):
+            yield item["id"]
+        # A tool that is left to choose its container goes on in one that the input mentions.
+        if runs_code:
+            yield item.get("container_id") or item.get("environment")
 
 
 def providers_id(response_id: str) -> str:

@@ -13,7 +13,7 @@ IMAGE_TOKENS = 16_000
 GPT_4O_MINI_IMAGE_TOKENS = 48_200
 # A page of a PDF can take 200 bytes, and is billed as its text and as an image.
 FILE_TOKENS_PER_BYTE = 16
-MAX_TOOLS = 1_000
+MAX_TOOLS, MAX_IDS = 1_000, 10_000
 
 
 class Size(Struct, kw_only=True):
@@ -30,6 +30,8 @@ class Size(Struct, kw_only=True):
     """The most uses of each tool that the provider runs, by the name of its rate, or else by its type."""
     models: set[str] = set()
     """The models that it names beside its own, such as fallbacks and advisors."""
+    files: set[str] = set()
+    """The ids of the stored files that it names."""
     service_tier: str | None = None
     reasoning: bool | None = None
     """Whether it turns reasoning on or off. None leaves that to the model."""
@@ -63,6 +65,12 @@ class Size(Struct, kw_only=True):
         if name := word(model):
             self.models.add(name)
             self._check_count()
+
+    def add_file(self, file_id: Raw | None) -> None:
+        if file_id and (name := word(file_id)):
+            self.files.add(name)
+            if len(self.files) > MAX_IDS:
+                raise ValueError(f"it names more than {MAX_IDS:,} files")
 
     def _check_count(self) -> None:
         if len(self.tools) + len(self.models) > MAX_TOOLS:

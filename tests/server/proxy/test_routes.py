@@ -1,6 +1,7 @@
 """What the proxy's door serves, for whom, and under which labels."""
 
 import base64
+import json
 import threading
 import time
 import uuid
@@ -8,6 +9,10 @@ import uuid
 import pytest
 from harness import chat
 from standin import USAGE, Reply, named_events, responses
+
+from aisoc_cost.cost import clock
+from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.upkeep import pruning
 
 GEMINI = {"contents": [{"parts": [{"text": "Is this alert benign?"}]}]}
 
@@ -172,6 +177,19 @@ def wrapped_container(own):
     )
 
 
+def stored_item(own):
+    return {"store": True, "output": [{"type": "message", "id": own}]}
+
+
+def wrote_file(own):
+    result = {"type": "bash_code_execution_result", "content": [{"type": "bash_code_execution_output", "file_id": own}]}
+    return {"content": [{"type": "bash_code_execution_tool_result", "content": result}]}
+
+
+def says(block):
+    return {"messages": [{"role": "user", "content": [block]}]}
+
+
 STORES = {
     "conversation": ("responses", lambda own: {"conversation": {"id": own}}, lambda own: {"conversation": own}),
     "container": ("responses", lambda own: {"output": ran_code(own)}, interpreter),
@@ -183,6 +201,10 @@ STORES = {
         lambda own: interpreter({"type": "auto"}) | {"input": ran_code(own)},
     ),
     "Anthropic's": ("messages", lambda own: {"container": {"id": own}}, lambda own: {"container": {"id": own}}),
+    "an item": ("responses", stored_item, lambda own: {"input": [{"type": "item_reference", "id": own}]}),
+    "a bare item": ("responses", stored_item, lambda own: {"input": [{"id": own}]}),
+    "an uploaded file": ("messages", wrote_file, lambda own: says({"type": "container_upload", "file_id": own})),
+    "a document": ("messages", wrote_file, lambda own: says({"type": "document", "source": {"file_id": own}})),
     "streamed": (
         "messages",
         lambda own: named_events({"type": "message_delta", "delta": {"container": {"id": own}}, "usage": USAGE}),
@@ -192,16 +214,34 @@ STORES = {
 
 
 @pytest.mark.parametrize(("path", "reply", "naming"), STORES.values(), ids=STORES)
-def test_a_container_or_conversation_is_its_first_users_alone(server, tenant, upstream, path, reply, naming):
+def test_what_a_provider_keeps_is_its_first_users_alone(server, tenant, upstream, path, reply, naming):
     own = f"cntr_{uuid.uuid4().hex}"
     tenant.post(f"/v1/{path}", json={"model": upstream.answers(Reply(reply(own)))}).raise_for_status()
     body = {"model": "aisoc-summary", **naming(own)}
     assert [one.post(f"/v1/{path}", json=body).status_code for one in (server.tenant(), tenant)] == [404, 200]
 
 
-def test_a_request_names_at_most_a_hundred_containers(tenant):
-    tools = [{"type": "code_interpreter", "container": f"cntr_{number}"} for number in range(101)]
-    assert "more than 100" in respond(tenant, tools=tools).json()["error"]["message"]
+def test_a_file_is_found_however_its_key_is_spelt(server, tenant, upstream):
+    own = f"file_{uuid.uuid4().hex}"
+    tenant.post("/v1/messages", json={"model": upstream.answers(Reply(wrote_file(own)))}).raise_for_status()
+    body = json.dumps({"model": "aisoc-summary", **says({"type": "container_upload", "file_id": own})})
+    assert server.tenant().post("/v1/messages", content=body.replace("file_id", r"file\u005fid")).status_code == 404
+
+
+def test_pruning_gives_nothing_to_another_tenant(server, tenant, upstream):
+    response, container = (f"{kind}_{uuid.uuid4().hex}" for kind in ("resp", "cntr"))
+    respond(tenant, model=upstream.answers(Reply({"id": response, "output": ran_code(container)})))
+    assert len(tenant.calls()) == 1
+    with server.database.read() as db:
+        owner = tenants.named(db, tenant.name)
+    assert pruning.prune(server.database, owner, clock.today() + 1) == 1
+    for body in ({"previous_response_id": response}, interpreter(container)):
+        assert [respond(one, **body).status_code for one in (server.tenant(), tenant)] == [404, 200]
+
+
+def test_a_request_names_at_most_ten_thousand_containers(tenant):
+    tools = [{"type": "code_interpreter", "container": f"cntr_{number}"} for number in range(10_001)]
+    assert "more than 10,000" in respond(tenant, tools=tools).json()["error"]["message"]
 
 
 def test_a_response_that_is_still_streaming_is_its_makers_alone(server, tenant, upstream):

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
-from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import buckets, schema, tenants
 from aisoc_cost.ledger.database import Database
@@ -51,7 +51,8 @@ def prune(database: Database, tenant: tenants.Tenant, before: Day) -> int:
 def _prune_some(db: Connection, tenant_id: int, before: Day) -> int:
     some = select(calls.c.id).where(_old(tenant_id, before)).order_by(calls.c.started_at).limit(ROWS_PER_COMMIT)
     going = delete(calls).where(calls.c.id.in_(some)).returning(*(calls.c[name] for name in ROW))
-    gone = [counted(row) for row in db.execute(going)]
+    rows = db.execute(going).all()
+    gone = [counted(row) for row in rows]
     changes = [
         (
             call.started_at,
@@ -68,7 +69,8 @@ def _prune_some(db: Connection, tenant_id: int, before: Day) -> int:
         db.execute(
             delete(table).where(table.c.tenant_id == tenant_id, table.c.width.in_(widths), table.c.start < until)
         )
-    twins.prune(db, tenant_id, until)
+    proxied = [row.response_id for row in rows if row.response_id and row.call_id.startswith(MINTED_PREFIX)]
+    twins.prune(db, tenant_id, until, proxied)
     return len(gone)
 
 

@@ -1,6 +1,6 @@
 """Finding the traced calls that the ledger has, or is about to have, by another way. Lock the tenants first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from aisoc_cost.ledger.schema.columns import Name
 from aisoc_cost.ledger.schema.traces import spans
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, const, given_rows
 
+_NEVER_BUILT_ON = "chatcmpl-"
 _write_spans = BulkInsert(spans)
 _PROXIED = (
     select(calls.c.id)
@@ -34,15 +35,7 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
     sightings = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, Sighting)]
     others = [entry for entry in entries if not isinstance(entry[1], Sighting)] if sightings else entries
     gone = _outranked_by(db, others)
-    _write_spans(
-        db,
-        [
-            (mark, tenant_id, None, call.started_at, None)
-            for tenant_id, call in others
-            if call.conversation or call.stores
-            for mark in _marks(call)
-        ],
-    )
+    _write_spans(db, [row for entry in others if entry[1].conversation or entry[1].stores for row in _marks(*entry)])
     if not sightings:
         return entries, gone
     gone |= _repeats_of_relatives(db, sightings) | _known_otherwise(db, sightings, others)
@@ -50,13 +43,22 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
     return [*others, *kept, *_at_custom_hosts(db, sightings, kept)], gone
 
 
-def prune(db: Connection, tenant_id: int, before: Micros) -> None:
+def prune(db: Connection, tenant_id: int, before: Micros, response_ids: Iterable[str]) -> None:
+    """`response_ids` are those of the proxied calls that have gone. They stay their tenant's."""
     db.execute(delete(spans).where(spans.c.tenant_id == tenant_id, spans.c.started_at < before))
+    _write_spans(db, [_ownership(tenant_id, one) for one in response_ids if not one.startswith(_NEVER_BUILT_ON)])
 
 
-def _marks(call: Evidence) -> list[int]:
+def _marks(tenant_id: int, call: Evidence) -> Iterator[tuple[Any, ...]]:
     """As a span of its own, a proxied conversation stands for the later events that name it as their parent."""
-    return [*map(store, call.stores), *([conversation(call.conversation)] if call.conversation else ())]
+    yield from (_ownership(tenant_id, one) for one in call.stores)
+    if call.conversation:
+        yield conversation(call.conversation), tenant_id, None, call.started_at, None
+
+
+def _ownership(tenant_id: int, own_id: str) -> tuple[Any, ...]:
+    """It is dated so that it is never pruned, since the provider may keep the thing for longer than we keep calls."""
+    return store(own_id), tenant_id, None, 2**62, None
 
 
 def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:

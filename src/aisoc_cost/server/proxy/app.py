@@ -79,8 +79,8 @@ class Proxy:
             for model in (request.model, *request.size.models):
                 if not key.may_call(model):
                     raise Forbidden(f"This key may not call {model[:200]!r}. It may call {', '.join(key.models)}.")
-        if request.earlier_ids:
-            await stored.refuse_others(self._app, key.tenant_id, request.earlier_ids)
+        if stored_ids := request.stored_ids:
+            await stored.refuse_others(self._app, key.tenant_id, stored_ids)
         return request
 
     async def _serve(

@@ -12,7 +12,7 @@ from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger.read import responses
 from aisoc_cost.server.state import AppState
 
-T = TypeVar("T")
+T, Asked = TypeVar("T"), TypeVar("Asked")
 
 
 async def with_model(app: AppState, tenant_id: int, route: Route) -> Route:
@@ -24,28 +24,30 @@ async def with_model(app: AppState, tenant_id: int, route: Route) -> Route:
     return replace(route, model=model)
 
 
-async def refuse_others(app: AppState, tenant_id: int, earlier_ids: list[str]) -> None:
-    """An id that the ledger does not know is left to the provider: its call may have been pruned."""
-    for given in earlier_ids:
-        own = _own(given)
-        streaming = {owner for owner, reply in app.streams.values() if own == reply.response_id or own in reply.stores}
-        owners = streaming or await _read(app, responses.owners, own)
-        if owners and tenant_id not in owners:
-            raise _unknown(given)
+async def refuse_others(app: AppState, tenant_id: int, stored_ids: list[str]) -> None:
+    """An id that no proxied call has made or used is the operator's, such as that of a file which they uploaded."""
+    given = {_own(one): one for one in stored_ids}
+    # Streams come first, since one that ends meanwhile is then found in the ledger.
+    streams = app.streams.values()
+    held = {(own, owner) for owner, reply in streams for own in given.keys() & {reply.response_id, *reply.stores}}
+    held |= await _read(app, responses.owners, given)
+    for own, _ in held:
+        if (own, tenant_id) not in held:
+            raise _unknown(given[own])
 
 
 def _own(given: str) -> str:
     return ledger_id(providers_id(given)) or ""
 
 
-async def _read(app: AppState, query: Callable[[Any, str], T], own_id: str) -> T:
+async def _read(app: AppState, query: Callable[[Any, Asked], T], asked: Asked) -> T:
     def look_up() -> T:
         with app.database.read() as db:
-            return query(db, own_id)
+            return query(db, asked)
 
     await app.writer.caught_up()
     return await asyncio.to_thread(look_up)
 
 
 def _unknown(given: str) -> NotFound:
-    return NotFound(f"This tenant has made no response, container or conversation with the id {given[:200]!r}.")
+    return NotFound(f"This tenant has made no response, file or container with the id {given[:200]!r}.")
