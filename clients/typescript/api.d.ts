@@ -1223,7 +1223,7 @@ export interface components {
             cache_hit: boolean;
             /**
              * Cache Uncounted
-             * @description Its trace leaves out cached tokens, so an estimate may be too high.
+             * @description Its source leaves out cached tokens, so an estimate may be too high.
              */
             cache_uncounted: boolean;
             /** Service Tier */
@@ -2804,6 +2804,8 @@ export interface operations {
     report_calls: {
         parameters: {
             query?: {
+                /** @description Store the calls only if the key with this id is revoked, and was this tenant's. */
+                revoked_key?: string | null;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
             };

@@ -17,13 +17,14 @@ from hashlib import sha256
 
 import httpx2
 import pytest
-from harness import ROOT, chat, eventually
+from harness import ROOT, chat, eventually, measured
 from standin import Reply, Standin
 
 from aisoc_cost import BudgetExceeded, CostTracker, current_cost_tracker, instrument
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.sdk import spool
+from aisoc_cost.sdk.remote import Remote
 
 
 @pytest.fixture(autouse=True)
@@ -303,7 +304,7 @@ def test_a_user_and_tags_reach_the_ledger_by_every_way(tenant, upstream):
     assert labels == [("Åda", {"team": "red, blue=調査", "attempt": "2"})] * 3
 
 
-def test_too_many_tags_are_refused_at_once_or_cost_only_the_tags(tenant, caplog):
+def test_too_many_tags_are_refused_at_once_or_cost_only_the_last_tags(tenant, caplog):
     tags = {f"tag-{number}": "x" for number in range(16)}
     with pytest.raises(UserError, match="at most 16 tags"):
         CostTracker(tags=tags | {"more": "x"})
@@ -311,8 +312,20 @@ def test_too_many_tags_are_refused_at_once_or_cost_only_the_tags(tenant, caplog)
         key = keys.create(db, tenants.named(db, tenant.name).id, ["ingest"], tags={"team": "red"})
     with CostTracker(url=tenant.server.url, api_key=key, tags=tags) as tracker:
         tracker.record("gpt-4o-mini", 1200, 300)
-    assert [call["tags"] for call in tenant.calls()] == [{"team": "red"}]
-    assert "without its tags" in caplog.text
+    assert [call["tags"] for call in tenant.calls()] == [{"team": "red"} | dict(list(tags.items())[:15])]
+    assert "without its last tag" in caplog.text
+
+
+def test_calls_left_under_a_revoked_key_are_sent_by_the_next_key_of_the_same_tenant(server, tenant, tmp_path):
+    revoked, live, strangers = server.tenant(tenant.name), server.tenant(tenant.name), server.tenant()
+    for name, client in {"revoked": revoked, "live": live, "stranger's": strangers}.items():
+        left = spool.Spool.of(tmp_path / "spool", Remote(server.url, client.key))
+        left.append(json.dumps(measured(call_id=name)).encode())
+    for client in (revoked, strangers):
+        server.cli("keys", "revoke", client.key)
+    assert tracker_of(tenant).flush()
+    assert [call["call_id"] for call in tenant.calls()] == ["revoked"]
+    assert len(list((tmp_path / "spool").glob("*/*"))) == 2
 
 
 def test_a_spool_left_by_version_0_1_is_sent_whole(tenant, tmp_path):
@@ -364,8 +377,10 @@ def test_calls_wait_on_disk_for_an_absent_server_and_arrive_once(own_server, tmp
     assert not list((tmp_path / "spool").glob("*/*"))
 
 
-def test_a_full_spool_drops_its_oldest_calls_and_says_so(monkeypatch, tmp_path, caplog):
-    monkeypatch.setattr(spool, "MAX_BYTES", 1_000_000)
+@pytest.mark.parametrize("is_full", [False, True])
+def test_only_a_nearly_full_disk_costs_a_large_spool_its_oldest_calls(monkeypatch, tmp_path, caplog, is_full):
+    monkeypatch.setattr(spool, "SMALL_BYTES", 1_000_000)
+    monkeypatch.setattr(spool, "SPARE_BYTES", 2**62 if is_full else 0)
     with Standin() as server:
         server.scripts["/api/v1/calls"] = Reply({"detail": "busy"}, status=503)
         tracker = CostTracker(url=server.url, api_key="sk-aisoc-1")
@@ -373,9 +388,9 @@ def test_a_full_spool_drops_its_oldest_calls_and_says_so(monkeypatch, tmp_path, 
             tracker.record("gpt-4o-mini", 1200, 300, call_id=f"call-{number}")
         assert not tracker.flush()
     kept = b"".join(file.read_bytes() for file in (tmp_path / "spool").glob("*/*"))
-    assert len(kept) <= 1_000_000
-    assert (b'"call-0"' in kept, b'"call-11999"' in kept) == (False, True)
-    assert "is full" in caplog.text
+    assert (len(kept) <= 1_000_000 + spool.FILE_BYTES) == is_full
+    assert (b'"call-0"' in kept, b'"call-11999"' in kept) == (not is_full, True)
+    assert ("nearly full" in caplog.text) == is_full
 
 
 def test_without_a_writable_spool_calls_wait_in_memory(tmp_path, caplog):

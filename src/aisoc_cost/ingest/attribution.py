@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
+from aisoc_cost.errors import Conflict
 from aisoc_cost.ingest.callback import ATTEMPT
+from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import owners
 from aisoc_cost.ledger.rows import CallKey, Entry
@@ -28,6 +30,14 @@ def of_gateway(database: Database, tenant_id: int, calls: Sequence[Evidence]) ->
             call = replace(call, **{label: getattr(known[parent], label) for label in _LABELS})
         entries.append((owner.get(parent, tenant_id), call))
     return entries
+
+
+def check_revoked(database: Database, tenant_id: int, key_id: str) -> None:
+    """Calls that were recorded under one key may be sent under another, once it is revoked, in the same tenant."""
+    with database.read() as db:
+        key = keys.get(db, key_id)
+    if key is None or key.tenant_id != tenant_id or not key.revoked_at:
+        raise Conflict("This tenant has no revoked key with that id. Nothing was stored.")
 
 
 def misplaced(database: Database, calls: Sequence[Evidence]) -> tuple[list[Entry], list[CallKey]]:

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import platformdirs
 
+from aisoc_cost.errors import Unavailable
 from aisoc_cost.sdk.remote import Rejected, Remote
-from aisoc_cost.sdk.reports import without_tags
+from aisoc_cost.sdk.reports import without_last_tag
 from aisoc_cost.sdk.spool import Spool
 
 BATCH_CALLS = 2_000
@@ -21,6 +22,7 @@ MEMORY_CALLS = 100_000
 TICK_SECONDS = 1
 WAIT_SECONDS = 2
 MAX_RETRY_SECONDS = 30
+OTHER_KEYS_SECONDS = 60
 
 log = logging.getLogger("aisoc_cost")
 
@@ -32,12 +34,12 @@ class Outbox:
 
     def reset(self) -> None:
         """A forked child starts afresh, with a file and a thread of its own."""
-        self._spool = Spool(self._spool_root, self.remote)
+        self._spool = Spool.of(self._spool_root, self.remote)
         self._unspooled: deque[bytes] = deque(maxlen=MEMORY_CALLS)
         self._wake = threading.Event()
         self._waiting: deque[tuple[threading.Event, bool]] = deque()
         self._unstarted = threading.Lock()
-        self._failures, self._retry_at = 0, 0.0
+        self._failures, self._retry_at, self._other_keys_at = 0, 0.0, 0.0
         self._unsent = self._sending = self._stalled = self._refused = False
         self._overflowed = self._unwritable = self.has_forked = False
 
@@ -114,6 +116,7 @@ class Outbox:
             for calls in self._spool.oldest_first(eager=eager):
                 self._deliver(calls)
             self._failures = 0
+            self._send_for_revoked_keys()
         except Exception as error:
             if not self._failures:
                 log.warning("%s. Calls wait in %s until it takes them.", error, self._spool.folder)
@@ -129,19 +132,31 @@ class Outbox:
                 self._unspooled.extendleft(reversed(batch))
                 raise
 
-    def _deliver(self, calls: list[bytes]) -> None:
+    def _send_for_revoked_keys(self) -> None:
+        """When a key is replaced, no process is left that could send its calls."""
+        if time.monotonic() < self._other_keys_at:
+            return
+        self._other_keys_at = time.monotonic() + OTHER_KEYS_SECONDS
+        for spool in self._spool.of_other_keys():
+            with suppress(Unavailable):
+                # The server refuses even an empty batch, unless that key is revoked and was our own tenant's.
+                self.remote.report([], spool.key_id)
+                for calls in spool.oldest_first(eager=True):
+                    self._deliver(calls, spool.key_id)
+
+    def _deliver(self, calls: list[bytes], revoked_key: str | None = None) -> None:
         """The server takes a batch whole or not at all, so a refused one is halved until the fault stands alone."""
         try:
             if calls:
-                self.remote.report(calls)
+                self.remote.report(calls, revoked_key)
         except Rejected as error:
             if len(calls) > 1:
-                self._deliver(calls[: len(calls) // 2])
-                self._deliver(calls[len(calls) // 2 :])
-            elif untagged := without_tags(calls[0]):
+                self._deliver(calls[: len(calls) // 2], revoked_key)
+                self._deliver(calls[len(calls) // 2 :], revoked_key)
+            elif trimmed := without_last_tag(calls[0]):
                 # Only the server knows how many tags the key adds.
-                log.warning("A call is sent again without its tags. %s", error)
-                self._deliver([untagged])
+                log.warning("A call is sent again without its last tag. %s", error)
+                self._deliver([trimmed], revoked_key)
             else:
                 self._refused = True
                 log.warning("A call was dropped. %s", error)

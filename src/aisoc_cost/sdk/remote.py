@@ -14,7 +14,7 @@ from urllib.request import HTTPSHandler, OpenerDirector, Request, build_opener
 
 import msgspec
 
-from aisoc_cost.dialects.protocol import SENT_AT_HEADER
+from aisoc_cost.dialects.protocol import KEY_PREFIX, SENT_AT_HEADER
 from aisoc_cost.errors import Unavailable, UserError
 
 SEND_SECONDS, ASK_SECONDS = 15, 2
@@ -62,8 +62,16 @@ class Remote(msgspec.Struct, frozen=True, dict=True):
     def __repr__(self) -> str:
         return f"Remote({self.url!r})"
 
-    def report(self, calls: list[bytes]) -> None:
-        self._ask("/calls", _Stored, SEND_SECONDS, b'{"calls":[%s]}' % b",".join(calls))
+    @property
+    def key_id(self) -> str:
+        """The part of the key that is no secret."""
+        found = re.match(rf"{KEY_PREFIX}([0-9a-f]{{10}})-", self.key)
+        return found[1] if found else "unknown"
+
+    def report(self, calls: list[bytes], revoked_key: str | None = None) -> None:
+        """`revoked_key` is the id of the key that the calls were recorded under, if that is not this one."""
+        path = f"/calls?revoked_key={revoked_key}" if revoked_key else "/calls"
+        self._ask(path, _Stored, SEND_SECONDS, b'{"calls":[%s]}' % b",".join(calls))
 
     def budget(self, run_id: str, user: str | None, tags: dict[str, str]) -> Budget:
         labels = [("run_id", run_id), ("user", user), *(("tag", f"{name}={value}") for name, value in tags.items())]

@@ -63,10 +63,10 @@ def checked(call: ReportedCall) -> tuple[bytes, Evidence]:
     raise ValueError(fault)
 
 
-def without_tags(line: bytes) -> bytes | None:
+def without_last_tag(line: bytes) -> bytes | None:
     """None if the line has no tags, or is no call at all."""
     try:
         call = _decode(line)
     except ValueError:
         return None
-    return _encode(replace(call, tags=None)) if call.tags else None
+    return _encode(replace(call, tags=dict(list(call.tags.items())[:-1]))) if call.tags else None

@@ -7,6 +7,7 @@ whether the sender saw that line, so it writes the line again in a new file. A c
 
 import logging
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -15,7 +16,8 @@ from pathlib import Path
 
 from aisoc_cost.sdk.remote import Remote
 
-MAX_BYTES = 64 * 1024 * 1024
+# A spool grows past the first size only while its disk has the second to spare.
+SMALL_BYTES, SPARE_BYTES = 64 * 1024**2, 1024**3
 FILE_BYTES = 256 * 1024
 # What the smallest file takes up on a disk.
 BLOCK_BYTES = 4096
@@ -50,11 +52,23 @@ class _OpenFile:
 
 
 class Spool:
-    def __init__(self, root: Path, remote: Remote) -> None:
-        # The key decides the tenant, so a call must only ever be sent with the key that it was made under.
-        self.folder = root / sha256(f"{remote.url} {remote.key}".encode()).hexdigest()[:32]
+    def __init__(self, label: Path) -> None:
+        """`label` is an empty file beside the folder, whose name has the server, the key's id and the folder's name."""
+        self._server, self.key_id, name = label.name.split(".")
+        self._label, self.folder = label, label.with_name(name)
         self._owner = os.urandom(8).hex()
         self._file: _OpenFile | None = None
+
+    @classmethod
+    def of(cls, root: Path, remote: Remote) -> "Spool":
+        # The key decides the tenant, so each key's calls are kept apart.
+        server, name = (sha256(text.encode()).hexdigest()[:32] for text in (remote.url, f"{remote.url} {remote.key}"))
+        return cls(root / f"{server}.{remote.key_id}.{name}")
+
+    def of_other_keys(self) -> list["Spool"]:
+        """Those for the same server that have calls waiting."""
+        others = map(Spool, self._label.parent.glob(f"{self._server}.{'[0-9a-f]' * 10}.{'[0-9a-f]' * 32}"))
+        return [other for other in others if other.folder != self.folder and other._files()]
 
     def append(self, call: bytes) -> None:
         """Raises OSError if the call could not be kept."""
@@ -63,6 +77,7 @@ class Spool:
             if file and file.size < FILE_BYTES and file.append(call):
                 return
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._label.touch(0o600)
             self._make_room()
             name = f"{time.time_ns():020}-{self._owner}-{os.urandom(4).hex()}.open"
             file = self._file = _OpenFile(self.folder / name)
@@ -97,14 +112,16 @@ class Spool:
             return []
 
     def _make_room(self) -> None:
-        room = MAX_BYTES - FILE_BYTES - BLOCK_BYTES
-        for path in reversed(self._files()):
+        """On a nearly full disk, the oldest file makes way for a new one."""
+        if shutil.disk_usage(self.folder).free > SPARE_BYTES:
+            return
+        files, size = self._files(), 0
+        for path in files:
             with suppress(OSError):
-                room -= max(path.stat().st_size, BLOCK_BYTES)
-                if room < 0:
-                    lost = len(_read(path) or ())
-                    path.unlink()
-                    log.warning("The spool in %s is full, so its oldest %d calls were dropped.", self.folder, lost)
+                size += max(path.stat().st_size, BLOCK_BYTES)
+        if size + FILE_BYTES + BLOCK_BYTES > SMALL_BYTES and (lost := _read(files[0])) is not None:
+            files[0].unlink(missing_ok=True)
+            log.warning("The disk is nearly full, so the oldest %d calls in %s were dropped.", len(lost), self.folder)
 
 
 def _read(path: Path) -> list[bytes] | None:

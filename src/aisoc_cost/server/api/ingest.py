@@ -4,7 +4,7 @@ import asyncio
 from typing import Annotated, Any
 
 import msgspec
-from fastapi import APIRouter, Depends, Header, Request
+from fastapi import APIRouter, Depends, Header, Query, Request
 from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
@@ -15,6 +15,7 @@ from aisoc_cost.errors import Busy, Forbidden, Unavailable
 from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
 from aisoc_cost.ingest.callback import read_callback
+from aisoc_cost.ingest.runs import Id
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.server.api.access import key_with
 from aisoc_cost.server.api.batches import RECORDS_AT_ONCE, posted_body
@@ -28,6 +29,9 @@ router = APIRouter(tags=["calls"])
 Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
 SentAt = Annotated[
     float | None, Header(alias=SENT_AT_HEADER, ge=0, le=1e11, description="The sender's clock, in seconds since 1970.")
+]
+RevokedKey = Annotated[
+    Id | None, Query(description="Store the calls only if the key with this id is revoked, and was this tenant's.")
 ]
 (_BATCH,), BATCH_SCHEMAS = msgspec.json.schema_components([Batch], ref_template="#/components/schemas/{name}")
 
@@ -43,8 +47,12 @@ def _takes(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 @router.post("/calls", openapi_extra=_takes(_BATCH))
-async def report_calls(request: Request, key: Sender, app: CurrentApp, sent_at: SentAt = None) -> Stored:
+async def report_calls(
+    request: Request, key: Sender, app: CurrentApp, sent_at: SentAt = None, revoked_key: RevokedKey = None
+) -> Stored:
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
+    if revoked_key:
+        await asyncio.to_thread(attribution.check_revoked, app.database, key.tenant_id, revoked_key)
     source = Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH
     ahead = clock_error(sent_at, clock.now())
 
