@@ -41,3 +41,8 @@ def test_a_printed_command_acts_on_this_servers_ledger(server, tenant, tmp_path)
     command = html.unescape(re.search(r"<pre>([^<]*prices set[^<]*)</pre>", text)[1])
     shell(server, command.replace("USD", "2"), tmp_path)
     assert (tenant.headline()["estimated_call_count"], list(tmp_path.iterdir())) == (1, [])
+
+
+def test_a_server_with_only_pins_shows_a_name_that_it_serves(own_server):
+    pinned = own_server("--no-gateway", LLM_GATEWAY_URL=None, AISOC_MODEL_PIN_HUNT="ollama/llama3.1:8b").start()
+    assert set(re.findall(r"aisoc-[\w-]*hunt", pinned.tenant().get("/connect").text)) == {"aisoc-hunt"}

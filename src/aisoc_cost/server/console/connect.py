@@ -35,7 +35,7 @@ def _latest_call(app: AppState, tenant_id: int) -> calls.Call | None:
 @router.get("/connect")
 def show_examples(request: Request, key: Viewer, app: CurrentApp) -> Response:
     catalog = app.gateway.catalog
-    served = [*catalog.names, *(ALIAS_PREFIX + role for role in app.pins)]
+    served = [*catalog.names, *app.pins]
     return render(
         request,
         "connect.html",
