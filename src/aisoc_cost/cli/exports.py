@@ -52,11 +52,13 @@ def focus(
     time_zone: TimeZone = None,
     data_dir: DataDir = None,
 ) -> None:
-    """FOCUS 1.2 rows. Unpriced calls are left out, and their count goes to standard error."""
+    """FOCUS 1.2 rows. Unpriced and traced calls are left out, and their counts go to standard error."""
     opened = open_tenant(data_dir, tenant)
     query = _query(opened, period_request(days, month, first, last, time_zone))
     _stream(rows := Focus(opened.database, opened.tenant, query))
-    typer.echo(f"Left out {counted(rows.left_out, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
+    typer.echo(f"Left out {counted(rows.unpriced, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
+    if rows.traced:
+        typer.echo(f"Left out {counted(rows.traced, 'traced call')}: a trace is no basis for a charge.", err=True)
 
 
 def _query(opened: Opened, asked: PeriodRequest) -> Query:

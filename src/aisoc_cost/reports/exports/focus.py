@@ -31,8 +31,8 @@ _LABELS = ("run_id", "case_id", "step")
 class Focus:
     def __init__(self, database: Database, tenant: Tenant, only: Query) -> None:
         self._database, self._tenant, self._only = database, tenant, only
-        self.left_out = 0
-        """The unpriced calls passed over so far."""
+        self.unpriced = self.traced = 0
+        """The calls passed over so far."""
         with database.read() as db:
             self._key_names = key_names(db, None)
 
@@ -41,10 +41,12 @@ class Focus:
         for page in calls.every(self._database, self._only):
             rows = []
             for call in page:
-                if isinstance(call.cost, Measured | Estimated):
+                if call.evidence.origin == Source.TRACE:
+                    self.traced += 1
+                elif isinstance(call.cost, Measured | Estimated):
                     rows.append(self._row(call, call.cost))
                 else:
-                    self.left_out += call.evidence.call_count
+                    self.unpriced += call.evidence.call_count
             yield lines(rows)
 
     def _row(self, call: Call, cost: Measured | Estimated) -> tuple[object, ...]:
