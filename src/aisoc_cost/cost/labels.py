@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.errors import UserError
@@ -19,6 +20,7 @@ def is_text(value: object, limit: int = MAX_ID_LENGTH) -> bool:
     return isinstance(value, str) and 0 < len(value) <= limit and not _UNSTORABLE.search(value)
 
 
+@lru_cache(maxsize=1024)
 def is_tag_name(name: str) -> bool:
     return is_text(name, MAX_TAG_NAME_LENGTH) and _NOT_IN_NAMES.isdisjoint(name) and name.isprintable()
 

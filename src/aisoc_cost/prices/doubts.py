@@ -55,6 +55,8 @@ def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, listed: "Price
 
 
 def _tokens_are_wrong(report: Report, call: Evidence, usage: Usage, listed: "PriceBook") -> bool:
+    if not (usage.other or usage.cache_read or usage.steps):
+        return False
     if any(step.model for step in usage.steps):
         return True
     if report.own_rates:

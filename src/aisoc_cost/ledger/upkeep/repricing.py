@@ -25,7 +25,7 @@ from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
 
-BATCH_CALLS = 600
+BATCH_CALLS = 250
 # Long enough for a server to file one call and admit the next, so that none waits behind two batches.
 PAUSE_SECONDS = 0.002
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)

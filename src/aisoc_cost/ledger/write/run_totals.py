@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Dialect, delete, select
 
 from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.buckets import QUARTER
 from aisoc_cost.ledger.schema.runs import RESOLVED, runs
@@ -83,12 +84,10 @@ class RunChanges:
         for key, (started_at, case_id) in self._named.items():
             run = before.get(key) or _Run(started_at, case_id)
             after[key] = run._replace(started_at=min(run.started_at, started_at), case_id=run.case_id or case_id)
-        touched = _read_totals(db, {(*key, start) for key in before for start, _, _ in added[key]})
-        recount = {
-            key
-            for key, run in before.items()
-            if run.started_at != after[key].started_at or _active(touched[key]) != _active(touched[key] + added[key])
-        }
+        counted = [key for key in before if any(_moves_a_count(sums) for _, _, sums in added[key])]
+        touched = _read_totals(db, {(*key, start) for key in counted for start, _, _ in added[key]})
+        recount = {key for key in counted if _active(touched[key]) != _active(touched[key] + added[key])}
+        recount |= {key for key, run in before.items() if run.started_at != after[key].started_at}
         stored, counts = _read_totals(db, recount), _Counts()
         for key, run in after.items():
             if key in recount:
@@ -150,6 +149,12 @@ class _Counts:
             (_add_funnel, self.funnel, _FUNNEL, buckets.COARSE),
         ):
             add(db, [row for tenant_id, own in changes.items() for row in bucket_rows(tenant_id, own, packing, levels)])
+
+
+def _moves_a_count(sums: Packed) -> bool:
+    """A new price changes neither how many calls a run has, nor how many of them are measured."""
+    change = Totals(*_TOTALS.unpack(sums))
+    return bool(change.calls or change.measured_count)
 
 
 def _active(rows: Iterable[Change]) -> set[tuple[Micros, str, Packed]]:
