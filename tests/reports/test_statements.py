@@ -71,6 +71,15 @@ def test_a_late_call_and_a_new_price_are_adjustments_on_the_next_open_month(adju
     assert statement(adjusted, "12")["adjustments"] == []
 
 
+@pytest.mark.parametrize("label", ["run_id", "case_id"])
+def test_a_call_that_gains_a_label_after_closing_moves_between_lines(server, tenant, label):
+    tenant.report(call := measured(5, **at("10-05")))
+    close(tenant, "10")
+    server.tenant(tenant.name, ["gateway"]).report(call | {label: "late"})
+    found = statement(tenant, "11", group_by=label)
+    assert {one["by"][label]: one["total_cost_usd"] for one in found["adjustments"]} == {None: -5, "late": 5}
+
+
 def test_lines_beyond_the_limit_are_summed(adjusted):
     found = statement(adjusted, "11", group_by="user", limit=1)
     assert figures(found["rest"]) == (0, 0, 0.00036, 1, 1)
@@ -184,7 +193,7 @@ def test_pruning_closed_months_makes_no_adjustment(server, tenant):
         assert (only["by"][dimension], only["total_cost_usd"]) == (value, 4)
 
 
-def test_traced_calls_are_apart_in_statements_and_bill_checks(tenant):
+def test_traced_calls_are_apart_in_statements_bill_checks_and_focus(tenant):
     def trace():
         seconds_ago = int((datetime.now(UTC) - datetime(2026, 10, 5, 12, tzinfo=UTC)).total_seconds())
         body = otlp.export(otlp.span(seconds_ago=seconds_ago))
@@ -200,3 +209,4 @@ def test_traced_calls_are_apart_in_statements_and_bill_checks(tenant):
     found = statement(tenant, "11")
     assert (found["adjustments"], found["traced"]["estimated_call_count"]) == ([], 1)
     assert "Traced calls" in tenant.get("/costs/statements?month=2026-11").text
+    assert [row["BilledCost"] for row in csv.DictReader(io.StringIO(tenant.cli("export", "focus")))] == ["5.0"]

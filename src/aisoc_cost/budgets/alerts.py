@@ -20,8 +20,8 @@ from aisoc_cost.ledger import events, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.prices import PriceBooks
-from aisoc_cost.ledger.read.highlights import most_expensive
 from aisoc_cost.ledger.read.query import Query, by_value, totals
+from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.reports import change
 
 KINDS = {"spike": "Spike", "runaway_run": "Runaway run", "forecast": "Forecast over a cap"}

@@ -8,7 +8,7 @@ from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.states import Reason, Rule, State
 from aisoc_cost.ledger.schema.calls import calls, open_calls
-from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, label_totals
+from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, NO_LABEL, TRUE, label_totals
 from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, const
 
 _c = calls.c
@@ -72,6 +72,9 @@ def label(dialect: Dialect, table: Table, dimension: str) -> Expression:
         return _when(func.length(_c.missing_rates) <= const(MISSING_RATES_KEPT), _c.missing_rates)
     if table is label_totals:
         return table.c.value
+    for name, lacking in NO_LABEL.items():
+        if dimension == lacking:
+            return _when(table.c[name].is_(None), const(TRUE))
     if dimension.startswith(TAG):
         return _tag(dialect, table.c.tags, dimension.removeprefix(TAG))
     return table.c["key_id" if dimension == "key" else dimension]

@@ -8,8 +8,8 @@ from sqlalchemy import Connection
 from aisoc_cost.cost.dimensions import CALENDAR, Filters
 from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.ledger.keys import key_names
-from aisoc_cost.ledger.read import query as ledger
-from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.read.query import Breakdown, Query
+from aisoc_cost.ledger.read.ranking import ranked
 from aisoc_cost.ledger.tenants import time_zone_of
 
 MAX_LIMIT = 10_000
@@ -34,9 +34,9 @@ def by_key_id(db: Connection, tenant_id: int | None, filters: Filters) -> Filter
     return {**filters, "key": [*filters["key"], *named]}
 
 
-def read(db: Connection, query: Query, group_by: Sequence[str], limit: int) -> ledger.Breakdown:
+def read(db: Connection, query: Query, group_by: Sequence[str], limit: int) -> Breakdown:
     """The breakdown in the order in which it is shown."""
-    found = ledger.breakdown(db, query, group_by, limit)
+    found = ranked(db, query, group_by, limit)
     if all(name in CALENDAR for name in group_by):
         found.groups.sort(key=lambda group: [value or "" for value in group.by.values()])
     return found

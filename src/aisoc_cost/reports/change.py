@@ -16,8 +16,8 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.read import query as ledger
-from aisoc_cost.ledger.read.highlights import most_expensive
 from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.prices.book import PriceBook, sample_call
 
 MOVERS = 5

@@ -15,9 +15,9 @@ from aisoc_cost.cost.states import BASES, MissingRates, Reason, Rule, State
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger import rows, tenants
 from aisoc_cost.ledger.prices import PriceBooks
-from aisoc_cost.ledger.read import highlights
-from aisoc_cost.ledger.read.highlights import ANY_MODEL, Case, Runs
+from aisoc_cost.ledger.read.counts import ANY_MODEL, Runs, distinct_runs, top_steps
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown, by_value
+from aisoc_cost.ledger.read.ranking import Case, top_cases
 from aisoc_cost.prices.book import sample_call
 from aisoc_cost.prices.card import Card
 
@@ -138,7 +138,7 @@ def read(
     query = Query.over(tenant_id, period)
     reference = books.of(db, tenant).card(sample_call(concrete(reference_model))) if reference_model else None
     parts = _slices(db, query, reference)
-    models = _models(parts, highlights.distinct_runs(db, tenant, query), limit)
+    models = _models(parts, distinct_runs(db, tenant, query), limit)
     gaps = _gaps(parts)
     return Dashboard(
         tenant=tenant,
@@ -148,8 +148,8 @@ def read(
         models=models.top,
         other_models=models.rest,
         model_count=models.count,
-        cases=highlights.top_cases(db, tenant, query, TOP_CASES),
-        steps=highlights.top_steps(db, tenant, query, TOP_STEPS),
+        cases=top_cases(db, tenant, query, TOP_CASES),
+        steps=top_steps(db, tenant, query, TOP_STEPS),
         gaps=[_gap(members, tenant.name) for members in gaps[:limit]],
         gap_count=len(gaps),
         price_differences=_price_differences(parts)[:limit],
@@ -160,7 +160,7 @@ def read(
 
 def by_model(db: Connection, tenant_id: int, period: Period, limit: int) -> Models:
     query = Query.over(tenant_id, period)
-    return _models(_slices(db, query), highlights.distinct_runs(db, tenants.get(db, tenant_id), query), limit)
+    return _models(_slices(db, query), distinct_runs(db, tenants.get(db, tenant_id), query), limit)
 
 
 def _slices(db: Connection, query: Query, reference: Card | None = None) -> list[Slice]:

@@ -21,7 +21,7 @@ from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import runs, tenants
 from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.read import calls, funnel, highlights
+from aisoc_cost.ledger.read import calls, funnel, ranking
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.upkeep import drift, pruning
 from aisoc_cost.ledger.write import open_calls
@@ -207,7 +207,8 @@ def check_dashboard(world, db, facts):
     chosen = [(labels, sums) for labels, sums in within(facts, period) if labels["tenant_id"] == 1]
 
     def run_count(**only):
-        return len({labels["run_id"] for labels, _ in chosen if only.items() <= labels.items()} - {None})
+        filed = (labels for labels, _ in chosen if labels["basis"] != "in_flight")
+        return len({labels["run_id"] for labels in filed if only.items() <= labels.items()} - {None})
 
     assert board.overall.totals == Totals.sum(sums for _, sums in chosen), period
     for group, only in [(board.overall, {}), *((one, {"model": one.name}) for one in board.models)]:
@@ -220,7 +221,10 @@ def check_dashboard(world, db, facts):
     assert board.cases == [(name, cases[name], run_count(case_id=name)) for name in top], period
     query = Query.over(1, period)
     every_run = [(name, sums) for name, sums in by_value(db, query, "run_id").items() if name]
-    assert highlights.most_expensive(db, query, "run_id", 2) == every_run[:2], period
+    assert ranking.most_expensive(db, query, "run_id", 2) == every_run[:2], period
+    for name in ("run_id", "case_id"):
+        for limit in (1, 3, 100):
+            assert ranking.ranked(db, query, [name], limit) == breakdown(db, query, [name], limit), period
 
 
 def check_funnel(world, db, facts):
@@ -232,7 +236,7 @@ def check_funnel(world, db, facts):
     assert found.completed.runs == sum(run.status == "completed" for run in started)
     assert found.started.measured_runs == sum(run.totals.measured_count > 0 for run in started)
     assert found.started.totals == Totals.sum(
-        sums for one, sums in facts if one["tenant_id"] == 1 and one["run_id"] in names
+        sums for one, sums in facts if one["tenant_id"] == 1 and one["run_id"] in names and one["basis"] != "in_flight"
     )
 
 
@@ -247,13 +251,17 @@ def check(world, questions=45):
 
 
 def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeypatch):
-    monkeypatch.setattr(highlights, "_SCAN_BELOW_CALLS", 20)
+    monkeypatch.setattr(ranking, "_SCAN_BELOW_CALLS", 20)
     monkeypatch.setattr(pruning, "ROWS_PER_COMMIT", 40)
     world.live()
     world.live()
-    pending = {"source": Source.REPLY, "outcome": Outcome.PENDING, "run_id": None, "case_id": None}
+    pending = {"source": Source.REPLY, "outcome": Outcome.PENDING}
     pending |= dict.fromkeys(("usage", "report", "at_least", "latency_ms"))
-    flying = [world.call(**pending, started_at=world.now - age) for age in range(6)]
+    names = [(None, None)] * 3 + [("r1", "case 1"), ("new run", "new case"), ("new run", None)]
+    flying = [
+        world.call(**pending, started_at=world.now - age, run_id=run_id, case_id=case_id)
+        for age, (run_id, case_id) in enumerate(names)
+    ]
     with world.database.write() as db:
         open_calls.add(db, [open_calls.OpenCall(1, call, open_calls.Hold()) for call in flying])
     world.file([(1, replace(flying[0], outcome=Outcome.FAILED))])

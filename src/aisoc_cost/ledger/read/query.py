@@ -71,6 +71,10 @@ class Breakdown(Struct, frozen=True):
     """The sum of the groups beyond the limit."""
     group_count: int
 
+    @classmethod
+    def of(cls, total: Totals, groups: list[Group], group_count: int) -> "Breakdown":
+        return cls(total, groups, total - Totals.sum(group.totals for group in groups), group_count)
+
 
 def totals(db: Connection, query: Query) -> Totals:
     return breakdown(db, query).total
@@ -101,7 +105,7 @@ def breakdown(
             for part, span in _plan(shape, extent, since, until):
                 spans[part].append((extent.tenant_id, *span, *names))
     if not spans or not all(query.filters.values()):
-        return Breakdown(Totals(), [], Totals(), 0)
+        return Breakdown.of(Totals(), [], 0)
     parts = tuple(sorted(spans, key=lambda part: (part.table.name, part.unlabelled)))
     parameters: dict[str, Any] = {f"spans_{index}": as_list(spans[part]) for index, part in enumerate(parts)}
     parameters |= {"limit": 2**62 if limit is None else limit, **filter_parameters(query.filters.values())}
@@ -221,5 +225,4 @@ def _answer(shape: Shape, rows: Sequence[Any]) -> Breakdown:
         )
     )
     (whole,) = (row for row in rows if row[0] >= 0)
-    summed = Totals(*whole[first:last])
-    return Breakdown(summed, groups, summed - Totals.sum(group.totals for group in groups), whole[0])
+    return Breakdown.of(Totals(*whole[first:last]), groups, whole[0])

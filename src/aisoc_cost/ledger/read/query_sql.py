@@ -17,6 +17,7 @@ from aisoc_cost.ledger.schema.columns import Name
 from aisoc_cost.ledger.schema.totals import (
     COMPARISONS,
     MODEL_LABELS,
+    PLAIN_LABELS,
     TOTALS,
     case_totals,
     label_totals,
@@ -76,7 +77,7 @@ class Shape(NamedTuple):
         if labels == {"case_id"} or ("case_id" in named and labels == {"case_id", "run_id"}):
             return Summary(case_totals, buckets.QUARTERS, "case_id")
         name, *others = labels
-        if not others and (name in ("key", "user", "step") or name.startswith(TAG)):
+        if not others and (name in PLAIN_LABELS or name.startswith(TAG)):
             return Summary(label_totals, buckets.OF_LABELS, name)
         return None
 

@@ -32,6 +32,9 @@ def _kind() -> list[Column[Any]]:
 
 
 # By one label: `key`, `user`, `step` or `tag:NAME`. The empty dimension sums all calls.
+# Runs and cases are too many for this table, so it has only the calls that lack one, as if that were a label.
+NO_LABEL, TRUE = {"run_id": "no_run", "case_id": "no_case"}, "true"
+PLAIN_LABELS = ("key", "user", "step", *NO_LABEL.values())
 label_totals = sums_table("label_totals", [*_bucket(), key("dimension"), key("value"), *_kind()], *TOTALS)
 model_totals = sums_table("model_totals", [*_bucket(), *map(key, MODEL_LABELS), *_kind()], *TOTALS, *COMPARISONS)
 
@@ -40,7 +43,9 @@ run_totals = sums_table(
     "run_totals", [key("run_id"), key("start", BigInteger), key("model"), key("resolved_model"), *_kind()], *TOTALS
 )
 case_totals = sums_table("case_totals", [key("case_id"), key("start", BigInteger), key("run_id"), *_kind()], *TOTALS)
-Index("case_totals_by_time", case_totals.c.tenant_id, case_totals.c.start)
+# With these in it, a period's cases are counted from the index alone.
+_COUNTS = ("measured_count", "estimated_count", "unpriced_count")
+Index("case_totals_by_time", *case_totals.c["tenant_id", "start", "case_id", *_COUNTS])
 Index("case_totals_by_run", case_totals.c.tenant_id, case_totals.c.run_id, case_totals.c.case_id)
 # The lifetime cost of a case or a run, measured plus estimated, bounds its cost in any period.
 BOUNDED = {"case_id": case_totals, "run_id": run_totals}

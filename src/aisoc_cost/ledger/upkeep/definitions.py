@@ -20,6 +20,7 @@ from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import (
     BOUNDED,
     MODEL_LABELS,
+    PLAIN_LABELS,
     case_totals,
     cost_bounds,
     funnel_totals,
@@ -55,9 +56,9 @@ class Definition(NamedTuple):
 def definitions(dialect: Dialect) -> list[Definition]:
     """Each comes after those that it is summed from."""
     c, t = calls.c, label_totals.c
+    named = {name: measures.label(dialect, calls, name) for name in PLAIN_LABELS}
     labels: list[tuple[list[Expression], list[Condition]]] = [
-        ([const(name), value], [value.is_not(None)])
-        for name, value in (("key", c.key_id), ("user", c.user), ("step", c.step))
+        ([const(name), value], [value.is_not(None)]) for name, value in named.items()
     ]
     each_tag = func.json_each(c.tags) if dialect.name == "sqlite" else func.jsonb_each_text(as_jsonb(dialect, c.tags))
     tag = each_tag.table_valued("key", "value", joins_implicitly=True).c

@@ -23,7 +23,9 @@ from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import (
     MISSING_RATES_KEPT,
+    NO_LABEL,
     TOTALS,
+    TRUE,
     case_totals,
     cost_bounds,
     label_totals,
@@ -179,9 +181,13 @@ class _Changes:
         if call.case_id:
             self.cases.append((at, (call.case_id, call.run_id or "", origin, budgeted), sums))
             self.lifetimes.append((0, ("case_id", call.case_id), sums))
+        else:
+            self.labels.append((at, (NO_LABEL["case_id"], TRUE, origin, budgeted), sums))
         if call.run_id:
             self.lifetimes.append((0, ("run_id", call.run_id), sums))
             runs.add(call.tenant_id, call.run_id, (at, (call.model, call.resolved_model or "", origin, budgeted), sums))
+        else:
+            self.labels.append((at, (NO_LABEL["run_id"], TRUE, origin, budgeted), sums))
 
 
 @lru_cache(maxsize=4_096)

@@ -22,6 +22,7 @@ from aisoc_cost.ledger import audit, statements, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import query as ledger
+from aisoc_cost.ledger.read import ranking
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.statements import Lines, Month, kept
 from aisoc_cost.ledger.tenants import Tenant
@@ -131,7 +132,11 @@ class _Statements:
             return _section(self._held(dimension, month=month.month, of_month=month.month), limit)
         if dimension == _TRACED:
             return _section({month.month: self._now(month, dimension)}, limit)
-        found = ledger.breakdown(self._db, self._query(month), [dimension], limit)
+        query = self._query(month)
+        # A filter that leaves nothing out would only keep runs and cases from their quicker way.
+        if self._now(month, _TRACED)[None] == _NOTHING:
+            query = replace(query, filters={})
+        found = ranking.ranked(self._db, query, [dimension], limit)
         shown = [Line(month.month, group.by[dimension], kept(group.totals)) for group in found.groups]
         return Section(kept(found.total), shown, kept(found.rest), found.group_count)
 
@@ -166,18 +171,21 @@ class _Statements:
         return edge < self.tenant.frozen_before * DAY and edge % DAY != 0
 
     def _changes(self, span: list[Month], dimension: str) -> Lines:
-        # A month can have a great many runs and cases, so they are compared only if its sums have moved.
-        if dimension in ("run_id", "case_id") and not self._changes(span, "state"):
-            return {}
         if dimension == "day" and any(
             self._in_pruned_day(edge) for month in span for edge in (month.since, month.until)
         ):
             change = Totals.sum(self._changes(span, "state").values())
             return {None: change} if change != _NOTHING else {}
+        held = [self._held(dimension, of_month=month.month).get(month.month, {}) for month in span]
+        # A month can have a great many runs and cases, so they are compared only if these sums have moved.
+        if dimension in ("run_id", "case_id") and not self._changes(span, "state"):
+            unlabelled = kept(ranking.unlabelled_totals(self._db, self._query(_joined(span)), dimension))
+            if unlabelled == Totals.sum(lines.get(None, _NOTHING) for lines in held):
+                return {}
         changes = self._now(_joined(span), dimension)
-        for month in span:
-            for value, held in self._held(dimension, of_month=month.month).get(month.month, {}).items():
-                changes[value] = changes.get(value, _NOTHING) - held
+        for lines in held:
+            for value, sums in lines.items():
+                changes[value] = changes.get(value, _NOTHING) - sums
         return {value: change for value, change in changes.items() if change != _NOTHING}
 
     def _query(self, month: Month, sources: list[str | None] = METERED) -> Query:

@@ -13,6 +13,7 @@ from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Group, Query, breakdown, by_value
+from aisoc_cost.ledger.read.ranking import ranked
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.exports.groups import as_csv
 from aisoc_cost.server.console import chart, trends
@@ -57,9 +58,9 @@ def explore(
         period, query, names = view.days, view.query, key_names(db, view.tenant_id)
         group_by = group_by or _default_groups(view)
         order = sort or ("name" if set(group_by) <= set(CALENDAR) else "cost")
-        found = breakdown(db, query, group_by, limit if order == "cost" else MAX_LIMIT)
+        found = ranked(db, query, group_by, limit if order == "cost" else MAX_LIMIT)
         stack = next((name for name in group_by if name not in CALENDAR), None)
-        top = found if group_by == (stack,) or not stack else breakdown(db, query, [stack], LAYERS + 1)
+        top = found if group_by == (stack,) or not stack else ranked(db, query, [stack], LAYERS + 1)
         layers = _layers(db, view, stack, [group.by[stack] for group in top.groups] if stack else [], names)
         trend, known = trends.read(db, period, query, found.total), suggestions(db, view)
 

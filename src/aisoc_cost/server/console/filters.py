@@ -11,8 +11,8 @@ from aisoc_cost.cost.dimensions import LABELS, TAG, Filters
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.keys import key_names
-from aisoc_cost.ledger.read.highlights import most_expensive
 from aisoc_cost.ledger.read.query import Query, by_value, tag_names
+from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.server.console.views import View
 

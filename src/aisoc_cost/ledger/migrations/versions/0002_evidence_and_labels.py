@@ -45,8 +45,8 @@ def upgrade() -> None:
         op.execute("SELECT setval('calls_id_seq', max(id)) FROM calls")
     op.create_index("calls_by_id", "calls", ["call_id", "tenant_id"], unique=True)
     op.create_index("calls_by_time", "calls", ["tenant_id", "started_at", "id"])
-    for column in ("model", "basis"):
-        op.create_index(f"calls_by_{column}", "calls", ["tenant_id", column, "started_at", "id"])
+    op.create_index("calls_by_model", "calls", ["tenant_id", "model", "started_at", "id", "state"])
+    op.create_index("calls_by_basis", "calls", ["tenant_id", "basis", "started_at", "id"])
     for label, column in (("key", "key_id"), ("user", "user"), ("run", "run_id"), ("case", "case_id")):
         _index_where_set(f"calls_by_{label}", column, ["tenant_id", column, "started_at", "id"])
     _index_where_set("calls_by_response", "response_id", ["response_id", "tenant_id", "origin"])

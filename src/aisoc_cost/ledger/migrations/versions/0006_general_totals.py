@@ -80,7 +80,8 @@ def _create_totals() -> None:
     _create("model_totals", (*bucket, *MODEL_LABELS, *KIND), (*SUMS, *COMPARISONS))
     _create("run_totals", ("run_id", "start", "model", "resolved_model", *KIND), SUMS)
     _create("case_totals", ("case_id", "start", "run_id", *KIND), SUMS)
-    op.create_index("case_totals_by_time", "case_totals", ["tenant_id", "start"])
+    counts = ("measured_count", "estimated_count", "unpriced_count")
+    op.create_index("case_totals_by_time", "case_totals", ["tenant_id", "start", "case_id", *counts])
     op.create_index("case_totals_by_run", "case_totals", ["tenant_id", "run_id", "case_id"])
     _create("cost_bounds", ("dimension", "value"), ("rank_nano", "unpriced_count"))
     by_cost = ["tenant_id", "dimension", sa.text("rank_nano DESC"), sa.text("unpriced_count DESC"), "value"]
