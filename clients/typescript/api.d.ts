@@ -4722,8 +4722,11 @@ export interface operations {
                 /** @description Whole days, ending today. */
                 window_days?: number | null;
                 month?: string | null;
+                /** @description The first day. */
                 from?: string | null;
+                /** @description The last day, included. By default today. */
                 to?: string | null;
+                /** @description By default the tenant's. */
                 time_zone?: string | null;
             };
             header?: never;

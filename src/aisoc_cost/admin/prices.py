@@ -18,7 +18,7 @@ from aisoc_cost.ledger import audit, prices, rows, tenants
 from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown
-from aisoc_cost.ledger.upkeep.repricing import Change, called_models, reprice
+from aisoc_cost.ledger.upkeep.repricing import RepricedCalls, called_models, reprice
 from aisoc_cost.prices.book import price_keys
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import NewPrice, price_name
@@ -27,7 +27,7 @@ PriceStatus = Literal["in_force", "upcoming", "replaced"]
 
 
 class Repricing(Struct, frozen=True):
-    change: Change
+    change: RepricedCalls
     dry_run: bool
     warning: str | None = None
 

@@ -63,7 +63,7 @@ class _Page(Struct):
     next_page: str | None = None
 
 
-class Report(Struct):
+class CostReport(Struct):
     bills: list[Bill]
     has_more: bool = False
     next_page: str | None = None
@@ -79,9 +79,9 @@ _MAX_PATH_LENGTH = 1_000
 _CHUNK_BYTES, _MAX_VALUE_BYTES = 2_000, 20_000
 
 
-def read_report(file: IO[bytes]) -> Report:
+def read_report(file: IO[bytes]) -> CostReport:
     """One page, or a list of them."""
-    report, held = Report([]), 0
+    report, held = CostReport([]), 0
     lines: Lines = {}
     written_as: set[str] = set()
     for found in _objects(file):

@@ -17,7 +17,7 @@ from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger import budgets, runs
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.write.open_calls import OpenCall
-from aisoc_cost.ledger.write.writer import Verdict
+from aisoc_cost.ledger.write.writer import Decision
 
 _MOST_REFUSALS_KEPT = 10_000
 
@@ -45,8 +45,8 @@ class Breaker:
         self._wait = wait_seconds * SECOND
         self._gates: dict[int, TenantGate | None] = {}
 
-    def __call__(self, db: Connection, calls: Sequence[OpenCall]) -> list[Verdict]:
-        verdicts: list[Verdict] = ["admit"] * len(calls)
+    def __call__(self, db: Connection, calls: Sequence[OpenCall]) -> list[Decision]:
+        decisions: list[Decision] = ["admit"] * len(calls)
         hosted = defaultdict(list)
         for index, call in enumerate(calls):
             if call.hold.hosted:
@@ -56,9 +56,9 @@ class Breaker:
             gate = self._gate(db, tenant_id, locked.get(tenant_id))
             if gate and gate.can_refuse:
                 judged = gate.judge(db, locked[tenant_id], [calls[index] for index in indexes])
-                for index, verdict in zip(indexes, judged, strict=True):
-                    verdicts[index] = self._unless_overdue(calls[index]) if verdict == "wait" else verdict
-        return verdicts
+                for index, decision in zip(indexes, judged, strict=True):
+                    decisions[index] = self._unless_overdue(calls[index]) if decision == "wait" else decision
+        return decisions
 
     def may_refuse(self, tenant_id: int) -> bool:
         """False if the tenant had no cap at its last call. It spares sizing a request, and the gate checks it."""
@@ -77,7 +77,7 @@ class Breaker:
         self._gates[tenant_id] = gate
         return gate
 
-    def _unless_overdue(self, call: OpenCall) -> Verdict:
+    def _unless_overdue(self, call: OpenCall) -> Decision:
         if clock.now() - call.evidence.started_at > self._wait:
             return Unavailable("Calls in flight hold the rest of the budget. Try again once they finish.")
         return "wait"
@@ -95,7 +95,7 @@ class TenantGate:
     def covering(self, call: Evidence) -> list[Allowance]:
         return self._policy.covering(call.key_id, call.user, call.tags, call.run_id)
 
-    def judge(self, db: Connection, tenant: Tenant, calls: list[OpenCall]) -> list[Verdict]:
+    def judge(self, db: Connection, tenant: Tenant, calls: list[OpenCall]) -> list[Decision]:
         if not all(call.hold.sized for call in calls):
             sized = iter(self.judge(db, tenant, [call for call in calls if call.hold.sized]))
             return [next(sized) if call.hold.sized else NeedsSize() for call in calls]

@@ -12,15 +12,14 @@ from sqlalchemy import Connection
 from aisoc_cost.budgets.policy import RUN, Allowance, Budget
 from aisoc_cost.budgets.rule import Amount
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.clock import MINUTE, SECOND, Micros
+from aisoc_cost.cost.clock import CLOCK_SKEW, SECOND, Micros
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import budgets
+from aisoc_cost.ledger.buckets import QUARTER, floor
 from aisoc_cost.ledger.read.query import Query, by_value, totals
 
 BudgetState = Literal["ok", "soft", "deterministic_only"]
 STATES: tuple[BudgetState, ...] = get_args(BudgetState)
-
-_CLOCK_SKEW, _QUARTER = 5 * MINUTE, 15 * MINUTE
 
 
 class Standing(Struct, frozen=True):
@@ -94,7 +93,7 @@ class Standing(Struct, frozen=True):
 
 def horizon(now: Micros) -> Micros:
     """Spend that is dated later than this came from a wrong clock. It counts once its time comes, and not before."""
-    return (now + _CLOCK_SKEW) // _QUARTER * _QUARTER + _QUARTER
+    return floor(now + CLOCK_SKEW, QUARTER) + QUARTER
 
 
 def window(budget: Budget, now: Micros) -> Query:

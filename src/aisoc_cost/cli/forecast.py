@@ -2,9 +2,9 @@
 
 import typer
 
-from aisoc_cost.budgets import alerts, forecast
 from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_tenant, print_json, print_table
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.trends import alerts, forecast
 
 
 def show_forecast(
@@ -15,7 +15,7 @@ def show_forecast(
     with opened.database.read() as db:
         found = forecast.read(db, opened.tenant.id, time_zone, {})
     if as_json:
-        from aisoc_cost.budgets.forecast_shapes import CostForecast
+        from aisoc_cost.trends.shapes import CostForecast
 
         return print_json(CostForecast.of(found))
     outlooks = {"Measured calls": found.measured, "Estimated calls": found.estimated}

@@ -5,11 +5,8 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
-from aisoc_cost.cost.clock import MINUTE
 from aisoc_cost.cost.evidence import Evidence
 
-# How far a sender's clock may be behind the server's.
-CLOCK_SKEW = 5 * MINUTE
 # The provider of a coding agent that says it was sent to another host than its maker's, but not to which.
 CUSTOM_HOST = "custom.host"
 # These makers' client libraries are used with many other hosts, and an instrumentation reports the library's name.

@@ -15,18 +15,18 @@ Recent = Literal["1h", "24h", "7d", "30d"]
 LENGTHS: dict[Recent, int] = {"1h": HOUR, "24h": DAY, "7d": 7 * DAY, "30d": 30 * DAY}
 
 
-class Report(NamedTuple):
+class FunnelReport(NamedTuple):
     funnel: funnel.Funnel
     recent: Recent | None
     period: Period | None
     """Set in place of `recent` if days were named."""
 
 
-def read(db: Connection, tenant_id: int, recent: Recent | None, asked: PeriodRequest) -> Report:
+def read(db: Connection, tenant_id: int, recent: Recent | None, asked: PeriodRequest) -> FunnelReport:
     if period := asked.given(time_zone_of(db, tenant_id)):
         if recent:
             raise UserError("Give either `period` or the days, and not both.")
-        return Report(funnel.read(db, tenant_id, period.start, period.end), None, period)
+        return FunnelReport(funnel.read(db, tenant_id, period.start, period.end), None, period)
     recent, now = recent or "24h", clock.now()
     # A sender's clock may run ahead, and its runs must not go missing.
-    return Report(funnel.read(db, tenant_id, now - LENGTHS[recent], now + DAY), recent, None)
+    return FunnelReport(funnel.read(db, tenant_id, now - LENGTHS[recent], now + DAY), recent, None)

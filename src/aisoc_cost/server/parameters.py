@@ -1,5 +1,6 @@
 """The query parameters that the API and the console share: a period, filters and groups."""
 
+from collections.abc import Awaitable, Callable
 from datetime import date
 from typing import Annotated
 
@@ -15,24 +16,17 @@ OneDay = Annotated[date | None, Query(description="Short for a period of one day
 _Values = Annotated[list[str] | None, Query(description="Repeat it to match any of several values.")]
 
 
-async def _period(
-    window_days: Annotated[int | None, Query(ge=1, le=365, description="Whole days, ending today.")] = None,
-    month: Annotated[str | None, Query(examples=["2026-12"])] = None,
-    first: Annotated[date | None, Query(alias="from", description="The first day.")] = None,
-    last: Annotated[date | None, Query(alias="to", description="The last day, included. By default today.")] = None,
-    time_zone: Annotated[str | None, Query(description="By default the tenant's.", examples=["Europe/Berlin"])] = None,
-) -> PeriodRequest:
-    return PeriodRequest(window_days, month, first, last, time_zone)
+def _period(most_days: int) -> Callable[..., Awaitable[PeriodRequest]]:
+    async def period(
+        window_days: Annotated[int | None, Query(ge=1, le=most_days, description="Whole days, ending today.")] = None,
+        month: Annotated[str | None, Query(examples=["2026-12"])] = None,
+        first: Annotated[date | None, Query(alias="from", description="The first day.")] = None,
+        last: Annotated[date | None, Query(alias="to", description="The last day, included. By default today.")] = None,
+        time_zone: Annotated[str | None, Query(description="By default the tenant's.", examples=["Asia/Tokyo"])] = None,
+    ) -> PeriodRequest:
+        return PeriodRequest(window_days, month, first, last, time_zone)
 
-
-async def _long_period(
-    window_days: Annotated[int | None, Query(ge=1, le=MAX_DAYS, description="Whole days, ending today.")] = None,
-    month: str | None = None,
-    first: Annotated[date | None, Query(alias="from")] = None,
-    last: Annotated[date | None, Query(alias="to")] = None,
-    time_zone: str | None = None,
-) -> PeriodRequest:
-    return PeriodRequest(window_days, month, first, last, time_zone)
+    return period
 
 
 async def _filters(
@@ -69,8 +63,8 @@ async def _group_by(
     return parse_group_by(group_by or ())
 
 
-PeriodParameters = Annotated[PeriodRequest, Depends(_period)]
-LongPeriodParameters = Annotated[PeriodRequest, Depends(_long_period)]
+PeriodParameters = Annotated[PeriodRequest, Depends(_period(365))]
+LongPeriodParameters = Annotated[PeriodRequest, Depends(_period(MAX_DAYS))]
 AgainstParameters = Annotated[PeriodRequest, Depends(_against)]
 FilterParameters = Annotated[Filters, Depends(_filters)]
 GroupByParameter = Annotated[tuple[str, ...], Depends(_group_by)]

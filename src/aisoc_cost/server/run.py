@@ -16,7 +16,7 @@ import uvicorn
 import uvloop
 
 from aisoc_cost.admin import entry
-from aisoc_cost.budgets import alerts, changes, webhook
+from aisoc_cost.budgets import changes, webhook
 from aisoc_cost.budgets.watch import Watch
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
@@ -33,6 +33,7 @@ from aisoc_cost.server.app import App
 from aisoc_cost.server.connections import Connection
 from aisoc_cost.server.state import AppState
 from aisoc_cost.settings import Settings
+from aisoc_cost.trends import alerts
 
 DRAIN_SECONDS = 30
 

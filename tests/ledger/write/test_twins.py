@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from sqlalchemy import select
 
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import CLOCK_SKEW
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.sightings import CLOCK_SKEW, Sighting, combine, conversation
+from aisoc_cost.cost.sightings import Sighting, combine, conversation
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
@@ -48,7 +49,7 @@ def kept(database, *batches, prune_before=None):
         for batch in batches:
             filer.file(db, [(theirs if call.call_id.startswith("their") else ours, call) for call in batch])
             if prune_before:
-                twins.prune(db, ours, prune_before)
+                twins.prune(db, ours, prune_before, ())
         found = set(db.scalars(select(calls.c.call_id)))
         db.exec_driver_sql("ROLLBACK")
     return found

@@ -228,7 +228,9 @@ def test_a_file_is_found_however_its_key_is_spelt(server, tenant, upstream):
     assert server.tenant().post("/v1/messages", content=body.replace("file_id", r"file\u005fid")).status_code == 404
 
 
-def test_pruning_gives_nothing_to_another_tenant(server, tenant, upstream):
+def test_pruning_gives_nothing_to_another_tenant(own_server, upstream):
+    server = own_server().start()
+    tenant = server.tenant()
     response, container = (f"{kind}_{uuid.uuid4().hex}" for kind in ("resp", "cntr"))
     respond(tenant, model=upstream.answers(Reply({"id": response, "output": ran_code(container)})))
     assert len(tenant.calls()) == 1

@@ -33,7 +33,7 @@ PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
 CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
 
 
-class Change(Struct, frozen=True):
+class RepricedCalls(Struct, frozen=True):
     """The calls whose cost changed, as they were and as they are."""
 
     before: Totals
@@ -47,7 +47,7 @@ def reprice(
     *,
     bases: Collection[Rule | Reason] = PRICED_BY_US + CUT_OFF,
     supposing: list[Card] | None = None,
-) -> Change:
+) -> RepricedCalls:
     """With `supposing`, change nothing, and say what would change if those were the tenant's own prices."""
     # Nothing is declared self-hosted here: a change of price must not make a measurement.
     filer, before, after = Filer(SelfHosted()), Totals(), Totals()
@@ -67,7 +67,7 @@ def reprice(
         changed = [(call, cost) for call, cost in moved if Estimated in (type(cost), type(call.cost))]
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
-    return Change(before, after)
+    return RepricedCalls(before, after)
 
 
 @cache

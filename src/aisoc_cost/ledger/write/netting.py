@@ -14,7 +14,7 @@ from aisoc_cost.ledger.schema.totals import sum_columns
 Key = tuple[Any, ...]
 Packed = int
 # The start of a call or a bucket, the rest of a key, and the sums to add under it.
-Change = tuple[Micros, Key, Packed]
+Delta = tuple[Micros, Key, Packed]
 
 
 class Packing:
@@ -44,7 +44,7 @@ class Packing:
         return sum(self.one(name) * (2**64 - 1) for name in names)
 
 
-def net(changes: Iterable[Change], width: Micros) -> list[Change]:
+def net(changes: Iterable[Delta], width: Micros) -> list[Delta]:
     """One change for each bucket and key, and none where they cancel out."""
     sums: dict[tuple[Micros, Key], Packed] = defaultdict(int)
     for at, key, packed in changes:
@@ -53,7 +53,7 @@ def net(changes: Iterable[Change], width: Micros) -> list[Change]:
 
 
 def bucket_rows(
-    tenant_id: int, changes: list[Change], packing: Packing, levels: Sequence[Level], swept_at: Micros = 0
+    tenant_id: int, changes: list[Delta], packing: Packing, levels: Sequence[Level], swept_at: Micros = 0
 ) -> Iterator[Key]:
     """The rows to add to a table that has buckets of several widths."""
     latest, unpack = max([at for at, _, _ in changes], default=-1), packing.unpack

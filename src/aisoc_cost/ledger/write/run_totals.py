@@ -19,7 +19,7 @@ from aisoc_cost.ledger.buckets import QUARTER
 from aisoc_cost.ledger.schema.runs import RESOLVED, runs
 from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals, run_resumptions, run_starts, run_totals
 from aisoc_cost.ledger.sql import BulkInsert, as_list, by_keys
-from aisoc_cost.ledger.write.netting import Change, Packed, Packing, bucket_rows, net
+from aisoc_cost.ledger.write.netting import Delta, Packed, Packing, bucket_rows, net
 
 RunKey = tuple[int, str]
 
@@ -50,10 +50,10 @@ class _Run(NamedTuple):
     event_count: int = 0
     alert_summary: str | None = None
 
-    def in_funnel(self, sums: Packed) -> Change:
+    def in_funnel(self, sums: Packed) -> Delta:
         return self.started_at, (self.status, self.verdict or "", int(self.deterministic_only)), sums
 
-    def whole(self, rows: list[Change]) -> Packed:
+    def whole(self, rows: list[Delta]) -> Packed:
         """All that it adds to the funnel, if these are its totals."""
         sums = sum([sums for _, _, sums in rows])
         sums += _RUN + (_MEASURED_RUN if sums & _MEASURED_CALL else 0)
@@ -64,10 +64,10 @@ class _Run(NamedTuple):
 
 class RunChanges:
     def __init__(self) -> None:
-        self._added: dict[RunKey, list[Change]] = defaultdict(list)
+        self._added: dict[RunKey, list[Delta]] = defaultdict(list)
         self._named: dict[RunKey, tuple[Micros, str | None]] = {}
 
-    def add(self, tenant_id: int, run_id: str, change: Change) -> None:
+    def add(self, tenant_id: int, run_id: str, change: Delta) -> None:
         self._added[tenant_id, run_id].append(change)
 
     def name(self, tenant_id: int, run_id: str, started_at: Micros, case_id: str | None) -> None:
@@ -126,11 +126,11 @@ class _Counts:
     """Changes to the tables that count runs."""
 
     def __init__(self) -> None:
-        self.funnel: dict[int, list[Change]] = defaultdict(list)
-        self._starts: dict[int, list[Change]] = defaultdict(list)
-        self._resumptions: list[Change] = []
+        self.funnel: dict[int, list[Delta]] = defaultdict(list)
+        self._starts: dict[int, list[Delta]] = defaultdict(list)
+        self._resumptions: list[Delta] = []
 
-    def add(self, tenant_id: int, run: _Run, rows: list[Change], sign: int) -> None:
+    def add(self, tenant_id: int, run: _Run, rows: list[Delta], sign: int) -> None:
         """Count a run with these totals, or with a sign of -1 take it out."""
         self.funnel[tenant_id].append(run.in_funnel(sign * run.whole(rows)))
         starts, latest = self._starts[tenant_id], dict[tuple[str, Packed], Micros]()
@@ -157,7 +157,7 @@ def _moves_a_count(sums: Packed) -> bool:
     return bool(change.calls or change.measured_count)
 
 
-def _active(rows: Iterable[Change]) -> set[tuple[Micros, str, Packed]]:
+def _active(rows: Iterable[Delta]) -> set[tuple[Micros, str, Packed]]:
     """Each bucket and model in which a run has a call, or a measured call, with what that adds to a count of runs.
 
     The empty name stands for any model.
@@ -182,9 +182,9 @@ def _read_runs(db: Connection, keys: Collection[RunKey]) -> dict[RunKey, _Run]:
     return {(row[0], row[1]): _Run(*row[2:]) for row in db.execute(_lookups(db.dialect)[0], {"keys": as_list(keys)})}
 
 
-def _read_totals(db: Connection, keys: Collection[tuple[Any, ...]]) -> dict[RunKey, list[Change]]:
+def _read_totals(db: Connection, keys: Collection[tuple[Any, ...]]) -> dict[RunKey, list[Delta]]:
     """Each key is a tenant and a run, with or without the start of one bucket."""
-    found: dict[RunKey, list[Change]] = defaultdict(list)
+    found: dict[RunKey, list[Delta]] = defaultdict(list)
     if keys:
         for row in db.execute(_lookups(db.dialect)[1][len(next(iter(keys)))], {"keys": as_list(keys)}):
             found[row[0], row[1]].append((row[2], row[3 : -len(TOTALS)], _TOTALS.pack(row[-len(TOTALS) :])))

@@ -33,7 +33,7 @@ from aisoc_cost.ledger.schema.totals import (
 )
 from aisoc_cost.ledger.sql import BulkInsert
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write.netting import Change, Key, Packed, Packing, bucket_rows, net
+from aisoc_cost.ledger.write.netting import Delta, Key, Packed, Packing, bucket_rows, net
 from aisoc_cost.ledger.write.run_totals import RunChanges
 
 SWEEP_EVERY = 10 * MINUTE
@@ -165,11 +165,11 @@ class _Changes:
     """What one tenant's calls add to each kind of total."""
 
     def __init__(self) -> None:
-        self.everything: list[Change] = []
-        self.labels: list[Change] = []
-        self.models: list[Change] = []
-        self.cases: list[Change] = []
-        self.lifetimes: list[Change] = []
+        self.everything: list[Delta] = []
+        self.labels: list[Delta] = []
+        self.models: list[Delta] = []
+        self.cases: list[Delta] = []
+        self.lifetimes: list[Delta] = []
 
     def add(self, call: Counted, sign: int, runs: RunChanges) -> None:
         at, (origin, budgeted), compared = call.started_at, call.kind, call.sums()

@@ -7,10 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, Integer, Row, bindparam, delete, select
 
-from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.clock import CLOCK_SKEW, Micros
 from aisoc_cost.cost.evidence import Evidence, Source
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.sightings import CLOCK_SKEW, CUSTOM_HOST, Sighting, conversation, custom_host, store
+from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host, store
 from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.columns import Name

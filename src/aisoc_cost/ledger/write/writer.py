@@ -24,9 +24,9 @@ from aisoc_cost.ledger.write.open_calls import OpenCall
 from aisoc_cost.ledger.write.write_thread import WriteThread
 
 # Go ahead, ask again once other calls have been filed, or the refusal to raise.
-Verdict = Literal["admit", "wait"] | UserError
+Decision = Literal["admit", "wait"] | UserError
 # Judges calls, oldest first, inside the transaction that opens them.
-Gate = Callable[[Connection, Sequence[OpenCall]], list[Verdict]]
+Gate = Callable[[Connection, Sequence[OpenCall]], list[Decision]]
 
 TICK_SECONDS = 2.0
 
@@ -67,7 +67,7 @@ class Writer:
         if self._thread.hung:
             raise Unavailable(SILENT)
         try:
-            while (verdict := await self._opening.submit(call)) == "wait":
+            while (decision := await self._opening.submit(call)) == "wait":
                 async with asyncio.timeout(PATIENCE_SECONDS):
                     await self._backlog.next_round(hurry=True)
         except TimeoutError:
@@ -76,8 +76,8 @@ class Writer:
             # The commit may have gone through although its answer was lost.
             self.release(call.evidence.call_id)
             raise
-        if isinstance(verdict, UserError):
-            raise verdict
+        if isinstance(decision, UserError):
+            raise decision
         self._leases.held.add(call.evidence.call_id)
 
     def settle(self, tenant_id: int, evidence: Evidence) -> None:
@@ -112,14 +112,14 @@ class Writer:
             if self._thread.check_hung():
                 self._opening.fail(Unavailable(SILENT))
 
-    def _open(self, calls: list[OpenCall]) -> list[Verdict]:
+    def _open(self, calls: list[OpenCall]) -> list[Decision]:
         # A call that has had to wait goes ahead of newer ones.
         by_age = sorted(calls, key=lambda call: call.evidence.started_at)
         with self._database.write() as db:
-            verdicts = dict(zip(map(id, by_age), self._gate(db, by_age), strict=True))
-            open_calls.add(db, [call for call in calls if verdicts[id(call)] == "admit"])
+            decisions = dict(zip(map(id, by_age), self._gate(db, by_age), strict=True))
+            open_calls.add(db, [call for call in calls if decisions[id(call)] == "admit"])
         self._thread.failure = None
-        return [verdicts[id(call)] for call in calls]
+        return [decisions[id(call)] for call in calls]
 
     def _file_batches(self, batches: list[_Batch]) -> list[set[CallKey]]:
         entries = [entry for batch in batches for entry in batch.entries]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.figures import Display, Figures, average_usd, figures
 from aisoc_cost.ledger.read import funnel
-from aisoc_cost.reports.funnel import Recent, Report
+from aisoc_cost.reports.funnel import FunnelReport, Recent
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
@@ -41,7 +41,7 @@ class Funnel(BaseModel):
     mttr_display: Display
 
     @classmethod
-    def of(cls, report: Report) -> "Funnel":
+    def of(cls, report: FunnelReport) -> "Funnel":
         found, started = report.funnel, report.funnel.started
         return cls(
             period=report.recent,

@@ -4,8 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from aisoc_cost.budgets import alerts, forecast
-from aisoc_cost.budgets.forecast_shapes import CostForecast
 from aisoc_cost.budgets.shapes import TenantEvent
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
@@ -22,6 +20,8 @@ from aisoc_cost.server.parameters import (
     GroupLimit,
     PeriodParameters,
 )
+from aisoc_cost.trends import alerts, forecast
+from aisoc_cost.trends.shapes import CostForecast
 
 router = APIRouter(tags=["costs"])
 

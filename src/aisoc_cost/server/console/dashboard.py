@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import Connection
 
-from aisoc_cost.budgets import forecast
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
@@ -11,12 +10,13 @@ from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Group, Query, breakdown, tag_names, totals
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.dashboard import by_model
-from aisoc_cost.server.console import chart, connect, trends
+from aisoc_cost.server.console import chart, connect, tiles
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import PeriodParameters
+from aisoc_cost.trends import forecast
 
 MODELS_SHOWN, GAPS_SHOWN, LABELS_SHOWN, TAGS_READ = 25, 8, 6, 16
 
@@ -35,7 +35,7 @@ def dashboard(
         return connect.show_examples(request, key, app)
     with app.database.read() as db:
         query = view.query
-        trend = trends.read(db, board.period, query, total)
+        trend = tiles.read(db, board.period, query, total)
         earlier = by_model(db, key.tenant_id, trend.earlier, 0).overall.per_run
         tags = [TAG + name for name in tag_names(db, query)[:TAGS_READ]]
         top = {"user": _top(db, query, ["user"]), "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
@@ -57,7 +57,7 @@ def dashboard(
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         forecast=outlook,
-        per_run_change=trends.of_average(board.overall.per_run, earlier),
+        per_run_change=tiles.of_average(board.overall.per_run, earlier),
         top=top,
         key_names=names,
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],

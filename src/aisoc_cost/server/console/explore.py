@@ -16,7 +16,7 @@ from aisoc_cost.ledger.read.query import Group, Query, breakdown, by_value
 from aisoc_cost.ledger.read.ranking import ranked
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.exports.groups import as_csv
-from aisoc_cost.server.console import chart, trends
+from aisoc_cost.server.console import chart, tiles
 from aisoc_cost.server.console.access import WideViewer
 from aisoc_cost.server.console.filters import filtered, suggestions
 from aisoc_cost.server.console.names import label
@@ -62,7 +62,7 @@ def explore(
         stack = next((name for name in group_by if name not in CALENDAR), None)
         top = found if group_by == (stack,) or not stack else ranked(db, query, [stack], LAYERS + 1)
         layers = _layers(db, view, stack, [group.by[stack] for group in top.groups] if stack else [], names)
-        trend, known = trends.read(db, period, query, found.total), suggestions(db, view)
+        trend, known = tiles.read(db, period, query, found.total), suggestions(db, view)
 
     def by_name(group: Group) -> list[str]:
         return [label(dimension, value, names).casefold() for dimension, value in group.by.items()]

@@ -2,11 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
-from aisoc_cost.budgets import alerts, forecast
 from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.server.console.access import Viewer
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
+from aisoc_cost.trends import alerts, forecast
 
 router = APIRouter()
 

@@ -12,7 +12,8 @@ from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger.read import responses
 from aisoc_cost.server.state import AppState
 
-T, Asked = TypeVar("T"), TypeVar("Asked")
+T = TypeVar("T")
+Asked = TypeVar("Asked")
 
 
 async def with_model(app: AppState, tenant_id: int, route: Route) -> Route:

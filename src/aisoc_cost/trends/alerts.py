@@ -10,7 +10,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from aisoc_cost.budgets import forecast
 from aisoc_cost.budgets.polling import poll
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd
@@ -23,6 +22,7 @@ from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.reports import change
+from aisoc_cost.trends import forecast
 
 KINDS = {"spike": "Spike", "runaway_run": "Runaway run", "forecast": "Forecast over a cap"}
 DAYS_WATCHED, DAYS_COMPARED = 7, 28

@@ -7,11 +7,11 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 from harness import ago, estimated, eventually, measured, unpriced
 
-from aisoc_cost.budgets import alerts
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.projection import project
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.trends import alerts
 
 TODAY = datetime.now(UTC).date()
 MONTH = Period.month_of(TODAY)
@@ -52,7 +52,9 @@ def test_with_too_little_to_go_by_there_is_none(tenant, days, kind, why):
     assert why in tenant.get("/costs/forecast").text
 
 
-def test_it_names_the_day_on_which_each_cap_would_be_reached_and_alerts_once(tenant):
+def test_it_names_the_day_on_which_each_cap_would_be_reached_and_alerts_once(own_server):
+    # The more tenants a server has, the less often it looks for alerts.
+    tenant = own_server().start().tenant()
     tenant.write("/budget", {"hard_usd": 10 * MONTH.days, "window": "month"}, "PUT")
     tenant.cli("budget", "set", "--user", "ada", "--hard-usd", "10.01", "--window", "day")
     tenant.report(*(on(day, 10, user="ada") for day in days_before(35)))

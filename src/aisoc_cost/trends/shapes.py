@@ -4,9 +4,9 @@ from datetime import date
 
 from pydantic import BaseModel, Field
 
-from aisoc_cost.budgets.forecast import Forecast, Outlook
 from aisoc_cost.cost.figures import Display, Figures, figures, optional_usd
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
+from aisoc_cost.trends.forecast import Forecast, Outlook
 
 
 class MonthEnd(BaseModel):

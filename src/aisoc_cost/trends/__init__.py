@@ -1,0 +1,1 @@
+"""Where spend is heading, and alerts about it."""
