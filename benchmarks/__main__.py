@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-ALL = (["proxy"], ["budgets"], ["streams"], ["sdk"], ["traces"], ["shapes"], ["ledger"], ["ledger", "--postgres"])
+ALL = ("proxy", "budgets", "streams", "sdk", "traces", "shapes", "ledger", "ledger --postgres --quick")
 
-for name, *options in [sys.argv[1:]] if sys.argv[1:] else ALL:
+for name, *options in [sys.argv[1:]] if sys.argv[1:] else map(str.split, ALL):
     print(f"\n== {name} {' '.join(options)}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *options], check=True)

@@ -1,6 +1,7 @@
 """The rule that prices a call, the grounds for doubting a report, and how accounts of a call merge."""
 
 from datetime import datetime
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -15,7 +16,8 @@ from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Reason, Rule
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.prices.book import PriceBook
-from aisoc_cost.prices.published import bundled
+from aisoc_cost.prices.card import Card
+from aisoc_cost.prices.published import PriceList, bundled
 
 HOSTED, LOCAL, DECLARED = "openai/gpt-4o", "ollama/qwen2:1.5b", "openai/Own-1"
 HAIKU = "anthropic/claude-haiku-4-5"
@@ -134,6 +136,31 @@ def test_a_doubted_report_with_no_estimate_leaves_a_floor_unless_it_was_a_guess(
 def test_a_unit_that_no_gateway_prices_is_a_ground_for_doubt():
     usage = Usage(10_000, 1_000, cache_write=10_000, other={"cache_write_12h": 10_000})
     assert cost_of(resolved_model=HAIKU, usage=usage, report=Report(5)).doubt == Doubt.EXTRA_CHARGES
+
+
+@pytest.mark.parametrize(
+    ("model", "fees", "report", "ground"),
+    [
+        ("openai/acme-1", {"web_searches": 1, "storage_searches": 1}, Report(9, tools_nano=5), Doubt.EXTRA_CHARGES),
+        ("openai/acme-search-preview", {}, Report(9), Doubt.EXTRA_CHARGES),
+        ("openai/acme-search-preview", {}, Report(9, tools_nano=5), None),
+        (None, {}, Report(9), None),
+    ],
+)
+def test_a_report_must_show_a_fee_that_the_list_has_no_rate_for(model, fees, report, ground):
+    call = replace(CALL, resolved_model=model, usage=replace(USAGE, other=fees), report=report)
+    assert PriceBook(bundled()).doubt(call) == ground
+
+
+def test_a_report_with_no_counts_beside_it_is_believed():
+    assert cost_of(usage=None, report=Report(5)) == Measured(5, Rule.REPORTED)
+
+
+@pytest.mark.parametrize(("started_at", "ground"), [(NOW - 1, None), (NOW, Doubt.OLD_PRICE)])
+def test_a_report_is_an_old_price_from_the_instant_that_the_price_changed(started_at, ground):
+    cards = [Card("v", HOSTED, {"input": Decimal(usd)}, since) for usd, since in ((2, NOW), (1, 0))]
+    book = PriceBook(PriceList("v", {HOSTED: cards}, {HOSTED: HOSTED}))
+    assert book.doubt(replace(CALL, started_at=started_at, usage=Usage(1_000, 0), report=Report(MILLI))) == ground
 
 
 def test_an_unpriced_call_names_the_rate_that_it_lacks():

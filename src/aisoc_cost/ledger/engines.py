@@ -16,7 +16,7 @@ _SQLITE_PRAGMAS = (
     "fullfsync=ON",
     "cache_size=-16000",
     # Each batch changes much the same thousand pages, which by default would be copied out after every one.
-    "wal_autocheckpoint=10000",
+    "wal_autocheckpoint=5000",
     "journal_size_limit=67108864",
 )
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}

@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -223,8 +224,7 @@ def check_dashboard(world, db, facts):
     every_run = [(name, sums) for name, sums in by_value(db, query, "run_id").items() if name]
     assert ranking.most_expensive(db, query, "run_id", 2) == every_run[:2], period
     for name in ("run_id", "case_id"):
-        for limit in (1, 3, 100):
-            assert ranking.ranked(db, query, [name], limit) == breakdown(db, query, [name], limit), period
+        assert ranking.ranked(db, query, [name], 3) == breakdown(db, query, [name], 3), period
 
 
 def check_funnel(world, db, facts):
@@ -293,3 +293,31 @@ def test_a_clock_that_was_ahead_and_is_put_right_changes_no_sum(world):
     world.live()
     check(world, 25)
     assert drift.find(world.database, 1) == {}
+
+
+@pytest.mark.parametrize("world", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("spare", [(0,), (0, 4), (400,)])
+def test_ranking_by_lifetime_cost_gives_the_breakdowns_own_answer(world, monkeypatch, spare):
+    monkeypatch.setattr(ranking, "_SCAN_BELOW_CALLS", 1)
+    monkeypatch.setattr(ranking, "_SPARE_CANDIDATES", spare)
+    world.live()
+    today = Period.last_days(1)
+    pending = {"source": Source.REPLY, "outcome": Outcome.PENDING, "usage": None, "report": None}
+    flying = [
+        world.call(**pending, started_at=at, run_id=f"new {at}", case_id=f"new {at}")
+        for at in (today.start - 1, today.start, today.end)
+    ]
+    with world.database.write() as db:
+        open_calls.add(db, [open_calls.OpenCall(1, call, open_calls.Hold()) for call in flying])
+    world.file(
+        [(1, world.call(started_at=at, run_id=f"at {at}", case_id=f"at {at}")) for at in (today.start, today.end)]
+    )
+    whole = Query.over(1, Period.last_days(50))
+    questions = [whole, Query.over(1, today), Query.over(1, today.previous), whole.where("user", ["ada"])]
+    questions += [replace(whole, **other) for other in ({"budgeted": True}, {"tenant_id": None}, {"since": None})]
+    questions.append(replace(Query.over(1, today), since=today.start + 1))
+    with world.database.read() as db:
+        for query, by, limit in product(
+            questions, (["run_id"], ["case_id"], ["run_id", "user"], ["user"]), (2, 99, None)
+        ):
+            assert ranking.ranked(db, query, by, limit) == breakdown(db, query, by, limit), (query, by, limit)
