@@ -48,6 +48,6 @@ def time_from_aisoc(db: Connection, tenant_id: int) -> range:
     span = select(func.min(_c.started_at), func.max(func.coalesce(r.completed_at, _c.started_at)))
     span = span.where(r.tenant_id == _c.tenant_id, r.run_id == _c.run_id, _FROM_AISOC)
     # Adding zero keeps the planner on the index of ids, and off those that hold all of the tenant's calls.
-    span = span.where(_c.call_id.between("import-", "import."), _c.tenant_id + 0 == tenant_id)
+    span = span.where(_c.call_id > "import-", _c.call_id < "import.", _c.tenant_id + 0 == tenant_id)
     first, last = db.execute(span).one()
     return range(0) if first is None else range(first, last + 1)
