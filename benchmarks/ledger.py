@@ -94,10 +94,14 @@ def milliseconds(action, times=9):
 
 
 def time_get(tenant, path, most, name=None):
-    """One that takes seconds is timed once."""
-    took = milliseconds(lambda: tenant.get(path).raise_for_status(), 1)
+    """One that takes seconds is timed once. One that the server refuses for taking too long has missed its target."""
+    replies = []
+    took = milliseconds(lambda: replies.append(tenant.get(path, timeout=300)), 1)
+    if "takes over" in replies[0].text and replies[0].status_code == 422:
+        return show(name or path, f"refused after {took / 1000:.0f} s", f"{most:,} ms", False)
+    replies[0].raise_for_status()
     took = took if took > 1_500 else milliseconds(lambda: tenant.get(path).raise_for_status(), 5)
-    show(name or path, f"{took:,.0f} ms", f"{most:,} ms", took <= most)
+    return show(name or path, f"{took:,.0f} ms", f"{most:,} ms", took <= most)
 
 
 def time_sums(tenant):
@@ -201,11 +205,11 @@ def time_commands(server, tenant):
 
 
 def time_repricing(tenant):
+    command = ("prices", "set", "openai/acme-1", "--input", "2", "--output", "10")
     waits, start = [], time.monotonic()
     with meanwhile(lambda _: (waits.append(milliseconds(lambda: tenant.chat("aisoc-triage"), 1)), time.sleep(0.02))):
-        changed = int(
-            tenant.cli("prices", "set", "openai/acme-1", "--input", 2, "--output", 10).split()[0].replace(",", "")
-        )
+        said = subprocess.check_output([*COMMAND, *command, "--tenant", tenant.name], env=tenant.server.env, text=True)
+    changed = int(said.split()[0].replace(",", ""))
     took = time.monotonic() - start
     show(f"Repricing {changed:,} calls", f"{took:.1f} s", "60 s a million", took <= 60 * changed / 10**6)
     show("The slowest proxied call meanwhile", f"{max(waits):.0f} ms", "100 ms", max(waits) <= 100)
