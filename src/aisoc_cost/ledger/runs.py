@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, Dialect, case, insert, select, tuple_, update
+from sqlalchemy import Connection, Dialect, Subquery, case, func, insert, select, tuple_, update
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Totals
@@ -21,14 +21,13 @@ from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.read.run_sums import each_run, matching
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
-from aisoc_cost.ledger.schema.totals import TOTALS
+from aisoc_cost.ledger.schema.totals import TOTALS, cost_bounds
 from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, const
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
 
 _r, _e = runs.c, run_events.c
-_RANKED_BY = ("measured_nano", "estimated_nano", "unpriced_count")
 _totals_of = attrgetter(*TOTALS)
 _begin = BulkInsert(runs, ("tenant_id", "run_id", "started_at"))
 
@@ -121,14 +120,12 @@ def page(
     filters = matching(status, verdict)
     filters += [] if since is None else [_r.started_at >= since]
     filters += [] if until is None else [_r.started_at < until]
-    if case_id is None and sort == "time":
-        chosen = select(_r.run_id, _r.started_at).where(_r.tenant_id == tenant_id, *filters).subquery()
-    else:
-        chosen = each_run(tenant_id, *filters, case_id=case_id, sums=_RANKED_BY if case_id is None else TOTALS)
+    chosen = _placed(tenant_id, filters, sort) if case_id is None else each_run(tenant_id, *filters, case_id=case_id)
     c = chosen.c
     place: Expression = c.started_at
     if sort == "cost":
-        place = (c.measured_nano + c.estimated_nano) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
+        nano = c.rank_nano if case_id is None else c.measured_nano + c.estimated_nano
+        place = func.coalesce(nano, const(0)) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
     found = select(chosen).order_by(*(one if ascending else one.desc() for one in (place, c.run_id))).limit(limit)
     if after:
         found = found.where(tuple_(place, c.run_id) > after if ascending else tuple_(place, c.run_id) < after)
@@ -175,6 +172,16 @@ def events(db: Connection, tenant_id: int, run_id: str, since: int, limit: int) 
 def events_by_time(db: Connection, tenant_id: int, run_id: str, after: tuple[Micros, int], limit: int) -> list[Event]:
     query = _EVENTS.where(_e.tenant_id == tenant_id, _e.run_id == run_id, tuple_(_e.at, _e.seq) > after)
     return [Event(*row) for row in db.execute(query.order_by(_e.at, _e.seq).limit(limit))]
+
+
+def _placed(tenant_id: int, filters: list[Condition], sort: Sort) -> Subquery:
+    """Runs, with what they are sorted by."""
+    found = select(_r.run_id, _r.started_at).where(_r.tenant_id == tenant_id, *filters)
+    if sort == "cost":
+        b = cost_bounds.c
+        its_cost = (b.tenant_id == _r.tenant_id) & (b.dimension == const("run_id")) & (b.value == _r.run_id)
+        found = found.outerjoin_from(runs, cost_bounds, its_cost).add_columns(b.rank_nano, b.unpriced_count)
+    return found.subquery()
 
 
 def _is(tenant_id: int, run_id: str) -> Condition:

@@ -16,9 +16,7 @@ def matching(status: str | None = None, verdict: str | None = None) -> list[Cond
     return [column == value for column, value in ((_r.status, status), (_r.verdict, verdict)) if value is not None]
 
 
-def each_run(
-    tenant_id: Any, *conditions: Condition, case_id: str | None = None, sums: tuple[str, ...] = TOTALS
-) -> Subquery:
+def each_run(tenant_id: Any, *conditions: Condition, case_id: str | None = None) -> Subquery:
     """Runs, each with what it adds to `funnel_totals`. `write/run_totals.py` says the same in Python.
 
     With `case_id`, they are the runs that served that case. One that served others too has only this case's calls.
@@ -41,7 +39,7 @@ def each_run(
     found: Select[Any] = select(
         *(_r.tenant_id, _r.run_id, _r.started_at, _r.status, or_empty(_r.verdict).label("verdict")),
         one_if(_r.deterministic_only).label("deterministic_only"),
-        *(summed(name).label(name) for name in sums),
+        *(summed(name).label(name) for name in TOTALS),
         const(1).label("runs"),
         one_if(summed("measured_count") > const(0)).label("measured_runs"),
         one_if(resolved).label("resolved_runs"),
