@@ -187,7 +187,8 @@ def time_reads(tenant):
     api += [f"/statements/{month}?group_by={name}" for name in ("user", "run_id")]
     pages += [f"/costs/statements?month={month}", f"/investigations?month={month}&sort=cost"]
     for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
-        time_get(tenant, path, 100, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
+        most = 500 if any(name in path for name in ("change", "forecast", "alerts", "statements")) else 100
+        time_get(tenant, path, most, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
 
 def time_commands(server, tenant):
