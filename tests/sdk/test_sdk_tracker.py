@@ -23,6 +23,7 @@ from standin import Reply, Standin
 from aisoc_cost import BudgetExceeded, CostTracker, current_cost_tracker, instrument
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import keys, tenants
+from aisoc_cost.prices.published import bundled
 from aisoc_cost.sdk import spool
 from aisoc_cost.sdk.remote import Remote
 
@@ -186,11 +187,13 @@ def test_labels_that_the_ledger_cannot_hold_are_stored_and_kept_apart(tenant):
 
 def test_a_run_that_nobody_reads_does_not_grow():
     tracker = CostTracker()
+    bundled()
     tracemalloc.start()
     try:
         for _ in range(20_000):
             tracker.record("aisoc-summary", 1200, 300, gateway_cost=0.001)
-        eventually(lambda: tracemalloc.get_traced_memory()[0] < 2_000_000)
+        # Up to a quarter of the calls may be waiting for the next fold.
+        eventually(lambda: tracemalloc.get_traced_memory()[0] < 4_000_000)
     finally:
         tracemalloc.stop()
     assert tracker.measured_cost_usd == 20
