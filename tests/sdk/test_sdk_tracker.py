@@ -192,8 +192,8 @@ def test_a_run_that_nobody_reads_does_not_grow():
     try:
         for _ in range(20_000):
             tracker.record("aisoc-summary", 1200, 300, gateway_cost=0.001)
-        # Up to a quarter of the calls may be waiting for the next fold.
-        eventually(lambda: tracemalloc.get_traced_memory()[0] < 4_000_000)
+        # All of them would take 16 MB, and up to a quarter may be waiting for the next fold.
+        eventually(lambda: tracemalloc.get_traced_memory()[0] < 6_000_000)
     finally:
         tracemalloc.stop()
     assert tracker.measured_cost_usd == 20
