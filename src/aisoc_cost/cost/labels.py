@@ -20,9 +20,14 @@ def is_text(value: object, limit: int = MAX_ID_LENGTH) -> bool:
     return isinstance(value, str) and 0 < len(value) <= limit and not _UNSTORABLE.search(value)
 
 
-@lru_cache(maxsize=1024)
 def is_tag_name(name: str) -> bool:
-    return is_text(name, MAX_TAG_NAME_LENGTH) and _NOT_IN_NAMES.isdisjoint(name) and name.isprintable()
+    # The length comes first, so that the cache never holds a long text.
+    return len(name) <= MAX_TAG_NAME_LENGTH and _is_spelled_as_a_name(name)
+
+
+@lru_cache(maxsize=1024)
+def _is_spelled_as_a_name(name: str) -> bool:
+    return is_text(name) and _NOT_IN_NAMES.isdisjoint(name) and name.isprintable()
 
 
 def check_name(name: str, whose: str) -> None:
