@@ -31,6 +31,16 @@ class Case(NamedTuple):
     runs: int
 
 
+class _Top(NamedTuple):
+    """The top groups, with what was read to find them."""
+
+    groups: list[Group]
+    total: Totals
+    tenant: Tenant
+    only_in_flight: int
+    """How many runs or cases have a call in flight, and none that is filed."""
+
+
 def _in_period(dimension: str) -> list[Condition]:
     t = (table := BOUNDED[dimension]).c
     during = [t.start >= bindparam("since"), t.start < bindparam("until"), call_count(table) > const(0)]
@@ -63,14 +73,15 @@ _RUNS_OF_A_CASE = select(func.count(_c.run_id.distinct())).where(
 
 def ranked(db: Connection, query: Query, group_by: Sequence[str], limit: int | None) -> Breakdown:
     """The same answer as `breakdown`, and sooner if the groups are runs or cases."""
-    if len(group_by) == 1 and limit and (top := _by_bounds(db, query, dimension := group_by[0], limit)) is not None:
-        tenant = tenants.get(db, query.tenant_id or 0)
-        if _period(tenant, query)["since"] >= tenant.pruned_by_0001 * DAY:
-            without = unlabelled_totals(db, query, dimension)
-            unlabelled = [Group({dimension: None}, without)] if without.calls else []
-            groups = sorted(unlabelled + top, key=lambda group: group.totals.most_expensive_first)[:limit]
-            return Breakdown.of(totals(db, query), groups, len(unlabelled) + _count(db, tenant, query, dimension))
-    return breakdown(db, query, group_by, limit)
+    top = _by_bounds(db, query, group_by[0], limit) if len(group_by) == 1 and limit else None
+    if top is None or _period(top.tenant, query)["since"] < top.tenant.pruned_by_0001 * DAY:
+        return breakdown(db, query, group_by, limit)
+    (dimension,) = group_by
+    without = unlabelled_totals(db, query, dimension)
+    unlabelled = [Group({dimension: None}, without)] if without.calls else []
+    groups = sorted(unlabelled + top.groups, key=lambda group: group.totals.most_expensive_first)[:limit]
+    count = len(unlabelled) + top.only_in_flight + _count_filed(db, top.tenant, query, dimension)
+    return Breakdown.of(top.total, groups, count)
 
 
 def unlabelled_totals(db: Connection, query: Query, dimension: str) -> Totals:
@@ -80,9 +91,8 @@ def unlabelled_totals(db: Connection, query: Query, dimension: str) -> Totals:
 
 def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> list[tuple[str, Totals]]:
     """The top values of any label, under any filters."""
-    if (groups := _by_bounds(db, query, dimension, limit)) is None:
-        groups = breakdown(db, query, [dimension], limit + 1).groups
-    return [(value, group.totals) for group in groups if (value := group.by[dimension])][:limit]
+    found = _by_bounds(db, query, dimension, limit) or breakdown(db, query, [dimension], limit + 1)
+    return [(value, group.totals) for group in found.groups if (value := group.by[dimension])][:limit]
 
 
 def top_cases(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[Case]:
@@ -92,32 +102,31 @@ def top_cases(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[
     ]
 
 
-def _by_bounds(db: Connection, query: Query, dimension: str, limit: int) -> list[Group] | None:
+def _by_bounds(db: Connection, query: Query, dimension: str, limit: int) -> _Top | None:
     """None if the bounds cannot show which are the top ones, or if there are so few calls that a scan is quicker."""
     on_quarters = all(edge and edge % QUARTER == 0 for edge in (query.since, query.until))
     if dimension not in BOUNDED or not query.tenant_id or query.filters or query.budgeted or not on_quarters:
         return None
-    if totals(db, query).calls < _SCAN_BELOW_CALLS:
+    if (total := totals(db, query)).calls < _SCAN_BELOW_CALLS:
         return None
-    period = _period(tenants.get(db, query.tenant_id), query)
-    in_flight = set(db.scalars(_IN_FLIGHT[dimension], period))
+    tenant = tenants.get(db, query.tenant_id)
+    period = _period(tenant, query)
+    in_flight = dict(db.execute(_IN_FLIGHT[dimension], period).all())
     for count in (limit + spare for spare in _SPARE_CANDIDATES):
         bounds = db.execute(_BY_LIFETIME_COST[dimension], period | {"limit": count}).all()
-        tried = query.where(dimension, in_flight.union(row.value for row in bounds))
+        tried = query.where(dimension, {*in_flight, *(row.value for row in bounds)})
         top = breakdown(db, tried, [dimension], limit).groups
         # No other can beat one that costs more in the period than the last of those that were tried ever has.
         if len(bounds) < count or (*top[-1].totals.most_expensive_first, top[-1].by[dimension]) <= tuple(bounds[-1]):
-            return top
+            return _Top(top, total, tenant, sum(not has_filed for has_filed in in_flight.values()))
     return None
 
 
-def _count(db: Connection, tenant: Tenant, query: Query, dimension: str) -> int:
-    """How many runs or cases have a call in the period."""
-    period = _period(tenant, query)
-    only_in_flight = len({value for value, has_filed in db.execute(_IN_FLIGHT[dimension], period) if not has_filed})
+def _count_filed(db: Connection, tenant: Tenant, query: Query, dimension: str) -> int:
+    """How many runs or cases have a filed call in the period."""
     if dimension == "case_id":
-        return only_in_flight + db.execute(_CASES, period).scalar_one()
-    return only_in_flight + counts.distinct_runs(db, tenant, query).get(counts.ANY_MODEL, counts.Runs()).runs
+        return db.execute(_CASES, _period(tenant, query)).scalar_one()
+    return counts.distinct_runs(db, tenant, query).get(counts.ANY_MODEL, counts.Runs()).runs
 
 
 def _period(tenant: Tenant, query: Query) -> dict[str, int]:

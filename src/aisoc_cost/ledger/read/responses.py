@@ -18,7 +18,7 @@ _PROXIED = _c.call_id.startswith(MINTED_PREFIX, autoescape=True)
 def makers(db: Connection, response_id: str) -> dict[int, str]:
     """The model that each tenant asked for."""
     made = select(_c.tenant_id, _c.model).where(_c.response_id == response_id, _PROXIED).distinct()
-    return dict(db.execute(made).tuples().all())
+    return dict(db.execute(made).all())
 
 
 def owners(db: Connection, own_ids: Collection[str]) -> set[tuple[str, int]]:
