@@ -34,7 +34,7 @@ bench: .venv/.tools
 
 constraints: .venv/.tools
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev $(PINNING) > constraints.txt
-	printf 'litellm[proxy]==$(LITELLM)\nhttptools\n' | $(BIN)/uv pip compile -q - $(PINNING) > src/aisoc_cost/routing/litellm/constraints.txt
+	printf 'litellm[proxy]==$(LITELLM)\nhttptools\ngoogle-auth\n' | $(BIN)/uv pip compile -q - $(PINNING) > src/aisoc_cost/routing/litellm/constraints.txt
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "aisoc-cost needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -13,8 +13,8 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
 
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
-# LiteLLM's server uses the faster HTTP parser if it finds it.
-PACKAGES = ("litellm[proxy]", "httptools")
+# LiteLLM's server uses the faster HTTP parser if it finds it, and signs in to Vertex with Google's library.
+PACKAGES = ("litellm[proxy]", "httptools", "google-auth")
 
 
 def environment(cache_dir: Path) -> Path:
