@@ -233,5 +233,7 @@ def test_large_text_on_a_phone_scrolls_no_page_sideways(page, tenant):
     ):
         page.goto(path)
         page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
+        # Wider than any font that a reader has, so that the result does not depend on those of this machine.
+        page.evaluate("Object.assign(document.body.style, {fontFamily: 'monospace', letterSpacing: '0.12em'})")
         assert page.evaluate("getComputedStyle(document.body).fontSize") == "28px"
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
