@@ -14,6 +14,7 @@ from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, keys
 from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 
 ALLOWS = {
     Scope.CALL: "Call models through the proxy",
@@ -126,7 +127,7 @@ def revoke(db: Connection, by: Actor, key_or_id: str) -> Key:
 def find(db: Connection, by: Actor, key_or_id: str) -> Key:
     """Another tenant's key is as unknown as one that was never made."""
     key = keys.get(db, keys.id_of(key_or_id))
-    if key is None or (isinstance(by, Key) and by.covers not in (None, key.tenant_id)):
+    if key is None or (isinstance(by, Key) and by.covers not in (EVERY_TENANT, key.tenant_id)):
         raise NotFound("No key has that id. The list of keys shows them.")
     return key
 

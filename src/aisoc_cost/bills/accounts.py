@@ -9,6 +9,7 @@ from aisoc_cost.errors import Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, bills, tenants
 from aisoc_cost.ledger.bills import Account, Owner
 from aisoc_cost.ledger.keys import NO_TENANT, Key
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 
 def named(db: Connection, name: str) -> Account:
@@ -22,7 +23,7 @@ def named(db: Connection, name: str) -> Account:
 def owner_for(db: Connection, key: Key, account: str | None) -> Owner:
     """Whose bills a key is asking about: the account that it names, or else its tenant."""
     if account is None:
-        if key.covers is None:
+        if key.covers is EVERY_TENANT:
             raise UserError("Say whose bills these are. Add tenant=NAME or account=NAME to the query.")
         return key.tenant_id
     if not key.is_operator:
@@ -44,8 +45,8 @@ def remove(db: Connection, by: audit.Actor, name: str) -> None:
     audit.record(db, by, NO_TENANT, "bill", f"Removed the provider account {name}, and its bills.")
 
 
-def tenant_ids(db: Connection, owner: Owner) -> list[int | None]:
-    """Those whose calls a bill is for. None stands for every tenant."""
+def tenant_ids(db: Connection, owner: Owner) -> list[Reach]:
+    """Those whose calls a bill is for."""
     if isinstance(owner, int):
         return [owner]
-    return [tenants.named(db, name).id for name in named(db, owner).tenants] or [None]
+    return [tenants.named(db, name).id for name in named(db, owner).tenants] or [EVERY_TENANT]

@@ -18,6 +18,7 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import bills
 from aisoc_cost.ledger.bills import Bill, Owner
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.ledger.tenants import Reach
 
 _SELF_HOSTED = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED, Reason.BYPASSED_GATEWAY)
 _HOSTED = {"basis": [basis for basis in (*Rule, *Reason) if basis not in _SELF_HOSTED]}
@@ -79,7 +80,7 @@ def _back_to_the_bills(billed_days: list[Day]) -> Period:
     return Period.last_days(max(DEFAULT_DAYS, clock.today() - first + 1))
 
 
-def _calls(db: Connection, tenant_ids: list[int | None], period: Period, own: SelfHosted) -> tuple[_ByDay, _ByDay]:
+def _calls(db: Connection, tenant_ids: list[Reach], period: Period, own: SelfHosted) -> tuple[_ByDay, _ByDay]:
     """The hosted calls that were metered, and those that were traced, by provider and day and then by model."""
     metered: _ByDay = defaultdict(dict)
     traced: _ByDay = defaultdict(dict)

@@ -9,7 +9,7 @@ from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope, listed
-from aisoc_cost.ledger.tenants import named
+from aisoc_cost.ledger.tenants import EVERY_TENANT, named
 
 app = typer.Typer()
 
@@ -75,7 +75,7 @@ def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Show each key's id, tenant, scopes and labels, and when it was last used."""
     _, database = open_ledger(data_dir)
     with database.read() as db:
-        found = listed(db, None if tenant is None else named(db, tenant).id)
+        found = listed(db, EVERY_TENANT if tenant is None else named(db, tenant).id)
     rows = [
         (
             key.id,

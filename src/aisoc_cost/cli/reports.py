@@ -29,6 +29,7 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 from aisoc_cost.reports import breakdown, change, dashboard
 
 Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
@@ -71,7 +72,7 @@ def report(
     if tenant is None:
         if "tenant" not in group_by or why or against_month:
             raise UserError("Name a tenant with --tenant, or compare all of them with --by tenant.")
-        _breakdown(open_ledger(data_dir)[1], None, asked, filters, group_by, limit, as_json)
+        _breakdown(open_ledger(data_dir)[1], EVERY_TENANT, asked, filters, group_by, limit, as_json)
     elif why or against_month:
         _change(open_tenant(data_dir, tenant), asked, filters, against_month, as_json)
     elif group_by or filters:
@@ -83,7 +84,7 @@ def report(
 
 def _breakdown(
     database: Database,
-    tenant_id: int | None,
+    tenant_id: Reach,
     asked: PeriodRequest,
     filters: Filters,
     group_by: Sequence[str],

@@ -10,6 +10,7 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import audit, tenants
 from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.settings import Settings
 
 app = typer.Typer()
@@ -65,6 +66,6 @@ def list_changes(
     """Show who changed what, newest first."""
     _, database = open_ledger(data_dir)
     with database.read() as db:
-        entries = audit.history(db, None if tenant is None else tenants.named(db, tenant).id, limit)
+        entries = audit.history(db, EVERY_TENANT if tenant is None else tenants.named(db, tenant).id, limit)
     rows = [(written(entry.at), entry.tenant or "", entry.actor, entry.change) for entry in entries]
     print_table(("When", "Tenant", "Who", "What"), rows)

@@ -9,6 +9,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger.keys import NO_TENANT, Key
 from aisoc_cost.ledger.schema.access import audit_log, tenants
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 Actor = Key | Literal["the command line", "the server"]
 COMMAND_LINE: Actor = "the command line"
@@ -47,11 +48,11 @@ def _named(by: Actor) -> str:
     return f"operator key {by.id}" if by.is_operator else f"key {by.title}"
 
 
-def history(db: Connection, tenant_id: int | None, limit: int, before: int | None = None) -> list[Entry]:
-    """Newest first. Without a tenant, everyone's."""
+def history(db: Connection, tenant_id: Reach, limit: int, before: int | None = None) -> list[Entry]:
+    """Newest first."""
     query = select(_a.id, _a.at, tenants.c.name, _a.key_id, _a.actor, _a.subject, _a.change)
     query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id)
-    if tenant_id is not None:
+    if tenant_id is not EVERY_TENANT:
         query = query.where(_a.tenant_id == tenant_id)
     if before is not None:
         query = query.where(_a.id < before)

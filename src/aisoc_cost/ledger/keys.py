@@ -21,6 +21,7 @@ from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, tenants
 from aisoc_cost.ledger.sql import Condition, as_list
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 MAX_MODELS = 100
 # An operator key's tenant until it enters one. No tenant has this id, so a query by it finds nothing.
@@ -59,9 +60,8 @@ class Key(Struct, frozen=True):
         return Scope.OPERATOR in self.scopes
 
     @property
-    def covers(self) -> int | None:
-        """The tenant that it acts in, or None for the operator over all of them."""
-        return None if self.tenant_id == NO_TENANT else self.tenant_id
+    def covers(self) -> Reach:
+        return EVERY_TENANT if self.tenant_id == NO_TENANT else self.tenant_id
 
     @property
     def title(self) -> str:
@@ -138,11 +138,11 @@ def note_use(db: Connection, key_id: str) -> None:
     db.execute(update(keys).where(keys.c.id == key_id).values(used_at=clock.now()))
 
 
-def listed(db: Connection, tenant_id: int | None = None) -> list[Key]:
-    return _find(db) if tenant_id is None else _find(db, keys.c.tenant_id == tenant_id)
+def listed(db: Connection, tenant_id: Reach) -> list[Key]:
+    return _find(db) if tenant_id is EVERY_TENANT else _find(db, keys.c.tenant_id == tenant_id)
 
 
-def key_names(db: Connection, tenant_id: int | None) -> dict[str, str]:
+def key_names(db: Connection, tenant_id: Reach) -> dict[str, str]:
     """By id, for the keys that have a name."""
     return {key.id: key.name for key in listed(db, tenant_id) if key.name}
 

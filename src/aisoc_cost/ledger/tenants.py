@@ -2,8 +2,9 @@
 
 import uuid
 from collections.abc import Collection
+from enum import Enum
 from functools import cache
-from typing import Any
+from typing import Any, Final
 
 from msgspec import Struct
 from sqlalchemy import Connection, Dialect, select, update
@@ -13,6 +14,17 @@ from aisoc_cost.cost.labels import check_name
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.sql import among, as_list, upsert
+
+
+class EveryTenant(Enum):
+    """The operator's view. It is a value of its own, so that a missing or zero id can never stand for it."""
+
+    EVERY_TENANT = "every tenant"
+
+
+EVERY_TENANT: Final = EveryTenant.EVERY_TENANT
+Reach = int | EveryTenant
+"""One tenant's id, or every tenant."""
 
 
 class Tenant(Struct, frozen=True):
@@ -74,6 +86,6 @@ def get_locked(db: Connection, tenant_id: int) -> Tenant:
     return lock(db, [tenant_id])[tenant_id]
 
 
-def time_zone_of(db: Connection, tenant_id: int | None) -> str:
+def time_zone_of(db: Connection, tenant_id: Reach) -> str:
     """A view over every tenant goes by UTC."""
-    return "UTC" if tenant_id is None else get(db, tenant_id).time_zone
+    return "UTC" if tenant_id is EVERY_TENANT else get(db, tenant_id).time_zone

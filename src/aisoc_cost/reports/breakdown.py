@@ -10,7 +10,7 @@ from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Breakdown, Query
 from aisoc_cost.ledger.read.ranking import ranked
-from aisoc_cost.ledger.tenants import time_zone_of
+from aisoc_cost.ledger.tenants import Reach, time_zone_of
 
 MAX_LIMIT = 10_000
 
@@ -20,13 +20,13 @@ class Selection(NamedTuple):
     query: Query
 
 
-def select(db: Connection, tenant_id: int | None, asked: PeriodRequest, filters: Filters | None = None) -> Selection:
+def select(db: Connection, tenant_id: Reach, asked: PeriodRequest, filters: Filters | None = None) -> Selection:
     """The last 30 days unless others are named, in the tenant's time zone unless another is."""
     period = asked.resolve(time_zone_of(db, tenant_id))
     return Selection(period, Query.over(tenant_id, period, by_key_id(db, tenant_id, filters or {})))
 
 
-def by_key_id(db: Connection, tenant_id: int | None, filters: Filters) -> Filters:
+def by_key_id(db: Connection, tenant_id: Reach, filters: Filters) -> Filters:
     """A filter may name a key, and then matches every key of that name."""
     if "key" not in filters:
         return filters

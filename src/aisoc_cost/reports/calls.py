@@ -13,13 +13,13 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call, Sort
 from aisoc_cost.ledger.read.query import Query, totals
-from aisoc_cost.ledger.tenants import time_zone_of
+from aisoc_cost.ledger.tenants import Reach, time_zone_of
 from aisoc_cost.reports.breakdown import by_key_id
 from aisoc_cost.reports.cursors import Page, Place, paged
 
 
 def select(
-    db: Connection, tenant_id: int | None, asked: PeriodRequest, filters: Filters, day: date | None = None
+    db: Connection, tenant_id: Reach, asked: PeriodRequest, filters: Filters, day: date | None = None
 ) -> tuple[Period | None, Query]:
     """Calls of any date, unless days are named. `day` is short for a period of one."""
     if day:

@@ -24,6 +24,7 @@ from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import calls, funnel, ranking
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.ledger.upkeep import drift, pruning
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Filer
@@ -172,7 +173,7 @@ def within(facts, period):
 
 def check_breakdown(world, db, facts):
     chance, period = world.chance, world.period()
-    query = Query.over(chance.choice([1, 1, 2, None]), period)
+    query = Query.over(chance.choice([1, 1, 2, EVERY_TENANT]), period)
     if chance.random() < 0.6:
         chosen = within(facts, period)
     else:
@@ -186,7 +187,7 @@ def check_breakdown(world, db, facts):
     query, limit = replace(query, budgeted=chance.random() < 0.2), chance.choice([None, 1, 5])
     groups = defaultdict(Totals)
     for labels, sums in chosen:
-        if query.tenant_id in (None, labels["tenant_id"]) and labels["budgeted"] >= query.budgeted:  # noqa: SIM102
+        if query.tenant_id in (EVERY_TENANT, labels["tenant_id"]) and labels["budgeted"] >= query.budgeted:  # noqa: SIM102
             if all(labels[name] in values for name, values in query.filters.items()):
                 day = local_day(labels, query.time_zone).isoformat()
                 groups[tuple((labels | {"day": day, "month": day[:7]})[name] for name in group_by)] += sums

@@ -17,6 +17,7 @@ from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.prices import prices_used
 from aisoc_cost.ledger.sql import Condition, const
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 
 # A call's place in a list: its start or the rank of its cost, then its row.
 Position = tuple[int, int]
@@ -130,7 +131,7 @@ def _bases_to_walk(db: Connection, query: Query) -> list[str]:
 
 
 def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:
-    found = [] if query.tenant_id is None else [table.c.tenant_id == query.tenant_id]
+    found = [] if query.tenant_id is EVERY_TENANT else [table.c.tenant_id == query.tenant_id]
     if query.since is not None:
         found.append(table.c.started_at >= query.since)
     if query.until is not None:

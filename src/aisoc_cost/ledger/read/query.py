@@ -24,6 +24,7 @@ from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import TOTALS, label_totals, pruned_totals
 from aisoc_cost.ledger.sql import among, as_list, call_count, const
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 DEFAULT_LIMIT = 100
 
@@ -31,8 +32,7 @@ DEFAULT_LIMIT = 100
 class Query(Struct, frozen=True):
     """Which calls to sum or list."""
 
-    tenant_id: int | None
-    """None stands for every tenant."""
+    tenant_id: Reach
     since: Micros | None = None
     until: Micros | None = None
     """Excluded."""
@@ -43,7 +43,7 @@ class Query(Struct, frozen=True):
     """Only what a budget counts: hosted calls that have ended, and no imports or traces."""
 
     @classmethod
-    def over(cls, tenant_id: int | None, period: Period, filters: Filters | None = None) -> "Query":
+    def over(cls, tenant_id: Reach, period: Period, filters: Filters | None = None) -> "Query":
         return cls(tenant_id, period.start, period.end, filters or {}, period.time_zone)
 
     def during(self, period: Period) -> "Query":
@@ -147,8 +147,9 @@ _EXTENTS: Any = select(
 _ONE_EXTENT = _EXTENTS.where(tenants.c.id == bindparam("tenant_id"))
 
 
-def _extents(db: Connection, tenant_id: int | None) -> list[_Extent]:
-    return [_Extent(*row) for row in db.execute(_ONE_EXTENT if tenant_id else _EXTENTS, {"tenant_id": tenant_id})]
+def _extents(db: Connection, tenant_id: Reach) -> list[_Extent]:
+    rows = db.execute(_EXTENTS) if tenant_id is EVERY_TENANT else db.execute(_ONE_EXTENT, {"tenant_id": tenant_id})
+    return [_Extent(*row) for row in rows]
 
 
 def _stretches(query: Query, group_by: Sequence[str], extent: _Extent) -> Iterator[tuple[date | None, Micros, Micros]]:

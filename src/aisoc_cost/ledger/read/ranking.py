@@ -18,7 +18,7 @@ from aisoc_cost.ledger.read.query import Breakdown, Group, Query, breakdown, tot
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.totals import BOUNDED, NO_LABEL, TRUE, case_totals, cost_bounds
 from aisoc_cost.ledger.sql import Condition, call_count, const
-from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Tenant
 
 _SPARE_CANDIDATES = (6, 400)
 _SCAN_BELOW_CALLS = 2_000
@@ -105,7 +105,9 @@ def top_cases(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[
 def _by_bounds(db: Connection, query: Query, dimension: str, limit: int) -> _Top | None:
     """None if the bounds cannot show which are the top ones, or if there are so few calls that a scan is quicker."""
     on_quarters = all(edge and edge % QUARTER == 0 for edge in (query.since, query.until))
-    if dimension not in BOUNDED or not query.tenant_id or query.filters or query.budgeted or not on_quarters:
+    if query.tenant_id is EVERY_TENANT or query.filters or query.budgeted:
+        return None
+    if dimension not in BOUNDED or not on_quarters:
         return None
     if (total := totals(db, query)).calls < _SCAN_BELOW_CALLS:
         return None

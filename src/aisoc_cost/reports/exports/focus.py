@@ -34,7 +34,7 @@ class Focus:
         self.unpriced = self.traced = 0
         """The calls passed over so far."""
         with database.read() as db:
-            self._key_names = key_names(db, None)
+            self._key_names = key_names(db, self._tenant.id)
 
     def __iter__(self) -> Iterator[str]:
         yield lines([COLUMNS])

@@ -9,6 +9,7 @@ from fastapi.security import APIKeyHeader, HTTPBearer
 
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
 from aisoc_cost.server.keyring import presented
 
@@ -24,7 +25,7 @@ def key_with(*any_of: Scope, one_tenant: bool = True, catch_up: bool = True) -> 
     ) -> Key:
         caller = await app.keyring.caller(presented(dict(request.scope["headers"])), *any_of)
         key = await app.keyring.enter(caller.key, tenant)
-        if one_tenant and key.covers is None:
+        if one_tenant and key.covers is EVERY_TENANT:
             raise UserError("An operator key must name a tenant here. Add tenant=NAME to the query.")
         if catch_up:
             await app.writer.caught_up()

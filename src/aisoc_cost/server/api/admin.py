@@ -16,6 +16,7 @@ from aisoc_cost.ledger import audit
 from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports.cursors import newest_first
 from aisoc_cost.server.api.access import Operator, WideAdmin, key_with
 from aisoc_cost.server.dependencies import CurrentApp, Cursor, PathId
@@ -62,7 +63,7 @@ def list_tenants(
 ) -> list[TenantShape]:
     """A tenant's key gets only its own."""
     with app.database.read() as db:
-        found = stored_tenants.every(db) if key.covers is None else [stored_tenants.get(db, key.tenant_id)]
+        found = stored_tenants.every(db) if key.covers is EVERY_TENANT else [stored_tenants.get(db, key.tenant_id)]
     return [TenantShape.model_validate(tenant, from_attributes=True) for tenant in found]
 
 

@@ -14,6 +14,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Group, Query, breakdown, by_value
 from aisoc_cost.ledger.read.ranking import ranked
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.exports.groups import as_csv
 from aisoc_cost.server.console import chart, tiles
@@ -103,7 +104,7 @@ def download_groups(
 
 
 def _default_groups(view: View) -> tuple[str, ...]:
-    return ("model",) if view.tenant_id else ("tenant",)
+    return ("tenant",) if view.tenant_id is EVERY_TENANT else ("model",)
 
 
 def _layers(

@@ -13,6 +13,7 @@ from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import Query, by_value, tag_names
 from aisoc_cost.ledger.read.ranking import most_expensive
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.server.console.views import View
 
@@ -75,7 +76,7 @@ def suggestions(db: Connection, view: View) -> dict[str, list[str]]:
     found["tag"] = [
         f"{name}={value}" for name in tags[:SUGGESTED_TAGS] for value in _top_values(db, everything, TAG + name)
     ]
-    return found | (newest(db, view.tenant_id) if view.tenant_id else {})
+    return found | ({} if view.tenant_id is EVERY_TENANT else newest(db, view.tenant_id))
 
 
 def newest(db: Connection, tenant_id: int) -> dict[str, list[str]]:

@@ -21,6 +21,7 @@ from aisoc_cost.errors import NotFound, TooLarge, UserError
 from aisoc_cost.ledger import bills, tenants
 from aisoc_cost.ledger.bills import Owner
 from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.server.console.access import Operator, WideEditor, WideViewer
 from aisoc_cost.server.console.forms import Confirmed, Text
 from aisoc_cost.server.console.links import link
@@ -66,7 +67,7 @@ def _page(
     with app.database.read() as db:
         if key.is_operator:
             values |= {"accounts": bills.accounts(db), "tenants": [tenant.name for tenant in tenants.every(db)]}
-        if Scope.READ not in key.scopes or (account is None and key.covers is None):
+        if Scope.READ not in key.scopes or (account is None and key.covers is EVERY_TENANT):
             return render(request, "reconciliation.html", status, **values)
         found = reconcile(db, accounts.owner_for(db, key, account), asked, app.filer.self_hosted)
     focus = next(iter(found.gaps), None)

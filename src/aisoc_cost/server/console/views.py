@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from aisoc_cost.cost.dimensions import TAG, Filters
 from aisoc_cost.cost.period import DEFAULT_DAYS, Period, PeriodRequest, local_today
 from aisoc_cost.ledger.read.query import Query
-from aisoc_cost.ledger.tenants import time_zone_of
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach, time_zone_of
 from aisoc_cost.server.console.links import link
 
 _WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
@@ -21,7 +21,7 @@ _WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
 class View(Struct, frozen=True):
     """The calls that a page is about."""
 
-    tenant_id: int | None
+    tenant_id: Reach
     tenant_zone: str
     asked: PeriodRequest
     """With no days named, it stands for all time."""
@@ -32,7 +32,7 @@ class View(Struct, frozen=True):
     @property
     def is_listable(self) -> bool:
         """Whether /calls can show its calls. That page is for one tenant, and has no filter on `basis`."""
-        return (self.tenant_id is not None or self.tenant is not None) and "basis" not in self.filters
+        return (self.tenant_id is not EVERY_TENANT or self.tenant is not None) and "basis" not in self.filters
 
     @property
     def zone(self) -> str:
