@@ -100,6 +100,12 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """A coding agent's own name for its conversation, if that is not the run. It only finds the call's twins."""
     stores: tuple[str, ...] = ()
     """The ids of its containers, conversations, items and files at the provider. No other tenant may use them."""
+    api: str | None = None
+    """The API that it called, such as `chat` or `messages`."""
+    error: str | None = None
+    """Why it failed: the HTTP status and the provider's error code, as in `429 rate_limit_error`, and never text."""
+    truncated: bool = False
+    """The output limit cut its reply off."""
 
     @property
     def origin(self) -> Source:
@@ -109,6 +115,10 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def provider(self) -> str | None:
         return split(self.resolved_model)[0] or None if self.resolved_model else None
+
+    @property
+    def service_tier(self) -> str | None:
+        return self.usage.service_tier if self.usage else None
 
     @property
     def reported_nano(self) -> NanoUsd | None:

@@ -53,17 +53,19 @@ def store(store_id: str) -> int:
 
 def combine(one: Evidence, other: Evidence) -> Evidence:
     """The best of each part of two twins. Their order and any repeats make no difference."""
-    twins = (one, other)
+    twins, outcome = (one, other), max(one.outcome, other.outcome)
     named, counted = max(twins, key=_knows_model), max(twins, key=_knows_usage)
     # The outer span starts first, and takes longest.
     first = min(twins, key=lambda twin: (twin.started_at, twin.model))
     labels: dict[str, Any] = {
         name: max((value for twin in twins if (value := getattr(twin, name)) is not None), default=None)
-        for name in ("run_id", "step", "user", "key_id", "latency_ms")
+        for name in ("run_id", "step", "user", "key_id", "latency_ms", "api")
     }
     return replace(
         first,
-        outcome=max(one.outcome, other.outcome),
+        outcome=outcome,
+        error=max((twin.error for twin in twins if twin.error and twin.outcome == outcome), default=None),
+        truncated=one.truncated or other.truncated,
         tags=dict(sorted([*(one.tags or {}).items(), *(other.tags or {}).items()])) or None,
         resolved_model=named.resolved_model,
         named_by_reply=named.named_by_reply,

@@ -37,7 +37,6 @@ class _Detail(Struct, omit_defaults=True, gc=False):
     named_by_reply: bool = False
     cache_hit: bool | None = None
     other: dict[str, int] | None = None
-    service_tier: str | None = None
     steps: tuple[Usage, ...] | None = None
     report: Report | None = None
     guessed: bool = False
@@ -66,7 +65,6 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
         named_by_reply=call.named_by_reply,
         cache_hit=call.cache_hit,
         other=usage.other or None,
-        service_tier=usage.service_tier,
         steps=usage.steps or None,
         report=call.report,
         guessed=call.guessed,
@@ -81,6 +79,7 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
         *(call.run_id, call.case_id, call.step, call.key_id, call.user, write_tags(call.tags), call.response_id),
         *(call.latency_ms, call.resolved_model, call.provider, call.via_gateway, call.route, call.call_count),
         *((usage.input, usage.output, usage.cache_read, usage.cache_write) if call.usage else (None,) * 4),
+        *(call.api, usage.service_tier, call.error, call.truncated),
         None if detail == _NO_DETAIL else _encode(detail).decode(),
     )
 
@@ -90,7 +89,7 @@ def to_evidence(row: Any) -> Evidence:
     detail, usage = _decode_detail(row.detail) if row.detail else _NO_DETAIL, None
     if row.input_tokens is not None:
         counts = (row.input_tokens, row.output_tokens, row.cache_read_tokens, row.cache_write_tokens)
-        usage = Usage(*counts, detail.other or {}, detail.service_tier, detail.steps or ())
+        usage = Usage(*counts, detail.other or {}, row.service_tier, detail.steps or ())
     return Evidence(
         call_id=row.call_id,
         source=Source(row.source),
@@ -119,6 +118,9 @@ def to_evidence(row: Any) -> Evidence:
         call_count=row.call_count,
         historical_nano=detail.historical_nano,
         sources=detail.sources,
+        api=row.api,
+        error=row.error,
+        truncated=bool(row.truncated),
     )
 
 

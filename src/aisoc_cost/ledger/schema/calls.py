@@ -24,6 +24,9 @@ calls = Table(
     Column("route", Name),
     required("call_count", Integer),
     *(Column(f"{kind}_tokens", BigInteger) for kind in ("input", "output", "cache_read", "cache_write")),
+    # A null tier is the standard one.
+    *(Column(name, Name) for name in ("api", "service_tier", "error")),
+    required("truncated", Boolean, "false"),
     Column("detail", Text),
     # Each source's own account, where there are several.
     Column("accounts", Text),
@@ -46,7 +49,7 @@ calls = Table(
     Index("calls_by_case", "tenant_id", "case_id", "started_at", "id", **where("case_id IS NOT NULL")),
 )
 
-OPEN_LABELS = ("model", "resolved_model", "provider", "key_id", "user", "tags", "case_id", "step")
+OPEN_LABELS = ("model", "resolved_model", "provider", "key_id", "user", "tags", "case_id", "step", "api")
 
 # A proxied call is committed here before it is sent. The row is also its hold on the budget.
 open_calls = Table(

@@ -60,7 +60,7 @@ def _row(tenant_id: int, call: Evidence, hold: Hold, expires_at: Micros) -> tupl
     return (
         *(call.call_id, tenant_id, call.run_id, hold.nano, hold.tokens, expires_at, _encode(call).decode()),
         *(call.started_at, call.model, call.resolved_model, call.provider),
-        *(call.key_id, call.user, write_tags(call.tags), call.case_id, call.step),
+        *(call.key_id, call.user, write_tags(call.tags), call.case_id, call.step, call.api),
     )
 
 
