@@ -91,7 +91,7 @@ def test_a_random_mix_adds_up_alike_everywhere(tenant, seed):
 
     exported = tenant.cli("export", "calls")
     assert exported.splitlines() == tenant.get("/calls.csv").text.splitlines()
-    assert from_csv(exported, "state", lambda row: row["total_cost_usd"] + row["estimated_cost_usd"]) == truth
+    assert from_csv(exported, "state", lambda row: row["measured_cost_usd"] + row["estimated_cost_usd"]) == truth
     focus = from_csv(tenant.cli("export", "focus"), "x_CostProvenance", lambda row: row["BilledCost"])
     assert focus + Totals(unpriced_count=truth.unpriced_count) == truth
 
@@ -113,7 +113,7 @@ def test_903_local_tokens_are_free_or_unknown_and_never_a_made_up_price(tenant, 
     tenant.report(local(resolved_model=resolved_model, run_id="r"))
     assert tenant.headline()["display"]["amount"] == amount
     (row,) = csv.DictReader(io.StringIO(tenant.cli("export", "calls")))
-    assert (row["display"], row["total_cost_usd"], row["estimated_cost_usd"]) == (amount, cell, "")
+    assert (row["display"], row["measured_cost_usd"], row["estimated_cost_usd"]) == (amount, cell, "")
     for text in in_words(tenant):
         assert f"Measured {amount}" in text
         assert set(re.findall(r"\$[\d.]+\d", text)) == {amount} - {"—"}

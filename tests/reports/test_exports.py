@@ -45,6 +45,7 @@ def test_focus_rows_are_complete_and_unpriced_calls_are_counted_apart(server, te
         "InvoiceId",
         "Tags",
         "x_KeyName",
+        "x_ServiceTier",
         "x_User",
     }
     assert {

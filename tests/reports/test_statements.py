@@ -89,7 +89,8 @@ def test_lines_beyond_the_limit_are_summed(adjusted):
 
 def test_the_csv_adds_up_and_is_safe_in_a_spreadsheet(adjusted):
     text = adjusted.get("/api/v1/statements/2026-11/statement.csv?group_by=user").text
-    rows = [(row["kind"], row["value"], *figures(row)) for row in csv.DictReader(io.StringIO(text))]
+    columns = ("kind", "value", "measured_cost_usd", *FIGURES[1:])
+    rows = [tuple(row[name] for name in columns) for row in csv.DictReader(io.StringIO(text))]
     assert rows == [
         ("line", "ada", "7", "1", "", "0", "0"),
         ("line", "<b>cy</b>", "", "0", "0.00036", "1", "0"),

@@ -1,15 +1,16 @@
-"""What closed statements keep. Nothing here is ever changed or deleted."""
+"""Each tenant's terms, and what its closed statements keep. A closed statement is never changed."""
 
 from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.terms import Terms
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.schema.statements import closed_months, statement_lines
+from aisoc_cost.ledger.schema.statements import closed_months, statement_lines, tenant_terms
 from aisoc_cost.ledger.sql import BulkInsert
 
 Lines = dict[str | None, Totals]
@@ -29,6 +30,11 @@ class Month(Struct, frozen=True):
     since: Micros
     until: Micros
     closed_at: Micros | None = None
+    terms: Terms | None = None
+    """While the month is open, they are the tenant's present terms, with no exchange rate."""
+    tenant_name: str | None = None
+    operator_name: str | None = None
+    """This and the tenant's name are kept when the month is closed."""
 
 
 def kept(totals: Totals) -> Totals:
@@ -36,9 +42,34 @@ def kept(totals: Totals) -> Totals:
     return Totals(**{name: getattr(totals, name) for name in _KEPT})
 
 
+def terms(db: Connection, tenant_id: int) -> Terms | None:
+    return _read_terms(db.scalar(select(tenant_terms.c.terms).filter_by(tenant_id=tenant_id)))
+
+
+def set_terms(db: Connection, tenant_id: int, new: Terms | None) -> None:
+    db.execute(delete(tenant_terms).filter_by(tenant_id=tenant_id))
+    if new:
+        db.execute(insert(tenant_terms).values(tenant_id=tenant_id, terms=_json(new)))
+
+
+def _read_terms(text: str | None) -> Terms | None:
+    return msgspec.json.decode(text, type=Terms) if text else None
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def closed(db: Connection, tenant_id: int) -> dict[str, Month]:
-    query = select(*closed_months.c[1:]).where(closed_months.c.tenant_id == tenant_id).order_by("month")
-    return {row.month: Month(*row) for row in db.execute(query)}
+    query = select(*closed_months.c[Month.__struct_fields__]).filter_by(tenant_id=tenant_id).order_by("month")
+    rows = db.execute(query).mappings()
+    return {row["month"]: Month(**{**row, "terms": _read_terms(row["terms"])}) for row in rows}
+
+
+def key_names(db: Connection, tenant_id: int, month: str) -> dict[str, str]:
+    """By id, as they were when the month was closed."""
+    query = select(closed_months.c.key_names).filter_by(tenant_id=tenant_id, month=month)
+    return msgspec.json.decode(db.execute(query).scalar_one(), type=dict[str, str])
 
 
 def lines(
@@ -53,17 +84,19 @@ def lines(
 
 
 def encode(found: Lines) -> str:
-    rows = [(value, [getattr(totals, name) for name in _KEPT]) for value, totals in found.items()]
-    return msgspec.json.encode(rows).decode()
+    return _json([(value, [getattr(totals, name) for name in _KEPT]) for value, totals in found.items()])
 
 
 def _decode(text: str) -> Lines:
     return {value: Totals(**dict(zip(_KEPT, sums, strict=False))) for value, sums in msgspec.json.decode(text)}
 
 
-def close(db: Connection, tenant_id: int, month: Month, encoded: Mapping[tuple[str, str], str]) -> None:
-    """`encoded` is keyed by dimension and by the month of the calls."""
-    db.execute(insert(closed_months).values(tenant_id=tenant_id, **asdict(month)))
+def close(
+    db: Connection, tenant_id: int, month: Month, names: Mapping[str, str], encoded: Mapping[tuple[str, str], str]
+) -> None:
+    """`names` are the keys'. `encoded` is keyed by dimension and by the month of the calls."""
+    row = asdict(month) | {"terms": month.terms and _json(month.terms), "key_names": _json(names)}
+    db.execute(insert(closed_months).values(tenant_id=tenant_id, **row))
     rows = [(tenant_id, dimension, of_month, month.month, text) for (dimension, of_month), text in encoded.items()]
     BulkInsert(statement_lines)(db, rows)
 

@@ -118,7 +118,7 @@ def test_the_table_sorts_the_chart_stacks_and_the_csv_has_every_group(page, tena
     assert rows(page)[0] == "=cmd()"
     text = tenant.get(page.get_by_role("link", name="Download CSV").get_attribute("href")).text
     money = {
-        row["user"]: (row["total_cost_usd"], row["estimated_cost_usd"]) for row in csv.DictReader(io.StringIO(text))
+        row["user"]: (row["measured_cost_usd"], row["estimated_cost_usd"]) for row in csv.DictReader(io.StringIO(text))
     }
     assert (len(money), money["user-7"], money[""], money["'=cmd()"]) == (10, ("8", ""), ("", "0.00036"), ("", ""))
     page.goto("/costs/explore?group_by=user&limit=2")

@@ -1,10 +1,11 @@
 """Calls as CSV. A call's money is in the column of its state, and the other is empty."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.evidence import Outcome
+from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.ledger.read.query import Query
@@ -14,17 +15,20 @@ from aisoc_cost.reports.exports.sheets import lines, text_cell
 _TEXTS = ("call_id", "model", "resolved_model", "run_id", "case_id", "step")
 _TOKENS = ("input", "cache_read", "cache_write", "output")
 _COUNTS = ("call_count", *(f"{kind}_tokens" for kind in _TOKENS), "latency_ms")
-_COST = ("state", "basis", "total_cost_usd", "estimated_cost_usd", "display")
-COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST, "key", "user", "provider", "tags")
+_COST = ("state", "basis", "measured_cost_usd", "estimated_cost_usd", "display")
+_LABELS = ("key", "user", "provider", "tags", "key_name", "service_tier", "source")
+COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST, *_LABELS)
 
 
 def as_csv(database: Database, query: Query) -> Iterator[str]:
+    with database.read() as db:
+        names = key_names(db, query.tenant_id)
     yield lines([COLUMNS])
     for page in calls.every(database, query):
-        yield lines(map(_row, page))
+        yield lines(_row(call, names) for call in page)
 
 
-def _row(call: Call) -> list[object]:
+def _row(call: Call, names: Mapping[str, str]) -> list[object]:
     known, totals = call.evidence, call.totals
     return [
         clock.to_datetime(known.started_at).isoformat(),
@@ -39,4 +43,7 @@ def _row(call: Call) -> list[object]:
         wording.exact(totals.estimated_nano, totals.estimated_count),
         wording.display(totals).amount,
         *map(text_cell, (known.key_id, known.user, known.provider, write_tags(known.tags))),
+        text_cell(names.get(known.key_id or "")),
+        text_cell(known.service_tier),
+        Source(known.origin).name.lower(),
     ]

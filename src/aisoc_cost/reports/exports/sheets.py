@@ -9,7 +9,7 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.totals import Totals
 
 MONEY_COLUMNS = (
-    "total_cost_usd",
+    "measured_cost_usd",
     "measured_call_count",
     "estimated_cost_usd",
     "estimated_call_count",

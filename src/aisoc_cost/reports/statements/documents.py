@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from aisoc_cost.cost import wording
+from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.dimensions import dimension_name
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.database import Database
@@ -88,17 +88,19 @@ def _rows(found: Statement, part: Section, name: str, *, is_change: bool) -> lis
 
 
 def title(found: Statement) -> str:
-    return f"Statement for {found.tenant.name}, {found.period.first:%B %Y}"
+    return f"Statement for {found.tenant_name}, {found.period.first:%B %Y}"
 
 
 def subtitle(found: Statement) -> str:
-    return f"{found.period.heading}. {found.status}."
+    closed_at = found.month.closed_at
+    status = f"Closed on {clock.written(closed_at)}" if closed_at else "Open: its figures can still change"
+    return f"{found.period.heading}. {status}."
 
 
 def file(database: Database, tenant_id: int, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> File:
     with database.read() as db:
         found = months.read(db, tenant_id, month, dimension, PDF_LINES if kind == "pdf" else None)
-    name = f"statement-{found.tenant.name}-{found.month.month}.{kind}"
+    name = f"statement-{found.tenant_name}-{found.month.month}.{kind}"
     return File(name, "application/pdf", _pdf(found)) if kind == "pdf" else File(name, "text/csv", _csv(found).encode())
 
 
@@ -118,7 +120,7 @@ def _csv(found: Statement) -> str:
 
 
 def _csv_rows(found: Statement, kinds: Mapping[str, list[Line]]) -> Iterator[tuple[object, ...]]:
-    month = (sheets.text_cell(found.tenant.name), found.month.month, "closed" if found.month.closed_at else "open")
+    month = (sheets.text_cell(found.tenant_name), found.month.month, "closed" if found.month.closed_at else "open")
     for kind, lines in kinds.items():
         for line in lines:
             sums = line.totals

@@ -4,20 +4,22 @@ A closed month never changes. Whatever the ledger later holds for it, less what 
 is an adjustment on the first open month after it. So the statements add up to the ledger, by any dimension.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Micros
-from aisoc_cost.cost.dimensions import OF_A_CALL, TAG, check_dimension
+from aisoc_cost.cost.dimensions import OF_A_CALL, TAG, check_dimension, dimension_name
 from aisoc_cost.cost.evidence import Source
-from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.period import Period, local_date
+from aisoc_cost.cost.terms import NO_RATES, Rates
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.errors import Conflict
+from aisoc_cost.errors import Conflict, Forbidden, UserError
 from aisoc_cost.ledger import audit, statements, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
@@ -63,19 +65,36 @@ class Statement(Struct, frozen=True):
     traced: Totals
     names: dict[str, str]
     """The name of each value that is an id, if it has one."""
+    closed: dict[str, Month]
+    """All of the tenant's closed months, oldest first."""
+
+    @property
+    def tenant_name(self) -> str:
+        return self.month.tenant_name or self.tenant.name
 
     @property
     def total(self) -> Totals:
         return self.own.total + self.adjustments.total
 
     @property
+    def shown_total(self) -> Totals:
+        """The total, for people. An earlier month's call that has left a state is not taken off this month's count."""
+        own, total = self.own.total, self.total
+        counts = ("measured_count", "estimated_count", "unpriced_count", "failed_count", "gateway_unpriced_count")
+        return replace(total, **{name: max(getattr(own, name), getattr(total, name)) for name in counts})
+
+    @property
     def period(self) -> Period:
         return Period.month(self.month.month, self.month.time_zone)
 
     @property
-    def status(self) -> str:
-        closed_at = self.month.closed_at
-        return f"Closed on {clock.written(closed_at)}" if closed_at else "Open: its figures can still change"
+    def can_close(self) -> bool:
+        return not self.month.closed_at and self.month.until <= clock.now()
+
+    def label(self, value: str | None) -> str:
+        if value is None:
+            return f"No {dimension_name(self.dimension)}"
+        return f"{self.names[value]} ({value})" if value in self.names else value
 
 
 def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int | None) -> Statement:
@@ -84,46 +103,91 @@ def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int |
     month = known.month(name)
     changes = known.adjustments(month, check_dimension(dimension, DIMENSIONS))
     traced = [known.own(month, _TRACED, None).total, _section(known.adjustments(month, _TRACED), None).total]
-    own = known.own(month, dimension, limit)
-    names = key_names(db, tenant_id) if dimension == "key" else {}
-    return Statement(known.tenant, month, dimension, own, _section(changes, limit), Totals.sum(traced), names)
+    names = {}
+    if dimension == "key":
+        names = statements.key_names(db, tenant_id, month.month) if month.closed_at else key_names(db, tenant_id)
+    return Statement(
+        tenant=known.tenant,
+        month=month,
+        dimension=dimension,
+        own=known.own(month, dimension, limit),
+        adjustments=_section(changes, limit),
+        traced=Totals.sum(traced),
+        names=names,
+        closed=known.closed,
+    )
 
 
-def close(database: Database, by: audit.Actor, tenant_id: int, name: str) -> Month:
+def close(
+    database: Database,
+    by: audit.Actor,
+    tenant_id: int,
+    name: str,
+    rates: Rates = NO_RATES,
+    operator_name: str | None = None,
+) -> Month:
     # Summing can take a while, so it holds no lock. A call that arrives meanwhile becomes an adjustment.
     with database.read() as db:
         known = _Statements(db, tenant_id)
         month = known.month(name)
-        if month.closed_at:
-            raise Conflict(f"{month.month} was closed on {clock.written(month.closed_at)}.")
-        if month.until > clock.now():
-            raise Conflict(f"{month.month} has not ended in {month.time_zone}. Close it when it has.")
+        check_can_close(by, known.tenant, month, rates)
         encoded = {place: statements.encode(lines) for place, lines in known.to_keep(month) if lines}
     with database.write() as db:
-        tenants.lock(db, [tenant_id])
-        if statements.closed(db, tenant_id) != known.closed:
-            raise Conflict("Another month was closed meanwhile, or this one was. Look at the statement again.")
-        month = replace(month, closed_at=clock.now())
-        statements.close(db, tenant_id, month, encoded)
+        tenant = tenants.get_locked(db, tenant_id)
+        if statements.closed(db, tenant_id) != known.closed or statements.terms(db, tenant_id) != month.terms:
+            raise Conflict("A month was closed meanwhile, or the terms changed. Look at the statement again.")
+        month = replace(
+            month,
+            closed_at=clock.now(),
+            terms=month.terms and month.terms.at(rates),
+            tenant_name=tenant.name,
+            operator_name=operator_name,
+        )
+        statements.close(db, tenant_id, month, key_names(db, tenant_id), encoded)
         audit.record(db, by, tenant_id, "statement", f"Closed the statement for {month.month}.")
     return month
 
 
-class _Statements:
-    """One tenant's statements, in one view of the ledger."""
+def check_can_close(by: audit.Actor, tenant: Tenant, month: Month, rates: Rates) -> None:
+    if month.closed_at:
+        raise Conflict(f"{month.month} was closed on {clock.written(month.closed_at)}.")
+    if month.terms and not audit.is_operator(by):
+        raise Forbidden("The operator charges for this tenant's calls, so only the operator can close its months.")
+    if month.until > clock.now():
+        raise Conflict(f"{month.month} has not ended in {month.time_zone}. Close it when it has.")
+    if month.terms and month.terms.at(rates).rate is None:
+        currency = month.terms.currency
+        raise UserError(f"{tenant.name} is charged in {currency}. Give the rate: what one dollar buys in {currency}.")
+
+
+class Calendar:
+    """Where a tenant's months begin and end."""
 
     def __init__(self, db: Connection, tenant_id: int) -> None:
-        self._db = db
         self.tenant = tenants.get(db, tenant_id)
         self.closed = statements.closed(db, tenant_id)
+        self._terms = statements.terms(db, tenant_id)
 
     def month(self, name: str) -> Month:
         """An open month meets its closed neighbours exactly, even if the time zone has changed since."""
         period = Period.month(name, self.tenant.time_zone)
-        before = self.closed.get(month_name(period.previous))
-        after = self.closed.get(f"{period.last + timedelta(days=1):%Y-%m}")
+        before, after = (self.closed.get(other) for other in neighbours(name))
         since, until = before.until if before else period.start, after.since if after else period.end
-        return self.closed.get(month_name(period)) or Month(month_name(period), period.time_zone, since, until)
+        name = month_name(period)
+        return self.closed.get(name) or Month(name, period.time_zone, since, until, terms=self._terms)
+
+    def month_at(self, instant: Micros) -> Month:
+        month = self.month(f"{local_date(instant, self.tenant.time_zone):%Y-%m}")
+        before, after = neighbours(month.month)
+        return self.month(before) if instant < month.since else self.month(after) if instant >= month.until else month
+
+
+class _Statements(Calendar):
+    """One tenant's statements, in one view of the ledger."""
+
+    def __init__(self, db: Connection, tenant_id: int) -> None:
+        super().__init__(db, tenant_id)
+        self._db = db
 
     def own(self, month: Month, dimension: str, limit: int | None) -> Section:
         if month.closed_at:
@@ -146,21 +210,35 @@ class _Statements:
         return {span[-1].month: self._changes(span, dimension) for span in self._closed_before(month)}
 
     def to_keep(self, month: Month) -> Iterator[tuple[tuple[str, str], Lines]]:
-        for dimension in self._dimensions([month]):
+        for dimension in (*DIMENSIONS, _TRACED):
             yield (dimension, month.month), self._now(month, dimension)
+        for dimension, lines in self._by_each_tag(month, ()).items():
+            yield (dimension, month.month), lines
         for span in self._closed_before(month):
-            for dimension in self._dimensions(span):
+            for dimension in (*DIMENSIONS, _TRACED):
                 yield (dimension, span[-1].month), self._changes(span, dimension)
+            held = {name for one in span for name in statements.dimensions(self._db, self.tenant.id, one.month)}
+            for dimension, lines in self._by_each_tag(_joined(span), held).items():
+                yield (dimension, span[-1].month), self._less_held(lines, span, dimension)
 
-    def _dimensions(self, span: list[Month]) -> set[str]:
-        tags = (TAG + name for name in ledger.tag_names(self._db, self._query(_joined(span))))
-        held = (name for month in span for name in statements.dimensions(self._db, self.tenant.id, month.month))
-        return {*DIMENSIONS, _TRACED, *tags, *held}
+    def _by_each_tag(self, month: Month, dimensions: Iterable[str]) -> dict[str, Lines]:
+        """For each tag that a call has, and any among `dimensions`. One query answers for all, however many."""
+        by_tags = self._now(month, "tags")
+        found: dict[str, Lines] = {name: {} for name in dimensions if name.startswith(TAG)}
+        for tags, sums in by_tags.items():
+            for name, value in msgspec.json.decode(tags or "{}").items():
+                lines = found.setdefault(TAG + name, {})
+                lines[value] = lines.get(value, _NOTHING) + sums
+        total = Totals.sum(by_tags.values())
+        for lines in found.values():
+            if (untagged := total - Totals.sum(lines.values())) != _NOTHING:
+                lines[None] = untagged
+        return found
 
     def _closed_before(self, month: Month) -> list[list[Month]]:
         """The months for which this is the first open one after them. Those that pruning has joined form one span."""
         spans: list[list[Month]] = []
-        while earlier := self.closed.get(month_name(Period.month(month.month).previous)):
+        while earlier := self.closed.get(neighbours(month.month)[0]):
             if not spans or not self._in_pruned_day(month.since):
                 spans.append([])
             spans[-1].insert(0, month := earlier)
@@ -176,15 +254,17 @@ class _Statements:
         ):
             change = Totals.sum(self._changes(span, "state").values())
             return {None: change} if change != _NOTHING else {}
-        held = [self._held(dimension, of_month=month.month).get(month.month, {}) for month in span]
         # A month can have a great many runs and cases, so they are compared only if these sums have moved.
         if dimension in ("run_id", "case_id") and not self._changes(span, "state"):
             unlabelled = kept(ranking.unlabelled_totals(self._db, self._query(_joined(span)), dimension))
-            if unlabelled == Totals.sum(lines.get(None, _NOTHING) for lines in held):
+            if None not in self._less_held({None: unlabelled}, span, dimension):
                 return {}
-        changes = self._now(_joined(span), dimension)
-        for lines in held:
-            for value, sums in lines.items():
+        return self._less_held(self._now(_joined(span), dimension), span, dimension)
+
+    def _less_held(self, now: Lines, span: list[Month], dimension: str) -> Lines:
+        changes = dict(now)
+        for month in span:
+            for value, sums in self._held(dimension, of_month=month.month).get(month.month, {}).items():
                 changes[value] = changes.get(value, _NOTHING) - sums
         return {value: change for value, change in changes.items() if change != _NOTHING}
 
@@ -205,8 +285,8 @@ class _Statements:
     def _held(self, dimension: str, month: str | None = None, of_month: str | None = None) -> dict[str, Lines]:
         """What closed statements hold, by the month of the calls."""
         pieces = statements.lines(self._db, self.tenant.id, dimension, month, of_month)
-        if dimension.startswith(TAG):
-            # Where a tag was not kept, no call had it.
+        if dimension not in (_TRACED, "state", "step", "run_id"):
+            # Where a tag or a newer dimension was not kept, no call had it.
             for place, lines in statements.lines(self._db, self.tenant.id, "state", month, of_month).items():
                 pieces.setdefault(place, {None: Totals.sum(lines.values())})
         held: dict[str, Lines] = {}
@@ -222,6 +302,16 @@ def _joined(span: list[Month]) -> Month:
 
 def month_name(period: Period) -> str:
     return f"{period.first:%Y-%m}"
+
+
+def month_title(name: str) -> str:
+    return f"{Period.month(name).first:%B %Y}"
+
+
+def neighbours(name: str) -> tuple[str, str]:
+    """The months before and after."""
+    period = Period.month(name)
+    return month_name(period.previous), f"{period.last + timedelta(days=1):%Y-%m}"
 
 
 def _section(by_month: Mapping[str, Lines], limit: int | None) -> Section:

@@ -34,14 +34,10 @@ class MonthStatement(BaseModel):
 
     @classmethod
     def of(cls, found: Statement) -> "MonthStatement":
-        month, own, changes = found.month, found.own, found.adjustments
-        edges = {"start": clock.to_datetime(month.since), "end": clock.to_datetime(month.until)}
+        own, changes = found.own, found.adjustments
         return cls(
-            tenant=found.tenant.name,
-            month=month.month,
-            period=PeriodShape.of(found.period).model_copy(update=edges),
-            closed_at=clock.to_datetime(month.closed_at) if month.closed_at else None,
-            total=Sum(**_net(found.total)),
+            **heading(found),
+            total=Sum(**_net(found.total, found.shown_total)),
             subtotal=Sum(**sum_fields(own.total)),
             lines=[GroupSum(**sum_fields(line.totals), **_labels(found, line)) for line in own.lines],
             rest=Sum(**sum_fields(own.rest)),
@@ -50,23 +46,34 @@ class MonthStatement(BaseModel):
                 Adjustment(**_change(line.totals), **_labels(found, line), month=line.month) for line in changes.lines
             ],
             adjustments_rest=Sum(**_change(changes.rest)),
-            traced=Sum(**_net(found.traced)),
+            traced=Sum(**_net(found.traced, found.traced)),
         )
+
+
+def heading(found: Statement) -> dict[str, Any]:
+    """The fields that a statement and its charge share."""
+    month = found.month
+    edges = {"start": clock.to_datetime(month.since), "end": clock.to_datetime(month.until)}
+    return {
+        "tenant": found.tenant_name,
+        "month": month.month,
+        "period": PeriodShape.of(found.period).model_copy(update=edges),
+        "closed_at": clock.to_datetime(month.closed_at) if month.closed_at else None,
+    }
 
 
 def _labels(found: Statement, line: Line) -> dict[str, Any]:
     return {"by": {found.dimension: line.value}, "key_name": found.names.get(line.value or "")}
 
 
-def _net(totals: Totals) -> dict[str, Any]:
-    """Adjustments can leave a sum with a negative count, or with money and no call."""
-    pairs = ((totals.measured_nano, totals.measured_count), (totals.estimated_nano, totals.estimated_count))
-    if totals.unpriced_count >= 0 and all(calls > 0 or nano == calls == 0 for nano, calls in pairs):
-        return sum_fields(totals)
-    shown = wording.difference(totals)
-    return _change(totals) | {
-        "display": Display(amount=shown.amount.lstrip("+"), note=f"with adjustments: {shown.note}")
-    }
+def _net(totals: Totals, shown: Totals) -> dict[str, Any]:
+    """Adjustments can leave a sum with money and no call, which only reads right as a difference."""
+    pairs = ((shown.measured_nano, shown.measured_count), (shown.estimated_nano, shown.estimated_count))
+    if shown.unpriced_count >= 0 and all(calls > 0 or nano == calls == 0 for nano, calls in pairs):
+        return sum_fields(totals) | {"display": Display.of(wording.display(shown))}
+    change = wording.difference(shown)
+    display = Display(amount=change.amount.lstrip("+"), note=f"with adjustments: {change.note}")
+    return _change(totals) | {"display": display}
 
 
 def _change(totals: Totals) -> dict[str, Any]:
