@@ -106,6 +106,8 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """Why it failed: the HTTP status and the provider's error code, as in `429 rate_limit_error`, and never text."""
     truncated: bool = False
     """The output limit cut its reply off."""
+    subscription: bool = False
+    """A plan covers it, so nobody is billed for its tokens. No proxied call is one."""
 
     @property
     def origin(self) -> Source:

@@ -90,6 +90,7 @@ def _combined(accounts: Sequence[Evidence], believed: list[Evidence]) -> Evidenc
         unvouched=False,
         api=next((one.api for one in (request, *accounts) if one.api), None),
         error=next((one.error for one in (request, *answered) if one.error and one.outcome == outcome), None),
+        subscription=all(one.subscription for one in accounts),
         truncated=any(one.truncated for one in answered),
         at_least=None if counted else next((one.at_least for one in (request, *believed) if one.at_least), None),
         sources={"labels": request.origin} | {claim: one.source for claim, one in claims.items() if one},

@@ -59,12 +59,13 @@ def combine(one: Evidence, other: Evidence) -> Evidence:
     first = min(twins, key=lambda twin: (twin.started_at, twin.model))
     labels: dict[str, Any] = {
         name: max((value for twin in twins if (value := getattr(twin, name)) is not None), default=None)
-        for name in ("run_id", "step", "user", "key_id", "latency_ms", "api")
+        for name in ("run_id", "step", "user", "key_id", "latency_ms", "api", "response_id")
     }
     return replace(
         first,
         outcome=outcome,
         error=max((twin.error for twin in twins if twin.error and twin.outcome == outcome), default=None),
+        subscription=one.subscription or other.subscription,
         truncated=one.truncated or other.truncated,
         tags=dict(sorted([*(one.tags or {}).items(), *(other.tags or {}).items()])) or None,
         resolved_model=named.resolved_model,

@@ -42,6 +42,7 @@ class _Detail(Struct, omit_defaults=True, gc=False):
     guessed: bool = False
     unvouched: bool = False
     cache_uncounted: bool = False
+    subscription: bool = False
     at_least: Usage | None = None
     historical_nano: NanoUsd | None = None
     sources: dict[str, Source] | None = None
@@ -70,6 +71,7 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
         guessed=call.guessed,
         unvouched=call.unvouched,
         cache_uncounted=call.cache_uncounted,
+        subscription=call.subscription,
         at_least=call.at_least,
         historical_nano=call.historical_nano,
         sources=call.sources,
@@ -114,6 +116,7 @@ def to_evidence(row: Any) -> Evidence:
         guessed=detail.guessed,
         unvouched=detail.unvouched,
         cache_uncounted=detail.cache_uncounted,
+        subscription=detail.subscription,
         at_least=detail.at_least,
         call_count=row.call_count,
         historical_nano=detail.historical_nano,
@@ -143,7 +146,7 @@ def cost_row(call: Evidence, cost: Cost, list_nano: NanoUsd | None, hosted: bool
         return (*state, cost.priced, cost.price and prices.price_id(cost.price), None, None, None, doubt, None, hosted)
     floor_tokens = call.at_least.tokens if call.at_least and not call.usage else None
     missing = _encode(cost.missing).decode() if cost.missing else None
-    return (*state, None, None, None, cost.floor, floor_tokens, doubt, missing, hosted)
+    return (*state, None, None, list_nano, cost.floor, floor_tokens, doubt, missing, hosted)
 
 
 def to_cost(row: Any) -> Cost:

@@ -238,6 +238,35 @@ def test_gemini_clis_thoughts_are_output_and_its_zeros_are_no_usage(tenant):
     assert found == {"s1000": ("estimated", 150), "s0": ("not_measured", None)}
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1), (2, 0, 1), (1, 0, 2)])
+def test_gemini_clis_two_events_give_way_to_the_call_with_their_response_id(tenant, order):
+    response_id, same = new_id(), {"event.timestamp": "2027-01-04T14:45:51.341Z"}
+    counts = event("s", 0, "gemini_cli.api_response", input_token_count=1200, output_token_count=300, **same)
+    reply = {ID: response_id, "gen_ai.request.model": "claude-haiku-4-5", "gen_ai.usage.input_tokens": 1200}
+    only_id = event("s", 0, "gen_ai.client.inference.operation.details", **reply | same)
+    steps = [
+        lambda: tenant.post("/v1/logs", json=counts),
+        lambda: tenant.post("/v1/logs", json=only_id),
+        lambda: tenant.report(estimated(response_id=response_id)),
+    ]
+    for step in order:
+        steps[step]()
+    assert not only_call(tenant)["call_id"].startswith("otel_")
+
+
+def test_codexs_span_is_no_second_call(tenant):
+    tenant.post("/v1/logs", json=event("s", 0, "codex.sse_event", input_token_count=1200, output_token_count=300))
+    unnamed = dict.fromkeys(("gen_ai.operation.name", "gen_ai.request.model", "gen_ai.response.model"))
+    send(tenant, span(unnamed | {"codex.usage.total_tokens": 1500}))
+    assert only_call(tenant)["run_id"] == "s"
+
+
+def test_metrics_are_accepted_and_dropped(tenant):
+    reply = tenant.post("/v1/metrics", json={"resourceMetrics": [{"scopeMetrics": [{"metrics": [{"name": "a"}]}]}]})
+    assert reply.json() == {}
+    assert tenant.calls() == []
+
+
 HAIKU = "anthropic.claude-haiku-4-5-20251001-v1:0"
 
 

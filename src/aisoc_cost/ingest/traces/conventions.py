@@ -50,6 +50,9 @@ class Facts(Struct, gc=False):
     environment: Any = None
     duration_ms: Any = None
     sequence: Any = None
+    timestamp: Any = None
+    login: Any = None
+    """How a coding agent signed in."""
 
 
 # These are read from a resource too.
@@ -130,7 +133,9 @@ LITELLM: Table = {
     "gateway_call_id": "litellm.call_id",
     "user": "llm.user metadata.user_api_key_end_user_id",
 }
-SPANS = (LABELS, OPENINFERENCE, VERCEL, GENAI, OPENLLMETRY, LOGFIRE, LITELLM)
+# Codex's span names neither the model nor the conversation, so its log event stands for the call.
+CODEX_SPAN: Table = {"recorded": "codex.usage.total_tokens"}
+SPANS = (LABELS, OPENINFERENCE, VERCEL, GENAI, OPENLLMETRY, LOGFIRE, LITELLM, CODEX_SPAN)
 
 # Any other operation is an agent, a chain or a tool. Those may repeat the usage of the calls inside them.
 CALL_OPERATION = re.compile(
@@ -160,6 +165,7 @@ CODEX: Table = {
     "cache_read": "cached_token_count",
     "cache_write": "cache_write_token_count",
     "output": "output_token_count",
+    "login": "auth_mode",
 }
 GEMINI_CLI: Table = {
     "model": "model",
@@ -168,6 +174,15 @@ GEMINI_CLI: Table = {
     "output": "output_token_count",
     "thoughts": "thoughts_token_count",
     "duration_ms": "duration_ms",
+    "timestamp": "event.timestamp",
+    "login": "auth_type",
+}
+# Gemini CLI gives a call's response id in a second event, which has the same timestamp and lacks the cached counts.
+GEMINI_CLI_REPLY: Table = {
+    "model": "gen_ai.request.model",
+    "response_id": "gen_ai.response.id",
+    "input": "gen_ai.usage.input_tokens",
+    "timestamp": "event.timestamp",
 }
 # Codex names its provider only here.
 CODEX_START: Table = {"conversations_provider": "provider_name"}
@@ -177,7 +192,10 @@ EVENTS = {
     "codex.conversation_starts": CODEX_START,
     "codex.sse_event": CODEX,
     "gemini_cli.api_response": GEMINI_CLI,
+    "gen_ai.client.inference.operation.details": GEMINI_CLI_REPLY,
 }
+# Codex with a ChatGPT account, and Gemini CLI with a Google one. Claude Code's events do not say.
+PLAN_LOGINS = ("Chatgpt", "oauth-personal")
 
 # Other names are ours already, or are so up to their first dot, as in `openai.chat`.
 PROVIDERS = {

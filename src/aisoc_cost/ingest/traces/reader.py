@@ -29,6 +29,7 @@ OPENING_TOKENS = 64
 
 _LABELS, _SPANS = Names(conventions.LABELS), Names(*conventions.SPANS)
 _EVENTS = {event: Names(conventions.LABELS, table) for event, table in conventions.EVENTS.items()}
+_GEMINI_CLI_REPLY = _EVENTS["gen_ai.client.inference.operation.details"]
 _IN_EVENTS = {conventions.EVENT_NAME, *(key for names in _EVENTS.values() for key in names.fields)}
 _ERROR = (2, "STATUS_CODE_ERROR")
 
@@ -115,7 +116,14 @@ def _event(record: Record, now: Micros) -> Sighting | None:
     if facts.tier == "normal":
         facts.tier = None
     usage = _usage(facts, _Reply(), False, None)
-    identity = (run_id, ended, str(facts.sequence), facts.model, usage and usage.tokens)
+    identity: tuple[object, ...] = (run_id, ended, str(facts.sequence), facts.model, usage and usage.tokens)
+    if facts.timestamp:  # Gemini CLI's two events about one call agree on these.
+        identity = (run_id, str(facts.timestamp), _count(facts.input))
+    if names is _GEMINI_CLI_REPLY:
+        if not (facts.timestamp and (response_id := ledger_id(facts.response_id))):
+            return None
+        only_id = {"outcome": Outcome.UNKNOWN, "response_id": response_id, "span": link(response_id)}
+        return _sighting(facts, identity, name(facts.stated_provider), ended // 1000, now, **only_id)
     return _sighting(
         facts,
         identity,
@@ -128,6 +136,7 @@ def _event(record: Record, now: Micros) -> Sighting | None:
         span=link(identity),
         parent=conversation(run_id) if run_id else None,
         is_event=True,
+        subscription=facts.login in conventions.PLAN_LOGINS,
     )
 
 

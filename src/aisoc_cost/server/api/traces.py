@@ -23,7 +23,7 @@ from aisoc_cost.server.keyring import presented
 from aisoc_cost.server.state import AppState
 
 MAX_BODY = 64 * MIB
-TRACES, LOGS = PATHS = ("/v1/traces", "/v1/logs")
+TRACES, LOGS, METRICS = PATHS = ("/v1/traces", "/v1/logs", "/v1/metrics")
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
 router = APIRouter(include_in_schema=False)
@@ -31,6 +31,7 @@ router = APIRouter(include_in_schema=False)
 
 @router.post(TRACES)
 @router.post(LOGS)
+@router.post(METRICS)
 async def take_export(request: Request, app: CurrentApp) -> Response:
     """The reply is in the request's format, errors included."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -58,6 +59,8 @@ async def _store(request: Request, app: AppState, kind: str, logs: bool) -> tupl
     key = (await app.keyring.caller(presented(dict(request.scope["headers"])), Scope.INGEST)).key
     if kind not in (PROTOBUF, JSON):
         raise UnknownEncoding(f"Send OTLP over HTTP with a Content-Type of {PROTOBUF} or {JSON}.")
+    if request.scope["path"] == METRICS:
+        return 0, ""  # Metrics are sums of the same calls, so they are dropped unread.
     read = partial(read_export, logs=logs, json=kind == JSON, own_address=request.headers.get("host", ""))
 
     def first_open_day() -> int:
