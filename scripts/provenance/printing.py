@@ -13,7 +13,7 @@ from provenance.source import PACKAGE, Item, Module, Place, Source, expect, last
 
 _FORMATTER = "cost/wording.py"
 # The formatter's functions for an amount that needs no count, such as a cap, and the sums that do need one.
-_COUNTLESS = ("dollars", "roughly", "stated")
+_COUNTLESS = ("dollars", "roughly", "stated", "moved")
 _SUMS = ("measured_nano", "estimated_nano", "list_nano", "savings_nano")
 _CONVERSIONS = ("to_wire", "to_decimal", "optional_usd", "average_usd")
 _ARITHMETIC = (*_CONVERSIONS, "abs", "round", "sum", "min", "max", "int", "float", "Decimal")
@@ -189,7 +189,8 @@ def formatter_consults_count(source: Source) -> Iterator[Item]:
         kinds = [one.name if one.name in ("nano", "count") else one.annotation for one in parameters]
         takes_a_count = {Totals, Average} & {*kinds} or {"nano", "count"} <= {*kinds}
         # Between two sums, an amount can move while its count does not.
-        if function.__module__ != wording.__name__ or not takes_a_count or function is wording.difference:
+        is_change = any(one.name == "change" for one in parameters)
+        if function.__module__ != wording.__name__ or not takes_a_count or is_change:
             continue
         for totals in (
             Totals(measured_nano=nano, estimated_nano=nano, unpriced_count=1),

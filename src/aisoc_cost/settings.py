@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import platformdirs
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, HttpUrl, ValidationError
 
-from aisoc_cost.cost.amounts import Dollars
+from aisoc_cost.cost.amounts import SECONDS, WHOLE, Dollars
 from aisoc_cost.errors import UserError
 
 MAX_WINDOW_SECONDS = 366 * 86_400
@@ -36,8 +36,8 @@ def _postgres_url(value: str) -> str:
     return value
 
 
-WindowSeconds = Annotated[int, Field(ge=1, le=MAX_WINDOW_SECONDS)]
-TokenCap = Annotated[int, Field(ge=0, le=10**15)]
+WindowSeconds = Annotated[int, Field(ge=1, le=MAX_WINDOW_SECONDS), SECONDS]
+TokenCap = Annotated[int, Field(ge=0, le=10**15), WHOLE]
 Url = Annotated[str, AfterValidator(_url)]
 Words = Annotated[
     tuple[str, ...],

@@ -7,13 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from pydantic import TypeAdapter, ValidationError
 
 from aisoc_cost.cost import wording
+from aisoc_cost.cost.amounts import Dollars
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import reported_nano, to_nano
 from aisoc_cost.cost.states import OPERATOR, Estimated, Measured, NotMeasured, Price, Reason, Rule
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.cost.usage import Usage
+from aisoc_cost.settings import TokenCap, WindowSeconds
 
 HOSTED = "openai/gpt-4o"
 PRICED = Estimated(7, Price("a list", HOSTED, ()))
@@ -116,6 +119,44 @@ def test_the_wording_of_means_rates_and_changes():
         "No call would change.",
         "No call changed.",
     ]
+
+
+def test_a_sum_in_a_sentence_keeps_its_counts_for_a_line_of_their_own():
+    mixed = Totals(CENTS, 268, 2 * CENTS, 1, 12)
+    assert wording.spent(mixed) == "$0.42 and ~$0.84"
+    assert wording.counts(mixed) == "268 calls measured · 1 call estimated · 12 calls not measured"
+    assert wording.spent(Totals(unpriced_count=1)) == "an unknown amount"
+
+
+def test_calls_with_no_figure_are_summed_before_they_are_split():
+    shown = wording.not_measured(Totals(unpriced_count=148, gateway_unpriced_count=111, failed_count=24))
+    assert str(shown) == "— 148 calls (111 that the gateway did not price, 13 more with no price, 24 failed)"
+
+
+def test_a_change_has_an_arrow_and_no_sign():
+    shown = wording.changes(Totals(-CENTS, -1, CENTS, 0, 2))
+    assert [str(part) for part in shown] == ["▼ $0.42 (1 fewer call)", "▲ ~$0.42 ()", " (2 more calls)"]
+
+
+@pytest.mark.parametrize(("share", "shown"), [(0, "0%"), (0.001, "<1%"), (0.416, "42%"), (0.999, ">99%"), (1, "100%")])
+def test_a_share_is_never_rounded_to_none_or_all(share, shown):
+    assert wording.percent(share) == shown
+
+
+@pytest.mark.parametrize(
+    ("kind", "meant"),
+    [
+        (Dollars, {" $1,250.50 ": Decimal("1250.50"), "1 000": 1000, "25": 25}),
+        (TokenCap, {"1,000,000": 10**6, "1_000": 1000, "7": 7}),
+        (WindowSeconds, {"7 days": 604_800, "1 Week": 604_800, "90min": 5400, "24h": 86_400, "86,400": 86_400}),
+    ],
+)
+def test_amounts_are_read_as_people_type_them_and_never_guessed_at(kind, meant):
+    read = TypeAdapter(kind).validate_python
+    assert {typed: read(typed) for typed in meant} == meant
+    for typed in ("25,00", "0,150", "1.000,50", "1 month", "500 ms", "-1", ""):
+        with pytest.raises(ValidationError):
+            read(typed)
 
 
 def test_totals_keep_each_kind_apart():

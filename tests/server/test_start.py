@@ -99,10 +99,10 @@ def one_line(error, *words):
 @pytest.mark.parametrize(
     ("variable", "value", "cure"),
     [
-        ("AISOC_BUDGET_HARD_USD", "$25", "25.00"),
+        ("AISOC_BUDGET_HARD_USD", "€25", "25.00"),
         ("AISOC_BUDGET_SOFT_USD", "25,00", "25.00"),
         ("AISOC_BUDGET_HARD", "25", "AISOC_BUDGET_HARD_USD"),
-        ("AISOC_BUDGET_WINDOW_SECONDS", "1d", "integer"),
+        ("AISOC_BUDGET_WINDOW_SECONDS", "1 month", "7 days"),
         ("AISOC_DATABASE_URL", "mysql://me:s3cret@db", "postgresql://"),
         ("LLM_GATEWAY_URL", "localhost:4000", "http://"),
         ("AISOC_MODEL_PIN_TRIAGE", "llama3", "provider/model"),
@@ -138,7 +138,7 @@ def test_a_port_in_use_a_shared_folder_and_a_folder_that_cannot_be_written(own_s
 
 def test_mistakes_on_the_command_line(server, tenant):
     assert one_line(server.cli("report", "--tenant", "nobody", ok=False), "no tenant 'nobody'", "keys create")
-    assert one_line(tenant.cli("budget", "set", "--hard-usd", "$25", ok=False), "--hard-usd", "25.00")
+    assert one_line(tenant.cli("budget", "set", "--hard-usd", "25,5", ok=False), "--hard-usd", "25.00")
     assert one_line(tenant.cli("keys", "create", "--scope", "write", ok=False), "'write'", "ingest")
     assert one_line(tenant.cli("prices", "set", "openai/x", "--input", "2,50", ok=False), "--input", "25.00")
     assert one_line(server.cli("keys", "revoke", "nothing", ok=False), "list of keys")

@@ -94,6 +94,14 @@ class Totals(Struct, frozen=True, gc=False):
     def cached_share(self) -> float | None:
         return self.cache_read_tokens / self.input_tokens if self.input_tokens else None
 
+    def share_of(self, whole: "Totals") -> float | None:
+        """Of the whole's measured money. If it has none, then of its estimated money, or else of its calls."""
+        if whole.measured_nano:
+            return self.measured_nano / whole.measured_nano if self.measured_count else None
+        if whole.estimated_nano:
+            return self.estimated_nano / whole.estimated_nano if self.estimated_count else None
+        return self.calls / whole.calls if whole.calls else None
+
     @property
     def rank_nano(self) -> NanoUsd:
         """For ranking and comparing. It adds measured money to estimated, so it is never shown."""

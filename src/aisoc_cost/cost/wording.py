@@ -1,10 +1,13 @@
 """The one formatter. Every surface gets its currency amounts, and the words beside them, from here."""
 
 from collections.abc import Sequence
+from datetime import date
 from decimal import ROUND_HALF_UP, Decimal
+from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.money import NanoUsd, to_decimal
 from aisoc_cost.cost.states import Doubt, Reason, Rule
 from aisoc_cost.cost.totals import Average, Totals
@@ -62,6 +65,23 @@ def counted(count: int, noun: str = "call") -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def percent(share: float) -> str:
+    """Only none is 0%, and only all is 100%."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:,.0%}"
+
+
+def day(of: date) -> str:
+    """With its year only if that is not the present one."""
+    return f"{of:%b} {of.day}" + ("" if of.year == clock.to_date(clock.today()).year else f", {of.year}")
+
+
+def moment(instant: clock.Micros, time_zone: str) -> str:
+    """Such as "tomorrow at 00:00 UTC". It is true only today, so it is not for text that is stored."""
+    then, now = (clock.to_datetime(one).astimezone(ZoneInfo(time_zone)) for one in (instant, clock.now()))
+    near = {-1: "yesterday", 0: "today", 1: "tomorrow"}.get((then.date() - now.date()).days)
+    return f"{near or f'on {day(then.date())}'} at {then:%H:%M %Z}"
+
+
 def first_few(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
@@ -103,6 +123,20 @@ def unpriced(totals: Totals) -> Display:
     return Display(DASH, " · ".join(["not measured", *notes, *_not_priced(totals.unpriced_count - by_gateway, totals)]))
 
 
+def not_measured(totals: Totals) -> Display:
+    """For under the heading "Not measured": how many calls, and then of which kinds."""
+    if not totals.unpriced_count:
+        return unpriced(totals)
+    by_gateway, failed = totals.gateway_unpriced_count, totals.failed_count
+    kinds = {
+        "that the gateway did not price": by_gateway,
+        "more with no price" if by_gateway else "with no price": totals.unpriced_count - by_gateway - failed,
+        "failed": failed,
+    }
+    note = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
+    return Display(f"{DASH} {counted(totals.unpriced_count)}", note)
+
+
 def _not_priced(count: int, totals: Totals) -> list[str]:
     """Words for `count` unpriced calls, among which are all that failed."""
     kinds = ((count - totals.failed_count, "not priced"), (totals.failed_count, "failed"))
@@ -124,6 +158,36 @@ def display(totals: Totals) -> Display:
 def inline(totals: Totals) -> str:
     shown = display(totals)
     return shown.note if shown.amount == DASH else f"{shown.amount} {shown.note}"
+
+
+def spent(totals: Totals) -> str:
+    """A sum for the middle of a sentence, such as "$7.64 and ~$1.20". Give its `counts` on a line of their own."""
+    amounts = [part.amount for part in (measured(totals), estimated(totals)) if part.amount != DASH]
+    return " and ".join(amounts) or ("an unknown amount" if totals.calls else "nothing")
+
+
+def counts(totals: Totals) -> str:
+    states = {"measured": totals.measured_count, "estimated": totals.estimated_count}
+    states["not measured"] = totals.unpriced_count
+    return " · ".join(f"{counted(count)} {state}" for state, count in states.items() if count) or "no calls"
+
+
+def moved(nano: NanoUsd, *, is_estimate: bool = False) -> str:
+    """A rise or a fall, such as "▲ ~$0.55". Nothing if there was none."""
+    return f"{'▲' if nano > 0 else '▼'} {(roughly if is_estimate else dollars)(abs(nano))}" if nano else ""
+
+
+def changes(change: Totals) -> tuple[Display, Display, Display]:
+    """One sum less another, for each state: how its money moved, and its calls. What did not move is left empty."""
+
+    def calls(count: int) -> str:
+        return f"{abs(count):,} {'more' if count > 0 else 'fewer'} call{'s' * (abs(count) > 1)}" if count else ""
+
+    return (
+        Display(moved(change.measured_nano), calls(change.measured_count)),
+        Display(moved(change.estimated_nano, is_estimate=True), calls(change.estimated_count)),
+        Display("", calls(change.unpriced_count)),
+    )
 
 
 def columns(totals: Totals, *, signed: bool = False) -> tuple[str, str, str, str, str]:

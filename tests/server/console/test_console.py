@@ -39,7 +39,7 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
     )
     page.reload()
     assert not CURRENCY.search(page.content())
-    assert (tiles(page), bars(page)) == (["—"] * 4, [0, 0, 2])
+    assert (tiles(page), bars(page)) == (["—", "—", "— 3 calls", "—"], [0, 0, 2])
     for words in (
         "not measured · 1 call the gateway did not price · 2 calls not priced",
         "This is flat because",
@@ -55,7 +55,7 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
         ([estimated(run_id="r")], ["—", "~$0.00036", "—", "—"], [0, 1, 0]),
         (
             [measured(run_id="r"), measured(1, started_at=ago(days=9)), estimated(started_at=ago(days=2)), unpriced()],
-            ["$1.42", "~$0.00036", "—", "$0.42"],
+            ["$1.42", "~$0.00036", "— 1 call", "$0.42"],
             [2, 1, 1],
         ),
     ],
@@ -137,7 +137,7 @@ def test_every_page_with_hostile_ids_is_accessible_fits_and_runs_nothing(page, t
     for path in (*paths, *(link(place, text) for place in ("/investigations", "/calls") for text in HOSTILE[::3])):
         assert page.goto(path).status == (404 if path == "/nowhere" else 200), path
         page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
-        assert page.locator("main img, script").count() == 0, path
+        assert page.locator("main img, body script").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
         result = Axe().run(page)
         assert result.violations_count == 0, (path, result.generate_report())

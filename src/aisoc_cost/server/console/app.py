@@ -36,7 +36,10 @@ from aisoc_cost.server.state import AppState
 
 _REPORTS = (dashboard, explore, change, forecast, calls, investigations, budgets, reconciliation, statements)
 _ADMINISTRATION = (sign_in, connect, tenants, keys, prices, models, audit)
-_POLICY = b"default-src 'none'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self'; base-uri 'none'"
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self';"
+    b" base-uri 'none'"
+)
 
 
 def create(state: AppState) -> ASGIApp:
