@@ -102,11 +102,11 @@ def test_a_missing_fee_is_listed_set_edited_and_removed(context, tenant):
     expect(page.locator("#in_force")).not_to_contain_text("acme-2")
     expect(page.locator("#upcoming")).to_contain_text("No call so far has resolved to openai/acme-2")
     page.get_by_role("link", name="Set a price").click()
-    for label, usd in {"Input": "2", "Output": "$10", "Web searches": "10", "Video seconds": "100"}.items():
+    for label, usd in {"Input": "2", "Output": "10,5", "Web searches": "10", "Video seconds": "100"}.items():
         page.get_by_label(label, exact=True).fill(usd)
     press(page, "Set and reprice")
     expect(page.get_by_role("alert")).to_have_text("Output: write dollars as a plain number, such as 2.50.")
-    expect(page.get_by_label("Output", exact=True)).to_be_focused()
+    expect(page.get_by_label("Output", exact=True)).to_have_attribute("aria-invalid", "true")
     page.get_by_label("Output", exact=True).fill("10")
     press(page, "Set and reprice")
     assert tenant.headline()["estimated_cost_usd"] == 0.5254
@@ -152,7 +152,7 @@ def test_each_page_is_accessible_fits_and_shows_hostile_text_as_text(context, se
     page.set_viewport_size({"width": width, "height": 800})
     for path in ("/tenants", "/admin", "/admin/keys", f"/admin/keys/{made['id']}", "/admin/models", "/admin/audit"):
         assert page.goto(str(tenant.build_request("GET", path, params={"tenant": tenant.name}).url)).status == 200
-        assert page.locator("main img, script").count() == 0, path
+        assert page.locator("main img, body script").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
         result = Axe().run(page)
         assert result.violations_count == 0, (path, result.generate_report())

@@ -35,7 +35,7 @@ def test_an_admin_adds_changes_and_removes_a_budget(page, tenant):
     press(page, "Save")
     expect(page.get_by_role("alert")).to_contain_text("Hard cap, in dollars: '2,50' is not an amount")
     expect(page.get_by_label("Which one")).to_have_value(HOSTILE)
-    expect(page.get_by_label("Hard cap")).to_be_focused()
+    expect(page.get_by_role("alert")).to_be_focused()
     page.get_by_label("Hard cap").fill("2.50")
     press(page, "Save")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Budget for user {HOSTILE}")

@@ -33,7 +33,7 @@ def test_a_range_is_whole_days_in_the_tenants_zone_and_stays_chosen_from_page_to
     page.get_by_role("button", name="Show these days").click()
     for name in ("Explore", "Calls", "Dashboard", "Investigations"):
         page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
-        expect(page.locator(".heading").first).to_contain_text("Mar 1 – 2, 2026 (Asia/Tokyo)")
+        expect(page.locator("main > :first-child")).to_contain_text("Mar 1 – 2, 2026 (Asia/Tokyo)")
         expect(page.locator(".tile").first).to_contain_text("$110.00")
     assert page.locator("td.time").all_inner_texts() == ["2026-03-02 23:59", "2026-03-01 00:00"]
 
