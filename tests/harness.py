@@ -176,6 +176,11 @@ class Server:
     def output(self):
         return self.log.read_text() if self.log.exists() else ""
 
+    def first_secrets(self):
+        """A client with the key of the first start, and its sign-in link, from the file that it names."""
+        text = Path(re.search(r"Key and sign-in link +(.+)", self.output)[1]).read_text()
+        return Tenant(self, "default", re.search(r"sk-aisoc-\S+", text)[0]), re.search(r"http\S+", text)[0]
+
     @cached_property
     def database(self):
         return Database.open(Settings(data_dir=self.data_dir, database_url=self.env.get("AISOC_DATABASE_URL")))

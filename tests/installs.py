@@ -4,13 +4,12 @@ They install what is committed, and take minutes: `make test-install` runs them,
 """
 
 import os
-import re
 import signal
 import subprocess
 import sys
 
 import pytest
-from harness import ROOT, Server, Tenant, eventually
+from harness import ROOT, Server, eventually
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +29,7 @@ def fresh_server(home, upstream, name):
 
 
 def do_the_main_job(server):
-    agent = Tenant(server, "default", re.search(r"sk-aisoc-\S+", server.output)[0])
+    agent, _ = server.first_secrets()
     assert agent.call(agent.chat("aisoc-triage", {"x-aisoc-run-id": "r"}))["display"]["amount"] == "$0.00036"
     assert "$0.00036" in agent.get("/costs/dashboard").text
     assert agent.get("/static/console.css").status_code == 200

@@ -110,22 +110,22 @@ def test_a_price_is_logged_warned_of_if_it_matches_no_call_and_in_force_only_in_
     assert changes(tenant)[0][1].startswith("Removed the price of openai/acme-1 from 2130-01-01.")
 
 
-def test_the_first_start_prints_its_key_and_the_operators_link_even_after_keys_create(own_server):
+def test_the_first_start_gives_its_key_and_the_operators_link_even_after_keys_create(own_server):
     server = own_server()
     assert "no ledger" in server.cli("sign-in", ok=False)
     server.cli("keys", "create", "--tenant", "early")
-    output = server.start().output
-    first = Tenant(server, "default", re.search(r"sk-aisoc-\S+", output)[0])
+    first, first_link = server.start().first_secrets()
     first.report(reported())
     assert first.get("/tenants").status_code == 403
-    for link in (re.search(r"http\S+token=\S+", output)[0], server.cli("sign-in").strip()):
+    for link in (first_link, server.cli("sign-in").strip()):
         with httpx2.Client(follow_redirects=True) as browser:
             page = browser.get(link)
             assert (page.url.path, "early" in page.text) == ("/tenants", True)
             assert browser.get(link).status_code == 401
     assert server.cli("keys", "list").count("sign-in links") == 1
     server.stop()
-    assert server.start().output.count("sk-aisoc-") == 1
+    assert server.start().output.count("Key and sign-in link") == 1
+    assert not re.search("sk-aisoc-|token=", server.output)
 
 
 @pytest.mark.parametrize("text", ["", "x" * 201, "a\\u0000b", "\\ud800"])

@@ -24,9 +24,10 @@ def replicas(new_server, postgres, gateway):
 
 
 def test_they_start_and_migrate_at_once_and_make_one_first_key(replicas):
-    assert sum(replica.output.count("Key (shown once)") for replica in replicas) == 1
+    assert sum(replica.output.count("Key and sign-in link") for replica in replicas) == 1
     assert replicas[0].cli("keys", "list", "--tenant", "default").count(" live") == 1
-    assert {file.name for replica in replicas for file in replica.data_dir.iterdir()} == {"server.url"}
+    assert {file.name for replica in replicas for file in replica.data_dir.iterdir()} >= {"first-key.txt"}
+    assert not any((replica.data_dir / "ledger.db").exists() for replica in replicas)
 
 
 def test_logs_are_json_lines(replicas):

@@ -15,14 +15,9 @@ from standin import Reply
 from aisoc_cost.cost.models import ROLES
 
 
-def welcome(server):
-    key, link = (re.search(pattern, server.output)[0] for pattern in (r"sk-aisoc-\S+", r"http\S+token=\S+"))
-    return Tenant(server, "default", key), link
-
-
 def test_with_no_provider_it_starts_and_everything_says_what_to_add(own_server):
     server = own_server(LLM_GATEWAY_URL=None).start()
-    agent, link = welcome(server)
+    agent, link = server.first_secrets()
     reply = agent.chat("aisoc-triage")
     assert (agent.get("/healthz").status_code, reply.status_code) == (200, 503)
     for text in (server.output, reply.text, agent.get("/costs/dashboard").text, server.cli("doctor")):
@@ -33,7 +28,7 @@ def test_with_no_provider_it_starts_and_everything_says_what_to_add(own_server):
         0o600,
     }
     assert server.stop() == 0
-    assert server.start().output.count("sk-aisoc-") == 1
+    assert "sk-aisoc-" not in server.start().output
 
 
 @pytest.mark.parametrize(

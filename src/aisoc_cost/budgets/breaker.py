@@ -45,8 +45,11 @@ class Breaker:
         self._wait = wait_seconds * SECOND
         self._gates: dict[int, TenantGate | None] = {}
 
-    def __call__(self, db: Connection, calls: Sequence[OpenCall]) -> list[Decision]:
-        decisions: list[Decision] = ["admit"] * len(calls)
+    def note_filed(self, db: Connection, entries: Sequence[tuple[int, Evidence]]) -> None:
+        pass
+
+    def judge(self, db: Connection, calls: Sequence[OpenCall]) -> list[Decision]:
+        decisions: list[Decision] = list(calls)
         hosted = defaultdict(list)
         for index, call in enumerate(calls):
             if call.hold.hosted:
@@ -111,7 +114,10 @@ class TenantGate:
             budgets.count_refusals(db, tenant.id, causes, now)
             degraded = {call.run_id: {"deterministic_only": True} for call, _ in refused if call.run_id}
             runs.save(db, tenant.id, degraded, now)
-        return [self._refusal(db, call, one) if isinstance(one, Refused) else one for call, one in judged]
+        return [
+            self._refusal(db, call, one) if isinstance(one, Refused) else "wait" if one == "wait" else call
+            for call, one in judged
+        ]
 
     def _refusal(self, db: Connection, call: OpenCall, refused: Refused) -> Refusal:
         if refused.cause != "unpriced_model":

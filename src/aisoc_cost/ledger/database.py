@@ -17,7 +17,7 @@ from aisoc_cost.ledger import engines
 from aisoc_cost.ledger.migrations import migrate, revision
 from aisoc_cost.settings import Settings
 
-FILE_NAME = "ledger.db"
+FILE_NAME, SERVER_LOCK = "ledger.db", "server.lock"
 # How long a call waits for a ledger that neither answers nor fails: frozen, locked, or without its synchronous standby.
 PATIENCE_SECONDS = 5
 SILENT = f"The ledger has not answered for {PATIENCE_SECONDS} seconds."
@@ -47,9 +47,9 @@ class Database:
             self.engine = self._writing = engines.postgres(location)
 
     @classmethod
-    def open(cls, settings: Settings) -> "Database":
+    def open(cls, settings: Settings, *, has_server_lock: bool = False) -> "Database":
         database = cls(settings.database_url or _file(settings.data_dir))
-        database.migrate()
+        database.migrate(has_server_lock=has_server_lock)
         return database
 
     @classmethod
@@ -64,9 +64,10 @@ class Database:
         place = "that database. Check AISOC_DATABASE_URL" if url else f"{settings.data_dir}. Check --data-dir"
         raise NotFound(f"There is no ledger in {place}.")
 
-    def migrate(self) -> None:
+    def migrate(self, *, has_server_lock: bool = False) -> None:
+        server_lock = self.path.with_name(SERVER_LOCK) if self.path and not has_server_lock else None
         # A migration sorts every call, as a read may.
-        migrate(self.read, partial(self._write, self.engine))
+        migrate(self.read, partial(self._write, self.engine), server_lock)
 
     def read(self) -> AbstractContextManager[Connection]:
         """One consistent view of the ledger."""

@@ -3,13 +3,16 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
 import signal
 import socket
 import sys
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 import uvicorn
@@ -22,7 +25,7 @@ from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
 from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.database import SERVER_LOCK, Database
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing import pins, price_lists
 from aisoc_cost.routing.litellm.bundled import Callback
@@ -36,6 +39,9 @@ from aisoc_cost.settings import Settings
 from aisoc_cost.trends import alerts
 
 DRAIN_SECONDS = 30
+# A thread that waits for a frozen database cannot be called back, and would keep the process alive.
+EXIT_SECONDS = 3
+FIRST_KEY_FILE = "first-key.txt"
 
 # Given the server's URL and its first key, once it is listening.
 Demo = Callable[[AppState, str, str], Awaitable[None]]
@@ -58,7 +64,7 @@ def serve(settings: Settings, host: str, port: int, *, bundled_gateway: bool = T
             stack.enter_context(_alone(settings))
         listener = stack.enter_context(_listen(host, port))
         gateway = Gateway(settings, bundled=bundled_gateway)
-        database = Database.open(settings)
+        database = Database.open(settings, has_server_lock=True)
         stack.callback(database.close)
         state = AppState(settings, database, gateway, pinned, demo=demo is not None)
         _tune()
@@ -66,7 +72,7 @@ def serve(settings: Settings, host: str, port: int, *, bundled_gateway: bool = T
 
 
 def _alone(settings: Settings) -> IO[str]:
-    lock = try_lock(private_folder(settings.data_dir) / "server.lock")
+    lock = try_lock(private_folder(settings.data_dir) / SERVER_LOCK)
     if lock is None:
         raise UserError(f"Another server is using {settings.data_dir}. Stop it, or give this one its own --data-dir.")
     return lock
@@ -116,7 +122,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     entry.remember_url(settings.data_dir, url)
     with state.database.write() as db:
         changes.save_defaults(db, settings)
-    await state.writer.start(alone=settings.database_url is None)
+    await state.writer.start(settings.data_dir, alone=settings.database_url is None)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
     config = uvicorn.Config(
@@ -135,7 +141,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     )
     http = _Http(config)
     serving = loop.create_task(http.serve([listener]))
-    _welcome(url, key, link)
+    _welcome(url, key, link, None if demo or sys.stdout.isatty() else settings.data_dir)
     gc.freeze()
 
     async def announce() -> None:
@@ -156,7 +162,8 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     await stop.wait()
 
     stop.clear()
-    await _drain(app, state, impatient=stop)
+    loop.call_later(DRAIN_SECONDS, stop.set)
+    await _drain(app, state, give_up=stop)
     for task in (*tasks, *state.late_prices):
         task.cancel()
     results = await asyncio.gather(*tasks, return_exceptions=True)
@@ -164,27 +171,56 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     await serving
     app.proxy.close()
     await asyncio.sleep(0.05)
-    await state.writer.stop()
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
+    results += await asyncio.gather(state.writer.stop(give_up=stop), return_exceptions=True)
+    failure = next((result for result in results if isinstance(result, Exception)), None)
+    _exit_soon(failure)
+    if failure:
+        raise failure
 
 
-async def _drain(app: App, state: AppState, impatient: asyncio.Event) -> None:
+def _exit_soon(failure: Exception | None) -> None:
+    def leave() -> None:
+        if failure:
+            log.error("%s", failure)
+        os._exit(1 if failure else 0)
+
+    timer = threading.Timer(EXIT_SECONDS, leave)
+    timer.daemon = True
+    timer.start()
+
+
+async def _drain(app: App, state: AppState, give_up: asyncio.Event) -> None:
     """Let calls in progress finish, and the gateway report them: it drops its queue when it is stopped."""
     state.draining = True
-    deadline = time.monotonic() + DRAIN_SECONDS
     flush = 2 * FLUSH_SECONDS if app.gets_callbacks else 0
     if calls := app.proxy.busy.total():
         log.info("Waiting for %d calls to finish; interrupt again to stop now", calls)
-    while not impatient.is_set() and time.monotonic() < deadline:
+    while not give_up.is_set():
         if not app.proxy.busy.total() and not state.late_prices and time.monotonic() - app.proxy.last_call > flush:
             return
         await asyncio.sleep(0.05)
 
 
-def _welcome(url: str, key: str | None, link: str | None) -> None:
+def _welcome(url: str, key: str | None, link: str | None, secrets_dir: Path | None) -> None:
+    """With `secrets_dir`, the key and the link go to a file there, since a log collector may keep what is printed."""
     lines = {"Console": f"{url}/costs/dashboard", "OpenAI base URL": f"{url}/v1", "Anthropic base URL": url}
     if key and link:
-        lines |= {"Key (shown once)": key, "Sign in (works once)": link}
-    print("", *(f"  {name:<22}{value}" for name, value in lines.items()), "", sep="\n", flush=True)
+        secrets = {"Key (shown once)": key, "Sign in (works once)": link}
+        lines |= {"Key and sign-in link": _keep_secrets(secrets_dir, secrets)} if secrets_dir else secrets
+    print(f"\n{_columns(lines)}", flush=True)
+
+
+def _keep_secrets(folder: Path, secrets: dict[str, str]) -> str:
+    """Says where they are."""
+    try:
+        path = private_folder(folder) / FIRST_KEY_FILE
+        path.unlink(missing_ok=True)
+        path.touch(0o600, exist_ok=False)
+        path.write_text(_columns(secrets))
+    except (OSError, UserError):
+        return f"not kept, as {folder} is not writable. Run `aisoc-cost sign-in`."
+    return str(path)
+
+
+def _columns(lines: dict[str, str]) -> str:
+    return "".join(f"  {name:<22}{value}\n" for name, value in lines.items())

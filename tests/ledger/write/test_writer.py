@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import event
@@ -69,11 +70,11 @@ def test_what_arrives_during_a_commit_shares_the_next_and_a_bad_item_fails_alone
 
 def test_the_backlog_keeps_calls_through_an_outage_and_drops_only_a_bad_one(thread, monkeypatch):
     monkeypatch.setattr(backlog, "RETRY_SECONDS", 0.01)
-    filed, closed, outages = [], [], [Unavailable("down")] * 2
+    filed, closed, outages = [], [], [None, Unavailable("down"), None, None, Unavailable("down")]
 
     def file(entries, released):
-        if outages:
-            raise outages.pop()
+        if outages and (outage := outages.pop()):
+            raise outage
         if any(evidence.call_id == "bad" for _, evidence in entries):
             raise Conflict("bad")
         filed.extend(evidence.call_id for _, evidence in entries)
@@ -84,29 +85,53 @@ def test_the_backlog_keeps_calls_through_an_outage_and_drops_only_a_bad_one(thre
         for call_id in ("a", "bad", "b"):
             waiting.add((1, call(call_id)))
             waiting.release(call_id)
-        for _ in range(3):
-            await waiting.filed()
+        waiting.release("never sent")
+        await waiting.finish()
 
     asyncio.run(drive())
-    assert filed == closed == ["a", "b"]
+    assert set(filed) == {"a", "b"}
+    assert sorted(closed) == ["a", "b", "never sent"]
 
 
-def test_leases_are_renewed_and_only_those_of_a_dead_server_are_filed(database, thread, monkeypatch):
+def test_a_silent_servers_calls_are_filed_at_once_and_held_for_twenty_minutes(database, thread, monkeypatch):
+    holds = {"ours": Hold(), "theirs": Hold(), "priced later": Hold(), "batch": Hold(lasting=True)}
     with database.write() as db:
-        open_calls.add(db, [OpenCall(1, call(call_id), Hold()) for call_id in ("ours", "theirs")])
-    later, filed = clock.now() + 2 * open_calls.LEASE, []
-    monkeypatch.setattr(clock, "now", lambda: later)
-    leases = Leases(database, thread, lambda entries, _: filed.extend(entries))
+        open_calls.add(db, [OpenCall(1, call(call_id), hold) for call_id, hold in holds.items()])
+    began = clock.now()
+
+    def file(entries, released):
+        with database.write() as db:
+            Filer(SelfHosted()).file(db, entries)
+            open_calls.remove(db, released)
+
+    def open_after(minutes):
+        monkeypatch.setattr(clock, "now", lambda: began + minutes * clock.MINUTE)
+        asyncio.run(leases.keep())
+        with database.read() as db:
+            return set(db.exec_driver_sql("SELECT call_id FROM open_calls").scalars())
+
+    leases = Leases(database, thread, file)
     leases.held.add("ours")
-    asyncio.run(leases.keep())
-    assert [(evidence.call_id, evidence.outcome) for _, evidence in filed] == [("theirs", Outcome.UNKNOWN)]
+    assert open_after(1) == set(holds)
+    with database.read() as db:
+        assert dict(db.exec_driver_sql("SELECT call_id, basis FROM calls").all()) == dict.fromkeys(
+            ("theirs", "priced later"), "outcome_unknown"
+        )
+    file([(1, call("priced later", Outcome.SUCCESS, Source.CALLBACK, began, report=Report(7)))], ())
+    assert open_after(20) == {"ours", "theirs", "batch"}
+    assert open_after(21) == {"ours", "batch"}
+    leases.held.clear()
+    leases.end_all()
+    assert open_after(22) == {"batch"}
 
 
-def test_a_call_is_filed_once_is_seen_meanwhile_and_its_callback_moves_no_total(database):
+def test_a_call_is_filed_once_is_seen_meanwhile_and_its_callback_moves_no_total(database, tmp_path):
     statements, at = [], clock.now()
     event.listen(database._writing, "before_cursor_execute", lambda *given: statements.append(given[2]))
     labels = {"at": at, "run_id": "r", "user": "ada"}
     answer = {"resolved_model": "openai/gpt-4o-mini", "via_gateway": True, "report": Report(7), **labels}
+
+    gate = SimpleNamespace(judge=lambda _, asking: asking, note_filed=lambda *_: None)
 
     def written():
         tables = [text.split()[2] for text in statements if text.startswith("INSERT")]
@@ -114,8 +139,8 @@ def test_a_call_is_filed_once_is_seen_meanwhile_and_its_callback_moves_no_total(
         return tables
 
     async def drive():
-        writer = Writer(database, Filer(SelfHosted()), lambda _, asking: ["admit"] * len(asking))
-        await writer.start(alone=True)
+        writer = Writer(database, Filer(SelfHosted()), gate)
+        await writer.start(tmp_path, alone=True)
         await writer.open(OpenCall(1, call("c", **labels), Hold()))
         await writer.caught_up()
         with database.read() as db:
@@ -129,7 +154,7 @@ def test_a_call_is_filed_once_is_seen_meanwhile_and_its_callback_moves_no_total(
         assert written().count("calls") == 1
         await writer.file([(1, call("c", Outcome.SUCCESS, Source.CALLBACK, **answer))])
         assert written() == ["calls"]
-        await writer.stop()
+        await writer.stop(asyncio.Event())
 
     asyncio.run(drive())
 

@@ -11,12 +11,14 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.ledger.measures import NOT_FILED
 from aisoc_cost.ledger.rows import Entry, write_tags
-from aisoc_cost.ledger.schema.calls import open_calls
+from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
 
-# A holder renews its rows well within this time. Once it has passed, the holder is taken for dead.
+# A holder renews its rows well within this time. Once it has passed, the holder is taken for silent.
 LEASE = 15 * SECOND
+NEVER = 2**62
 
 _add = BulkInsert(open_calls)
 _encode = msgspec.json.Encoder().encode
@@ -38,7 +40,9 @@ class Hold(msgspec.Struct, frozen=True, gc=False):
     hidden_work: bool = False
     """It may be billed for work that its stream does not show, such as reasoning or a tool."""
     capped: bool = False
-    """It is a stream, and a cap on money or tokens covers it."""
+    """A cap on money or tokens covers it."""
+    lasting: bool = False
+    """It is for a provider's batch, and lasts until it is released, whatever becomes of the server."""
 
     def must_finish(self, *, input_is_counted: bool) -> bool:
         """Whether a stream whose caller has left is read to its end, since a floor could be far below its cost."""
@@ -58,7 +62,8 @@ def add(db: Connection, opened: Collection[OpenCall]) -> None:
 
 def _row(tenant_id: int, call: Evidence, hold: Hold, expires_at: Micros) -> tuple[Any, ...]:
     return (
-        *(call.call_id, tenant_id, call.run_id, hold.nano, hold.tokens, expires_at, _encode(call).decode()),
+        *(call.call_id, tenant_id, call.run_id, hold.nano, hold.tokens if hold.hosted else 0),
+        *(NEVER if hold.lasting else expires_at, _encode(call).decode()),
         *(call.started_at, call.model, call.resolved_model, call.provider),
         *(call.key_id, call.user, write_tags(call.tags), call.case_id, call.step, call.api),
     )
@@ -81,13 +86,21 @@ def probe(db: Connection) -> None:
     remove(db, [""])
 
 
-def renew(db: Connection, call_ids: Collection[str]) -> None:
-    db.execute(_statements(db.dialect)[1], {"ids": as_list(call_ids), "until": clock.now() + LEASE})
+def renew(db: Connection, call_ids: Collection[str], until: Micros) -> None:
+    db.execute(_statements(db.dialect)[1], {"ids": as_list(call_ids), "until": until})
+
+
+def spent_holds(db: Connection, expired_by: Micros, dead_by: Micros) -> list[str]:
+    """The ids of the expired calls that have got a cost by another way, or whose holders count as dead."""
+    o, c = open_calls.c, calls.c
+    has_cost = select(c.id).where(c.call_id == o.call_id, c.tenant_id == o.tenant_id, c.cost_nano.is_not(None)).exists()
+    return list(db.scalars(select(o.call_id).where(o.expires_at <= expired_by, (o.expires_at <= dead_by) | has_cost)))
 
 
 def abandoned(db: Connection, expired_by: Micros) -> list[Entry]:
-    """The calls whose holders died, as calls of unknown outcome."""
-    query = select(open_calls.c.tenant_id, open_calls.c.evidence).where(open_calls.c.expires_at <= expired_by)
+    """The expired calls that are not yet filed, as calls of unknown outcome."""
+    o = open_calls.c
+    query = select(o.tenant_id, o.evidence).where(o.expires_at <= expired_by, NOT_FILED)
     return [
         (tenant_id, msgspec.structs.replace(msgspec.json.decode(stored, type=Evidence), outcome=Outcome.UNKNOWN))
         for tenant_id, stored in db.execute(query)

@@ -52,7 +52,7 @@ class WriteThread:
         return not self.failure and time.monotonic() - self._failed_at > seconds
 
     def close(self) -> None:
-        self._executor.shutdown()
+        self._executor.shutdown(wait=False, cancel_futures=True)
 
     def _fail(self, problem: str) -> None:
         if self.failure != problem:
