@@ -55,6 +55,15 @@ class Report(Struct, frozen=True, gc=False, omit_defaults=True):
     """The gateway used rates that the operator set."""
 
 
+class Prefix(Struct, frozen=True, gc=False):
+    """What is kept of a request's tools and system prompt: a keyed digest of each, and their length together."""
+
+    tools: int
+    system: int
+    length: int
+    """In bytes."""
+
+
 class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """One account of a call, or several that `merging` has combined."""
 
@@ -106,6 +115,8 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """Why it failed: the HTTP status and the provider's error code, as in `429 rate_limit_error`, and never text."""
     truncated: bool = False
     """The output limit cut its reply off."""
+    prefix: Prefix | None = None
+    """Only the proxy sees it."""
     subscription: bool = False
     """A plan covers it, so nobody is billed for its tokens. No proxied call is one."""
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
+from aisoc_cost.cost.evidence import Evidence, Outcome, Prefix, Report, Source
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import (
     Cost,
@@ -82,6 +82,7 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
         *(call.latency_ms, call.resolved_model, call.provider, call.via_gateway, call.route, call.call_count),
         *((usage.input, usage.output, usage.cache_read, usage.cache_write) if call.usage else (None,) * 4),
         *(call.api, usage.service_tier, call.error, call.truncated),
+        *((call.prefix.tools, call.prefix.system, call.prefix.length) if call.prefix else (None,) * 3),
         None if detail == _NO_DETAIL else _encode(detail).decode(),
     )
 
@@ -124,6 +125,7 @@ def to_evidence(row: Any) -> Evidence:
         api=row.api,
         error=row.error,
         truncated=bool(row.truncated),
+        prefix=None if row.prefix_bytes is None else Prefix(row.tools_digest, row.system_digest, row.prefix_bytes),
     )
 
 

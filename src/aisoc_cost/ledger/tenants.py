@@ -1,5 +1,6 @@
 """Tenants. Locking a tenant's row is what orders changes to its ledger across replicas."""
 
+import secrets
 import uuid
 from collections.abc import Collection
 from enum import Enum
@@ -39,12 +40,14 @@ class Tenant(Struct, frozen=True):
     budget_revision: int
     turnover_nano: int
     turnover_tokens: int
+    digest_key: str
 
 
 def add(db: Connection, name: str) -> bool:
     """False if there is such a tenant already."""
     check_name(name, "A tenant's")
-    adding = upsert(db.dialect, tenants).values(name=name, uuid=str(uuid.uuid4())).on_conflict_do_nothing()
+    row = {"name": name, "uuid": str(uuid.uuid4()), "digest_key": secrets.token_hex(32)}
+    adding = upsert(db.dialect, tenants).values(row).on_conflict_do_nothing()
     return db.scalar(adding.returning(tenants.c.id)) is not None
 
 

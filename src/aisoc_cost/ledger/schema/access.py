@@ -22,6 +22,8 @@ tenants = Table(
     # All that filing has ever added to the spend that budgets count, or taken from it. See `budgets/meter.py`.
     required("turnover_nano", BigInteger, "0"),
     required("turnover_tokens", BigInteger, "0"),
+    # The secret behind the digests of its requests' tools and system prompts. No route gives it out.
+    required("digest_key", Name, "''"),
 )
 
 keys = Table(

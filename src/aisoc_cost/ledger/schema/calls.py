@@ -27,6 +27,7 @@ calls = Table(
     # A null tier is the standard one.
     *(Column(name, Name) for name in ("api", "service_tier", "error")),
     required("truncated", Boolean, "false"),
+    *(Column(name, BigInteger) for name in ("tools_digest", "system_digest", "prefix_bytes")),
     Column("detail", Text),
     # Each source's own account, where there are several.
     Column("accounts", Text),

@@ -1,0 +1,58 @@
+"""Keyed digests of a request's tools and system prompt. They show that two requests began alike, and nothing more."""
+
+import hmac
+import re
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from msgspec import Raw
+
+from aisoc_cost.cost.evidence import Prefix
+from aisoc_cost.dialects.raw_json import Fields
+from aisoc_cost.dialects.size import each, members, word
+from aisoc_cost.errors import UserError
+
+# No provider caches under 512 tokens, so a shorter request is spared the work.
+SHORTEST_BODY = 2_048
+
+_TOOL_KEYS = ("tools", "functions", "toolConfig")
+_SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+# These say where to cache, and are no part of what is cached.
+_MARKERS = frozenset({"cache_control", "cachePoint", "prompt_cache_breakpoint"})
+# Claude Code's fingerprint of a conversation, which Anthropic takes out before it caches.
+_FINGERPRINT = re.compile(rb'"x-anthropic-billing-header:[^"\\]*(\\n)?')
+
+
+def read_prefix(body: Fields, secret: str) -> Prefix | None:
+    """None if the request has no tools or system prompt that can be read. The provider is the judge of a bad one."""
+    try:
+        tools = b"".join(_pieces(body[key] for key in _TOOL_KEYS if key in body))
+        system = b"".join(_pieces([body[key] for key in _SYSTEM_KEYS if key in body] or _system_messages(body)))
+    except (ValueError, RecursionError, UserError):
+        return None
+    if not tools and not system:
+        return None
+    return Prefix(tools=_digest(tools, secret), system=_digest(system, secret), length=len(tools) + len(system))
+
+
+def _system_messages(body: Fields) -> Iterator[Raw]:
+    """The content of the system messages with which a conversation begins."""
+    messages = map(members, each(body.get("messages") or body.get("input")))
+    for message in takewhile(lambda one: word(one.get("role")) in ("system", "developer"), messages):
+        if "content" in message:
+            yield message["content"]
+
+
+def _pieces(values: Iterable[Raw]) -> Iterator[bytes | memoryview]:
+    """Each text, and each member of each block, in the order sent."""
+    for value in values:
+        for block in each(value):
+            for key, member in (members(block) or {"": block}).items():
+                if key not in _MARKERS:
+                    text = memoryview(member)
+                    yield key.encode()
+                    yield text[fingerprint.end() :] if (fingerprint := _FINGERPRINT.match(text)) else text
+
+
+def _digest(text: bytes, secret: str) -> int:
+    return int.from_bytes(hmac.digest(secret.encode(), text, "sha256")[:8], signed=True)
