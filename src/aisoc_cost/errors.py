@@ -15,6 +15,10 @@ class BadRequest(UserError):
     status = 400
 
 
+class Unauthorized(UserError):
+    status = 401
+
+
 class NotFound(UserError):
     status = 404
 

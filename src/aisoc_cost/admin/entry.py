@@ -14,6 +14,7 @@ from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.audit import SERVER, Actor
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import Tenant
 
 DEFAULT_TENANT = "default"
@@ -29,15 +30,19 @@ def start(db: Connection, url: str) -> tuple[Tenant, str | None, str | None]:
     if audit.has_started(db):
         return tenant, None, None
     audit.record(db, SERVER, NO_TENANT, "ledger", "Started for the first time.")
-    key = keys.create(db, SERVER, tenant.id, KeyLabels(name="first key"), (*DEFAULT_SCOPES, Scope.ADMIN))
-    return tenant, key, sign_in_link(db, SERVER, url)
+    first = keys.add(db, SERVER, tenant.id, KeyLabels(name="first key"), (*DEFAULT_SCOPES, Scope.ADMIN))
+    return tenant, first.secret, _link(db, SERVER, url)
 
 
-def sign_in_link(db: Connection, by: Actor, url: str) -> str:
+def sign_in_link(who: Principal, url: str) -> str:
+    with who.write(Scope.OPERATOR) as db:
+        return _link(db, who, url)
+
+
+def _link(db: Connection, by: Actor, url: str) -> str:
     """Links stand for an operator key whose secret nobody is given. Revoking it ends their sessions."""
     live = [key.id for key in stored_keys.listed(db, NO_TENANT) if key.name == _LINK_KEY and not key.revoked_at]
-    key_or_id = live[0] if live else keys.create(db, by, NO_TENANT, KeyLabels(name=_LINK_KEY), [Scope.OPERATOR])
-    key_id = stored_keys.id_of(key_or_id)
+    key_id = live[0] if live else keys.add(db, by, NO_TENANT, KeyLabels(name=_LINK_KEY), [Scope.OPERATOR]).key.id
     audit.record(db, by, NO_TENANT, "key", f"Made a sign-in link for operator key {key_id}.")
     return f"{url.rstrip('/')}/sign-in?token={sessions.start(db, key_id, is_link=True)}"
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
+from aisoc_cost.admin import tenants
 from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.labels import parse_tags
@@ -14,6 +16,7 @@ from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, keys
 from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 
 ALLOWS = {
@@ -73,20 +76,42 @@ class KeyShape(KeyLabels):
         )
 
 
+class Made(NamedTuple):
+    key: Key
+    secret: str
+    """It cannot be read again."""
+
+
 def may_manage(by: Actor, scopes: Collection[Scope]) -> bool:
     """Keys that reach beyond one tenant are the operator's."""
     return audit.is_operator(by) or _OVER_ALL_TENANTS.isdisjoint(scopes)
 
 
-def create(
+def listed(who: Principal) -> list[Key]:
+    with who.read() as db:
+        return keys.listed(db, who.reach)
+
+
+def create(who: Principal, labels: KeyLabels, scopes: Collection[Scope], request_id: str = "") -> Made:
+    with who.write() as db:
+        return add(db, who, who.owner_id, labels, scopes, request_id)
+
+
+def create_with_tenant(who: Principal, tenant_name: str, labels: KeyLabels, scopes: Collection[Scope]) -> Made:
+    """Make the tenant too, if there is none of that name."""
+    with who.write(Scope.OPERATOR) as db:
+        return add(db, who, tenants.ensure(db, who, tenant_name).id, labels, scopes)
+
+
+def add(
     db: Connection,
     by: Actor,
     tenant_id: int,
     labels: KeyLabels,
     scopes: Collection[Scope] = DEFAULT_SCOPES,
     request_id: str = "",
-) -> str:
-    """The new key, which cannot be read again. An operator key is made in NO_TENANT."""
+) -> Made:
+    """An operator key is made in NO_TENANT."""
     _require_manager(by, scopes)
     if not scopes:
         raise UserError("Choose at least one scope, or the key could do nothing.")
@@ -100,34 +125,42 @@ def create(
     key = find(db, by, secret)
     _check_labels(db, by, key)
     audit.record(db, by, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")
-    return secret
+    return Made(key, secret)
 
 
-def relabel(db: Connection, by: Actor, key_id: str, labels: KeyLabels) -> Key:
+def relabel(who: Principal, key_id: str, labels: KeyLabels) -> Key:
     """Calls already made keep the user and tags that they had."""
-    old = changeable(db, by, key_id)
-    if old.revoked_at:
-        raise Conflict(f"Key {old.title} is revoked, so it cannot be changed.")
-    new = replace(old, **labels.model_dump(exclude_unset=True))
-    if new != old:
-        keys.relabel(db, new)
-        _check_labels(db, by, new, old)
-        change = f"Changed key {old.title}, with {described(old)}, to {new.title}, with {described(new)}."
-        audit.record(db, by, new.tenant_id, "key", change)
+    with who.write() as db:
+        old = changeable(db, who, key_id)
+        if old.revoked_at:
+            raise Conflict(f"Key {old.title} is revoked, so it cannot be changed.")
+        new = replace(old, **labels.model_dump(exclude_unset=True))
+        if new != old:
+            keys.relabel(db, new)
+            _check_labels(db, who, new, old)
+            change = f"Changed key {old.title}, with {described(old)}, to {new.title}, with {described(new)}."
+            audit.record(db, who, new.tenant_id, "key", change)
     return new
 
 
-def revoke(db: Connection, by: Actor, key_or_id: str) -> Key:
-    key = changeable(db, by, key_or_id)
-    if keys.revoke(db, key.id):
-        audit.record(db, by, key.tenant_id, "key", f"Revoked key {key.title}.")
-    return find(db, by, key.id)
+def revoke(who: Principal, key_or_id: str) -> Key:
+    with who.write() as db:
+        key = changeable(db, who, key_or_id)
+        if keys.revoke(db, key.id):
+            audit.record(db, who, key.tenant_id, "key", f"Revoked key {key.title}.")
+        return find(db, who, key.id)
+
+
+def get(who: Principal, key_id: str) -> Key:
+    """A key that they may change."""
+    with who.read() as db:
+        return changeable(db, who, key_id)
 
 
 def find(db: Connection, by: Actor, key_or_id: str) -> Key:
     """Another tenant's key is as unknown as one that was never made."""
     key = keys.get(db, keys.id_of(key_or_id))
-    if key is None or (isinstance(by, Key) and by.covers not in (EVERY_TENANT, key.tenant_id)):
+    if key is None or (isinstance(by, Principal) and by.reach not in (EVERY_TENANT, key.tenant_id)):
         raise NotFound("No key has that id. The list of keys shows them.")
     return key
 

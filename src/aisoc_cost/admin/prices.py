@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from typing import Literal
 
 from msgspec import Struct
-from sqlalchemy import Connection
 
 from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock, wording
@@ -15,11 +14,12 @@ from aisoc_cost.cost.states import MissingRates, Reason
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger import audit, prices, rows, tenants
-from aisoc_cost.ledger.audit import Actor
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown
+from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.ledger.upkeep.repricing import RepricedCalls, called_models, reprice
-from aisoc_cost.prices.book import price_keys
+from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import NewPrice, price_name
 
@@ -36,49 +36,65 @@ class Repricing(Struct, frozen=True):
         return wording.repriced(self.change.before, self.change.after, self.dry_run)
 
 
-def set_price(database: Database, by: Actor, tenant_id: int, price: NewPrice, *, dry_run: bool = False) -> Repricing:
-    with database.read() as db:
-        called = called_models(db, tenant_id)
-    with database.read() if dry_run else database.write() as db:
+def own(who: Principal) -> list[Card]:
+    with who.read() as db:
+        return prices.own(db, who.tenant_id)
+
+
+def book(who: Principal, books: PriceBooks) -> PriceBook:
+    """The prices that apply in their tenant. Over every tenant, the published ones."""
+    with who.read() as db:
+        return PriceBook(books.published(db)) if who.reach is EVERY_TENANT else books.of(db, tenants.get(db, who.reach))
+
+
+def called(who: Principal) -> list[tuple[str, str]]:
+    """Each model that was asked for, with the one that answered."""
+    with who.read() as db:
+        return called_models(db, who.tenant_id)
+
+
+def set_price(who: Principal, price: NewPrice, *, dry_run: bool = False) -> Repricing:
+    tenant_id, models = who.tenant_id, called(who)
+    with who.read() if dry_run else who.write() as db:
         if not dry_run:
             tenants.lock(db, [tenant_id])
-        check_unlocked(db, by, tenant_id, "prices")
+        check_unlocked(db, who, tenant_id, "prices")
         card = price.card(existing := prices.own(db, tenant_id))
-        _refuse_alias(card.model, called)
+        _refuse_alias(card.model, models)
         if not dry_run:
             prices.set_own(db, tenant_id, card)
             was = "".join(f" It was {_rates(old)}." for old in existing if old.slot == card.slot)
-            audit.record(db, by, tenant_id, "price", f"Set the price of {title(card)} to {_rates(card)}.{was}")
+            audit.record(db, who, tenant_id, "price", f"Set the price of {title(card)} to {_rates(card)}.{was}")
     supposing = [*(one for one in existing if one.slot != card.slot), card] if dry_run else None
-    return Repricing(reprice(database, tenant_id, card.model, supposing=supposing), dry_run, unmatched(card, called))
+    return Repricing(
+        reprice(who.database, tenant_id, card.model, supposing=supposing), dry_run, unmatched(card, models)
+    )
 
 
 def remove_price(
-    database: Database,
-    by: Actor,
-    tenant_id: int,
-    model: str,
-    since: Day | None,
-    tier: str | None,
-    *,
-    dry_run: bool = False,
+    who: Principal, model: str, since: Day | None, tier: str | None, *, dry_run: bool = False
 ) -> Repricing:
     """Remove the one price with this first day and tier, or given neither, all of the model's."""
-    model = price_name(model)
+    tenant_id, model = who.tenant_id, price_name(model)
     slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
-    with database.read() if dry_run else database.write() as db:
-        check_unlocked(db, by, tenant_id, "prices")
+    with who.read() if dry_run else who.write() as db:
+        check_unlocked(db, who, tenant_id, "prices")
         cards = prices.own(db, tenant_id)
         going = [card for card in cards if card.model == model and slot in (None, card.slot)]
         for card in () if dry_run else going:
             prices.remove_own(db, tenant_id, [card])
-            audit.record(db, by, tenant_id, "price", f"Removed the price of {title(card)}. It was {_rates(card)}.")
+            audit.record(db, who, tenant_id, "price", f"Removed the price of {title(card)}. It was {_rates(card)}.")
     kept = [card for card in cards if card not in going]
     # Even with no such price, since an earlier removal may have been killed half way.
-    change = reprice(database, tenant_id, model, supposing=kept if dry_run else None)
+    change = reprice(who.database, tenant_id, model, supposing=kept if dry_run else None)
     if not going and not change.after.calls:
         raise NotFound(f"There is no such price for {model}. The list of own prices shows them.")
     return Repricing(change, dry_run)
+
+
+def price_unpriced(who: Principal) -> RepricedCalls:
+    """After the published list has changed."""
+    return reprice(who.database, who.tenant_id, bases=[Reason.NO_PUBLISHED_PRICE])
 
 
 def standing(card: Card, cards: list[Card]) -> PriceStatus:
@@ -91,12 +107,14 @@ def standing(card: Card, cards: list[Card]) -> PriceStatus:
     return "replaced" if overridden.issuperset(card.rates) else "in_force"
 
 
-def unpriced(db: Connection, tenant_id: int) -> list[tuple[MissingRates, int]]:
+def unpriced(who: Principal) -> list[tuple[MissingRates, int]]:
     """The rates that calls have lacked, by model and tier, with the number of those calls. The most called is first."""
-    query = Query(tenant_id).where("reason", [Reason.NO_PUBLISHED_PRICE])
+    query = Query(who.tenant_id).where("reason", [Reason.NO_PUBLISHED_PRICE])
+    with who.read() as db:
+        groups = breakdown(db, query, ("resolved_model", "missing_rates"), None).groups
     found: list[MissingRates] = []
     calls: Counter[tuple[str, str | None]] = Counter()
-    for group in breakdown(db, query, ("resolved_model", "missing_rates"), None).groups:
+    for group in groups:
         whole_price = MissingRates(group.by["resolved_model"] or "", ("input", "output"))
         for one in rows.read_missing(group.by["missing_rates"]) or [whole_price]:
             found.append(one)

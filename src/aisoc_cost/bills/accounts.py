@@ -8,7 +8,8 @@ from aisoc_cost.cost.labels import check_name
 from aisoc_cost.errors import Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, bills, tenants
 from aisoc_cost.ledger.bills import Account, Owner
-from aisoc_cost.ledger.keys import NO_TENANT, Key
+from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 
@@ -20,29 +21,38 @@ def named(db: Connection, name: str) -> Account:
     return known[name]
 
 
-def owner_for(db: Connection, key: Key, account: str | None) -> Owner:
-    """Whose bills a key is asking about: the account that it names, or else its tenant."""
+def listed(who: Principal) -> list[Account]:
+    who.require(Scope.OPERATOR)
+    with who.read() as db:
+        return bills.accounts(db)
+
+
+def owner_for(who: Principal, account: str | None) -> Owner:
+    """Whose bills they are asking about: the account that they name, or else their tenant."""
     if account is None:
-        if key.covers is EVERY_TENANT:
+        if who.reach is EVERY_TENANT:
             raise UserError("Say whose bills these are. Add tenant=NAME or account=NAME to the query.")
-        return key.tenant_id
-    if not key.is_operator:
+        return who.reach
+    if not who.is_operator:
         raise Forbidden("Only the operator can name a shared account. Leave out `account`.")
-    return named(db, account).name
+    with who.read() as db:
+        return named(db, account).name
 
 
-def share(db: Connection, by: audit.Actor, name: str, tenant_names: Iterable[str]) -> Account:
+def share(who: Principal, name: str, tenant_names: Iterable[str]) -> Account:
     """Make an account, or change who shares it. With no names, every tenant does."""
     check_name(name, "An account's")
-    account = Account(name, sorted({tenants.named(db, one).name for one in tenant_names}))
-    bills.set_account(db, account)
-    audit.record(db, by, NO_TENANT, "bill", f"Shared the provider account {name} among {account.shared_by}.")
+    with who.write(Scope.OPERATOR) as db:
+        account = Account(name, sorted({tenants.named(db, one).name for one in tenant_names}))
+        bills.set_account(db, account)
+        audit.record(db, who, NO_TENANT, "bill", f"Shared the provider account {name} among {account.shared_by}.")
     return account
 
 
-def remove(db: Connection, by: audit.Actor, name: str) -> None:
-    bills.remove_account(db, named(db, name).name)
-    audit.record(db, by, NO_TENANT, "bill", f"Removed the provider account {name}, and its bills.")
+def remove(who: Principal, name: str) -> None:
+    with who.write(Scope.OPERATOR) as db:
+        bills.remove_account(db, named(db, name).name)
+        audit.record(db, who, NO_TENANT, "bill", f"Removed the provider account {name}, and its bills.")
 
 
 def tenant_ids(db: Connection, owner: Owner) -> list[Reach]:

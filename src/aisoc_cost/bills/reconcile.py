@@ -17,6 +17,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import bills
 from aisoc_cost.ledger.bills import Bill, Owner
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.tenants import Reach
 
@@ -53,7 +54,13 @@ class Reconciliation(Struct, frozen=True):
         return f"{wording.counted(gaps, 'gap') if gaps else 'No gap'} in {wording.counted(billed, 'daily bill')}."
 
 
-def reconcile(db: Connection, owner: Owner, asked: PeriodRequest, self_hosted: SelfHosted) -> Reconciliation:
+def reconcile(who: Principal, account: str | None, asked: PeriodRequest, self_hosted: SelfHosted) -> Reconciliation:
+    owner = accounts.owner_for(who, account)
+    with who.read() as db:
+        return _reconcile(db, owner, asked, self_hosted)
+
+
+def _reconcile(db: Connection, owner: Owner, asked: PeriodRequest, self_hosted: SelfHosted) -> Reconciliation:
     if asked.time_zone not in (None, "UTC"):
         raise UserError("Providers bill by UTC day, so a bill cannot be checked in another time zone.")
     period = asked.given("UTC") or _back_to_the_bills(bills.billed_days(db, owner))

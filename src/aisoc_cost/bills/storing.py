@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from sqlalchemy import Connection
 
+from aisoc_cost.bills import accounts
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.cost.period import Period
@@ -12,6 +13,7 @@ from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ledger import audit, bills
 from aisoc_cost.ledger.bills import Bill, Owner
 from aisoc_cost.ledger.keys import NO_TENANT
+from aisoc_cost.ledger.principal import Principal
 
 
 class Stored(Struct, frozen=True):
@@ -22,10 +24,19 @@ class Stored(Struct, frozen=True):
 
 
 def store(
-    db: Connection, by: audit.Actor, owner: Owner, sourced: Iterable[tuple[str, Bill]], *, overwrite: bool = True
+    who: Principal, account: str | None, sourced: Iterable[tuple[str, Bill]], *, overwrite: bool = True
 ) -> Stored:
-    """Each bill comes with the name of its file or page. An error must undo the transaction."""
+    """Each bill comes with the name of its file or page."""
+    owner = accounts.owner_for(who, account)
+    # Reading can take minutes, during which the ledger must not be locked.
     found, notes = _each_day_once(sourced)
+    with who.write() as db:
+        return _replace(db, who, owner, found, notes, overwrite)
+
+
+def _replace(
+    db: Connection, who: Principal, owner: Owner, found: list[Bill], notes: list[str], overwrite: bool
+) -> Stored:
     before = bills.replace(db, owner, found)
     days = [(bill, old) for bill in found if (old := before.get((bill.provider, bill.day))) or bill.lines]
     changed = [bill for bill, old in days if old and old.nano != bill.nano]
@@ -39,7 +50,7 @@ def store(
     if days:
         tenant_id, account = (owner, "") if isinstance(owner, int) else (NO_TENANT, f" for the account {owner}")
         change = f"Stored {wording.counted(len(dates), 'daily bill')}{account}, changing {len(changed):,} already held."
-        audit.record(db, by, tenant_id, "bill", change)
+        audit.record(db, who, tenant_id, "bill", change)
     return Stored(days, notes, Period(min(dates), max(dates)) if dates else None)
 
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal
 
 import typer
 
@@ -30,11 +30,8 @@ from aisoc_cost.cli.common import (
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.audit import COMMAND_LINE
-from aisoc_cost.ledger.bills import Bill, Owner
-from aisoc_cost.ledger.bills import accounts as every_account
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.bills import Bill
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.settings import Settings
 
 GAPS_EXPLAINED = 3
@@ -45,22 +42,10 @@ ForAccount = Annotated[str | None, typer.Option("--account", help="Or the shared
 app = typer.Typer()
 
 
-class _Opened(NamedTuple):
-    settings: Settings
-    database: Database
-    owner: Owner
-    options: list[str]
-
-
-def _open(data_dir: Path | None, tenant: str | None, account: str | None) -> _Opened:
-
+def _open(data_dir: Path | None, tenant: str | None, account: str | None) -> Principal:
     if (tenant is None) == (account is None):
         raise UserError("Say whose bill it is, with either --tenant or --account.")
-    settings, database = open_ledger(data_dir)
-    with database.read() as db:
-        owner = tenants.named(db, tenant).id if tenant else accounts.named(db, account or "").name
-    options = ["--tenant", tenant] if tenant else ["--account", str(owner)]
-    return _Opened(settings, database, owner, options + (["--data-dir", str(data_dir)] if data_dir else []))
+    return open_ledger(data_dir, tenant)
 
 
 @app.command("import")
@@ -73,7 +58,7 @@ def import_files(
 ) -> None:
     """Store all of the files, or none. A day that is already held is replaced."""
     found = ((repr(str(path)), bill) for path in files for bill in read_file(path, date_order))
-    _store(_open(data_dir, tenant, account), found)
+    _store(data_dir, tenant, account, found)
 
 
 @app.command("fetch")
@@ -92,15 +77,11 @@ def fetch_bills(
     from aisoc_cost.bills.fetch import fetch
 
     period = period_request(days, month, first, last, None).resolve("UTC")
-    _store(_open(data_dir, tenant, account), fetch(provider, period, timeout))
+    _store(data_dir, tenant, account, fetch(provider, period, timeout))
 
 
-def _store(opened: _Opened, sourced: Iterable[tuple[str, Bill]]) -> None:
-
-    # Reading can take minutes, during which the ledger must not be locked.
-    found = list(sourced)
-    with opened.database.write() as db:
-        stored = store(db, COMMAND_LINE, opened.owner, found)
+def _store(data_dir: Path | None, tenant: str | None, account: str | None, sourced: Iterable[tuple[str, Bill]]) -> None:
+    stored = store(_open(data_dir, tenant, account), account, sourced)
     rows = [
         (bill.provider, clock.to_date(bill.day), billed_amount(bill.nano), billed_amount(old.nano) if old else "")
         for bill, old in stored.days
@@ -109,7 +90,9 @@ def _store(opened: _Opened, sourced: Iterable[tuple[str, Bill]]) -> None:
         print_table(("Provider", "Day", "Billed", "Replaces"), rows)
     typer.echo("\n".join(stored.notes))
     if period := stored.period:
-        options = f"{shlex.join(opened.options)} --from {period.first} --to {period.last}"
+        words = ["--tenant", tenant] if tenant else ["--account", str(account)]
+        words += ["--data-dir", str(data_dir)] if data_dir else []
+        options = f"{shlex.join(words)} --from {period.first} --to {period.last}"
         typer.echo(f"To compare with the ledger: aisoc-cost reconcile {options}")
 
 
@@ -121,12 +104,12 @@ def share(
     data_dir: DataDir = None,
 ) -> None:
     """Say which tenants share a provider account. Its bills are checked against all their calls."""
-    with open_ledger(data_dir)[1].write() as db:
-        if remove:
-            accounts.remove(db, COMMAND_LINE, account)
-        else:
-            accounts.share(db, COMMAND_LINE, account, names or ())
-        print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in every_account(db)])
+    who = open_ledger(data_dir)
+    if remove:
+        accounts.remove(who, account)
+    else:
+        accounts.share(who, account, names or ())
+    print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in accounts.listed(who)])
 
 
 def reconcile_bills(
@@ -140,10 +123,8 @@ def reconcile_bills(
     data_dir: DataDir = None,
 ) -> None:
     """Set the providers' bills beside the ledger, the largest gap first. By default, the latest year of bills."""
-    settings, database, owner, _ = _open(data_dir, tenant, account)
-    with database.read() as db:
-        asked = period_request(days, month, first, last, None)
-        found = reconcile(db, owner, asked, SelfHosted(settings.self_hosted_models))
+    who, asked = _open(data_dir, tenant, account), period_request(days, month, first, last, None)
+    found = reconcile(who, account, asked, SelfHosted(Settings.load(data_dir=data_dir).self_hosted_models))
     if as_json:
         return print_json(CostReconciliation.of(found))
     any_traced = any(day.traced.calls for day in found.days)

@@ -4,14 +4,14 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.budgets import changes, policy, status
+from aisoc_cost.admin import budgets
+from aisoc_cost.budgets import policy
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
-    Opened,
     TenantName,
-    open_tenant,
+    open_ledger,
     print_json,
     print_table,
     printable,
@@ -19,8 +19,7 @@ from aisoc_cost.cli.common import (
 )
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import events
-from aisoc_cost.ledger.audit import COMMAND_LINE
+from aisoc_cost.ledger.principal import Principal
 
 app = typer.Typer()
 
@@ -55,11 +54,10 @@ def set_caps(
     if not given and locked is None:
         raise UserError("Nothing to change. Give a cap, such as --hard-usd 25.")
     caps = validated(Caps, {name: None if text.lower() == "none" else text for name, text in given.items()})
-    opened = open_tenant(data_dir, tenant)
-    covers = _covers(opened, key, user, tag, each)
-    with opened.database.write() as db:
-        changes.set_budget(db, COMMAND_LINE, opened.tenant.id, covers, caps, locked)
-    _show(opened, covers)
+    who = open_ledger(data_dir, tenant)
+    covers = budgets.covers_of(who, key, user, tag, each)
+    budgets.save(who, covers, caps, locked)
+    _show(who, covers)
 
 
 @app.command()
@@ -72,12 +70,11 @@ def reset(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a budget. The tenant's own goes back to the server's defaults."""
-    opened = open_tenant(data_dir, tenant)
-    covers = _covers(opened, key, user, tag, each)
-    with opened.database.write() as db:
-        changes.remove_budget(db, COMMAND_LINE, opened.tenant.id, covers)
+    who = open_ledger(data_dir, tenant)
+    covers = budgets.covers_of(who, key, user, tag, each)
+    budgets.remove(who, covers)
     if covers == policy.TENANT:
-        return _show(opened, covers)
+        return _show(who, covers)
     return typer.echo(printable(f"Removed the budget for {policy.name_of(covers)}."))
 
 
@@ -92,25 +89,22 @@ def show(
     data_dir: DataDir = None,
 ) -> None:
     """Show one budget's caps, and the spend against them."""
-    opened = open_tenant(data_dir, tenant)
-    covers = _covers(opened, key, user, tag, each)
+    who = open_ledger(data_dir, tenant)
+    covers = budgets.covers_of(who, key, user, tag, each)
     if not as_json:
-        return _show(opened, covers)
+        return _show(who, covers)
     from aisoc_cost.budgets import shapes
 
-    with opened.database.read() as db:
-        if covers == policy.TENANT:
-            return print_json(shapes.Budget.of(status.ask(db, opened.tenant.id)))
-        (summary,) = status.overview(db, opened.tenant.id, covers)
-    return print_json(shapes.BudgetSummary.of(summary))
+    if covers == policy.TENANT:
+        return print_json(shapes.Budget.of(budgets.check_tenant(who)))
+    return print_json(shapes.BudgetSummary.of(budgets.detail(who, covers).summary))
 
 
 @app.command("list")
 def list_budgets(tenant: TenantName, as_json: AsJson = False, data_dir: DataDir = None) -> None:
     """List the tenant's budgets of every kind."""
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.read() as db:
-        found = status.overview(db, opened.tenant.id)
+    who = open_ledger(data_dir, tenant)
+    found = budgets.listed(who)
     if as_json:
         from aisoc_cost.budgets import shapes
 
@@ -130,9 +124,8 @@ def list_events(
     data_dir: DataDir = None,
 ) -> None:
     """List caps that were crossed, and alerts. The newest come first."""
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.read() as db:
-        found = events.history(db, opened.tenant.id, limit)
+    who = open_ledger(data_dir, tenant)
+    found = budgets.history(who, limit).items
     print_table(("When", "Event", "Message"), [(clock.written(one.at), one.kind, one.message) for one in found])
 
 
@@ -143,31 +136,18 @@ def tenant_webhook(
     data_dir: DataDir = None,
 ) -> None:
     """Send the tenant's events to an address of its own. With no address, show where they go."""
-    from aisoc_cost.budgets import webhook
-
-    opened = open_tenant(data_dir, tenant)
+    who = open_ledger(data_dir, tenant)
     url = typer.get_text_stream("stdin").readline() if url == "-" else url
-    with opened.database.write() as db:
-        if url is not None:
-            webhook.set_url(db, COMMAND_LINE, opened.tenant.id, None if url.lower() == "none" else url)
-        host = webhook.host(db, opened.tenant.id)
+    if url is not None:
+        budgets.set_webhook(who, None if url.lower() == "none" else url)
+    host = budgets.webhook_host(who)
     typer.echo(f"Events go to {f'a webhook at {host}' if host else 'AISOC_WEBHOOK_URL, if the server has one'}.")
 
 
-def _covers(opened: Opened, *named: str | None) -> str:
-
-    with opened.database.read() as db:
-        return changes.covers_of(db, opened.tenant.id, *named)
-
-
-def _show(opened: Opened, covers: str) -> None:
-
-    with opened.database.read() as db:
-        (summary,) = status.overview(db, opened.tenant.id, covers)
-        budget = summary.budget
-        notes = [one.sentence(one.lifts_at(db)) for one in summary.standings[:10]]
-        notes += filter(None, [changes.loophole(db, budget), status.refusing(db, opened.tenant.id)])
+def _show(who: Principal, covers: str) -> None:
+    summary, sentences, loophole = budgets.detail(who, covers)
+    budget, notes = summary.budget, [*sentences, *filter(None, [loophole, budgets.refusing(who)])]
     rows = [("For", budget.name), ("State", summary.state), *budget.caps.described]
     rows += [("Locked", "yes" if budget.locked else "no"), ("Refused calls", f"{summary.refusals.total():,}")]
-    print_table(("Budget", opened.tenant.name), rows)
+    print_table(("Budget", who.tenant_name), rows)
     typer.echo("\n".join(map(printable, notes)))

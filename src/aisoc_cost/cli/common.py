@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import BaseModel, ValidationError
@@ -13,9 +13,8 @@ from rich.table import Column, Table
 
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.settings import Settings, first_problem
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
@@ -32,12 +31,6 @@ TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europ
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Opened(NamedTuple):
-    settings: Settings
-    database: Database
-    tenant: Tenant
-
-
 def period_request(
     days: int | None, month: str | None, first: datetime | None, last: datetime | None, time_zone: str | None
 ) -> PeriodRequest:
@@ -45,17 +38,13 @@ def period_request(
     return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None, time_zone)
 
 
-def open_ledger(data_dir: Path | None) -> tuple[Settings, Database]:
+def open_ledger(data_dir: Path | None, tenant: str | None = None) -> Principal:
+    """The operator, in the tenant that is named or else over all of them."""
+    return as_operator(Database.open(Settings.load(data_dir=data_dir)), tenant)
 
-    settings = Settings.load(data_dir=data_dir)
-    return settings, Database.open(settings)
 
-
-def open_tenant(data_dir: Path | None, name: str) -> Opened:
-
-    settings, database = open_ledger(data_dir)
-    with database.read() as db:
-        return Opened(settings, database, tenants.named(db, name))
+def as_operator(database: Database, tenant: str | None = None) -> Principal:
+    return Principal.operator(database, "the command line").enter(tenant)
 
 
 def validated(model: type[Model], given: dict[str, Any], **options: str) -> Model:

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, OnlyTenant, print_table
+from aisoc_cost.admin import tenants
+from aisoc_cost.cli.common import DataDir, OnlyTenant, as_operator, print_table
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import try_lock
-from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.upkeep import copies, drift, pruning
@@ -104,5 +104,4 @@ def _open(data_dir: Path | None, name: str | None) -> tuple[Database, list[Tenan
 
     database = Database.existing(Settings.load(data_dir=data_dir))
     database.migrate()
-    with database.read() as db:
-        return database, tenants.every(db) if name is None else [tenants.named(db, name)]
+    return database, tenants.listed(as_operator(database, name))

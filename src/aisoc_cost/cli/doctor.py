@@ -5,26 +5,25 @@ from typing import Annotated
 
 import typer
 
+from aisoc_cost.admin import prices
 from aisoc_cost.cli.common import DataDir, open_ledger, print_table, printable
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.fixes import fix
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
 from aisoc_cost.cost.states import NotMeasured, basis
-from aisoc_cost.ledger import prices, tenants
-from aisoc_cost.prices.book import PriceBook
+from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.routing import diagnosis, pins, price_lists
 from aisoc_cost.routing.litellm.gateway import Gateway
+from aisoc_cost.settings import Settings
 
 
 def doctor(
     tenant: Annotated[str | None, typer.Option(help="Count this tenant's own prices.")] = None, data_dir: DataDir = None
 ) -> None:
     """Before any traffic: what each alias resolves to, which route its calls take, and which state they get."""
-    settings, database = open_ledger(data_dir)
+    settings = Settings.load(data_dir=data_dir)
     pinned, gateway = pins.from_environment(), Gateway(settings)
-    with database.read() as db:
-        own = prices.own(db, tenants.named(db, tenant).id) if tenant else []
-        book = PriceBook(prices.PriceBooks().published(db), own)
+    book = prices.book(open_ledger(data_dir, tenant), PriceBooks())
     asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
     found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
     rows: list[tuple[str, ...]] = [

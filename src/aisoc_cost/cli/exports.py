@@ -10,17 +10,13 @@ from aisoc_cost.cli.common import (
     Days,
     From,
     Month,
-    Opened,
     TenantName,
     TimeZone,
     To,
-    open_tenant,
+    open_ledger,
     period_request,
 )
-from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.wording import counted
-from aisoc_cost.ledger.read.query import Query
-from aisoc_cost.reports.calls import select
 from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.exports.focus import Focus
 
@@ -38,8 +34,8 @@ def calls(
     data_dir: DataDir = None,
 ) -> None:
     """Every call, oldest first. An unpriced call's money cells are empty."""
-    opened = open_tenant(data_dir, tenant)
-    _stream(as_csv(opened.database, _query(opened, period_request(days, month, first, last, time_zone))))
+    who = open_ledger(data_dir, tenant)
+    _stream(as_csv(who, period_request(days, month, first, last, time_zone), {}))
 
 
 @app.command()
@@ -53,18 +49,12 @@ def focus(
     data_dir: DataDir = None,
 ) -> None:
     """FOCUS 1.2 rows. Unpriced and traced calls are left out, and their counts go to standard error."""
-    opened = open_tenant(data_dir, tenant)
-    query = _query(opened, period_request(days, month, first, last, time_zone))
-    _stream(rows := Focus(opened.database, opened.tenant, query))
+    who = open_ledger(data_dir, tenant)
+    asked = period_request(days, month, first, last, time_zone)
+    _stream(rows := Focus(who, asked))
     typer.echo(f"Left out {counted(rows.unpriced, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
     if rows.traced:
         typer.echo(f"Left out {counted(rows.traced, 'traced call')}: a trace is no basis for a charge.", err=True)
-
-
-def _query(opened: Opened, asked: PeriodRequest) -> Query:
-
-    with opened.database.read() as db:
-        return select(db, opened.tenant.id, asked, {})[1]
 
 
 def _stream(pieces: Iterable[str]) -> None:

@@ -2,7 +2,7 @@
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_tenant, print_json, print_table
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_ledger, print_json, print_table
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.trends import alerts, forecast
 
@@ -11,9 +11,7 @@ def show_forecast(
     tenant: TenantName, time_zone: TimeZone = None, as_json: AsJson = False, data_dir: DataDir = None
 ) -> None:
     """Estimate this month's cost at its end, and the day on which each cap would be reached."""
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.read() as db:
-        found = forecast.read(db, opened.tenant.id, time_zone, {})
+    found = forecast.of(open_ledger(data_dir, tenant), time_zone)
     if as_json:
         from aisoc_cost.trends.shapes import CostForecast
 
@@ -31,9 +29,7 @@ def show_forecast(
 
 def list_alerts(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Show the alerts that the server has raised, the newest first."""
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.read() as db:
-        found = alerts.raised(db, opened.tenant.id)
+    found = alerts.raised(open_ledger(data_dir, tenant))
     if not found:
         return typer.echo("No alert has been raised.")
     rows = [(clock.written(alert.at), alerts.KINDS[alert.kind], alert.message, alert.link) for alert in found]

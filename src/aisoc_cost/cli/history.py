@@ -6,15 +6,16 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, Opened, TenantName, open_tenant
+from aisoc_cost.cli.common import DataDir, TenantName, open_ledger
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.errors import UserError
 from aisoc_cost.ingest.history import spend_log
 from aisoc_cost.ingest.history.intake import Intake
 from aisoc_cost.ingest.history.litellm import import_calls
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.write.filing import Filer
-from aisoc_cost.settings import url_from
+from aisoc_cost.settings import Settings, url_from
 
 app = typer.Typer()
 
@@ -36,8 +37,8 @@ def aisoc(
     from aisoc_cost.ingest.history.aisoc import import_database
 
     end = _moment("--until", until)
-    opened = open_tenant(data_dir, tenant)
-    intake = _intake(opened, overlap)
+    settings = Settings.load(data_dir=data_dir)
+    intake = _intake(settings, open_ledger(data_dir, tenant), overlap)
     import_database(intake, database_url, from_tenant, end)
     typer.echo(intake.account())
 
@@ -58,22 +59,22 @@ def litellm(
     start, end = _moment("--since", since) or 0, _moment("--until", until)
     if end is not None and start >= end:
         raise UserError("--since must be earlier than --until.")
-    opened = open_tenant(data_dir, tenant)
-    intake = _intake(opened, overlap)
+    settings = Settings.load(data_dir=data_dir)
+    intake = _intake(settings, open_ledger(data_dir, tenant), overlap)
     if sources and not any("://" in source for source in sources):
         calls = spend_log.from_files(intake, [Path(source) for source in sources])
     else:
-        url = url_from("The gateway's URL", sources[0]) if sources else opened.settings.gateway_url
+        url = url_from("The gateway's URL", sources[0]) if sources else settings.gateway_url
         if url is None or len(sources or ()) > 1:
             raise UserError("Give either one gateway's URL (or set LLM_GATEWAY_URL), or files saved from its log.")
-        calls = spend_log.from_gateway(intake, url, opened.settings.gateway_key, start, end or clock.now())
+        calls = spend_log.from_gateway(intake, url, settings.gateway_key, start, end or clock.now())
     import_calls(intake, calls, start, end)
     typer.echo(intake.account())
 
 
-def _intake(opened: Opened, overlap: bool) -> Intake:
-    filer = Filer(SelfHosted(opened.settings.self_hosted_models))
-    return Intake(opened.database, filer, opened.tenant.id, overlap=overlap)
+def _intake(settings: Settings, who: Principal, overlap: bool) -> Intake:
+    filer = Filer(SelfHosted(settings.self_hosted_models))
+    return Intake(who.database, filer, who.tenant_id, overlap=overlap)
 
 
 def _moment(option: str, text: str | None) -> clock.Micros | None:

@@ -7,9 +7,7 @@ import typer
 from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable
 from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.audit import COMMAND_LINE
-from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope, listed
-from aisoc_cost.ledger.tenants import EVERY_TENANT, named
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Scope
 
 app = typer.Typer()
 
@@ -34,7 +32,7 @@ def create(
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
-    from aisoc_cost.admin import keys, tenants
+    from aisoc_cost.admin import keys
 
     if operator == (tenant is not None) or (operator and scope):
         raise UserError("Give either --tenant, with any --scope, or --operator.")
@@ -42,11 +40,9 @@ def create(
         raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.ALLOWS)}.")
     scopes = [Scope.OPERATOR] if operator else [Scope(one) for one in scope or DEFAULT_SCOPES]
     labels = keys.KeyLabels.typed(name, user, tag, model)
-    _, database = open_ledger(data_dir)
-    with database.write() as db:
-        tenant_id = NO_TENANT if tenant is None else tenants.ensure(db, COMMAND_LINE, tenant).id
-        key = keys.create(db, COMMAND_LINE, tenant_id, labels, scopes)
-    typer.echo(key)
+    who = open_ledger(data_dir)
+    made = keys.create(who, labels, scopes) if tenant is None else keys.create_with_tenant(who, tenant, labels, scopes)
+    typer.echo(made.secret)
 
 
 @app.command("set")
@@ -64,18 +60,15 @@ def relabel(
     labels = keys.KeyLabels.typed(name, user, tag, model)
     if not labels.model_fields_set:
         raise UserError("Give at least one of --name, --user, --tag and --model.")
-    _, database = open_ledger(data_dir)
-    with database.write() as db:
-        key = keys.relabel(db, COMMAND_LINE, key_id, labels)
+    key = keys.relabel(open_ledger(data_dir), key_id, labels)
     typer.echo(printable(f"Key {key.title} has {keys.described(key)}."))
 
 
 @app.command("list")
 def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Show each key's id, tenant, scopes and labels, and when it was last used."""
-    _, database = open_ledger(data_dir)
-    with database.read() as db:
-        found = listed(db, EVERY_TENANT if tenant is None else named(db, tenant).id)
+    from aisoc_cost.admin import keys
+
     rows = [
         (
             key.id,
@@ -89,7 +82,7 @@ def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
             ", ".join(key.tag_pairs),
             ", ".join(key.models),
         )
-        for key in found
+        for key in keys.listed(open_ledger(data_dir, tenant))
     ]
     print_table(("Id", "Tenant", "Scopes", "Made", "State", "Last used", "Name", "User", "Tags", "Models"), rows)
 
@@ -99,7 +92,5 @@ def revoke(key_id: KeyId, data_dir: DataDir = None) -> None:
     """Stop a key, and the browser sessions made with it, within two seconds."""
     from aisoc_cost.admin import keys
 
-    _, database = open_ledger(data_dir)
-    with database.write() as db:
-        key = keys.revoke(db, COMMAND_LINE, key_id)
+    key = keys.revoke(open_ledger(data_dir), key_id)
     typer.echo(f"Revoked key {key.id} of {'the operator' if key.is_operator else f'tenant {key.tenant_name}'}.")

@@ -5,16 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from aisoc_cost.admin import prices
-from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_tenant, print_table, printable, validated
+from aisoc_cost.admin import prices, tenants
+from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, print_table, printable, validated
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.states import Reason
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import prices as stored_prices
-from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.audit import COMMAND_LINE
-from aisoc_cost.ledger.upkeep import repricing
 from aisoc_cost.prices.own import NewPrice
+from aisoc_cost.settings import Settings
 
 app = typer.Typer()
 
@@ -54,8 +50,8 @@ def set_price(
     named = unless_none({name: options[name] for name in NewPrice.model_fields if options.get(name)})
     other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
     price = validated(NewPrice, named | {"other": other}, other="rate")
-    opened = open_tenant(data_dir, tenant)
-    outcome = prices.set_price(opened.database, COMMAND_LINE, opened.tenant.id, price, dry_run=dry_run)
+    who = open_ledger(data_dir, tenant)
+    outcome = prices.set_price(who, price, dry_run=dry_run)
     typer.echo(outcome.words)
     if outcome.warning:
         typer.echo(printable(outcome.warning), err=True)
@@ -64,9 +60,7 @@ def set_price(
 @app.command("list")
 def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Show a tenant's own prices."""
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.read() as db:
-        cards = stored_prices.own(db, opened.tenant.id)
+    cards = prices.own(open_ledger(data_dir, tenant))
     rows = [
         (
             card.model,
@@ -90,10 +84,8 @@ def remove(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
-    opened, day = open_tenant(data_dir, tenant), clock.to_day(since.date()) if since else None
-    outcome = prices.remove_price(
-        opened.database, COMMAND_LINE, opened.tenant.id, model, day, service_tier, dry_run=dry_run
-    )
+    who, day = open_ledger(data_dir, tenant), clock.to_day(since.date()) if since else None
+    outcome = prices.remove_price(who, model, day, service_tier, dry_run=dry_run)
     typer.echo(outcome.words)
 
 
@@ -104,7 +96,7 @@ def update(
     """Fetch the newest price lists, ours and the bundled gateway's, and price every tenant's unpriced calls."""
     from aisoc_cost.routing import price_lists
 
-    settings, database = open_ledger(data_dir)
+    settings, who = Settings.load(data_dir=data_dir), open_ledger(data_dir)
     mirror, problems = url or settings.price_mirror, []
     try:
         if count := price_lists.update_gateways(settings, mirror):
@@ -112,14 +104,12 @@ def update(
     except UserError as error:
         problems.append(str(error))
     try:
-        fetched = price_lists.update_ours(database, mirror)
+        fetched = price_lists.update_ours(who.database, mirror)
     except UserError as error:
         raise UserError(" ".join([str(error), *problems])) from None
     typer.echo(f"The list is now {fetched.version}, with {len(fetched.cards):,} models.")
-    with database.read() as db:
-        everyone = tenants.every(db)
-    for tenant in everyone:
-        change = repricing.reprice(database, tenant.id, bases=[Reason.NO_PUBLISHED_PRICE])
+    for tenant in tenants.listed(who):
+        change = prices.price_unpriced(who.enter(tenant.name))
         typer.echo(f"{printable(tenant.name)}: {wording.repriced(change.before, change.after, dry_run=False)}")
     for problem in problems:
         raise UserError(problem)

@@ -12,25 +12,22 @@ from aisoc_cost.cli.common import (
     Days,
     From,
     Month,
-    Opened,
     TimeZone,
     To,
     open_ledger,
-    open_tenant,
     period_request,
     print_json,
     print_table,
 )
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters, parse_filters, parse_group_by
-from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.prices import PriceBooks
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports import breakdown, change, dashboard
+from aisoc_cost.settings import Settings
 
 Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
 
@@ -69,32 +66,21 @@ def report(
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
     filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
     asked, group_by = period_request(days, month, first, last, time_zone), parse_group_by(by or ())
-    if tenant is None:
-        if "tenant" not in group_by or why or against_month:
-            raise UserError("Name a tenant with --tenant, or compare all of them with --by tenant.")
-        _breakdown(open_ledger(data_dir)[1], EVERY_TENANT, asked, filters, group_by, limit, as_json)
-    elif why or against_month:
-        _change(open_tenant(data_dir, tenant), asked, filters, against_month, as_json)
+    if tenant is None and ("tenant" not in group_by or why or against_month):
+        raise UserError("Name a tenant with --tenant, or compare all of them with --by tenant.")
+    who = open_ledger(data_dir, tenant)
+    if why or against_month:
+        _change(who, asked, filters, against_month, as_json)
     elif group_by or filters:
-        opened = open_tenant(data_dir, tenant)
-        _breakdown(opened.database, opened.tenant.id, asked, filters, group_by, limit, as_json)
+        _breakdown(who, asked, filters, group_by, limit, as_json)
     else:
-        _dashboard(open_tenant(data_dir, tenant), asked, limit, as_json)
+        _dashboard(who, asked, Settings.load(data_dir=data_dir).byok_reference_model, limit, as_json)
 
 
 def _breakdown(
-    database: Database,
-    tenant_id: Reach,
-    asked: PeriodRequest,
-    filters: Filters,
-    group_by: Sequence[str],
-    limit: int,
-    as_json: bool,
+    who: Principal, asked: PeriodRequest, filters: Filters, group_by: Sequence[str], limit: int, as_json: bool
 ) -> None:
-
-    with database.read() as db:
-        period, query = breakdown.select(db, tenant_id, asked, filters)
-        found, names = breakdown.read(db, query, group_by, limit), key_names(db, tenant_id)
+    period, found, names = breakdown.of(who, asked, filters, group_by, limit)
     if as_json:
         from aisoc_cost.reports.shapes.breakdown import CostBreakdown
 
@@ -115,12 +101,8 @@ def _breakdown(
     return print_table(header, [*rows, row(["Total"], found.total)], f"LLM cost, {period.heading}")
 
 
-def _change(opened: Opened, asked: PeriodRequest, filters: Filters, month: str | None, as_json: bool) -> None:
-
-    with opened.database.read() as db:
-        period, query = breakdown.select(db, opened.tenant.id, asked, filters)
-        against = Period.month(month, period.time_zone) if month else None
-        found = change.explain(db, query, period, against, PriceBooks())
+def _change(who: Principal, asked: PeriodRequest, filters: Filters, month: str | None, as_json: bool) -> None:
+    found = change.of(who, asked, PeriodRequest(month=month), filters, PriceBooks())
     if as_json:
         from aisoc_cost.reports.shapes.change import CostChange
 
@@ -128,7 +110,7 @@ def _change(opened: Opened, asked: PeriodRequest, filters: Filters, month: str |
     rows = [(change.CAUSES[cause][0], part) for cause, part in found.parts.items()]
     rows.append(("In all", found.after - found.before))
     movers = [(f"{name} {one.value}", one.difference) for name, group in found.movers.items() for one in group]
-    typer.echo(f"{period.heading}, against {found.against.label}. {found.summary}")
+    typer.echo(f"{found.period.heading}, against {found.against.label}. {found.summary}")
     for heading, table in (("Cause", rows), ("Moved most", movers)):
         if table:
             print_table(
@@ -137,11 +119,8 @@ def _change(opened: Opened, asked: PeriodRequest, filters: Filters, month: str |
     return None
 
 
-def _dashboard(opened: Opened, asked: PeriodRequest, limit: int, as_json: bool) -> None:
-
-    reference = opened.settings.byok_reference_model
-    with opened.database.read() as db:
-        board = dashboard.read(db, opened.tenant.id, asked, PriceBooks(), reference, limit)
+def _dashboard(who: Principal, asked: PeriodRequest, reference: str | None, limit: int, as_json: bool) -> None:
+    board = dashboard.of(who, asked, PriceBooks(), reference, limit)
     if as_json:
         from aisoc_cost.reports.shapes.dashboard import CostDashboard
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_tenant, print_json, print_table, printable
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_ledger, print_json, print_table, printable
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.reports.statements import documents, months
 from aisoc_cost.reports.statements.shapes import MonthStatement
 
@@ -30,17 +29,17 @@ def show(
     """Print a month's calls, and its adjustments to earlier months."""
     if as_json + as_csv + bool(pdf) > 1:
         raise UserError("Give only one of --json, --csv and --pdf.")
-    opened = open_tenant(data_dir, tenant)
+    who = open_ledger(data_dir, tenant)
     if as_csv:
-        return typer.echo(documents.file(opened.database, opened.tenant.id, month, by, "csv").content, nl=False)
+        return typer.echo(documents.file(who, month, by, "csv").content, nl=False)
     if pdf:
         try:
-            pdf.write_bytes(documents.file(opened.database, opened.tenant.id, month, by, "pdf").content)
+            pdf.write_bytes(documents.file(who, month, by, "pdf").content)
         except OSError as error:
             raise UserError(f"{str(pdf)!r} cannot be written: {error.strerror}.") from None
         return None
-    with opened.database.read() as db:
-        found = months.read(db, opened.tenant.id, month, by, limit)
+    with who.read() as db:
+        found = months.read(db, who.tenant_id, month, by, limit)
     if as_json:
         return print_json(MonthStatement.of(found))
     typer.echo(f"{printable(documents.title(found))}\n{documents.subtitle(found)}\n")
@@ -53,6 +52,6 @@ def show(
 @app.command()
 def close(tenant: TenantName, month: Month, data_dir: DataDir = None) -> None:
     """Keep a past month's figures for good. Later changes to it become adjustments."""
-    opened = open_tenant(data_dir, tenant)
-    closed = months.close(opened.database, COMMAND_LINE, opened.tenant.id, month)
+    who = open_ledger(data_dir, tenant)
+    closed = months.close(who.database, who, who.tenant_id, month)
     typer.echo(f"Closed {closed.month}. Any later change to it will be an adjustment on the first open month after it.")

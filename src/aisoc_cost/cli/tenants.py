@@ -4,13 +4,10 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, open_tenant, print_table
+from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table
 from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import audit, tenants
-from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.settings import Settings
 
 app = typer.Typer()
@@ -19,9 +16,10 @@ app = typer.Typer()
 @app.command("list")
 def list_tenants(data_dir: DataDir = None) -> None:
     """Show each tenant and its time zone."""
-    _, database = open_ledger(data_dir)
-    with database.read() as db:
-        print_table(("Tenant", "Time zone"), [(tenant.name, tenant.time_zone) for tenant in tenants.every(db)])
+    from aisoc_cost.admin import tenants
+
+    found = tenants.listed(open_ledger(data_dir))
+    print_table(("Tenant", "Time zone"), [(tenant.name, tenant.time_zone) for tenant in found])
 
 
 @app.command("set")
@@ -33,9 +31,7 @@ def set_tenant(
     """Set the time zone whose days and months a tenant's reports follow."""
     from aisoc_cost.admin.tenants import set_time_zone
 
-    opened = open_tenant(data_dir, tenant)
-    with opened.database.write() as db:
-        set_time_zone(db, COMMAND_LINE, opened.tenant.id, time_zone)
+    set_time_zone(open_ledger(data_dir, tenant), time_zone)
     typer.echo(f"The time zone of {tenant} is {time_zone}.")
 
 
@@ -53,9 +49,8 @@ def sign_in(
     settings = Settings.load(data_dir=data_dir)
     # In a mistyped folder, a new ledger would give a link that no server knows.
     Database.existing(settings).close()
-    with Database.open(settings).write() as db:
-        link = entry.sign_in_link(db, COMMAND_LINE, url or settings.public_url or entry.last_url(settings.data_dir))
-    typer.echo(link)
+    url = url or settings.public_url or entry.last_url(settings.data_dir)
+    typer.echo(entry.sign_in_link(open_ledger(data_dir), url))
 
 
 def list_changes(
@@ -64,8 +59,8 @@ def list_changes(
     data_dir: DataDir = None,
 ) -> None:
     """Show who changed what, newest first."""
-    _, database = open_ledger(data_dir)
-    with database.read() as db:
-        entries = audit.history(db, EVERY_TENANT if tenant is None else tenants.named(db, tenant).id, limit)
+    from aisoc_cost.admin import audit
+
+    entries = audit.history(open_ledger(data_dir, tenant), limit).items
     rows = [(written(entry.at), entry.tenant or "", entry.actor, entry.change) for entry in entries]
     print_table(("When", "Tenant", "Who", "What"), rows)

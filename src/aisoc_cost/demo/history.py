@@ -22,6 +22,7 @@ from aisoc_cost.cost.money import NANO_PER_USD
 from aisoc_cost.cost.period import Period
 from aisoc_cost.demo.traffic import Traffic
 from aisoc_cost.ledger import audit, bills, keys, runs
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.own import NewPrice
 from aisoc_cost.reports.statements import months
 from aisoc_cost.server.state import AppState
@@ -70,7 +71,9 @@ async def add(app: AppState) -> None:
     traffic = Traffic.seeded()
     # Every tenant is made at once, so that the sign-in link leads to the list of them however soon it is opened.
     for customer, (tenant_id, its_keys) in [(one, _set_up(app, one)) for one in CUSTOMERS]:
-        await asyncio.to_thread(admin_prices.set_price, app.database, audit.SERVER, tenant_id, _AGREED_FEE)
+        await asyncio.to_thread(
+            admin_prices.set_price, Principal.operator(app.database, "the server").enter(customer.name), _AGREED_FEE
+        )
         made = await asyncio.to_thread(
             list, traffic.runs(its_keys, customer.runs_a_day, has_loop=customer.name == DEFAULT_TENANT)
         )
@@ -87,14 +90,14 @@ async def add(app: AppState) -> None:
 
 
 def _set_up(app: AppState, customer: Customer) -> tuple[int, list[keys.Key]]:
-    with app.database.write() as db:
-        tenant = admin_tenants.ensure(db, audit.SERVER, customer.name)
-        admin_tenants.set_time_zone(db, audit.SERVER, tenant.id, customer.time_zone)
-        for name, tags in customer.keys.items():
-            admin_keys.create(db, audit.SERVER, tenant.id, admin_keys.KeyLabels(name=name, tags=tags))
-        return tenant.id, sorted(
-            (key for key in keys.listed(db, tenant.id) if key.tags), key=lambda key: key.name or ""
+    operator = Principal.operator(app.database, "the server")
+    made = [
+        admin_keys.create_with_tenant(
+            operator, customer.name, admin_keys.KeyLabels(name=name, tags=tags), keys.DEFAULT_SCOPES
         )
+        for name, tags in sorted(customer.keys.items())
+    ]
+    return admin_tenants.set_time_zone(operator.enter(customer.name), customer.time_zone).id, [one.key for one in made]
 
 
 def _cap(app: AppState, tenant_id: int, budgets: dict[str, Caps]) -> None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ingest.callback import ATTEMPT
-from aisoc_cost.ledger import keys
+from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read import owners
 from aisoc_cost.ledger.rows import CallKey, Entry
@@ -63,3 +63,9 @@ def misplaced(database: Database, calls: Sequence[Evidence]) -> tuple[list[Entry
     ]
     entries = [(new, replace(record, key_id=None)) for _, record, new in moving]
     return entries, [(old, record.call_id) for old, record, _ in moving]
+
+
+def first_open_day(database: Database, tenant_id: int) -> int:
+    """The days before it have been pruned, and take no more calls."""
+    with database.read() as db:
+        return tenants.get(db, tenant_id).frozen_before

@@ -13,6 +13,8 @@ from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS
 from aisoc_cost.errors import Conflict, UserError
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ledger import runs, tenants
+from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.ledger.principal import Principal
 
 MAX_PAYLOAD_BYTES = 16_384
 NO_NUL = r"^[^\x00]*$"
@@ -76,16 +78,17 @@ class Close(_Input):
     analyst_note: Prose | None = None
 
 
-def start(db: Connection, tenant_id: int, given: Start) -> str:
+def start(who: Principal, given: Start) -> str:
     """Returns the run's id. Starting it again, or one that calls have already named, only fills in what is given."""
     run_id, now = given.run_id or str(uuid.uuid4()), clock.now()
     changes = given.model_dump(exclude_none=True, include={"case_id", "alert_summary"})
     changes["started_at"] = clock.to_micros(given.started_at) if given.started_at else now
-    runs.save(db, tenant_id, {run_id: changes}, now)
+    with who.write(Scope.INGEST) as db:
+        runs.save(db, who.tenant_id, {run_id: changes}, now)
     return run_id
 
 
-def append(db: Connection, tenant_id: int, run_id: str, new: NewEvents) -> list[runs.Event]:
+def append(who: Principal, run_id: str, new: NewEvents) -> list[runs.Event]:
     now = clock.now()
     events = [
         runs.Event(
@@ -96,30 +99,34 @@ def append(db: Connection, tenant_id: int, run_id: str, new: NewEvents) -> list[
         )
         for event in new.events
     ]
-    return runs.append(db, tenant_id, run_id, events)
+    with who.write(Scope.INGEST) as db:
+        return runs.append(db, who.tenant_id, run_id, events)
 
 
-def finish(db: Connection, tenant_id: int, run_id: str, given: Finish) -> None:
-    run = _locked(db, tenant_id, run_id)
-    if run.status == "closed":
-        raise Conflict("This run is closed, so it cannot be finished.")
-    completed_at = clock.to_micros(given.completed_at) if given.completed_at else run.completed_at
-    if completed_at is not None and completed_at < run.started_at:
-        raise UserError("completed_at is before the run started.")
-    changes = given.model_dump(exclude_none=True) | {"completed_at": completed_at or max(clock.now(), run.started_at)}
-    runs.save(db, tenant_id, {run_id: changes}, run.started_at)
+def finish(who: Principal, run_id: str, given: Finish) -> None:
+    with who.write(Scope.INGEST) as db:
+        run = _locked(db, who.tenant_id, run_id)
+        if run.status == "closed":
+            raise Conflict("This run is closed, so it cannot be finished.")
+        completed_at = clock.to_micros(given.completed_at) if given.completed_at else run.completed_at
+        if completed_at is not None and completed_at < run.started_at:
+            raise UserError("completed_at is before the run started.")
+        changes = given.model_dump(exclude_none=True)
+        changes["completed_at"] = completed_at or max(clock.now(), run.started_at)
+        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at)
 
 
-def close(db: Connection, tenant_id: int, run_id: str, given: Close) -> None:
+def close(who: Principal, run_id: str, given: Close) -> None:
     """A run that had finished keeps its finishing time."""
-    run = _locked(db, tenant_id, run_id)
-    changes = {
-        "status": "closed",
-        "completed_at": run.completed_at or max(clock.now(), run.started_at),
-        "verdict": given.verdict or run.verdict,
-        "note": given.analyst_note or run.note,
-    }
-    runs.save(db, tenant_id, {run_id: changes}, run.started_at)
+    with who.write(Scope.INGEST) as db:
+        run = _locked(db, who.tenant_id, run_id)
+        changes = {
+            "status": "closed",
+            "completed_at": run.completed_at or max(clock.now(), run.started_at),
+            "verdict": given.verdict or run.verdict,
+            "note": given.analyst_note or run.note,
+        }
+        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at)
 
 
 def _locked(db: Connection, tenant_id: int, run_id: str) -> runs.Run:

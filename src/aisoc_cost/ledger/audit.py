@@ -7,12 +7,12 @@ from sqlalchemy import Connection, insert, select
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
-from aisoc_cost.ledger.keys import NO_TENANT, Key
+from aisoc_cost.ledger.keys import NO_TENANT
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.schema.access import audit_log, tenants
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
-Actor = Key | Literal["the command line", "the server"]
-COMMAND_LINE: Actor = "the command line"
+Actor = Principal | Literal["the server"]
 SERVER: Actor = "the server"
 Subject = Literal["ledger", "tenant", "key", "price", "budget", "bill", "statement"]
 
@@ -30,22 +30,14 @@ class Entry(Struct, frozen=True):
 
 
 def is_operator(by: Actor) -> bool:
-    """Whoever can run commands on the ledger is the operator too."""
     return isinstance(by, str) or by.is_operator
 
 
 def record(db: Connection, by: Actor, tenant_id: int, subject: Subject, change: str) -> None:
     """Call it in the transaction that makes the change. `change` is a sentence that the tenant's admins will read."""
     entry = {"at": clock.now(), "tenant_id": tenant_id, "subject": subject, "change": change}
-    key_id = by.id if isinstance(by, Key) else None
-    db.execute(insert(audit_log).values(**entry, key_id=key_id, actor=_named(by)))
-
-
-def _named(by: Actor) -> str:
-    if isinstance(by, str):
-        return by
-    # An operator key's name is no tenant's business.
-    return f"operator key {by.id}" if by.is_operator else f"key {by.title}"
+    key_id, actor = (None, by) if isinstance(by, str) else (by.key_id, by.title)
+    db.execute(insert(audit_log).values(**entry, key_id=key_id, actor=actor))
 
 
 def history(db: Connection, tenant_id: Reach, limit: int, before: int | None = None) -> list[Entry]:

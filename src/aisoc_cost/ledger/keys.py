@@ -24,13 +24,14 @@ from aisoc_cost.ledger.sql import Condition, as_list
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 MAX_MODELS = 100
-# An operator key's tenant until it enters one. No tenant has this id, so a query by it finds nothing.
+# Stored as the tenant of what is the operator's alone. No tenant has this id.
 NO_TENANT = 0
 
 
 class Scope(StrEnum):
     CALL = "call"
     INGEST = "ingest"
+    OWN = "own"
     READ = "read"
     ADMIN = "admin"
     GATEWAY = "gateway"
@@ -58,10 +59,6 @@ class Key(Struct, frozen=True):
     @property
     def is_operator(self) -> bool:
         return Scope.OPERATOR in self.scopes
-
-    @property
-    def covers(self) -> Reach:
-        return EVERY_TENANT if self.tenant_id == NO_TENANT else self.tenant_id
 
     @property
     def title(self) -> str:

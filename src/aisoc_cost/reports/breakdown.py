@@ -7,10 +7,12 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost.dimensions import CALENDAR, Filters
 from aisoc_cost.cost.period import Period, PeriodRequest
-from aisoc_cost.ledger.keys import key_names
-from aisoc_cost.ledger.read.query import Breakdown, Query
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger import keys
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.query import Breakdown, Query, totals
 from aisoc_cost.ledger.read.ranking import ranked
-from aisoc_cost.ledger.tenants import Reach, time_zone_of
+from aisoc_cost.ledger.tenants import time_zone_of
 
 MAX_LIMIT = 10_000
 
@@ -20,23 +22,47 @@ class Selection(NamedTuple):
     query: Query
 
 
-def select(db: Connection, tenant_id: Reach, asked: PeriodRequest, filters: Filters | None = None) -> Selection:
+class Report(NamedTuple):
+    period: Period
+    found: Breakdown
+    key_names: dict[str, str]
+
+
+def of(who: Principal, asked: PeriodRequest, filters: Filters, group_by: Sequence[str], limit: int | None) -> Report:
+    """The most expensive first, but days and months in their own order."""
+    with who.read_own() as db:
+        period, query = select(db, who, asked, filters)
+        found, names = ranked(db, query, group_by, limit), read_key_names(db, who) if "key" in group_by else {}
+    if all(name in CALENDAR for name in group_by):
+        found.groups.sort(key=lambda group: [value or "" for value in group.by.values()])
+    return Report(period, found, names)
+
+
+def total(who: Principal, period: Period | None = None, filters: Filters | None = None) -> Totals:
+    """With no period, of all time."""
+    with who.read_own() as db:
+        return totals(db, who.query(period, by_key_id(db, who, filters or {})))
+
+
+def key_names(who: Principal) -> dict[str, str]:
+    with who.read_own() as db:
+        return read_key_names(db, who)
+
+
+def select(db: Connection, who: Principal, asked: PeriodRequest, filters: Filters | None = None) -> Selection:
     """The last 30 days unless others are named, in the tenant's time zone unless another is."""
-    period = asked.resolve(time_zone_of(db, tenant_id))
-    return Selection(period, Query.over(tenant_id, period, by_key_id(db, tenant_id, filters or {})))
+    period = asked.resolve(time_zone_of(db, who.reach))
+    return Selection(period, who.query(period, by_key_id(db, who, filters or {})))
 
 
-def by_key_id(db: Connection, tenant_id: Reach, filters: Filters) -> Filters:
+def by_key_id(db: Connection, who: Principal, filters: Filters) -> Filters:
     """A filter may name a key, and then matches every key of that name."""
     if "key" not in filters:
         return filters
-    named = [key_id for key_id, name in key_names(db, tenant_id).items() if name in filters["key"]]
+    named = [key_id for key_id, name in read_key_names(db, who).items() if name in filters["key"]]
     return {**filters, "key": [*filters["key"], *named]}
 
 
-def read(db: Connection, query: Query, group_by: Sequence[str], limit: int) -> Breakdown:
-    """The breakdown in the order in which it is shown."""
-    found = ranked(db, query, group_by, limit)
-    if all(name in CALENDAR for name in group_by):
-        found.groups.sort(key=lambda group: [value or "" for value in group.by.values()])
-    return found
+def read_key_names(db: Connection, who: Principal) -> dict[str, str]:
+    """By id. Someone who sees only their own calls learns only the names of their own keys."""
+    return {key.id: key.name for key in keys.listed(db, who.reach) if key.name and who.only_user in (None, key.user)}

@@ -10,15 +10,18 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost import causes, wording
 from aisoc_cost.cost.causes import Cause, Cell, Weights
-from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.dimensions import Filters
+from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.cost.states import Rule, State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.reports.breakdown import select
 
 MOVERS = 5
 # Nothing can have moved by more than it cost in one of the periods, so the movers are among the most expensive.
@@ -69,6 +72,12 @@ class Change(Struct, frozen=True):
             return found
         unseen = wording.counted(self.after.unpriced_count, "unpriced call")
         return f"{found} This cannot see {unseen} now, and {self.before.unpriced_count:,} before."
+
+
+def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Filters, books: PriceBooks) -> Change:
+    with who.read_own() as db:
+        period, query = select(db, who, asked, filters)
+        return explain(db, query, period, against.given(period.time_zone), books)
 
 
 def explain(db: Connection, query: Query, period: Period, against: Period | None, books: PriceBooks) -> Change:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import fixes
+from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.period import Period, PeriodRequest
@@ -15,6 +16,7 @@ from aisoc_cost.cost.states import BASES, MissingRates, Reason, Rule, State
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger import rows, tenants
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.counts import ANY_MODEL, Runs, distinct_runs, top_steps
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown, by_value
 from aisoc_cost.ledger.read.ranking import Case, top_cases
@@ -124,6 +126,11 @@ class Dashboard(Struct, frozen=True):
         return (model and split(model)[0]) or "unknown"
 
 
+def of(who: Principal, asked: PeriodRequest, books: PriceBooks, reference_model: str | None, limit: int) -> Dashboard:
+    with who.read_own() as db:
+        return read(db, who.tenant_id, asked, books, reference_model, limit, who.query().filters)
+
+
 def read(
     db: Connection,
     tenant_id: int,
@@ -131,11 +138,12 @@ def read(
     books: PriceBooks,
     reference_model: str | None,
     limit: int = DEFAULT_LIMIT,
+    filters: Filters | None = None,
 ) -> Dashboard:
     """Self-hosted calls are compared with `reference_model`, at its rates of today. `limit` bounds models and gaps."""
     tenant = tenants.get(db, tenant_id)
     period = asked.resolve(tenant.time_zone)
-    query = Query.over(tenant_id, period)
+    query = Query.over(tenant_id, period, filters)
     reference = books.of(db, tenant).card(sample_call(concrete(reference_model))) if reference_model else None
     parts = _slices(db, query, reference)
     models = _models(parts, distinct_runs(db, tenant, query), limit)
@@ -158,9 +166,10 @@ def read(
     )
 
 
-def by_model(db: Connection, tenant_id: int, period: Period, limit: int) -> Models:
-    query = Query.over(tenant_id, period)
-    return _models(_slices(db, query), distinct_runs(db, tenants.get(db, tenant_id), query), limit)
+def by_model(who: Principal, period: Period, limit: int) -> Models:
+    query = who.query(period)
+    with who.read_own() as db:
+        return _models(_slices(db, query), distinct_runs(db, tenants.get(db, who.tenant_id), query), limit)
 
 
 def _slices(db: Connection, query: Query, reference: Card | None = None) -> list[Slice]:

@@ -1,23 +1,54 @@
-"""Runs, a page at a time."""
+"""Runs, their events and their timelines, a page at a time."""
 
 from typing import Any
 
-from sqlalchemy import Connection
-
 from aisoc_cost.cost.evidence import Id
 from aisoc_cost.ledger import runs
-from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read import calls
+from aisoc_cost.ledger.read.calls import Call, Sort
 from aisoc_cost.ledger.runs import Run
-from aisoc_cost.reports.cursors import Page, Place, paged
+from aisoc_cost.reports.cursors import Page, Place, from_cursor, paged, to_cursor
+
+_BEGINNING = (-1, -1)
 
 
-def page(db: Connection, tenant_id: int, limit: int, cursor: str | None, sort: Sort = "time", **only: Any) -> Page[Run]:
+def page(who: Principal, limit: int, cursor: str | None, sort: Sort = "time", **only: Any) -> Page[Run]:
     """The newest first, or the most expensive. `only` has the filters of `ledger.runs.page`."""
 
     def read(count: int, after: Any, ascending: bool) -> list[Run]:
-        return runs.page(db, tenant_id, count, after, sort=sort, ascending=ascending, **only)
+        with who.read() as db:
+            return runs.page(db, who.tenant_id, count, after, sort=sort, ascending=ascending, **only)
 
     def position(run: Run) -> tuple[int, str]:
         return run.started_at if sort == "time" else run.totals.rank, run.run_id
 
     return paged(read, position, tuple[Place, Id], limit, cursor)
+
+
+def get(who: Principal, run_id: str) -> Run:
+    with who.read() as db:
+        return runs.get(db, who.tenant_id, run_id)
+
+
+def events(who: Principal, run_id: str, since: int, limit: int) -> tuple[list[runs.Event], int]:
+    """Those numbered after `since`, and how many of them there are in all."""
+    with who.read() as db:
+        count = runs.get(db, who.tenant_id, run_id).event_count
+        return runs.events(db, who.tenant_id, run_id, since, limit), max(0, count - since)
+
+
+def timeline(who: Principal, run_id: str, limit: int, cursor: str | None) -> Page[runs.Event | Call]:
+    """A run's events and calls together, the oldest first."""
+    after = from_cursor(cursor, tuple[tuple[Place, Place], tuple[Place, Place]])
+    last_event, last_call = after or (_BEGINNING, _BEGINNING)
+    with who.read() as db:
+        entries: list[runs.Event | Call] = [
+            *runs.events_by_time(db, who.tenant_id, run_id, last_event, limit + 1),
+            *calls.page(db, who.query().where("run_id", [run_id]), limit + 1, last_call, ascending=True),
+        ]
+    entries.sort(key=lambda entry: entry.position[0])
+    shown = entries[:limit]
+    last_event = max([last_event, *(entry.position for entry in shown if isinstance(entry, runs.Event))])
+    last_call = max([last_call, *(entry.position for entry in shown if isinstance(entry, Call))])
+    return Page(shown, to_cursor((last_event, last_call)) if len(entries) > limit else None, None)

@@ -11,13 +11,12 @@ from starlette.types import Message, Receive, Scope, Send
 
 from aisoc_cost.dialects import routes
 from aisoc_cost.dialects.raw_json import check_shape
-from aisoc_cost.errors import Unavailable, UserError
+from aisoc_cost.errors import Unauthorized, Unavailable, UserError
 from aisoc_cost.ledger.database import PATIENCE_SECONDS
 from aisoc_cost.server.api import app as api
 from aisoc_cost.server.bodies import ALWAYS_READ, MIB
 from aisoc_cost.server.console import app as console
 from aisoc_cost.server.console.reconciliation import UPLOAD_PATH
-from aisoc_cost.server.keyring import Unauthorized
 from aisoc_cost.server.proxy import app as proxy
 from aisoc_cost.server.state import AppState
 
@@ -63,11 +62,11 @@ class App:
         if scope["path"] == _SIGN_IN:
             return await stack.enter_async_context(state.bodies.read(scope, receive, ALWAYS_READ, None))
         try:
-            key = await state.keyring.viewer(Request(scope))
+            who = await state.keyring.viewer(Request(scope))
         except Unauthorized:
             # The route refuses such a caller itself, in its own form.
             return b""
-        body = await stack.enter_async_context(state.bodies.read(scope, receive, MAX_BODY, key.tenant_id))
+        body = await stack.enter_async_context(state.bodies.read(scope, receive, MAX_BODY, who.reach))
         if is_api:
             check_shape(body, MAX_VALUES)
             # The API takes only JSON, whatever `curl -d` calls it. Its routes take no cookie, so no form gets in.

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from fastapi import Response
 
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports import document, summary
 from aisoc_cost.reports.statements import documents
 
@@ -17,15 +17,14 @@ def attachment(file_name: str) -> dict[str, str]:
     return {"content-disposition": f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(safe)}"}
 
 
-def run_summary(database: Database, tenant_id: int, run_id: str, kind: Literal["md", "pdf"]) -> Response:
-    with database.read() as db:
-        found = summary.read(db, tenant_id, run_id)
+def run_summary(who: Principal, run_id: str, kind: Literal["md", "pdf"]) -> Response:
+    found = summary.of(who, run_id)
     headers = attachment(f"investigation-{run_id}.{kind}")
     if kind == "pdf":
         return Response(document.pdf(found), media_type="application/pdf", headers=headers)
     return Response(document.markdown(found), media_type="text/markdown", headers=headers)
 
 
-def statement(database: Database, tenant_id: int, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> Response:
-    file = documents.file(database, tenant_id, month, dimension, kind)
+def statement(who: Principal, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> Response:
+    file = documents.file(who, month, dimension, kind)
     return Response(file.content, headers=attachment(file.name), media_type=file.media_type)

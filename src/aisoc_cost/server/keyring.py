@@ -7,25 +7,22 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
-from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
+from aisoc_cost.admin import sessions
 from aisoc_cost.cost import clock
 from aisoc_cost.dialects.protocol import KEY_PREFIX
-from aisoc_cost.errors import Forbidden, Unavailable, UserError
-from aisoc_cost.ledger import keys, sessions, tenants
+from aisoc_cost.errors import Unauthorized, Unavailable
+from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.principal import Principal, require
 from aisoc_cost.prices.book import PriceBook
 
 TRUST_SECONDS = 2.0
 USE_PRECISION = 300 * clock.SECOND
-
-
-class Unauthorized(UserError):
-    status = 401
 
 
 class Caller(Struct, frozen=True):
@@ -58,36 +55,23 @@ class Keyring:
             raise Unauthorized(
                 f"{problem}. Send one from `aisoc-cost keys create` as `Authorization: Bearer` or `x-api-key`."
             )
-        require(caller.key, *any_of)
+        require(caller.key.scopes, *any_of)
         return caller
 
-    async def viewer(self, request: Request) -> Key:
-        """The key that a request presents, whatever its scopes, or else the one that its browser signed in with."""
+    async def of_key(self, request: Request, *any_of: Scope) -> Principal:
+        caller = await self.caller(presented(dict(request.scope["headers"])), *any_of)
+        return Principal.of_key(self._database, caller.key)
 
-        def of_session() -> Key | None:
-            with self._database.read() as db:
-                return sessions.key_of(db, request.cookies.get(cookie_name(request), ""))
-
-        if secret := presented(dict(request.scope["headers"])):
-            return (await self.caller(secret, *Scope)).key
-        if key := await run_in_threadpool(of_session):
-            self._note_use(key)
-            return key
-        raise Unauthorized("Sign in with a key to see this page.")
-
-    async def enter(self, key: Key, name: str | None) -> Key:
-        """The key as it acts in the tenant that a request names. Only the operator can name another's."""
-
-        def named(name: str) -> Key:
-            with self._database.read() as db:
-                return replace(key, tenant_id=tenants.named(db, name).id, tenant_name=name)
-
-        if name is None or name == key.tenant_name:
-            return key
-        if not key.is_operator:
-            # The answer is the same whether or not there is such a tenant.
-            raise Forbidden("Only an operator key can name another tenant. Leave out `tenant`.")
-        return await run_in_threadpool(named, name)
+    async def viewer(self, request: Request) -> Principal:
+        """The key that a request presents, whatever its scopes, or else whoever its browser signed in as."""
+        if presented(dict(request.scope["headers"])):
+            return await self.of_key(request, *Scope)
+        token = request.cookies.get(cookie_name(request), "")
+        if (who := await run_in_threadpool(sessions.principal_of, self._database, token)) is None:
+            raise Unauthorized("Sign in with a key to see this page.")
+        if who.key:
+            self._note_use(who.key)
+        return who
 
     async def _look_up(self, secret: str) -> Caller | None:
         """Calls that arrive together share one look-up."""
@@ -133,9 +117,8 @@ def cookie_name(request: Request) -> str:
     return f"aisoc_session_{port}" if port.isascii() and port.isdigit() else "aisoc_session"
 
 
-def require(key: Key, *any_of: Scope) -> None:
-    if key.scopes.isdisjoint(any_of):
-        raise Forbidden(f"This needs a key with the scope {' or '.join(any_of)}.")
+async def entered(who: Principal, tenant: str | None) -> Principal:
+    return who if tenant is None else await run_in_threadpool(who.enter, tenant)
 
 
 def presented(headers: Mapping[bytes, bytes]) -> str:

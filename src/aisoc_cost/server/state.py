@@ -9,6 +9,7 @@ from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.writer import Writer
 from aisoc_cost.reports import dashboard
@@ -42,6 +43,5 @@ class AppState:
         """The tenant and the reader of each stream in progress, by its call's id."""
         self.keyring = Keyring(self.database, self.filer.books)
 
-    def dashboard(self, tenant_id: int, asked: PeriodRequest, limit: int) -> dashboard.Dashboard:
-        with self.database.read() as db:
-            return dashboard.read(db, tenant_id, asked, self.filer.books, self.settings.byok_reference_model, limit)
+    def dashboard(self, who: Principal, asked: PeriodRequest, limit: int) -> dashboard.Dashboard:
+        return dashboard.of(who, asked, self.filer.books, self.settings.byok_reference_model, limit)

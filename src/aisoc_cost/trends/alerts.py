@@ -19,6 +19,7 @@ from aisoc_cost.ledger import events, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.reports import change
@@ -45,8 +46,9 @@ class Alert(Struct, frozen=True):
     link: str
 
 
-def raised(db: Connection, tenant_id: int, limit: int = 100) -> list[events.Event]:
-    return events.history(db, tenant_id, limit, kinds=KINDS)
+def raised(who: Principal, limit: int = 100) -> list[events.Event]:
+    with who.read() as db:
+        return events.history(db, who.tenant_id, limit, kinds=KINDS)
 
 
 async def watch(database: Database, books: PriceBooks) -> None:

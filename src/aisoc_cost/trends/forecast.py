@@ -16,6 +16,7 @@ from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.period import Period, PeriodRequest, local_today, midnight
 from aisoc_cost.cost.projection import FEWEST_DAYS, MOST_DAYS, Projection, project
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.reports.breakdown import by_key_id
@@ -86,11 +87,17 @@ class Forecast(Struct, frozen=True):
         )
 
 
+def of(who: Principal, time_zone: str | None = None, filters: Filters | None = None, *, caps: bool = True) -> Forecast:
+    """Caps cover other people's calls too, so someone who sees only their own gets none."""
+    with who.read_own() as db:
+        filters = who.query(None, by_key_id(db, who, filters or {})).filters
+        return read(db, who.tenant_id, time_zone, filters, caps=caps and who.only_user is None)
+
+
 def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters, *, caps: bool = True) -> Forecast:
     zone = PeriodRequest(time_zone=time_zone).zone(time_zone_of(db, tenant_id))
     today = local_today(zone)
     month = Period.month_of(today, zone)
-    filters = by_key_id(db, tenant_id, filters)
     query = Query.over(tenant_id, month, filters)
     days = _days(db, query, today)
     so_far = Totals.sum(sums for day, sums in days.items() if day >= month.first)

@@ -20,8 +20,8 @@ from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import runs, tenants
-from aisoc_cost.ledger.audit import COMMAND_LINE
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls, funnel, ranking
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.tenants import EVERY_TENANT
@@ -270,7 +270,7 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     check(world)
 
     price = NewPrice(model="openai/acme-1", input=2, output=10, cache_read=1)
-    assert set_price(world.database, COMMAND_LINE, 1, price).change.after.estimated_count
+    assert set_price(replace(Principal.operator(world.database, "a test"), reach=1), price).change.after.estimated_count
     with world.database.write() as db:
         open_calls.remove(db, [call.call_id for call in flying])
     world.now += 3 * DAY

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.evidence import Outcome, Source
-from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.keys import key_names
+from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call
-from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.rows import write_tags
+from aisoc_cost.reports.breakdown import key_names
+from aisoc_cost.reports.calls import select
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 
 _TEXTS = ("call_id", "model", "resolved_model", "run_id", "case_id", "step")
@@ -20,11 +22,10 @@ _LABELS = ("key", "user", "provider", "tags", "key_name", "service_tier", "sourc
 COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST, *_LABELS)
 
 
-def as_csv(database: Database, query: Query) -> Iterator[str]:
-    with database.read() as db:
-        names = key_names(db, query.tenant_id)
+def as_csv(who: Principal, asked: PeriodRequest, filters: Filters) -> Iterator[str]:
+    query, names = select(who, asked, filters), key_names(who)
     yield lines([COLUMNS])
-    for page in calls.every(database, query):
+    for page in calls.every(who.database, query):
         yield lines(_row(call, names) for call in page)
 
 

@@ -10,14 +10,14 @@ import msgspec
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import Source
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.states import Estimated, Measured
-from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.calls import Call
-from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.statements import Month
-from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.reports.calls import select
 from aisoc_cost.reports.exports.sheets import lines, text_cell
 from aisoc_cost.reports.statements.months import Calendar
 
@@ -34,12 +34,13 @@ _LABELS = ("run_id", "case_id", "step")
 
 
 class Focus:
-    def __init__(self, database: Database, tenant: Tenant, only: Query, *, with_estimates: bool = True) -> None:
-        self._database, self._tenant, self._only, self._with_estimates = database, tenant, only, with_estimates
+    def __init__(self, who: Principal, asked: PeriodRequest, *, with_estimates: bool = True) -> None:
+        self._database, self._only, self._with_estimates = who.database, select(who, asked, {}), with_estimates
         self.unpriced = self.traced = self._estimated = 0
-        with database.read() as db:
-            self._key_names = key_names(db, tenant.id)
-            self._calendar = Calendar(db, tenant.id)
+        with who.read() as db:
+            self._key_names = key_names(db, who.tenant_id)
+            self._calendar = Calendar(db, who.tenant_id)
+        self._tenant = self._calendar.tenant
 
     def __iter__(self) -> Iterator[str]:
         yield lines([COLUMNS])

@@ -6,13 +6,13 @@ from typing import Any
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
-from sqlalchemy import Connection
 
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.states import Reason, State
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.read.query import Query, by_value
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.query import by_value
 
 _ROLE_OF = {ALIAS_PREFIX + role: role for role in ROLES}
 
@@ -24,12 +24,12 @@ def gauge(name: str, meaning: str, labels: Iterable[str], samples: Mapping[Any, 
     return family
 
 
-def of_ledger(db: Connection, tenant_id: int) -> Iterator[Metric]:
+def of_ledger(who: Principal) -> Iterator[Metric]:
     """Gauges, not counters: a callback or a new price moves a call from one state to another."""
-    everything = Query(tenant_id)
-    of_roles = by_value(db, everything.where("model", _ROLE_OF), "model")
+    with who.read() as db:
+        of_roles = by_value(db, who.query().where("model", _ROLE_OF), "model")
+        by_reason = by_value(db, who.query(), "reason")
     by_role = {_ROLE_OF[str(model)]: totals for model, totals in of_roles.items()}
-    by_reason = by_value(db, everything, "reason")
     if (others := Totals.sum(by_reason.values()) - Totals.sum(by_role.values())).calls:
         by_role["other"] = others
     unpriced: dict[tuple[str, ...], float] = {(str(why),): by_reason.get(why, Totals()).calls for why in Reason}

@@ -1,18 +1,20 @@
 """The summary of one run, open or closed."""
 
 import msgspec
-from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.ledger import runs
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports.document import Document, Section
 
 MAX_EVENTS = 100
 MAX_MODELS = 100
 
 
-def read(db: Connection, tenant_id: int, run_id: str) -> Document:
-    run = runs.get(db, tenant_id, run_id)
+def of(who: Principal, run_id: str) -> Document:
+    with who.read() as db:
+        run = runs.get(db, who.tenant_id, run_id)
+        first_events = runs.events_by_time(db, who.tenant_id, run_id, (-1, -1), MAX_EVENTS)
     totals = run.totals
     facts = {
         "Case": run.case_id,
@@ -33,10 +35,7 @@ def read(db: Connection, tenant_id: int, run_id: str) -> Document:
         [one.model, one.resolved_model or wording.DASH, wording.tokens(one.totals), str(wording.display(one.totals))]
         for one in run.models[:MAX_MODELS]
     ]
-    events = [
-        [clock.written(event.at), event.kind, event.agent, event.summary]
-        for event in runs.events_by_time(db, tenant_id, run_id, (-1, -1), MAX_EVENTS)
-    ]
+    events = [[clock.written(event.at), event.kind, event.agent, event.summary] for event in first_events]
     sections = [
         Section("Run", ["Field", "Value"], [[name, value] for name, value in facts.items() if value], 1),
         Section(

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.dimensions import dimension_name
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports import document, sheets
 from aisoc_cost.reports.statements import months
 from aisoc_cost.reports.statements.months import Line, Section, Statement
@@ -97,9 +97,9 @@ def subtitle(found: Statement) -> str:
     return f"{found.period.heading}. {status}."
 
 
-def file(database: Database, tenant_id: int, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> File:
-    with database.read() as db:
-        found = months.read(db, tenant_id, month, dimension, PDF_LINES if kind == "pdf" else None)
+def file(who: Principal, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> File:
+    with who.read() as db:
+        found = months.read(db, who.tenant_id, month, dimension, PDF_LINES if kind == "pdf" else None)
     name = f"statement-{found.tenant_name}-{found.month.month}.{kind}"
     return File(name, "application/pdf", _pdf(found)) if kind == "pdf" else File(name, "text/csv", _csv(found).encode())
 

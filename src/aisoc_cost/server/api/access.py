@@ -8,39 +8,47 @@ from fastapi.dependencies.models import Dependant
 from fastapi.security import APIKeyHeader, HTTPBearer
 
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.keys import Key, Scope
-from aisoc_cost.ledger.tenants import EVERY_TENANT
+from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
-from aisoc_cost.server.keyring import presented
+from aisoc_cost.server.keyring import entered
 
 # These only describe the two ways to send a key; `presented` reads it.
 _SCHEMES = [Depends(HTTPBearer(auto_error=False)), Depends(APIKeyHeader(name="x-api-key", auto_error=False))]
 
 
-def key_with(*any_of: Scope, one_tenant: bool = True, catch_up: bool = True) -> Callable[..., Awaitable[Key]]:
-    """The key comes back as a key of the tenant that it acts in. Without `one_tenant`, the operator need name none."""
+def key_with(*any_of: Scope, catch_up: bool = True) -> Callable[..., Awaitable[Principal]]:
+    """The principal of a key that has one of these scopes, in the tenant that it acts in."""
 
     async def authorise(
         request: Request, app: CurrentApp, tenant: TenantParameter = None, _: Any = _SCHEMES[0], __: Any = _SCHEMES[1]
-    ) -> Key:
-        caller = await app.keyring.caller(presented(dict(request.scope["headers"])), *any_of)
-        key = await app.keyring.enter(caller.key, tenant)
-        if one_tenant and key.covers is EVERY_TENANT:
-            raise UserError("An operator key must name a tenant here. Add tenant=NAME to the query.")
+    ) -> Principal:
+        who = await entered(await app.keyring.of_key(request, *any_of), tenant)
         if catch_up:
             await app.writer.caught_up()
-        return key
+        return who
 
     return authorise
 
 
-Reader = Annotated[Key, Depends(key_with(Scope.READ))]
-Reporter = Annotated[Key, Depends(key_with(Scope.INGEST))]
-Admin = Annotated[Key, Depends(key_with(Scope.ADMIN))]
-ReaderOrAdmin = Annotated[Key, Depends(key_with(Scope.READ, Scope.ADMIN))]
-WideReader = Annotated[Key, Depends(key_with(Scope.READ, one_tenant=False))]
-WideAdmin = Annotated[Key, Depends(key_with(Scope.ADMIN, one_tenant=False))]
-Operator = Annotated[Key, Depends(key_with(Scope.OPERATOR, one_tenant=False))]
+def in_one_tenant(*any_of: Scope) -> Callable[..., Awaitable[Principal]]:
+    async def authorise(who: Annotated[Principal, Depends(key_with(*any_of))]) -> Principal:
+        return who.in_one_tenant()
+
+    return authorise
+
+
+# A member sees only their own calls, so a route that takes one must call services that narrow what they read.
+Member = Annotated[Principal, Depends(in_one_tenant(Scope.READ, Scope.OWN))]
+Reader = Annotated[Principal, Depends(in_one_tenant(Scope.READ))]
+Reporter = Annotated[Principal, Depends(in_one_tenant(Scope.INGEST))]
+Admin = Annotated[Principal, Depends(in_one_tenant(Scope.ADMIN))]
+ReaderOrAdmin = Annotated[Principal, Depends(in_one_tenant(Scope.READ, Scope.ADMIN))]
+# With these, the operator need name no tenant.
+WideMember = Annotated[Principal, Depends(key_with(Scope.READ, Scope.OWN))]
+WideReader = Annotated[Principal, Depends(key_with(Scope.READ))]
+WideAdmin = Annotated[Principal, Depends(key_with(Scope.ADMIN))]
+Operator = Annotated[Principal, Depends(key_with(Scope.OPERATOR))]
 
 
 async def refuse_unknown_parameters(request: Request) -> None:

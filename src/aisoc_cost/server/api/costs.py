@@ -5,13 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Query
 
 from aisoc_cost.budgets.shapes import TenantEvent
-from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.reports import breakdown, change
 from aisoc_cost.reports.shapes.breakdown import CostBreakdown
 from aisoc_cost.reports.shapes.change import CostChange
 from aisoc_cost.reports.shapes.dashboard import CostDashboard
-from aisoc_cost.server.api.access import Reader, WideReader
+from aisoc_cost.server.api.access import Member, Reader, WideMember
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.parameters import (
     AgainstParameters,
@@ -28,46 +27,38 @@ router = APIRouter(tags=["costs"])
 
 @router.get("/costs/dashboard")
 def get_dashboard(
-    key: Reader, app: CurrentApp, asked: PeriodParameters, limit: GroupLimit = DEFAULT_LIMIT
+    who: Member, app: CurrentApp, asked: PeriodParameters, limit: GroupLimit = DEFAULT_LIMIT
 ) -> CostDashboard:
-    return CostDashboard.of(app.dashboard(key.tenant_id, asked, limit))
+    return CostDashboard.of(app.dashboard(who, asked, limit))
 
 
 @router.get("/costs/breakdown")
 def get_breakdown(
-    key: WideReader,
-    app: CurrentApp,
+    who: WideMember,
     asked: PeriodParameters,
     filters: FilterParameters,
     group_by: GroupByParameter,
     limit: GroupLimit = DEFAULT_LIMIT,
 ) -> CostBreakdown:
     """Who spent what: the calls of a period, filtered and grouped by any of their labels."""
-    with app.database.read() as db:
-        period, query = breakdown.select(db, key.covers, asked, filters)
-        names = key_names(db, key.covers) if "key" in group_by else {}
-        return CostBreakdown.of(period, breakdown.read(db, query, group_by, limit), names)
+    return CostBreakdown.of(*breakdown.of(who, asked, filters, group_by, limit))
 
 
 @router.get("/costs/change")
 def get_change(
-    key: Reader, app: CurrentApp, asked: PeriodParameters, against: AgainstParameters, filters: FilterParameters
+    who: Member, app: CurrentApp, asked: PeriodParameters, against: AgainstParameters, filters: FilterParameters
 ) -> CostChange:
     """A period against the one before it, or against another, with the change split into its causes."""
-    with app.database.read() as db:
-        period, query = breakdown.select(db, key.tenant_id, asked, filters)
-        return CostChange.of(change.explain(db, query, period, against.given(period.time_zone), app.filer.books))
+    return CostChange.of(change.of(who, asked, against, filters, app.filer.books))
 
 
 @router.get("/costs/forecast")
-def get_forecast(key: Reader, app: CurrentApp, filters: FilterParameters, time_zone: str | None = None) -> CostForecast:
+def get_forecast(who: Member, filters: FilterParameters, time_zone: str | None = None) -> CostForecast:
     """This month's cost at its end, and the day on which each cap would be reached."""
-    with app.database.read() as db:
-        return CostForecast.of(forecast.read(db, key.tenant_id, time_zone, filters))
+    return CostForecast.of(forecast.of(who, time_zone, filters))
 
 
 @router.get("/alerts")
-def list_alerts(key: Reader, app: CurrentApp, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[TenantEvent]:
+def list_alerts(who: Reader, limit: Annotated[int, Query(ge=1, le=1000)] = 100) -> list[TenantEvent]:
     """Spikes, runaway runs and forecasts over a cap. The newest come first."""
-    with app.database.read() as db:
-        return list(map(TenantEvent.of, alerts.raised(db, key.tenant_id, limit)))
+    return list(map(TenantEvent.of, alerts.raised(who, limit)))

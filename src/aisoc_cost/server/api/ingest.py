@@ -17,6 +17,7 @@ from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
 from aisoc_cost.ingest.callback import read_callback
 from aisoc_cost.ingest.runs import Id
 from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.api.access import key_with
 from aisoc_cost.server.api.batches import RECORDS_AT_ONCE, posted_body
 from aisoc_cost.server.bodies import MIB, off_loop
@@ -26,7 +27,14 @@ from aisoc_cost.server.state import AppState
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
 
 router = APIRouter(tags=["calls"])
-Sender = Annotated[Key, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]
+
+
+async def _sender(who: Annotated[Principal, Depends(key_with(Scope.INGEST, Scope.GATEWAY, catch_up=False))]) -> Key:
+    assert who.key
+    return who.key
+
+
+Sender = Annotated[Key, Depends(_sender)]
 SentAt = Annotated[
     float | None, Header(alias=SENT_AT_HEADER, ge=0, le=1e11, description="The sender's clock, in seconds since 1970.")
 ]

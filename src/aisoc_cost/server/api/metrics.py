@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from aisoc_cost.budgets import status
+from aisoc_cost.admin import budgets
 from aisoc_cost.budgets.standing import STATES
 from aisoc_cost.reports.exports import metrics
 from aisoc_cost.reports.exports.metrics import gauge
@@ -13,11 +13,9 @@ router = APIRouter(tags=["costs"])
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-def get_metrics(key: Reader, app: CurrentApp) -> Response:
+def get_metrics(who: Reader, app: CurrentApp) -> Response:
     """The key's tenant only."""
-    with app.database.read() as db:
-        of_ledger = list(metrics.of_ledger(db, key.tenant_id))
-        budget = status.ask(db, key.tenant_id)
+    budget = budgets.check_tenant(who)
     states = {(str(state),): float(state == budget.state) for state in STATES}
     plain = {
         "budget_refused_calls": ("Calls refused in the budget's window.", budget.refused_calls),
@@ -26,7 +24,7 @@ def get_metrics(key: Reader, app: CurrentApp) -> Response:
         "gateway_up": ("0 if this server has no gateway that answers.", app.gateway.is_up),
     }
     families = [
-        *of_ledger,
+        *metrics.of_ledger(who),
         gauge("budget_state", "1 for the state that the breaker is in.", ("state",), {**states}),
         *(gauge(name, meaning, (), {(): value}) for name, (meaning, value) in plain.items()),
     ]

@@ -9,10 +9,9 @@ from aisoc_cost.admin import prices as own_prices
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.figures import Figures, figures
-from aisoc_cost.ledger import prices
 from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.server.api.access import Admin, ReaderOrAdmin
-from aisoc_cost.server.dependencies import CurrentApp, Id
+from aisoc_cost.server.dependencies import Id
 
 router = APIRouter(prefix="/prices", tags=["prices"])
 
@@ -48,9 +47,8 @@ class Repriced(BaseModel):
 
 
 @router.get("")
-def list_prices(key: ReaderOrAdmin, app: CurrentApp) -> list[OwnPrice]:
-    with app.database.read() as db:
-        cards = prices.own(db, key.tenant_id)
+def list_prices(who: ReaderOrAdmin) -> list[OwnPrice]:
+    cards = own_prices.own(who)
     return [
         OwnPrice(
             model=card.model,
@@ -64,15 +62,14 @@ def list_prices(key: ReaderOrAdmin, app: CurrentApp) -> list[OwnPrice]:
 
 
 @router.put("")
-def set_price(key: Admin, app: CurrentApp, price: NewPrice, dry_run: bool = False) -> Repriced:
+def set_price(who: Admin, price: NewPrice, dry_run: bool = False) -> Repriced:
     """Answers once the calls that the price covers have been estimated again."""
-    return Repriced.of(own_prices.set_price(app.database, key, key.tenant_id, price, dry_run=dry_run))
+    return Repriced.of(own_prices.set_price(who, price, dry_run=dry_run))
 
 
 @router.delete("")
 def remove_price(
-    key: Admin,
-    app: CurrentApp,
+    who: Admin,
     model: ModelName,
     since: date | None = None,
     service_tier: Id | None = None,
@@ -80,5 +77,5 @@ def remove_price(
 ) -> Repriced:
     """Without `since` or `service_tier`, all of the model's prices go."""
     day = clock.to_day(since) if since else None
-    outcome = own_prices.remove_price(app.database, key, key.tenant_id, model, day, service_tier, dry_run=dry_run)
+    outcome = own_prices.remove_price(who, model, day, service_tier, dry_run=dry_run)
     return Repriced.of(outcome)

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from aisoc_cost.bills.accounts import owner_for
 from aisoc_cost.bills.reconcile import reconcile
 from aisoc_cost.bills.shapes import CostReconciliation
 from aisoc_cost.server.api.access import WideReader
@@ -18,8 +17,7 @@ SharedAccount = Annotated[str | None, Query(description="For the operator: a pro
 
 @router.get("/costs/reconciliation")
 def get_reconciliation(
-    key: WideReader, app: CurrentApp, asked: LongPeriodParameters, account: SharedAccount = None
+    who: WideReader, app: CurrentApp, asked: LongPeriodParameters, account: SharedAccount = None
 ) -> CostReconciliation:
     """Days are UTC, as providers bill. By default the period reaches back over the latest year of bills."""
-    with app.database.read() as db:
-        return CostReconciliation.of(reconcile(db, owner_for(db, key, account), asked, app.filer.self_hosted))
+    return CostReconciliation.of(reconcile(who, account, asked, app.filer.self_hosted))

@@ -11,7 +11,6 @@ from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION
 from aisoc_cost.reports.statements.shapes import MonthStatement
 from aisoc_cost.server import downloads
 from aisoc_cost.server.api.access import Admin, Reader
-from aisoc_cost.server.dependencies import CurrentApp
 
 router = APIRouter(prefix="/statements/{month}", tags=["statements"])
 
@@ -22,24 +21,24 @@ Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT, description="The most lines, an
 
 @router.get("")
 def get_statement(
-    key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION, limit: Limit = DEFAULT_LIMIT
+    who: Reader, month: Month, group_by: Dimension = DEFAULT_DIMENSION, limit: Limit = DEFAULT_LIMIT
 ) -> MonthStatement:
-    with app.database.read() as db:
-        return MonthStatement.of(months.read(db, key.tenant_id, month, group_by, limit))
+    with who.read() as db:
+        return MonthStatement.of(months.read(db, who.tenant_id, month, group_by, limit))
 
 
 @router.get("/statement.pdf", response_class=Response, responses={200: {"content": {"application/pdf": {}}}})
-def get_statement_pdf(key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
-    return downloads.statement(app.database, key.tenant_id, month, group_by, "pdf")
+def get_statement_pdf(who: Reader, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
+    return downloads.statement(who, month, group_by, "pdf")
 
 
 @router.get("/statement.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
-def get_statement_csv(key: Reader, app: CurrentApp, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
-    return downloads.statement(app.database, key.tenant_id, month, group_by, "csv")
+def get_statement_csv(who: Reader, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
+    return downloads.statement(who, month, group_by, "csv")
 
 
 @router.post("/close")
-def close_statement(key: Admin, app: CurrentApp, month: Month) -> MonthStatement:
+def close_statement(who: Admin, month: Month) -> MonthStatement:
     """Keep a past month's figures for good."""
-    months.close(app.database, key, key.tenant_id, month)
-    return get_statement(key, app, month)
+    months.close(who.database, who, who.tenant_id, month)
+    return get_statement(who, month)

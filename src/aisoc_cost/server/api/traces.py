@@ -13,8 +13,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import Busy, UserError
+from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.traces.reader import read_export
-from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.server.api.batches import RECORDS_AT_ONCE, posted_body
 from aisoc_cost.server.bodies import MIB, UnknownEncoding, off_loop
@@ -63,17 +63,13 @@ async def _store(request: Request, app: AppState, kind: str, logs: bool) -> tupl
         return 0, ""  # Metrics are sums of the same calls, so they are dropped unread.
     read = partial(read_export, logs=logs, json=kind == JSON, own_address=request.headers.get("host", ""))
 
-    def first_open_day() -> int:
-        with app.database.read() as db:
-            return tenants.get(db, key.tenant_id).frozen_before
-
     async with request.app.state.batch_queue.take(key.tenant_id, Busy):
         async with posted_body(request, MAX_BODY, key.tenant_id, Busy) as body:
             sightings = await off_loop(partial(read, body, now=clock.now()))
         del body
         if not sightings:
             return 0, ""
-        day = await asyncio.to_thread(first_open_day)
+        day = await asyncio.to_thread(attribution.first_open_day, app.database, key.tenant_id)
         entries = [(key.tenant_id, key.label(one, trim=True)) for one in sightings if one.started_at >= day * clock.DAY]
         for start in range(0, len(entries), RECORDS_AT_ONCE):
             await app.writer.file(entries[start : start + RECORDS_AT_ONCE])

@@ -7,30 +7,30 @@ from urllib.parse import parse_qs, urlencode
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
+from aisoc_cost.admin import tenants
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
-from aisoc_cost.server.keyring import require
-from aisoc_cost.server.state import AppState
+from aisoc_cost.server.keyring import entered
 
 
 class Redirect(Exception):
     """The same request belongs at this address."""
 
 
-def viewer_with(*any_of: Scope, one_tenant: bool = True) -> Callable[..., Awaitable[Key]]:
-    """The key comes back as a key of the tenant in view. Without `one_tenant`, the operator may have none in view."""
+def viewer_with(*any_of: Scope, one_tenant: bool = True) -> Callable[..., Awaitable[Principal]]:
+    """The principal, in the tenant in view. Without `one_tenant`, the operator may have none in view."""
 
-    async def authorise(request: Request, app: CurrentApp, tenant: TenantParameter = None) -> Key:
-        key = request.state.key = await app.keyring.viewer(request)
-        require(key, *any_of)
-        if key.is_operator and tenant is None and Scope.OPERATOR not in any_of:
-            await run_in_threadpool(_find_tenant, request, app, one_tenant)
+    async def authorise(request: Request, app: CurrentApp, tenant: TenantParameter = None) -> Principal:
+        who = request.state.key = await app.keyring.viewer(request)
+        who.require(*any_of)
+        if who.is_operator and tenant is None and Scope.OPERATOR not in any_of:
+            await run_in_threadpool(_find_tenant, request, who, one_tenant)
         if Scope.OPERATOR not in any_of:
-            key = request.state.key = await app.keyring.enter(key, tenant)
+            who = request.state.key = await entered(who, tenant)
         await app.writer.caught_up()
-        return key
+        return who
 
     return authorise
 
@@ -46,12 +46,11 @@ def own_address(text: str) -> str | None:
     return text if text[:1] == "/" and text[1:2].isalpha() and text.isprintable() else None
 
 
-def _find_tenant(request: Request, app: AppState, needed: bool) -> None:
+def _find_tenant(request: Request, who: Principal, needed: bool) -> None:
     """A link or form that names no tenant stays in that of the page that it is on."""
     names = parse_qs(request.headers.get("referer", "").partition("?")[2]).get("tenant", [])
     if not names and needed:
-        with app.database.read() as db:
-            names = [tenant.name for tenant in tenants.every(db)]
+        names = [tenant.name for tenant in tenants.listed(who)]
     if len(names) == 1:
         raise Redirect(address(request, tenant=names[0]))
     if needed and request.method == "GET":
@@ -60,9 +59,12 @@ def _find_tenant(request: Request, app: AppState, needed: bool) -> None:
         raise UserError("This form names no tenant. Enter one from the list of tenants, and send it again.")
 
 
-Viewer = Annotated[Key, Depends(viewer_with(Scope.READ))]
-Editor = Annotated[Key, Depends(viewer_with(Scope.ADMIN))]
-ViewerOrEditor = Annotated[Key, Depends(viewer_with(Scope.READ, Scope.ADMIN))]
-WideViewer = Annotated[Key, Depends(viewer_with(Scope.READ, one_tenant=False))]
-WideEditor = Annotated[Key, Depends(viewer_with(Scope.ADMIN, one_tenant=False))]
-Operator = Annotated[Key, Depends(viewer_with(Scope.OPERATOR))]
+# A member sees only their own calls, so a page that takes one must call services that narrow what they read.
+Member = Annotated[Principal, Depends(viewer_with(Scope.READ, Scope.OWN))]
+WideMember = Annotated[Principal, Depends(viewer_with(Scope.READ, Scope.OWN, one_tenant=False))]
+Viewer = Annotated[Principal, Depends(viewer_with(Scope.READ))]
+Editor = Annotated[Principal, Depends(viewer_with(Scope.ADMIN))]
+ViewerOrEditor = Annotated[Principal, Depends(viewer_with(Scope.READ, Scope.ADMIN))]
+WideViewer = Annotated[Principal, Depends(viewer_with(Scope.READ, one_tenant=False))]
+WideEditor = Annotated[Principal, Depends(viewer_with(Scope.ADMIN, one_tenant=False))]
+Operator = Annotated[Principal, Depends(viewer_with(Scope.OPERATOR))]

@@ -1,30 +1,24 @@
 """Budgets of every kind: spend against each cap, the forms that change them, their history, and the webhook."""
 
 from decimal import Decimal
-from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import ValidationError
-from sqlalchemy import Connection
 from yarl import URL
 
-from aisoc_cost.budgets import changes, status, webhook
+from aisoc_cost.admin import budgets, keys
 from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.budgets.policy import TENANT, Budget, Policy
-from aisoc_cost.errors import Conflict, UserError
-from aisoc_cost.ledger import events, keys, tenants
-from aisoc_cost.ledger.keys import Key
-from aisoc_cost.ledger.tenants import time_zone_of
-from aisoc_cost.reports.cursors import newest_first
+from aisoc_cost.budgets.policy import TENANT, Budget
+from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed
 from aisoc_cost.server.console.links import entered_tenant, link
 from aisoc_cost.server.console.pages import confirm, render
-from aisoc_cost.server.dependencies import CurrentApp, Cursor
-from aisoc_cost.server.keyring import require
-from aisoc_cost.server.state import AppState
+from aisoc_cost.server.dependencies import Cursor
 from aisoc_cost.settings import first_problem
 
 EVENTS, ROWS = 25, 100
@@ -43,27 +37,23 @@ router = APIRouter(prefix="/budgets")
 
 
 @router.get("")
-def list_budgets(request: Request, key: ViewerOrEditor, app: CurrentApp, cursor: Cursor = None) -> Response:
-    return _overview(request, key, app, cursor=cursor)
+def list_budgets(request: Request, who: ViewerOrEditor, cursor: Cursor = None) -> Response:
+    return _overview(request, who, cursor=cursor)
 
 
-def _overview(
-    request: Request, key: Key, app: AppState, code: int = 200, cursor: str | None = None, **values: Any
-) -> Response:
-    with app.database.read() as db:
-        own, *others = status.overview(db, key.tenant_id)
-        history = newest_first(partial(events.history, db, key.tenant_id), EVENTS, cursor)
-        others.sort(key=lambda one: -max((standing.share_used for standing in one.standings), default=0))
-        values |= {
-            **_shared(db, key, own),
-            "others": others[:ROWS],
-            "other_count": len(others),
-            "refusing": status.refusing(db, key.tenant_id),
-            "webhook_host": webhook.host(db, key.tenant_id) if key.is_operator else None,
-            "history": history.items,
-            "event_link": _event_link,
-            "next_cursor": history.next_cursor,
-        }
+def _overview(request: Request, who: Principal, code: int = 200, cursor: str | None = None, **values: Any) -> Response:
+    (_, *others), history = budgets.listed(who), budgets.history(who, EVENTS, cursor)
+    others.sort(key=lambda one: -max((standing.share_used for standing in one.standings), default=0))
+    values |= {
+        **_shared(who, budgets.detail(who, TENANT)),
+        "others": others[:ROWS],
+        "other_count": len(others),
+        "refusing": budgets.refusing(who),
+        "webhook_host": budgets.webhook_host(who) if who.is_operator else None,
+        "history": history.items,
+        "event_link": _event_link,
+        "next_cursor": history.next_cursor,
+    }
     return render(request, "budgets.html", code, cursor=cursor, **{"problem": None, "url": ""} | values)
 
 
@@ -73,31 +63,26 @@ def _event_link(stored: str) -> str:
     return str(url.update_query(tenant=tenant) if tenant else url)
 
 
-def _shared(db: Connection, key: Key, summary: status.Summary | None) -> dict[str, Any]:
-    fullest = summary.standings[0] if summary and summary.state != "ok" else None
+def _shared(who: Principal, detail: budgets.Detail | None) -> dict[str, Any]:
     return {
-        "summary": summary,
-        "message": fullest.sentence(fullest.lifts_at(db)) if fullest else None,
-        "key_titles": {one.id: one.title for one in keys.listed(db, key.tenant_id)},
-        "zone": time_zone_of(db, key.tenant_id),
+        "summary": detail and detail.summary,
+        "message": detail.sentences[0] if detail and detail.summary.state != "ok" else None,
+        "loophole": detail and detail.loophole,
+        "key_titles": {key.id: key.title for key in keys.listed(who)},
+        "zone": who.time_zone(),
     }
 
 
 @router.get("/edit")
-def show_budget(
-    request: Request, key: ViewerOrEditor, app: CurrentApp, covers: str = "", saved: bool = False
-) -> Response:
+def show_budget(request: Request, who: ViewerOrEditor, covers: str = "", saved: bool = False) -> Response:
     """Without `covers`, the form for a new budget."""
-    return _form(request, key, app, covers, saved=saved)
+    return _form(request, who, covers, saved=saved)
 
 
-def _form(
-    request: Request, key: Key, app: AppState, covers: str, code: int = 200, typed: Any = None, **values: Any
-) -> Response:
-    with app.database.read() as db:
-        summary = status.overview(db, key.tenant_id, covers)[0] if covers else None
-        values |= _shared(db, key, summary) | {"loophole": summary and changes.loophole(db, summary.budget)}
-    typed = typed or _as_typed(summary.budget if summary else None, values["zone"])
+def _form(request: Request, who: Principal, covers: str, code: int = 200, typed: Any = None, **values: Any) -> Response:
+    detail = budgets.detail(who, covers) if covers else None
+    values |= _shared(who, detail)
+    typed = typed or _as_typed(detail.summary.budget if detail else None, values["zone"])
     blank = {"problem": None, "invalid": None, "saved": False}
     return render(request, "budget.html", code, typed=typed, fields=FIELDS, rows=ROWS, **blank | values)
 
@@ -111,46 +96,39 @@ def _as_typed(budget: Budget | None, tenant_zone: str) -> dict[str, str]:
 
 
 @router.post("/edit")
-def save_budget(request: Request, key: Editor, app: CurrentApp, typed: Typed) -> Response:
+def save_budget(request: Request, who: Editor, typed: Typed) -> Response:
     covers = typed.get("covers", "")
     try:
-        with app.database.write() as db:
-            saved = _save(db, key, covers, typed)
+        saved = _save(who, covers, typed)
     except ValidationError as error:
         field, problem = first_problem(error)
-        return _form(request, key, app, covers, 422, typed, problem=f"{FIELDS[field]}: {problem}.", invalid=field)
+        return _form(request, who, covers, 422, typed, problem=f"{FIELDS[field]}: {problem}.", invalid=field)
     except UserError as error:
-        return _form(request, key, app, covers, error.status, typed, problem=str(error))
+        return _form(request, who, covers, error.status, typed, problem=str(error))
     return RedirectResponse(link("/budgets/edit", covers=saved.covers, saved="yes"), 303)
 
 
-def _save(db: Connection, key: Key, covers: str, typed: dict[str, str]) -> Budget:
-    tenant = tenants.get_locked(db, key.tenant_id)
-    policy = Policy.read(db, tenant)
+def _save(who: Principal, covers: str, typed: dict[str, str]) -> Budget:
     # Only what was changed is set, so that the rest goes on following the server's defaults.
-    shown = _as_typed(policy.get(covers) if covers else None, tenant.time_zone)
+    shown = _as_typed(budgets.get(who, covers) if covers else None, who.time_zone())
     caps = Caps.model_validate(
         {name: typed[name] or None for name in FIELDS if typed.get(name, shown[name]) != shown[name]}
     )
-    if not covers:
+    if is_new := not covers:
         kind, _, each = typed.get("kind", "").partition(":")
         if kind not in ("user", "key", "tag", "each"):
             raise UserError("Choose what the budget is for.")
-        covers = changes.covers_of(db, tenant.id, **{kind: each or typed.get("name", "")})
-        if covers in policy.budgets:
-            raise Conflict(f"There is a budget for {policy.get(covers).name} already. Change it from the list.")
-    return changes.set_budget(db, key, tenant.id, covers, caps, bool(typed.get("locked")) if key.is_operator else None)
+        covers = budgets.covers_of(who, **{kind: each or typed.get("name", "")})
+    locked = bool(typed.get("locked")) if who.is_operator else None
+    return budgets.save(who, covers, caps, locked, is_new=is_new)
 
 
 @router.post("/remove")
-def remove_budget(
-    request: Request, key: Editor, app: CurrentApp, covers: Text, confirmed: Confirmed = False
-) -> Response:
-    with app.database.write() as db:
-        if confirmed:
-            changes.remove_budget(db, key, key.tenant_id, covers)
-            return RedirectResponse(link("/budgets"), 303)
-        name = Policy.read(db, tenants.get(db, key.tenant_id)).get(covers).name
+def remove_budget(request: Request, who: Editor, covers: Text, confirmed: Confirmed = False) -> Response:
+    if confirmed:
+        budgets.remove(who, covers)
+        return RedirectResponse(link("/budgets"), 303)
+    name = budgets.get(who, covers).name
     verb, after = ("Reset", "The server's defaults will apply, if it has any.") if covers == TENANT else ("Remove", "")
     consequence = f"Its caps stop applying at once, so calls that it refuses now may go through. {after}"
     back = link("/budgets/edit", covers=covers)
@@ -158,15 +136,14 @@ def remove_budget(
 
 
 @router.post("/webhook")
-def set_webhook(request: Request, key: Editor, app: CurrentApp, typed: Typed) -> Response:
+def set_webhook(request: Request, who: Editor, typed: Typed) -> Response:
     """Without `url`, remove it."""
-    require(key, keys.Scope.OPERATOR)
+    who.require(Scope.OPERATOR)
     if "url" not in typed and not typed.get("confirmed"):
         consequence = "This tenant's events will go to the server's webhook, if it has one."
         return confirm(request, "Remove the webhook?", consequence, "Remove", link("/budgets"), {})
     try:
-        with app.database.write() as db:
-            webhook.set_url(db, key, key.tenant_id, typed.get("url"))
+        budgets.set_webhook(who, typed.get("url"))
     except UserError as error:
-        return _overview(request, key, app, error.status, problem=str(error), url=typed.get("url"))
+        return _overview(request, who, error.status, problem=str(error), url=typed.get("url"))
     return RedirectResponse(link("/budgets"), 303)

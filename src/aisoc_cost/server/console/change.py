@@ -4,10 +4,9 @@ from fastapi import APIRouter, Request, Response
 from msgspec.structs import replace
 
 from aisoc_cost.cost.period import PeriodRequest
-from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.reports import change
-from aisoc_cost.server.console.access import Viewer
-from aisoc_cost.server.console.filters import filtered
+from aisoc_cost.reports.breakdown import key_names
+from aisoc_cost.server.console.access import Member
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import CurrentApp
@@ -19,16 +18,14 @@ router = APIRouter()
 @router.get("/costs/change")
 def show_change(
     request: Request,
-    key: Viewer,
+    who: Member,
     app: CurrentApp,
     asked: PeriodParameters,
     against: AgainstParameters,
     filters: FilterParameters,
 ) -> Response:
-    with app.database.read() as db:
-        view = filtered(db, view_of(request, db, asked), filters)
-        found = change.explain(db, view.query, view.asked.resolve(view.zone), against.given(view.zone), app.filer.books)
-        names = key_names(db, key.tenant_id)
+    view = view_of(request, who, asked, filters)
+    found = change.of(who, view.asked, against, view.filters, app.filer.books)
     earlier = PeriodRequest(first=found.against.first, last=found.against.last, time_zone=asked.time_zone)
     return render(
         request,
@@ -37,5 +34,5 @@ def show_change(
         earlier=replace(view, asked=earlier),
         change=found,
         causes=change.CAUSES,
-        key_names=names,
+        key_names=key_names(who),
     )

@@ -4,11 +4,13 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from aisoc_cost.budgets.status import refusing
+from aisoc_cost.admin import budgets
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
-from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.query import Query
-from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.calls import Call
+from aisoc_cost.reports import calls
+from aisoc_cost.server.console.access import Member
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
@@ -20,20 +22,18 @@ RELOAD_SECONDS = 2
 router = APIRouter()
 
 
-def troubles(app: AppState, tenant_id: int) -> dict[str, Any]:
+def troubles(app: AppState, who: Principal) -> dict[str, Any]:
     """The values of `troubles.html`."""
     is_fine = app.gateway.url or (app.pins and not app.gateway.is_bundled)
-    with app.database.read() as db:
-        return {"refusal": refusing(db, tenant_id), "gateway_problem": None if is_fine else app.gateway.problem}
+    return {"refusal": budgets.refusing(who), "gateway_problem": None if is_fine else app.gateway.problem}
 
 
-def _latest_call(app: AppState, tenant_id: int) -> calls.Call | None:
-    with app.database.read() as db:
-        return next(iter(calls.page(db, Query(tenant_id), 1)), None)
+def _latest_call(who: Principal) -> Call | None:
+    return next(iter(calls.page(who, PeriodRequest(), {}, 1).items), None)
 
 
 @router.get("/connect")
-def show_examples(request: Request, key: Viewer, app: CurrentApp) -> Response:
+def show_examples(request: Request, who: Member, app: CurrentApp) -> Response:
     catalog = app.gateway.catalog
     served = [*catalog.names, *app.pins]
     return render(
@@ -42,14 +42,14 @@ def show_examples(request: Request, key: Viewer, app: CurrentApp) -> Response:
         url=str(request.base_url).rstrip("/"),
         model=next(iter(served), ALIAS_PREFIX + ROLES[0]),
         wildcards=catalog.wildcards,
-        call=_latest_call(app, key.tenant_id),
-        **troubles(app, key.tenant_id),
+        call=_latest_call(who),
+        **troubles(app, who),
     )
 
 
 @router.get(FRAME)
-def wait_for_a_call(request: Request, key: Viewer, app: CurrentApp) -> Response:
-    call = _latest_call(app, key.tenant_id)
+def wait_for_a_call(request: Request, who: Member) -> Response:
+    call = _latest_call(who)
     response = render(request, "latest.html", call=call)
     if call is None or call.basis == "in_flight":
         response.headers["refresh"] = str(RELOAD_SECONDS)

@@ -4,26 +4,19 @@ from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.period import PeriodRequest
-from aisoc_cost.ledger import runs
-from aisoc_cost.ledger.read import calls, funnel
-from aisoc_cost.ledger.read.calls import Call
-from aisoc_cost.ledger.read.query import Query, totals
-from aisoc_cost.ledger.tenants import time_zone_of
-from aisoc_cost.reports import dashboard
-from aisoc_cost.reports.cursors import Place, from_cursor, to_cursor
+from aisoc_cost.ledger.read.calls import Sort
+from aisoc_cost.ledger.runs import Status
+from aisoc_cost.reports import breakdown, dashboard, filters, funnel, runs
 from aisoc_cost.reports.funnel import LENGTHS, Recent
-from aisoc_cost.reports.runs import page
 from aisoc_cost.server.console.access import Viewer
-from aisoc_cost.server.console.filters import filtered, newest
 from aisoc_cost.server.console.links import SegmentId
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
-from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id
+from aisoc_cost.server.dependencies import Cursor, Id
 from aisoc_cost.server.downloads import run_summary
 from aisoc_cost.server.parameters import PeriodParameters
 
 PAGE, TIMELINE_PAGE = 50, 100
-_BEGINNING = (-1, -1)
 
 router = APIRouter()
 
@@ -31,31 +24,26 @@ router = APIRouter()
 @router.get("/investigations")
 def list_runs(
     request: Request,
-    key: Viewer,
-    app: CurrentApp,
+    who: Viewer,
     asked: PeriodParameters,
     period: Recent | None = None,
     case_id: Id | None = None,
-    status: runs.Status | None = None,
+    status: Status | None = None,
     verdict: Id | None = None,
-    sort: calls.Sort = "time",
+    sort: Sort = "time",
     cursor: Cursor = None,
 ) -> Response:
-    with app.database.read() as db:
-        view = view_of(request, db, PeriodRequest(time_zone=asked.time_zone) if period else asked, default_days=None)
-        meant = filtered(db, view, {"case_id": [case_id]} if case_id else {}).filters.get("case_id", ())
-        case_id = next(iter(meant), None)
-        view = view.where({"case_id": case_id}) if case_id else view
-        query = view.query
-        since, until = clock.now() - LENGTHS[period] if period else query.since, query.until
-        only = {"case_id": case_id, "status": status, "verdict": verdict}
-        stages = funnel.read(db, key.tenant_id, since, until, **only)
-        found = page(db, key.tenant_id, PAGE, cursor, sort=sort, since=since, until=until, **only)
-        # The dashboard's figures go by when each call was made, and the funnel's by when its run started.
-        of_case = totals(db, query) if case_id and not (period or status or verdict) else None
-        days = view.period if not any(only.values()) else None
-        per_run = dashboard.by_model(db, key.tenant_id, days, 0).overall.per_run if days else None
-        known = newest(db, key.tenant_id)
+    asked = PeriodRequest(time_zone=asked.time_zone) if period else asked
+    view = view_of(request, who, asked, {"case_id": [case_id]} if case_id else {}, default_days=None)
+    case_id = next(iter(view.filters.get("case_id", ())), None)
+    view = view.where({"case_id": case_id}) if case_id else view
+    since, until = (view.period.start, view.period.end) if view.period else (None, None)
+    since = clock.now() - LENGTHS[period] if period else since
+    only = {"case_id": case_id, "status": status, "verdict": verdict}
+    # The dashboard's figures go by when each call was made, and the funnel's by when its run started.
+    of_case = breakdown.total(who, view.period, view.filters) if case_id and not (period or status or verdict) else None
+    days = view.period if not any(only.values()) else None
+    per_run = dashboard.by_model(who, days, 0).overall.per_run if days else None
     return render(
         request,
         "investigations.html",
@@ -64,35 +52,24 @@ def list_runs(
         case_id=case_id,
         of_case=of_case,
         per_run=per_run,
-        funnel=stages,
-        page=found,
-        known=known,
+        funnel=funnel.between(who, since, until, **only),
+        page=runs.page(who, PAGE, cursor, sort=sort, since=since, until=until, **only),
+        known=filters.newest(who),
     )
 
 
 @router.get("/investigations/{run_id}")
-def show_run(request: Request, key: Viewer, app: CurrentApp, run_id: SegmentId, cursor: Cursor = None) -> Response:
-    after = from_cursor(cursor, tuple[tuple[Place, Place], tuple[Place, Place]])
-    last_event, last_call = after or (_BEGINNING, _BEGINNING)
-    with app.database.read() as db:
-        run, zone = runs.get(db, key.tenant_id, run_id), time_zone_of(db, key.tenant_id)
-        events = runs.events_by_time(db, key.tenant_id, run_id, last_event, TIMELINE_PAGE + 1)
-        of_run = Query(key.tenant_id).where("run_id", [run_id])
-        made = calls.page(db, of_run, TIMELINE_PAGE + 1, last_call, ascending=True)
-    entries: list[runs.Event | Call] = [*events, *made]
-    entries.sort(key=lambda entry: entry.position[0])
-    timeline = entries[:TIMELINE_PAGE]
-    last_event = max([last_event, *(entry.position for entry in timeline if isinstance(entry, runs.Event))])
-    last_call = max([last_call, *(entry.position for entry in timeline if isinstance(entry, Call))])
-    next_cursor = to_cursor((last_event, last_call)) if len(entries) > TIMELINE_PAGE else None
+def show_run(request: Request, who: Viewer, run_id: SegmentId, cursor: Cursor = None) -> Response:
+    run, zone = runs.get(who, run_id), who.time_zone()
+    timeline, next_cursor, _ = runs.timeline(who, run_id, TIMELINE_PAGE, cursor)
     return render(request, "run.html", run=run, zone=zone, timeline=timeline, cursor=cursor, next_cursor=next_cursor)
 
 
 @router.get("/investigations/{run_id}/summary.md")
-def download_markdown(key: Viewer, app: CurrentApp, run_id: SegmentId) -> Response:
-    return run_summary(app.database, key.tenant_id, run_id, "md")
+def download_markdown(who: Viewer, run_id: SegmentId) -> Response:
+    return run_summary(who, run_id, "md")
 
 
 @router.get("/investigations/{run_id}/summary.pdf")
-def download_pdf(key: Viewer, app: CurrentApp, run_id: SegmentId) -> Response:
-    return run_summary(app.database, key.tenant_id, run_id, "pdf")
+def download_pdf(who: Viewer, run_id: SegmentId) -> Response:
+    return run_summary(who, run_id, "pdf")

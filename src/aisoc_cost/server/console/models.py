@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
+from aisoc_cost.admin import prices
 from aisoc_cost.cost.states import basis
-from aisoc_cost.ledger import tenants
 from aisoc_cost.prices.book import sample_call
 from aisoc_cost.routing import diagnosis
 from aisoc_cost.server.console.access import ViewerOrEditor
@@ -14,9 +14,8 @@ router = APIRouter()
 
 
 @router.get("/admin/models")
-def list_models(request: Request, key: ViewerOrEditor, app: CurrentApp) -> Response:
-    with app.database.read() as db:
-        book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
+def list_models(request: Request, who: ViewerOrEditor, app: CurrentApp) -> Response:
+    book = prices.book(who, app.filer.books)
     gateway = app.gateway
     found = diagnosis.of(gateway.catalog, app.pins, book, app.filer.self_hosted)
     rows = [(one, basis(one.cost), book.card(sample_call(one.model))) for one in found]

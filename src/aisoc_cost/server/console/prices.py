@@ -10,10 +10,7 @@ from aisoc_cost.admin import prices
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.usage import PART_OF
 from aisoc_cost.errors import NotFound, UserError
-from aisoc_cost.ledger import prices as stored_prices
-from aisoc_cost.ledger import tenants
-from aisoc_cost.ledger.keys import Key
-from aisoc_cost.ledger.upkeep.repricing import called_models
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
@@ -35,12 +32,9 @@ router = APIRouter()
 
 
 def _page(
-    request: Request, key: Key, app: AppState, typed: dict[str, str], status: int = 200, **values: Any
+    request: Request, who: Principal, app: AppState, typed: dict[str, str], status: int = 200, **values: Any
 ) -> Response:
-    with app.database.read() as db:
-        cards, called = stored_prices.own(db, key.tenant_id), called_models(db, key.tenant_id)
-        book = app.filer.books.of(db, tenants.get(db, key.tenant_id))
-        unpriced = prices.unpriced(db, key.tenant_id)
+    cards, called, unpriced = prices.own(who), prices.called(who), prices.unpriced(who)
     lacking = [kind for missing, _ in unpriced if missing.model == typed.get("model") for kind in missing.kinds]
     kinds = dict.fromkeys([*_USUAL_KINDS, *lacking, *(name for name in typed if name not in _NOT_RATES)])
     return render(
@@ -54,7 +48,7 @@ def _page(
         slot_of=_slot_of,
         unpriced=unpriced,
         models=sorted({resolved for _, resolved in called[:_SUGGESTIONS]}),
-        lists=price_lists.status(app.settings, book),
+        lists=price_lists.status(app.settings, prices.book(who, app.filer.books)),
         **{"problem": None, "invalid": None, "outcome": None} | values,
     )
 
@@ -68,7 +62,7 @@ def _slot_of(card: Card) -> dict[str, str]:
 @router.get("/prices")
 def list_prices(
     request: Request,
-    key: ViewerOrEditor,
+    who: ViewerOrEditor,
     app: CurrentApp,
     model: str = "",
     since: str = "",
@@ -78,29 +72,28 @@ def list_prices(
     """The parameters fill in the form: to price a model, or to edit a price."""
     slot = {"model": model, "since": since, "service_tier": service_tier}
     if not editing:
-        return _page(request, key, app, slot)
-    with app.database.read() as db:
-        cards = [card for card in stored_prices.own(db, key.tenant_id) if _slot_of(card) == slot]
+        return _page(request, who, app, slot)
+    cards = [card for card in prices.own(who) if _slot_of(card) == slot]
     if not cards:
         raise NotFound("There is no such price. It may have been removed.")
     return _page(
-        request, key, app, {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()} | slot | {"editing": "yes"}
+        request, who, app, {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()} | slot | {"editing": "yes"}
     )
 
 
 @router.post("/prices")
-def set_price(request: Request, key: Editor, app: CurrentApp, typed: Typed) -> Response:
+def set_price(request: Request, who: Editor, app: CurrentApp, typed: Typed) -> Response:
     dry_run = "preview" in typed
     # A rare kind that was left blank goes back out of sight.
     kept = {name: text for name, text in typed.items() if text or name not in _RARE_KINDS}
     try:
-        outcome = prices.set_price(app.database, key, key.tenant_id, _price(typed), dry_run=dry_run)
+        outcome = prices.set_price(who, _price(typed), dry_run=dry_run)
     except ValidationError as error:
         invalid, problem = _in_plain_words(error, typed)
-        return _page(request, key, app, kept, 422, invalid=invalid, problem=problem)
+        return _page(request, who, app, kept, 422, invalid=invalid, problem=problem)
     except UserError as error:
-        return _page(request, key, app, kept, error.status, problem=str(error))
-    return _page(request, key, app, kept if dry_run else {}, outcome=outcome)
+        return _page(request, who, app, kept, error.status, problem=str(error))
+    return _page(request, who, app, kept if dry_run else {}, outcome=outcome)
 
 
 def _price(typed: dict[str, str]) -> NewPrice:
@@ -135,7 +128,7 @@ def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str,
 @router.post("/prices/remove")
 def remove_price(
     request: Request,
-    key: Editor,
+    who: Editor,
     app: CurrentApp,
     model: Annotated[ModelName, Form()],
     since: Annotated[date | None, Form()] = None,
@@ -143,8 +136,8 @@ def remove_price(
     confirmed: Confirmed = False,
 ) -> Response:
     day = clock.to_day(since) if since else 0
-    outcome = prices.remove_price(app.database, key, key.tenant_id, model, day, service_tier, dry_run=not confirmed)
+    outcome = prices.remove_price(who, model, day, service_tier, dry_run=not confirmed)
     if confirmed:
-        return _page(request, key, app, {}, outcome=outcome)
+        return _page(request, who, app, {}, outcome=outcome)
     slot = {"model": model, "since": since, "service_tier": service_tier}
     return confirm(request, f"Remove this price of {model}?", outcome.words, "Remove the price", link("/prices"), slot)

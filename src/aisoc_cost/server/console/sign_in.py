@@ -6,10 +6,11 @@ from collections import Counter
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
+from aisoc_cost.admin import sessions
 from aisoc_cost.cost.clock import SECOND
-from aisoc_cost.errors import Busy
-from aisoc_cost.ledger import keys, sessions
+from aisoc_cost.errors import Busy, Unauthorized
 from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.ledger.sessions import SESSION_LIFE
 from aisoc_cost.server.console.access import own_address
 from aisoc_cost.server.console.forms import Text
 from aisoc_cost.server.console.pages import render
@@ -54,26 +55,21 @@ def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None)
     if token is None:
         return form(request)
     request.app.state.throttle.attempt(request)
-    with app.database.write() as db:
-        key = sessions.key_of(db, token, is_link=True)
-        session = sessions.start(db, key.id) if key and sessions.end(db, token) else None
-    if session is None:
-        return form(request, 401, "That link has been used, or has expired. Sign in with a key.")
+    try:
+        _, session = sessions.by_link(app.database, token)
+    except Unauthorized as error:
+        return form(request, 401, str(error))
     return _signed_in(request, session, HOME)
 
 
 @router.post("/sign-in")
 def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = HOME) -> Response:
     request.app.state.throttle.attempt(request)
-    with app.database.read() as db:
-        known = keys.live(db, keys.digest(key.strip()))
-    if known is None:
-        return form(request, 401, "That key is unknown or revoked.", after)
-    if known.scopes.isdisjoint({Scope.READ, Scope.ADMIN}):
-        return form(request, 401, "That key cannot sign in, since it has neither the scope read nor admin.", after)
-    with app.database.write() as db:
-        session = sessions.start(db, known.id)
-    if Scope.READ not in known.scopes and not after.startswith(_WITHOUT_READ):
+    try:
+        who, session = sessions.by_key(app.database, key)
+    except Unauthorized as error:
+        return form(request, 401, str(error), after)
+    if Scope.READ not in who.scopes and not after.startswith(_WITHOUT_READ):
         after = _WITHOUT_READ[0]
     return _signed_in(request, session, own_address(after) or HOME)
 
@@ -81,8 +77,7 @@ def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = HOM
 @router.post("/sign-out")
 def sign_out(request: Request, app: CurrentApp) -> Response:
     if token := request.cookies.get(cookie_name(request)):
-        with app.database.write() as db:
-            sessions.end(db, token)
+        sessions.end(app.database, token)
     response = RedirectResponse("/sign-in", 303)
     response.delete_cookie(cookie_name(request))
     return response
@@ -93,6 +88,6 @@ def _signed_in(request: Request, session: str, after: str) -> Response:
     response = RedirectResponse(after, 303)
     secure = request.url.scheme == "https" or request.headers.get("x-forwarded-proto") == "https"
     response.set_cookie(
-        cookie_name(request), session, sessions.SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure
+        cookie_name(request), session, SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure
     )
     return response

@@ -20,7 +20,6 @@ from aisoc_cost.server.console.forms import Confirmed, Text
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.console.views import View
-from aisoc_cost.server.dependencies import CurrentApp
 
 PATH = "/costs/statements"
 
@@ -29,14 +28,14 @@ router = APIRouter(prefix=PATH)
 
 @router.get("")
 def show_statement(
-    request: Request, key: Viewer, app: CurrentApp, month: str | None = None, group_by: str = DEFAULT_DIMENSION
+    request: Request, who: Viewer, month: str | None = None, group_by: str = DEFAULT_DIMENSION
 ) -> Response:
     """By default last month's, which is the one to close."""
-    with app.database.read() as db:
-        this_month = Period.month_of(local_today(time_zone_of(db, key.tenant_id)))
-        found = months.read(db, key.tenant_id, month or month_name(this_month.previous), group_by, DEFAULT_LIMIT)
-        tags = [TAG + name for name in tag_names(db, Query.over(key.tenant_id, found.period))[:DEFAULT_LIMIT]]
-        closed = statements.closed(db, key.tenant_id)
+    with who.read() as db:
+        this_month = Period.month_of(local_today(time_zone_of(db, who.tenant_id)))
+        found = months.read(db, who.tenant_id, month or month_name(this_month.previous), group_by, DEFAULT_LIMIT)
+        tags = [TAG + name for name in tag_names(db, Query.over(who.tenant_id, found.period))[:DEFAULT_LIMIT]]
+        closed = statements.closed(db, who.tenant_id)
     return render(
         request,
         "statements.html",
@@ -63,19 +62,19 @@ def _calls_of(found: Statement, row: documents.Row) -> dict[str, Any] | None:
 
 @router.get("/statement.{kind}")
 def download_statement(
-    key: Viewer, app: CurrentApp, kind: Literal["pdf", "csv"], month: str, group_by: str = DEFAULT_DIMENSION
+    who: Viewer, kind: Literal["pdf", "csv"], month: str, group_by: str = DEFAULT_DIMENSION
 ) -> Response:
-    return downloads.statement(app.database, key.tenant_id, month, group_by, kind)
+    return downloads.statement(who, month, group_by, kind)
 
 
 @router.post("/close")
-def close_month(request: Request, key: Editor, app: CurrentApp, month: Text, confirmed: Confirmed = False) -> Response:
+def close_month(request: Request, who: Editor, month: Text, confirmed: Confirmed = False) -> Response:
     back = link(PATH, month=month)
     if not confirmed:
-        question = f"Close {Period.month(month).first:%B %Y} for {key.tenant_name}?"
+        question = f"Close {Period.month(month).first:%B %Y} for {who.tenant_name}?"
         consequence = (
             "Its figures are kept for good. A late call or a new price will be an adjustment on a later month."
         )
         return confirm(request, question, consequence, "Close the month", back, {"month": month})
-    months.close(app.database, key, key.tenant_id, month)
+    months.close(who.database, who, who.tenant_id, month)
     return RedirectResponse(back, 303)

@@ -1,13 +1,14 @@
 """How a sum differs from that of the period before, in the words of a tile."""
 
 from msgspec import Struct
-from sqlalchemy import Connection
 
 from aisoc_cost.cost import wording
+from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Average, Totals
-from aisoc_cost.ledger.read.query import Query, totals
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.reports import breakdown
 from aisoc_cost.server.console.chart import StateSum
 
 # A state's share of the calls must move by this many percentage points before a tile remarks on it.
@@ -34,9 +35,9 @@ class Trend(Struct, frozen=True):
         return words
 
 
-def read(db: Connection, period: Period, query: Query, now: Totals) -> Trend:
+def read(who: Principal, period: Period, filters: Filters, now: Totals) -> Trend:
     earlier = period.comparable
-    return Trend(earlier, totals(db, query.during(earlier)), now)
+    return Trend(earlier, breakdown.total(who, earlier, filters), now)
 
 
 def of_average(now: Average, before: Average) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 from fastapi import Request
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from aisoc_cost.cost.dimensions import TAG, Filters
 from aisoc_cost.cost.period import DEFAULT_DAYS, Period, PeriodRequest, local_today
-from aisoc_cost.ledger.read.query import Query
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach, time_zone_of
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.reports.filters import meant
 from aisoc_cost.server.console.links import link
 
 _WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
@@ -50,12 +50,6 @@ class View(Struct, frozen=True):
     @property
     def heading(self) -> str:
         return self.period.heading if self.period else f"All time ({self.zone})"
-
-    @property
-    def query(self) -> Query:
-        if period := self.period:
-            return Query.over(self.tenant_id, period, self.filters)
-        return Query(self.tenant_id, filters=self.filters, time_zone=self.zone)
 
     @property
     def period_parameters(self) -> dict[str, Any]:
@@ -123,12 +117,18 @@ class View(Struct, frozen=True):
         return [(name, replace(self, asked=replace(asked, time_zone=zone))) for name, asked in named.items()]
 
 
-def view_of(request: Request, db: Connection, asked: PeriodRequest, default_days: int | None = DEFAULT_DAYS) -> View:
+def view_of(
+    request: Request,
+    who: Principal,
+    asked: PeriodRequest,
+    typed: Filters | None = None,
+    default_days: int | None = DEFAULT_DAYS,
+) -> View:
     """With no `default_days`, a page for which no period was chosen covers all time."""
-    tenant_id = request.state.key.covers
-    view = View(tenant_id, time_zone_of(db, tenant_id), asked)
+    view = View(who.reach, who.time_zone(), asked)
     if view.period is None:
-        return replace(view, asked=replace(asked, window_days=default_days))
-    # The navigation keeps a period only if someone chose it.
-    request.state.period_parameters = view.period_parameters
-    return view
+        view = replace(view, asked=replace(asked, window_days=default_days))
+    else:
+        # The navigation keeps a period only if someone chose it.
+        request.state.period_parameters = view.period_parameters
+    return replace(view, filters=meant(who, view.period, typed)) if typed else view
