@@ -9,20 +9,23 @@ from aisoc_cost.cost.projection import MOST_DAYS, project
 
 MONTH = Period.month("2026-10")
 WEEK = (1, 1.1, 1.1, 1, 0.9, 0.25, 0.2)
-# Each day's scatter, the daily drift of the level, and its daily growth.
+# Each day's scatter, the daily drift of the level, its daily growth, and how many days before the month ran away.
 HISTORIES = {
-    "steady": (0.15, 0, 0),
-    "noisy": (0.5, 0, 0),
-    "drifting": (0.15, 0.03, 0),
-    "growing 1% a day": (0.15, 0, 0.01),
+    "steady": (0.15, 0, 0, 0),
+    "steady, after a runaway": (0.15, 0, 0, 1),
+    "noisy": (0.5, 0, 0, 0),
+    "drifting": (0.15, 0.03, 0, 0),
+    "growing 1% a day": (0.15, 0, 0.01, 0),
 }
 
 
-def history(chance: random.Random, scatter: float, drift: float, growth: float) -> dict[date, int]:
+def history(chance: random.Random, scatter: float, drift: float, growth: float, runaways: int) -> dict[date, int]:
     level, days = 1e11, {}
     for day in Period(MONTH.first - timedelta(MOST_DAYS), MONTH.last).dates:
         level *= 1 + growth + chance.gauss(0, drift)
         days[day] = round(level * WEEK[day.weekday()] * chance.lognormvariate(0, scatter))
+    for day in chance.sample(list(days)[:MOST_DAYS], runaways):
+        days[day] += round(15 * level)
     return days
 
 

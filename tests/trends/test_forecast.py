@@ -71,6 +71,28 @@ def test_today_is_expected_to_spend_only_what_is_left_of_a_usual_day():
     assert [project(history, ahead, spent).nano for spent in (0, 30, 500)] == [200, 170, 100]
 
 
+FOUR_WEEKS = Period(date(2026, 8, 4), date(2026, 8, 31)).dates
+SEPTEMBER = Period.month("2026-09").dates
+
+
+def test_one_runaway_day_moves_neither_the_forecast_nor_its_range():
+    steady = dict.fromkeys(FOUR_WEEKS, 1000)
+    found = project(steady | {FOUR_WEEKS[-2]: 16_000}, SEPTEMBER, 0)
+    assert found.spikes == [FOUR_WEEKS[-2]]
+    assert found.nano == 30_000
+    assert found.margin == project(steady, SEPTEMBER, 0).margin
+
+
+@pytest.mark.parametrize(
+    ("usual_nano", "busy_days"),
+    [(1000, FOUR_WEEKS[::7]), (1000, FOUR_WEEKS[-5:]), (0, FOUR_WEEKS[::11])],
+    ids=["a weekly job", "a new level", "now and then"],
+)
+def test_busy_days_that_are_a_habit_are_expected_again(usual_nano, busy_days):
+    history = dict.fromkeys(FOUR_WEEKS, usual_nano) | dict.fromkeys(busy_days, 16_000)
+    assert project(history, SEPTEMBER[:28], 0).nano == sum(history.values())
+
+
 def quiet_month():
     chance = random.Random(1)
     return [

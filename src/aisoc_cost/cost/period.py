@@ -123,6 +123,14 @@ class Period(Struct, frozen=True):
         return Period(earlier.first, min(earlier.last, earlier.first + (today - self.first)), self.time_zone)
 
     @property
+    def comparable_end(self) -> Micros:
+        """Where to cut `comparable` off. If this period is under way, that is at the present time of day."""
+        earlier, now = self.comparable, clock.to_datetime(clock.now()).astimezone(ZoneInfo(self.time_zone))
+        if self.is_past or now.date() - self.first != earlier.last - earlier.first:
+            return earlier.end
+        return clock.to_micros(datetime.combine(earlier.last, now.timetz()))
+
+    @property
     def label(self) -> str:
         first, last = self.first, self.last
         if first == last:

@@ -1,8 +1,8 @@
 """The geometry of a chart over time. Each state has its own row, so that no bar adds measured money to estimated."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from datetime import date, timedelta
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ from aisoc_cost.cost.totals import Totals
 
 # So that a measured zero, which is a value, shows as a mark where a day without one shows nothing.
 _LOWEST_BAR = 2.5
-_LABELS = 4
+_MOST_LABELS = 7
 _WIDEST_BAR = 7
 
 
@@ -65,14 +65,27 @@ class Row(Struct, frozen=True):
 
 class Chart(Struct, frozen=True):
     rows: list[Row]
-    days: list[tuple[float, date]]
+    days: list[tuple[float, str]]
     legend: list[Series]
 
 
 def stacked(period: Period, layers: Sequence[Series]) -> Chart:
-    labelled = sorted({round(index * (period.days - 1) / _LABELS) for index in range(_LABELS + 1)})
-    days = [(round(100 * (day + 0.5) / period.days, 2), period.first + timedelta(days=day)) for day in labelled]
-    return Chart([_row(period, layers, state) for state in State], days, [one for one in layers if one.colour])
+    rows = [_row(period, layers, state) for state in State]
+    return Chart(rows, _dates(period), [one for one in layers if one.colour])
+
+
+def _dates(period: Period) -> list[tuple[float, str]]:
+    """Labels for the axis, at the finest of days, Mondays, months and years that needs only a few."""
+    days = period.dates
+    scales = (
+        ("{0:%a} {0.day}", days),
+        ("{0:%b} {0.day}", [day for day in days if day.weekday() == 0]),
+        ("{0:%b} {0.year}", [day for day in days if day.day == 1]),
+        ("{0.year}", [day for day in days if day.day == day.month == 1]),
+    )
+    form, marked = next((scale for scale in scales if len(scale[1]) <= 2 * _MOST_LABELS), scales[-1])
+    shown = marked[:: math.ceil(len(marked) / _MOST_LABELS)]
+    return [(round(100 * ((day - period.first).days + 0.5) / period.days, 2), form.format(day)) for day in shown]
 
 
 def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
