@@ -73,7 +73,7 @@ def set_time_zone(who: Principal, time_zone: str) -> Tenant:
 
 def _set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:
     old = tenants.get_locked(db, tenant_id).time_zone
-    if check_zone(time_zone) != old:
+    if (time_zone := check_zone(time_zone)) != old:
         check_unlocked(db, by, tenant_id, "time_zone")
         tenants.set_time_zone(db, tenant_id, time_zone)
         audit.record(db, by, tenant_id, "tenant", f"Changed the time zone from {old} to {time_zone}.")

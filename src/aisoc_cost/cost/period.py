@@ -24,9 +24,16 @@ def zone_names() -> list[str]:
     return sorted(available_timezones() - {"localtime"})
 
 
-def check_zone(name: str) -> str:
-    if name != "UTC" and name not in zone_names():
-        raise UserError(f"{name[:60]!r} is not a time zone. Use a name such as Europe/Berlin.")
+@cache
+def _zones_by_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in zone_names()}
+
+
+def check_zone(typed: str) -> str:
+    """The zone's name as the time zone database spells it."""
+    name = "UTC" if typed == "UTC" else _zones_by_lower_case().get(typed.strip().lower().replace(" ", "_"))
+    if name is None:
+        raise UserError(f"{typed[:60]!r} is not a time zone. Use a name such as Europe/Berlin.")
     return name
 
 

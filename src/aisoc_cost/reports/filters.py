@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
+from difflib import get_close_matches
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from aisoc_cost.cost.dimensions import LABELS, TAG, Filters
+from aisoc_cost.cost.dimensions import LABELS, TAG, Filters, dimension_name
 from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.read.query import Query, by_value, tag_names
+from aisoc_cost.ledger.read.query import Query, by_value, tag_names, totals
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports import runs
@@ -21,7 +22,7 @@ SUGGESTED_VALUES, SUGGESTED_TAGS, SUGGESTED_RUNS, SUGGESTED_DAYS = 50, 8, 20, 31
 
 
 def meant(who: Principal, period: Period | None, typed: Filters) -> Filters:
-    """The filters that were meant. A value that some call in the period has is always taken as it is."""
+    """The filters that were meant. A value that any call has had is always taken as it is."""
     everything, found = who.query(period), dict[str, list[str | None]]()
     with who.read_own() as db:
         for dimension, values in typed.items():
@@ -44,9 +45,9 @@ def _meant(db: Connection, who: Principal, everything: Query, dimension: str, ty
     plain = typed.strip()
     try:
         known = by_value(db, everything.where(dimension, [typed, plain, plain.lower(), plain.upper()]), dimension)
+        if typed in known or totals(db, who.query().where(dimension, [typed])).calls:
+            return [typed]
     except UserError:  # Days that an early version pruned have no steps.
-        return [typed]
-    if typed in known:
         return [typed]
     # Runs and cases are too many to look through.
     others = [] if dimension in ("run_id", "case_id") else _top_values(db, everything, dimension, MAX_LIMIT)
@@ -60,6 +61,17 @@ def _alike(typed: str, known: Iterable[str]) -> list[str]:
 
 def _top_values(db: Connection, query: Query, dimension: str, limit: int = SUGGESTED_VALUES) -> list[str]:
     return [value for value, _ in most_expensive(db, query, dimension, limit)]
+
+
+def unmatched(who: Principal, dimension: str, value: str) -> str | None:
+    """A warning if no call has ever had this label, with the recent one that is most like it."""
+    with who.read_own() as db:
+        if totals(db, who.query().where(dimension, [value])).calls:
+            return None
+        recent = _top_values(db, who.query(Period.last_days(SUGGESTED_DAYS)), dimension, MAX_LIMIT)
+    known = {one.casefold(): one for one in recent}
+    guess = "".join(f" Did you mean {known[one]}?" for one in get_close_matches(value.casefold(), known, 1))
+    return f"No call so far has the {dimension_name(dimension)} {value}.{guess}"
 
 
 def suggestions(who: Principal, period: Period) -> dict[str, list[str]]:

@@ -11,7 +11,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.server.console import chart, names
+from aisoc_cost.server.console import chart, feedback, names
 from aisoc_cost.server.console.commands import command, prose
 from aisoc_cost.server.console.gauges import gauges_of
 from aisoc_cost.server.console.links import entered_tenant, link
@@ -47,8 +47,12 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "key": getattr(request.state, "key", None),
         "demo": request.app.state.app.demo,
         "period_parameters": getattr(request.state, "period_parameters", {}),
+        "form_outcome": (outcome := feedback.outcome(request)),
     }
-    return HTMLResponse(templates.get_template(template).render(shared | values), status)
+    response = HTMLResponse(templates.get_template(template).render(shared | values), status)
+    if outcome:
+        response.delete_cookie(feedback.OUTCOME_COOKIE)
+    return response
 
 
 def confirm(
