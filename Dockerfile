@@ -7,7 +7,7 @@ RUN useradd --uid 10001 --create-home aisoc && install -d -o aisoc -m 700 /data 
 FROM base AS gateway
 COPY src/aisoc_cost/routing/litellm/constraints.txt /constraints.txt
 # hadolint ignore=DL3013
-RUN pip install --constraint /constraints.txt 'litellm[proxy]' httptools
+RUN pip install --constraint /constraints.txt 'litellm[proxy]' httptools google-auth
 ENV LITELLM_LOCAL_MODEL_COST_MAP=True LITELLM_MODE=PRODUCTION LITELLM_LOG=ERROR DEFAULT_FLUSH_INTERVAL_SECONDS=1
 USER 10001
 HEALTHCHECK --interval=5s --start-period=120s \
