@@ -1321,7 +1321,7 @@ export interface components {
          * Cause
          * @enum {string}
          */
-        Cause: "calls" | "model_mix" | "tokens_per_call" | "caching" | "price" | "coverage";
+        Cause: "calls" | "model_mix" | "service_tier" | "tokens_per_call" | "caching" | "price" | "coverage";
         /** CausePart */
         CausePart: {
             /**

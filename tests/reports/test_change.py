@@ -2,9 +2,10 @@
 
 import json
 import random
+import re
 
 import pytest
-from harness import measured
+from harness import estimated, measured
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,7 @@ from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 
 RATES = {"gpt-4o-mini": (0.15, 0.075, 0.6), "gpt-4.1": (2, 0.5, 8), "gpt-4o": (2.5, 1.25, 10), "o1": (15, 7.5, 60)}
+TIERS = st.sampled_from([None, "priority"])
 FIELDS = ("total_cost_usd", "estimated_cost_usd", "measured_call_count", "estimated_call_count", "unpriced_call_count")
 
 
@@ -77,11 +79,39 @@ def test_a_loop_is_named_by_the_route_the_command_and_the_page(tenant):
     assert firsts == {"user": "b", "run_id": "loop"}
     assert json.loads(tenant.cli("report", "--why", "--month", "2026-11", "--json")) == found
     assert found["summary"] in tenant.cli("report", "--why", "--month", "2026-11")
-    assert found["summary"] in tenant.get("/costs/change", params={"month": "2026-11"}).text
+    page = tenant.get("/costs/change", params={"month": "2026-11"}).text
+    assert re.fullmatch(r"Measured spend rose by \S+ The main cause was making more calls\.", found["summary"])
+    assert found["summary"] in page.replace("</strong>", "")
     others = tenant.read("/costs/change", month="2026-11", user="a")
     assert "loop" not in json.dumps(others)
     same = tenant.read("/costs/change", month="2026-11", against_month="2026-11")
     assert (same["summary"], same["movers"]) == ("No priced spend changed.", [])
+
+
+def test_a_move_from_a_measured_model_to_an_estimated_one_is_a_rise_from_the_change_of_model(tenant):
+    opus = {"model": "claude-opus-5", "provider": "anthropic", "input_tokens": 144_000, "output_tokens": 10_000}
+    tenant.report(
+        *[measured(0.01, started_at="2026-10-05T12:00:00Z") for _ in range(100)],
+        *[estimated(**opus, started_at="2026-11-05T12:00:00Z") for _ in range(100)],
+    )
+    found = tenant.read("/costs/change", month="2026-11")
+    assert found["summary"] == (
+        "Spend rose: estimated spend rose by ~$97.00, and measured spend fell by $1.00."
+        " The main cause was moving calls from gpt-4o-mini to claude-opus-5."
+    )
+    first = found["parts"][0]
+    assert first["cause"] == "model_mix"
+    assert (first["total_cost_usd"], first["estimated_cost_usd"]) == (-1, 97)
+
+
+def test_calls_that_grew_as_they_became_estimates_are_a_rise(tenant):
+    tenant.report(
+        *[measured(0.00036, started_at="2026-10-05T12:00:00Z") for _ in range(100)],
+        *[estimated(input_tokens=12_000, output_tokens=3_000, started_at="2026-11-05T12:00:00Z") for _ in range(100)],
+    )
+    summary = tenant.read("/costs/change", month="2026-11")["summary"]
+    assert summary.startswith("Spend rose: ")
+    assert summary.endswith("The main cause was using more tokens in each call.")
 
 
 def test_a_move_to_a_model_with_no_price_is_no_saving():
@@ -96,7 +126,7 @@ def test_a_move_to_a_model_with_no_price_is_no_saving():
 def cells(draw):
     found = {}
     for cell in draw(
-        st.sets(st.builds(Cell, st.sampled_from(["a", "b", None]), st.sampled_from(State), st.booleans()))
+        st.sets(st.builds(Cell, st.sampled_from(["a", "b", None]), st.sampled_from(State), st.booleans(), TIERS))
     ):
         nano, calls, asked = draw(st.integers(0, 10**12)), draw(st.integers(1, 999)), draw(st.integers(0, 10**6))
         money = {State.MEASURED: (nano, calls), State.ESTIMATED: (0, 0, nano, calls)}.get(

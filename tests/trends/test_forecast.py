@@ -129,7 +129,7 @@ def test_one_spike_raises_one_with_its_cause_and_a_link(tenant, labels, kind, wo
     raised(tenant)
     (alert,) = raised(tenant)
     assert (alert["event"], alert["message"][: len(words)]) == (kind, words)
-    assert kind == "runaway_run" or "The largest cause is number of calls" in alert["message"]
+    assert kind == "runaway_run" or "making more calls" in alert["message"]
     assert tenant.get(alert["link"]).status_code == 200
     assert words in tenant.get("/alerts").text
     assert words in tenant.cli("alerts")

@@ -18,6 +18,7 @@ from aisoc_cost.cli.common import (
     period_request,
     print_json,
     print_table,
+    printable,
 )
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters, parse_filters, parse_group_by
@@ -107,15 +108,13 @@ def _change(who: Principal, asked: PeriodRequest, filters: Filters, month: str |
         from aisoc_cost.reports.shapes.change import CostChange
 
         return print_json(CostChange.of(found))
-    rows = [(change.CAUSES[cause][0], part) for cause, part in found.parts.items()]
-    rows.append(("In all", found.after - found.before))
+    rows = [*((part.name, part.difference) for part in found.shown_parts), ("In all", found.difference)]
     movers = [(f"{name} {one.value}", one.difference) for name, group in found.movers.items() for one in group]
-    typer.echo(f"{found.period.heading}, against {found.against.label}. {found.summary}")
+    typer.echo(f"{found.period.heading}, against {found.against.label}\n{printable(found.summary)}")
     for heading, table in (("Cause", rows), ("Moved most", movers)):
         if table:
-            print_table(
-                (heading, "Change", "Basis"), [(name, *astuple(wording.difference(part))) for name, part in table]
-            )
+            cells = [(name, *(" ".join(astuple(one)).strip() for one in wording.changes(part))) for name, part in table]
+            print_table((heading, "Measured", "Estimated", "Not measured"), cells)
     return None
 
 

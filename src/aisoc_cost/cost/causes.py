@@ -13,6 +13,7 @@ from aisoc_cost.cost.totals import Totals
 class Cause(StrEnum):
     CALLS = "calls"
     MODEL_MIX = "model_mix"
+    SERVICE_TIER = "service_tier"
     TOKENS_PER_CALL = "tokens_per_call"
     CACHING = "caching"
     PRICE = "price"
@@ -20,12 +21,17 @@ class Cause(StrEnum):
 
 
 class Cell(NamedTuple):
-    """The calls that share a model and a state."""
+    """The calls that share a model, a state and a tier."""
 
     model: str | None
     state: State
     from_cache: bool = False
     """The gateway's own cache answered them, for nothing."""
+    service_tier: str | None = None
+
+    @property
+    def is_priced(self) -> bool:
+        return self.state != State.NOT_MEASURED
 
 
 class Weights(NamedTuple):
@@ -44,9 +50,12 @@ _MONEY = {State.MEASURED: "measured_nano", State.ESTIMATED: "estimated_nano"}
 _COUNT = {State.MEASURED: "measured_count", State.ESTIMATED: "estimated_count", State.NOT_MEASURED: "unpriced_count"}
 # Calls that went from one cell to another are matched in this order, each time among the cells that are alike.
 _MOVES: tuple[tuple[Cause, Callable[[Cell], Hashable]], ...] = (
-    (Cause.CACHING, lambda cell: (cell.model, cell.state)),
+    (Cause.CACHING, lambda cell: (cell.model, cell.state, cell.service_tier)),
+    (Cause.COVERAGE, lambda cell: (cell.model, cell.service_tier)),
+    (Cause.SERVICE_TIER, lambda cell: (cell.model, cell.is_priced)),
     (Cause.COVERAGE, lambda cell: cell.model),
     (Cause.MODEL_MIX, lambda cell: cell.state),
+    (Cause.MODEL_MIX, lambda cell: cell.is_priced),
     (Cause.COVERAGE, lambda cell: None),
 )
 
@@ -54,37 +63,70 @@ _MOVES: tuple[tuple[Cause, Callable[[Cell], Hashable]], ...] = (
 def split(before: Cells, after: Cells, weights: Callable[[str | None], Weights]) -> dict[Cause, Totals]:
     """Each cause's differences in money and counts, the largest first."""
     shares: _Shares = defaultdict(lambda: dict.fromkeys(Cause, Fraction()))
+    # More or fewer calls are valued at what one cost before. A new cell's are valued at what one costs now, less
+    # what its size and its caching explain.
+    value = {cell: _per_call(sums) for cell, sums in {**after, **before}.items()}
+    for cell, sums in after.items():
+        if cell.is_priced and (earlier := before.get(cell) or _same_model(before, cell)):
+            for cause, nano in _within_calls(earlier, sums, weights(cell.model)).items():
+                if cell in before or cause != Cause.PRICE:
+                    shares[_MONEY[cell.state]][cause] += nano * sums.calls
+                    value[cell] -= 0 if cell in before else nano
 
     def book(cause: Cause, cell: Cell, calls: Fraction) -> None:
-        """More or fewer calls are valued at what one cost before, or if there were none, at what one costs now."""
         shares[_COUNT[cell.state]][cause] += calls
-        if cell.state in _MONEY:
-            shares[_MONEY[cell.state]][cause] += calls * _per_call(before.get(cell) or after[cell])
+        if cell.is_priced:
+            shares[_MONEY[cell.state]][cause] += calls * value[cell]
 
-    moved = {
-        cell: Fraction(after.get(cell, Totals()).calls - before.get(cell, Totals()).calls) for cell in {*before, *after}
-    }
+    moved = {cell: Fraction(after.get(cell, Totals()).calls - before.get(cell, Totals()).calls) for cell in value}
     for cause, kind_of in _MOVES:
         for cell, calls in _offsetting(moved, kind_of).items():
             book(cause, cell, calls)
             moved[cell] -= calls
-    usual = {state: Totals.sum(sums for cell, sums in before.items() if cell.state == state) for state in _MONEY}
     for cell, calls in moved.items():
         book(Cause.CALLS, cell, calls)
-        if cell.state not in _MONEY or cell not in after:
-            continue
-        money = shares[_MONEY[cell.state]]
-        if cell in before:
-            for cause, nano in _within_calls(before[cell], after[cell], weights(cell.model)).items():
-                money[cause] += nano * after[cell].calls
-        elif usual[cell.state].calls:
-            # What calls to a new model cost beyond the usual call is down to the choice of model.
-            beyond = calls * (_per_call(after[cell]) - _per_call(usual[cell.state]))
-            money[Cause.CALLS] -= beyond
-            money[Cause.CACHING if cell.from_cache else Cause.MODEL_MIX] += beyond
+        if cell.is_priced and cell not in before:
+            cause, usual = _novelty(before, cell)
+            # What a new kind of call costs beyond the usual one is down to what is new about it.
+            beyond = calls * (value[cell] - _per_call(usual)) if usual else 0
+            shares[_MONEY[cell.state]][Cause.CALLS] -= beyond
+            shares[_MONEY[cell.state]][cause] += beyond
     whole = {field: _rounded(by_cause) for field, by_cause in shares.items()}
     parts = {cause: Totals(**{field: by_cause[cause] for field, by_cause in whole.items()}) for cause in Cause}
     return dict(sorted(parts.items(), key=lambda part: part[1].magnitude, reverse=True))
+
+
+def shift(before: Cells, after: Cells, label: Callable[[Cell], str]) -> tuple[list[str], list[str]]:
+    """The labels that lost their share of the priced calls and those that gained it, each with the largest first."""
+    gains: dict[str, Fraction] = defaultdict(Fraction)
+    for sign, cells in ((-1, before), (1, after)):
+        priced = {cell: sums.calls for cell, sums in cells.items() if cell.is_priced}
+        for cell, calls in priced.items():
+            gains[label(cell)] += Fraction(sign * calls, sum(priced.values()))
+
+    def foremost(sign: int) -> list[str]:
+        ranked = sorted((name for name in gains if sign * gains[name] > 0), key=lambda name: (-abs(gains[name]), name))
+        return [name for name in ranked if 3 * abs(gains[name]) >= abs(gains[ranked[0]])]
+
+    return foremost(-1), foremost(1)
+
+
+def _priced(cells: Cells, matches: Callable[[Cell], bool]) -> Totals | None:
+    found = [sums for cell, sums in cells.items() if cell.is_priced and matches(cell)]
+    return Totals.sum(found) if found else None
+
+
+def _same_model(before: Cells, new: Cell) -> Totals | None:
+    """The earlier calls that a provider answered with this cell's model, in any state and at any tier."""
+    return None if new.from_cache else _priced(before, lambda cell: cell.model == new.model and not cell.from_cache)
+
+
+def _novelty(before: Cells, new: Cell) -> tuple[Cause, Totals | None]:
+    """What sets a new cell apart, and the earlier calls to compare it with."""
+    if not (same_model := _same_model(before, new)):
+        return Cause.CACHING if new.from_cache else Cause.MODEL_MIX, _priced(before, lambda _: True)
+    is_new_tier = all((cell.model, cell.service_tier) != (new.model, new.service_tier) for cell in before)
+    return Cause.SERVICE_TIER, same_model if is_new_tier else None
 
 
 def _offsetting(moved: dict[Cell, Fraction], kind_of: Callable[[Cell], Hashable]) -> dict[Cell, Fraction]:

@@ -6,6 +6,7 @@ from fractions import Fraction
 from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import causes, wording
@@ -21,23 +22,30 @@ from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.reports import change_words
 from aisoc_cost.reports.breakdown import select
 
 MOVERS = 5
 # Nothing can have moved by more than it cost in one of the periods, so the movers are among the most expensive.
 _CANDIDATES = {"user": 200, "key": 200, "run_id": 20}
+# Causes that are less than this part of all that moved are shown as one.
+_MINOR = 100
 
-CAUSES = {
-    Cause.CALLS: ("Number of calls", "More or fewer calls were made."),
-    Cause.MODEL_MIX: ("Mix of models", "Calls went to other models than before."),
-    Cause.TOKENS_PER_CALL: ("Tokens a call", "Calls to the same models read or wrote more or fewer tokens."),
-    Cause.CACHING: (
-        "Caching",
-        "More or less of the input, or of the replies, came from a cache.",
-    ),
-    Cause.PRICE: ("Price", "The same usage of the same models cost a different amount, fees for tools included."),
-    Cause.COVERAGE: ("Coverage", "Calls moved between measured, estimated and not priced. That is no saving or rise."),
-}
+
+class Part(Struct, frozen=True):
+    cause: Cause | None
+    """None stands for the minor causes together."""
+    difference: Totals
+    source: str
+    """What it came from, such as "making more calls"."""
+
+    @property
+    def name(self) -> str:
+        return change_words.NAMES[self.cause] if self.cause else "Other"
+
+    @property
+    def explanation(self) -> str:
+        return f"From {self.source}." if any(self.difference.magnitude) else "No change."
 
 
 class Mover(Struct, frozen=True):
@@ -55,23 +63,50 @@ class Change(Struct, frozen=True):
     against: Period
     before: Totals
     after: Totals
-    parts: dict[Cause, Totals]
+    parts: dict[Cause, Part]
     """The largest first."""
+    main: Part | None
+    """What spend rose or fell from most. None if no money moved."""
     movers: dict[str, list[Mover]]
 
     @property
-    def summary(self) -> str:
-        cause, part = next(iter(self.parts.items()))
+    def difference(self) -> Totals:
+        return self.after - self.before
+
+    @property
+    def headline(self) -> str:
         if not self.before.calls:
-            found = f"There were no calls in {self.against.label} to compare with."
-        elif part.magnitude == (0, 0):
-            found = "No priced spend changed."
-        else:
-            found = f"The largest cause is {CAUSES[cause][0].lower()}: {wording.difference(part)}."
-        if not (self.before.unpriced_count or self.after.unpriced_count):
-            return found
-        unseen = wording.counted(self.after.unpriced_count, "unpriced call")
-        return f"{found} This cannot see {unseen} now, and {self.before.unpriced_count:,} before."
+            return f"There were no calls in {self.against.label} to compare with."
+        return change_words.headline(self.difference, self.parts[Cause.COVERAGE].difference)
+
+    @property
+    def reason(self) -> str:
+        if not (self.main and self.before.calls):
+            return ""
+        return change_words.reason(self.difference, self.main.difference, self.main.source)
+
+    @property
+    def unseen(self) -> str:
+        now, earlier = self.after.unpriced_count, self.before.unpriced_count
+        return f"This cannot see {wording.counted(now, 'unpriced call')} now, and {earlier:,} before." * (
+            now + earlier > 0
+        )
+
+    @property
+    def summary(self) -> str:
+        return " ".join(filter(None, (self.headline, self.reason, self.unseen)))
+
+    @property
+    def shown_parts(self) -> list[Part]:
+        """The causes that matter, and then the rest as one."""
+        moved = sum(part.difference.magnitude[0] for part in self.parts.values())
+        major = [
+            part
+            for part in self.parts.values()
+            if part.difference.magnitude[0] * _MINOR > moved or part.difference.unpriced_count
+        ]
+        rest = self.difference - Totals.sum(part.difference for part in major)
+        return [*major, Part(None, rest, "causes of under 1% each")] if rest.magnitude[0] else major
 
 
 def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Filters, books: PriceBooks) -> Change:
@@ -82,16 +117,21 @@ def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Fi
 
 def explain(db: Connection, query: Query, period: Period, against: Period | None, books: PriceBooks) -> Change:
     """`query` gives the tenant and the filters. By default a period is set against the one before it."""
-    against = against or period.comparable
-    earlier, later = (query.during(one) for one in (against, period))
+    earlier = (
+        query.during(against) if against else replace(query.during(period.comparable), until=period.comparable_end)
+    )
+    later = query.during(period)
     before, after = _cells(db, earlier), _cells(db, later)
     movers = {}
     for dimension in _CANDIDATES:
         # Days that were pruned under schema 0001 cannot be split by every label.
         with suppress(UserError):
             movers[dimension] = _movers(db, earlier, later, dimension)
-    parts = causes.split(before, after, partial(_weights, PriceBook(books.published(db))))
-    return Change(period, against, Totals.sum(before.values()), Totals.sum(after.values()), parts, movers)
+    split = causes.split(before, after, partial(_weights, PriceBook(books.published(db))))
+    parts = {cause: Part(cause, one, change_words.source(cause, one, before, after)) for cause, one in split.items()}
+    was, now = Totals.sum(before.values()), Totals.sum(after.values())
+    main = change_words.main_cause(now - was, split)
+    return Change(period, against or period.comparable, was, now, parts, parts[main] if main else None, movers)
 
 
 def _cells(db: Connection, query: Query) -> dict[Cell, Totals]:

@@ -8,7 +8,7 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.causes import Cause
 from aisoc_cost.cost.figures import Display, Figures, figures
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.reports.change import CAUSES, Change
+from aisoc_cost.reports.change import Change
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
@@ -46,9 +46,9 @@ class CostChange(BaseModel):
             summary=change.summary,
             before=Figures(**figures(change.before)),
             after=Figures(**figures(change.after)),
-            change=Difference(**difference(change.after - change.before)),
+            change=Difference(**difference(change.difference)),
             parts=[
-                CausePart(**difference(part), cause=cause, explanation=CAUSES[cause][1])
+                CausePart(**difference(part.difference), cause=cause, explanation=part.explanation)
                 for cause, part in change.parts.items()
             ],
             movers=[

@@ -26,13 +26,6 @@ def show_change(
 ) -> Response:
     view = view_of(request, who, asked, filters)
     found = change.of(who, view.asked, against, view.filters, app.filer.books)
-    earlier = PeriodRequest(first=found.against.first, last=found.against.last, time_zone=asked.time_zone)
-    return render(
-        request,
-        "change.html",
-        view=view,
-        earlier=replace(view, asked=earlier),
-        change=found,
-        causes=change.CAUSES,
-        key_names=key_names(who),
-    )
+    days = PeriodRequest(first=found.against.first, last=found.against.last, time_zone=asked.time_zone)
+    earlier = replace(view, asked=days)
+    return render(request, "change.html", view=view, earlier=earlier, change=found, key_names=key_names(who))

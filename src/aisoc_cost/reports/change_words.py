@@ -1,0 +1,89 @@
+"""A change in spend in plain words: whether it rose, by how much, and from what."""
+
+from aisoc_cost.cost import causes, wording
+from aisoc_cost.cost.causes import Cause, Cell, Cells
+from aisoc_cost.cost.models import split
+from aisoc_cost.cost.totals import Totals
+
+NAMES = {
+    Cause.CALLS: "Number of calls",
+    Cause.MODEL_MIX: "Models",
+    Cause.SERVICE_TIER: "Service tier",
+    Cause.TOKENS_PER_CALL: "Size of calls",
+    Cause.CACHING: "Caching",
+    Cause.PRICE: "Price",
+    Cause.COVERAGE: "How calls are priced",
+}
+# What a fall came from, and what a rise did.
+_SOURCES = {
+    Cause.CALLS: ("making fewer calls", "making more calls"),
+    Cause.MODEL_MIX: ("using cheaper models", "using more expensive models"),
+    Cause.SERVICE_TIER: ("using a cheaper tier", "using a more expensive tier"),
+    Cause.TOKENS_PER_CALL: ("using fewer tokens in each call", "using more tokens in each call"),
+    Cause.CACHING: ("getting more from caches", "getting less from caches"),
+    Cause.PRICE: ("paying less for the same tokens, tools included", "paying more for the same tokens, tools included"),
+}
+_COVERAGE = "calls moving between measured, estimated and not measured, which is no saving or rise"
+_MOST_NAMED = 3
+
+
+def _model(cell: Cell) -> str:
+    return split(cell.model)[1] if cell.model else "an unknown model"
+
+
+def _tier(cell: Cell) -> str:
+    return f"the {cell.service_tier or 'standard'} tier"
+
+
+def source(cause: Cause, part: Totals, before: Cells, after: Cells) -> str:
+    """What a part of the change came from, such as "making more calls"."""
+    if cause == Cause.COVERAGE:
+        return _COVERAGE
+    if label := {Cause.MODEL_MIX: _model, Cause.SERVICE_TIER: _tier}.get(cause):
+        left, joined = causes.shift(before, after, label)
+        if left and joined:
+            return f"moving calls from {_listed(left)} to {_listed(joined)}"
+    return _SOURCES[cause][part.rank_nano > 0]
+
+
+def headline(change: Totals, coverage: Totals) -> str:
+    """Measured and estimated money are never added, so where both moved, each has its own amount."""
+    moves = {"measured": change.measured_nano, "estimated": change.estimated_nano}
+    told = [
+        f"{state} spend {'rose' if nano > 0 else 'fell'} by {_amount(change, state)}"
+        for state, nano in sorted(moves.items(), key=lambda move: -abs(move[1]))
+        if nano
+    ]
+    if not told:
+        return "No priced spend changed."
+    real = change - coverage
+    if len(told) == 1 or real.magnitude < coverage.magnitude or not real.rank_nano:
+        return f"{', and '.join(told)}.".capitalize()
+    return f"Spend {'rose' if real.rank_nano > 0 else 'fell'}: {', and '.join(told)}."
+
+
+def main_cause(change: Totals, parts: dict[Cause, Totals]) -> Cause | None:
+    """The largest of those that pull the way that spend went. None if no money moved."""
+    if not change.magnitude[0]:
+        return None
+    direction = (change - parts[Cause.COVERAGE]).rank_nano
+    pulling = (cause for cause, part in parts.items() if cause == Cause.COVERAGE or part.rank_nano * direction > 0)
+    return next(pulling)
+
+
+def reason(change: Totals, part: Totals, came_from: str) -> str:
+    """With the part's amount only where that is a plain share of a change in one state."""
+    moved = [state for state in ("measured", "estimated") if _amount(change, state) or _amount(part, state)]
+    if len(moved) > 1 or not change.rank_nano or not 0 < part.rank_nano / change.rank_nano <= 1:
+        return f"The main cause was {came_from}."
+    share = "All" if part.rank_nano == change.rank_nano else _amount(part, moved[0])
+    return f"{share} of that came from {came_from}."
+
+
+def _amount(change: Totals, state: str) -> str:
+    measured, estimated, _ = wording.changes(change)
+    return (measured if state == "measured" else estimated).amount.lstrip("▲▼ ")
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(names) if len(names) < _MOST_NAMED else wording.first_few(names, _MOST_NAMED - 1)
