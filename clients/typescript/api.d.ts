@@ -1362,7 +1362,7 @@ export interface components {
             artifact_id: string;
             /**
              * Summary Markdown
-             * @description Empty for a key without the `read` scope.
+             * @description Empty for a key that may not read the run.
              */
             summary_markdown: string;
         };
@@ -2434,7 +2434,7 @@ export interface components {
         };
         /**
          * RunReceipt
-         * @description All that a key without the `read` scope is told.
+         * @description All that a key that may not read the run is told.
          */
         RunReceipt: {
             /** Id */
@@ -2444,7 +2444,7 @@ export interface components {
          * Scope
          * @enum {string}
          */
-        Scope: "call" | "ingest" | "read" | "admin" | "gateway" | "operator";
+        Scope: "call" | "ingest" | "own" | "read" | "admin" | "gateway" | "operator";
         /** Stage */
         Stage: {
             /**

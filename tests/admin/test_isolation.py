@@ -1,43 +1,16 @@
 """A tenant's key learns nothing of another tenant. The routes come from the route tables, so new ones are covered."""
 
-import importlib
-import pkgutil
 import re
 import uuid
 from datetime import UTC, datetime
 
 import pytest
-from fastapi import FastAPI
-from fastapi.routing import iter_route_contexts
+from doors import OPEN_TO_ALL, ROUTES
 from harness import estimated, measured, unpriced
-
-from aisoc_cost.server import console
-from aisoc_cost.server.api.app import Api
 
 # It sorts first, so that a list of tenants that is cut short still has it.
 SECRET = "00secret"
 AMOUNT = "731.37"
-
-
-def routes(app):
-    """Each with its query parameters, if the description lists it."""
-    described = app.openapi()["paths"]
-    for route in iter_route_contexts(app.routes):
-        for method in route.methods if route.path != app.openapi_url else ():
-            parameters = described.get(route.path, {}).get(method.lower(), {}).get("parameters", ())
-            yield method, route.path, sorted(one["name"] for one in parameters if one["in"] == "query")
-
-
-def pages():
-    app = FastAPI(docs_url=None, redoc_url=None)
-    for module in pkgutil.iter_modules(console.__path__, f"{console.__name__}."):
-        if router := getattr(importlib.import_module(module.name), "router", None):
-            app.include_router(router)
-    return app
-
-
-ROUTES = [*routes(Api()), *routes(pages())]
-OPEN_TO_ALL = ("/sign-in", "/sign-out")
 
 
 @pytest.fixture(scope="module")

@@ -27,8 +27,8 @@ def by_key(database: Database, secret: str) -> Session:
         key = keys.live(db, keys.digest(secret.strip()))
     if key is None:
         raise Unauthorized("That key is unknown or revoked.")
-    if key.scopes.isdisjoint({Scope.READ, Scope.ADMIN}):
-        raise Unauthorized("That key cannot sign in, since it has neither the scope read nor admin.")
+    if key.scopes.isdisjoint({Scope.OWN, Scope.READ, Scope.ADMIN}):
+        raise Unauthorized("That key cannot sign in, since it has none of the scopes own, read and admin.")
     with database.write() as db:
         return Session(Principal.of_key(database, key), sessions.start(db, key.id))
 

@@ -84,7 +84,7 @@ def start(who: Principal, given: Start) -> str:
     changes = given.model_dump(exclude_none=True, include={"case_id", "alert_summary"})
     changes["started_at"] = clock.to_micros(given.started_at) if given.started_at else now
     with who.write(Scope.INGEST) as db:
-        runs.save(db, who.tenant_id, {run_id: changes}, now)
+        runs.save(db, who.tenant_id, {run_id: changes}, now, who.user)
     return run_id
 
 
@@ -100,7 +100,7 @@ def append(who: Principal, run_id: str, new: NewEvents) -> list[runs.Event]:
         for event in new.events
     ]
     with who.write(Scope.INGEST) as db:
-        return runs.append(db, who.tenant_id, run_id, events)
+        return runs.append(db, who.tenant_id, run_id, events, who.user)
 
 
 def finish(who: Principal, run_id: str, given: Finish) -> None:
@@ -113,20 +113,16 @@ def finish(who: Principal, run_id: str, given: Finish) -> None:
             raise UserError("completed_at is before the run started.")
         changes = given.model_dump(exclude_none=True)
         changes["completed_at"] = completed_at or max(clock.now(), run.started_at)
-        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at)
+        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user)
 
 
 def close(who: Principal, run_id: str, given: Close) -> None:
     """A run that had finished keeps its finishing time."""
     with who.write(Scope.INGEST) as db:
         run = _locked(db, who.tenant_id, run_id)
-        changes = {
-            "status": "closed",
-            "completed_at": run.completed_at or max(clock.now(), run.started_at),
-            "verdict": given.verdict or run.verdict,
-            "note": given.analyst_note or run.note,
-        }
-        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at)
+        changes = {"status": "closed", "completed_at": run.completed_at or max(clock.now(), run.started_at)}
+        changes |= {name: text for name, text in (("verdict", given.verdict), ("note", given.analyst_note)) if text}
+        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user)
 
 
 def _locked(db: Connection, tenant_id: int, run_id: str) -> runs.Run:

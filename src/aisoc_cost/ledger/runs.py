@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, Subquery, case, func, insert, select, tuple_, update
 
 from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import tenants
@@ -26,6 +27,8 @@ from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
+# What people write on a run. Someone who sees only their own calls sees these only if they wrote them all.
+NOTES = ("verdict", "note", "error", "alert_summary")
 
 _r, _e = runs.c, run_events.c
 _totals_of = attrgetter(*TOTALS)
@@ -53,6 +56,7 @@ class Run(Struct, frozen=True):
     iterations: int = 0
     event_count: int = 0
     deterministic_only: bool = False
+    author: str | None = None
     models: list[ModelCost] = []
     """The most expensive first."""
     share: Totals | None = None
@@ -90,14 +94,15 @@ class Event(Struct, frozen=True):
 _EVENTS = select(*(_e[name] for name in Event.__struct_fields__))
 
 
-def get(db: Connection, tenant_id: int, run_id: str) -> Run:
+def get(db: Connection, tenant_id: int, run_id: str, only: Filters | None = None) -> Run:
+    """`only` picks the calls that its cost is made of."""
     found: Sequence[Any] = db.execute(select(runs).where(_is(tenant_id, run_id))).all()
     if not found:
         # The run's row is made when its first call is filed.
         o = open_calls.c
         first = select(o.case_id, o.started_at).where(o.tenant_id == tenant_id, o.run_id == run_id, o.started_at > 0)
         found = [(tenant_id, run_id, *row) for row in db.execute(first.order_by(o.started_at).limit(1))]
-    for run in _with_costs(db, tenant_id, found).values():
+    for run in _with_costs(db, Query(tenant_id, filters=only or {}), found).values():
         return run
     raise NotFound("There is no such run.")
 
@@ -131,14 +136,21 @@ def page(
         found = found.where(tuple_(place, c.run_id) > after if ascending else tuple_(place, c.run_id) < after)
     with time_limit(db):
         listed = db.execute(found).all()
-    rows = db.execute(_by_ids(db.dialect), {"keys": as_list((tenant_id, row.run_id) for row in listed)}).all()
-    whole = _with_costs(db, tenant_id, rows)
+    whole = by_ids(db, Query(tenant_id), [row.run_id for row in listed])
     if case_id is None:
         return [whole[row.run_id] for row in listed]
     return [replace(whole[row.run_id], case_id=case_id, share=Totals(*_totals_of(row))) for row in listed]
 
 
-def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros) -> None:
+def by_ids(db: Connection, query: Query, run_ids: Collection[str]) -> dict[str, Run]:
+    """Each with those of its calls that the query picks."""
+    rows = db.execute(_by_ids(db.dialect), {"keys": as_list((query.tenant_id, one) for one in run_ids)}).all()
+    return _with_costs(db, query, rows)
+
+
+def save(
+    db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros, author: str | None = None
+) -> None:
     """Set columns of runs, by run id. A run that does not exist yet starts at its `started_at`, or now."""
     tenants.lock(db, [tenant_id])
     with changing_runs(db, [(tenant_id, run_id) for run_id in changes]):
@@ -147,31 +159,47 @@ def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now
             if "started_at" in values:
                 earlier = _r.started_at > values["started_at"]
                 db.execute(update(runs).where(_is(tenant_id, run_id), earlier).values(started_at=values["started_at"]))
-            if others := {name: value for name, value in values.items() if name != "started_at"}:
+            others = {name: value for name, value in values.items() if name != "started_at"}
+            if any(map(others.get, NOTES)):
+                others["author"] = case((func.coalesce(_r.author, author) == (author or ""), author), else_="")
+            elif author:
+                others["author"] = func.coalesce(_r.author, author)
+            if others:
                 db.execute(update(runs).where(_is(tenant_id, run_id)).values(others))
 
 
-def append(db: Connection, tenant_id: int, run_id: str, new: Sequence[Event]) -> list[Event]:
+def append(db: Connection, tenant_id: int, run_id: str, new: Sequence[Event], author: str | None = None) -> list[Event]:
     """Add events to a run. They are numbered here, after those that it has."""
     tenants.lock(db, [tenant_id])
     run = get(db, tenant_id, run_id)
     if not (last := run.event_count):
         save(db, tenant_id, {run_id: {"started_at": run.started_at}}, run.started_at)
     numbered = [msgspec.structs.replace(event, seq=seq) for seq, event in enumerate(new, last + 1)]
-    owner = {"tenant_id": tenant_id, "run_id": run_id}
+    owner = {"tenant_id": tenant_id, "run_id": run_id, "author": author}
     db.execute(insert(run_events), [owner | msgspec.structs.asdict(event) for event in numbered])
     db.execute(update(runs).where(_is(tenant_id, run_id)).values(event_count=last + len(new)))
     return numbered
 
 
-def events(db: Connection, tenant_id: int, run_id: str, since: int, limit: int) -> list[Event]:
-    query = _EVENTS.where(_e.tenant_id == tenant_id, _e.run_id == run_id, _e.seq > since)
+def events(db: Connection, tenant_id: int, run_id: str, since: int, limit: int, author: str | None) -> list[Event]:
+    """With no `author`, everyone's."""
+    query = _EVENTS.where(*_events_of(tenant_id, run_id, author), _e.seq > since)
     return [Event(*row) for row in db.execute(query.order_by(_e.seq).limit(limit))]
 
 
-def events_by_time(db: Connection, tenant_id: int, run_id: str, after: tuple[Micros, int], limit: int) -> list[Event]:
-    query = _EVENTS.where(_e.tenant_id == tenant_id, _e.run_id == run_id, tuple_(_e.at, _e.seq) > after)
+def events_by_time(
+    db: Connection, tenant_id: int, run_id: str, after: tuple[Micros, int], limit: int, author: str | None
+) -> list[Event]:
+    query = _EVENTS.where(*_events_of(tenant_id, run_id, author), tuple_(_e.at, _e.seq) > after)
     return [Event(*row) for row in db.execute(query.order_by(_e.at, _e.seq).limit(limit))]
+
+
+def count_events(db: Connection, tenant_id: int, run_id: str, since: int, author: str | None) -> int:
+    return db.execute(select(func.count()).where(*_events_of(tenant_id, run_id, author), _e.seq > since)).scalar_one()
+
+
+def _events_of(tenant_id: int, run_id: str, author: str | None) -> list[Condition]:
+    return [_e.tenant_id == tenant_id, _e.run_id == run_id, *([] if author is None else [_e.author == author])]
 
 
 def _placed(tenant_id: int, filters: list[Condition], sort: Sort) -> Subquery:
@@ -188,9 +216,9 @@ def _is(tenant_id: int, run_id: str) -> Condition:
     return (_r.tenant_id == tenant_id) & (_r.run_id == run_id)
 
 
-def _with_costs(db: Connection, tenant_id: int, rows: Collection[Any]) -> dict[str, Run]:
+def _with_costs(db: Connection, query: Query, rows: Collection[Any]) -> dict[str, Run]:
     found = {row[1]: Run(*row[1:]) for row in rows}
-    calls = Query(tenant_id).where("run_id", found)
+    calls = query.where("run_id", found)
     for group in breakdown(db, calls, ["run_id", "model", "resolved_model"], None).groups:
         run_id, model, resolved = group.by.values()
         found[str(run_id)].models.append(ModelCost(str(model), resolved, group.totals))

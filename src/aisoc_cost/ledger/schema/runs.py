@@ -23,6 +23,8 @@ runs = Table(
     required("iterations", Integer, "0"),
     required("event_count", Integer, "0"),
     required("deterministic_only", Boolean, "false"),
+    # The one user who has written to it. Null if nobody has, and empty if others or several have.
+    Column("author", Name),
     Index("runs_by_time", "tenant_id", "started_at", "run_id"),
     Index("runs_by_status", "tenant_id", "status", "started_at", "run_id"),
     Index("runs_by_case", "tenant_id", "case_id", "started_at", "run_id", **where("case_id IS NOT NULL")),
@@ -44,5 +46,7 @@ run_events = Table(
     Column("input_hash", Name),
     Column("output_hash", Name),
     required("duration_ms", BigInteger),
+    # The user of the key that sent it.
+    Column("author", Name),
     Index("run_events_by_time", "tenant_id", "run_id", "at", "seq"),
 )

@@ -6,15 +6,16 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports.document import Document, Section
+from aisoc_cost.reports.runs import get
 
 MAX_EVENTS = 100
 MAX_MODELS = 100
 
 
 def of(who: Principal, run_id: str) -> Document:
-    with who.read() as db:
-        run = runs.get(db, who.tenant_id, run_id)
-        first_events = runs.events_by_time(db, who.tenant_id, run_id, (-1, -1), MAX_EVENTS)
+    run = get(who, run_id)
+    with who.read_own() as db:
+        first_events = runs.events_by_time(db, who.tenant_id, run_id, (-1, -1), MAX_EVENTS, who.only_user)
     totals = run.totals
     facts = {
         "Case": run.case_id,

@@ -10,7 +10,7 @@ from aisoc_cost.ledger.runs import Status
 from aisoc_cost.reports import dashboard, runs
 from aisoc_cost.reports.shapes.dashboard import Aggregate
 from aisoc_cost.reports.shapes.runs import Event, EventPage, Run, RunDetail
-from aisoc_cost.server.api.access import Member, Reader
+from aisoc_cost.server.api.access import Member
 from aisoc_cost.server.dependencies import Cursor, Id, PathId
 from aisoc_cost.server.downloads import run_summary
 from aisoc_cost.server.parameters import GroupLimit, PeriodParameters
@@ -20,7 +20,7 @@ router = APIRouter(prefix="/investigations", tags=["investigations"])
 
 @router.get("", responses={200: {"headers": {"x-next-cursor": {"schema": {"type": "string"}}}}})
 def list_runs(
-    who: Reader,
+    who: Member,
     response: Response,
     asked: PeriodParameters,
     case_id: Id | None = None,
@@ -47,13 +47,13 @@ def aggregate_costs(who: Member, asked: PeriodParameters, limit: GroupLimit = DE
 
 
 @router.get("/{run_id}")
-def get_run(who: Reader, run_id: PathId) -> RunDetail:
+def get_run(who: Member, run_id: PathId) -> RunDetail:
     return RunDetail.of(runs.get(who, run_id))
 
 
 @router.get("/{run_id}/events")
 def list_events(
-    who: Reader,
+    who: Member,
     run_id: PathId,
     since: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     limit: Annotated[int, Query(ge=1, le=1_000)] = 200,
@@ -64,10 +64,10 @@ def list_events(
 
 
 @router.get("/{run_id}/summary.md", response_class=Response, responses={200: {"content": {"text/markdown": {}}}})
-def summary_as_markdown(who: Reader, run_id: PathId) -> Response:
+def summary_as_markdown(who: Member, run_id: PathId) -> Response:
     return run_summary(who, run_id, "md")
 
 
 @router.get("/{run_id}/summary.pdf", response_class=Response, responses={200: {"content": {"application/pdf": {}}}})
-def summary_as_pdf(who: Reader, run_id: PathId) -> Response:
+def summary_as_pdf(who: Member, run_id: PathId) -> Response:
     return run_summary(who, run_id, "pdf")

@@ -1,13 +1,14 @@
 """Writing to runs. A key that may not read gets back nothing of a run that it did not send."""
 
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
+from aisoc_cost.errors import Forbidden, NotFound
 from aisoc_cost.ingest import runs as lifecycle
 from aisoc_cost.ingest.runs import Close, Finish, NewEvents, Start
-from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports import runs
 from aisoc_cost.reports.exports import document, summary
@@ -19,7 +20,7 @@ router = APIRouter(prefix="/investigations", tags=["investigations"])
 
 
 class RunReceipt(BaseModel):
-    """All that a key without the `read` scope is told."""
+    """All that a key that may not read the run is told."""
 
     id: str
 
@@ -28,13 +29,13 @@ class Closed(BaseModel):
     run_id: str
     status: Literal["closed"]
     artifact_id: str
-    summary_markdown: str = Field(description="Empty for a key without the `read` scope.")
+    summary_markdown: str = Field(description="Empty for a key that may not read the run.")
 
 
 def _reply(who: Principal, run_id: str) -> RunDetail | RunReceipt:
-    if Scope.READ not in who.scopes:
-        return RunReceipt(id=run_id)
-    return RunDetail.of(runs.get(who, run_id))
+    with suppress(Forbidden, NotFound):
+        return RunDetail.of(runs.get(who, run_id))
+    return RunReceipt(id=run_id)
 
 
 @router.post("")
@@ -61,6 +62,6 @@ def close_run(who: Reporter, run_id: PathId, close: Annotated[Close | None, Body
     """An analyst is done with it. A run that had finished keeps its finishing time."""
     lifecycle.close(who, run_id, close or Close())
     text = ""
-    if Scope.READ in who.scopes:
+    with suppress(Forbidden, NotFound):
         text = document.markdown(summary.of(who, run_id))
     return Closed(run_id=run_id, status="closed", artifact_id=stable_uuid(run_id, "summary"), summary_markdown=text)

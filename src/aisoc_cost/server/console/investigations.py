@@ -8,7 +8,7 @@ from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.runs import Status
 from aisoc_cost.reports import breakdown, dashboard, filters, funnel, runs
 from aisoc_cost.reports.funnel import LENGTHS, Recent
-from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.access import Member
 from aisoc_cost.server.console.links import SegmentId
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
@@ -24,7 +24,7 @@ router = APIRouter()
 @router.get("/investigations")
 def list_runs(
     request: Request,
-    who: Viewer,
+    who: Member,
     asked: PeriodParameters,
     period: Recent | None = None,
     case_id: Id | None = None,
@@ -52,24 +52,24 @@ def list_runs(
         case_id=case_id,
         of_case=of_case,
         per_run=per_run,
-        funnel=funnel.between(who, since, until, **only),
+        funnel=None if who.only_user else funnel.between(who, since, until, **only),
         page=runs.page(who, PAGE, cursor, sort=sort, since=since, until=until, **only),
         known=filters.newest(who),
     )
 
 
 @router.get("/investigations/{run_id}")
-def show_run(request: Request, who: Viewer, run_id: SegmentId, cursor: Cursor = None) -> Response:
+def show_run(request: Request, who: Member, run_id: SegmentId, cursor: Cursor = None) -> Response:
     run, zone = runs.get(who, run_id), who.time_zone()
     timeline, next_cursor, _ = runs.timeline(who, run_id, TIMELINE_PAGE, cursor)
     return render(request, "run.html", run=run, zone=zone, timeline=timeline, cursor=cursor, next_cursor=next_cursor)
 
 
 @router.get("/investigations/{run_id}/summary.md")
-def download_markdown(who: Viewer, run_id: SegmentId) -> Response:
+def download_markdown(who: Member, run_id: SegmentId) -> Response:
     return run_summary(who, run_id, "md")
 
 
 @router.get("/investigations/{run_id}/summary.pdf")
-def download_pdf(who: Viewer, run_id: SegmentId) -> Response:
+def download_pdf(who: Member, run_id: SegmentId) -> Response:
     return run_summary(who, run_id, "pdf")
