@@ -11,6 +11,7 @@ import time
 import uuid
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import quote
 
@@ -85,6 +86,39 @@ def local(**fields):
 def pdf_text(tenant, run_id):
     reply = tenant.get(f"/api/v1/investigations/{quote(run_id, safe='')}/summary.pdf")
     return " ".join(" ".join(page.extract_text() for page in PdfReader(io.BytesIO(reply.content)).pages).split())
+
+
+class _Forms(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.by_button, self._fields = {}, {}
+        self._action = self._tag = self._name = None
+
+    def handle_starttag(self, tag, attributes):
+        given, self._tag = dict(attributes), tag
+        if tag == "form":
+            self._action, self._fields = given.get("action"), {}
+        elif tag in ("select", "textarea"):
+            self._name = given["name"]
+        elif tag == "option" and self._name and ("selected" in given or self._name not in self._fields):
+            self._fields[self._name] = given["value"]
+        elif tag == "input" and "name" in given and (given.get("type") != "checkbox" or "checked" in given):
+            self._fields[given["name"]] = given.get("value", "")
+
+    def handle_data(self, text):
+        if self._tag == "textarea":
+            self._fields[self._name] = text.replace("\n", "\r\n")
+        elif self._tag == "button":
+            self.by_button.setdefault(text, (self._action, self._fields))
+
+    def handle_endtag(self, tag):
+        self._tag, self._name = None, self._name if tag == "option" else None
+
+
+def form_on(page, button):
+    """The address and the fields of the first form with this button, as a browser would send them."""
+    (forms := _Forms()).feed(page.text)
+    return forms.by_button[button]
 
 
 def gateway_processes(server):

@@ -529,6 +529,26 @@ export interface paths {
         patch: operations["relabel_key"];
         trace?: never;
     };
+    "/api/v1/keys/{key_id}/rotate": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Rotate Key
+         * @description Give the key a new secret. Its labels, budgets and history stay.
+         */
+        post: operations["rotate_key"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/audit": {
         parameters: {
             query?: never;
@@ -1796,6 +1816,11 @@ export interface components {
              * @default []
              */
             models?: string[];
+            /**
+             * Expires
+             * @description The last day on which it works, in its tenant's time zone.
+             */
+            expires?: string | null;
         };
         /** KeyShape */
         KeyShape: {
@@ -1823,6 +1848,11 @@ export interface components {
              * @default []
              */
             models?: string[];
+            /**
+             * Expires
+             * @description The last day on which it works, in its tenant's time zone.
+             */
+            expires?: string | null;
             /** Id */
             id: string;
             /**
@@ -1844,6 +1874,11 @@ export interface components {
             last_used_at: string | null;
             /** Revoked At */
             revoked_at: string | null;
+            /**
+             * Old Secret Until
+             * @description Null if it has never been rotated.
+             */
+            old_secret_until: string | null;
         };
         /** MadeKey */
         MadeKey: {
@@ -1871,6 +1906,11 @@ export interface components {
              * @default []
              */
             models?: string[];
+            /**
+             * Expires
+             * @description The last day on which it works, in its tenant's time zone.
+             */
+            expires?: string | null;
             /** Id */
             id: string;
             /**
@@ -1892,6 +1932,11 @@ export interface components {
             last_used_at: string | null;
             /** Revoked At */
             revoked_at: string | null;
+            /**
+             * Old Secret Until
+             * @description Null if it has never been rotated.
+             */
+            old_secret_until: string | null;
             /**
              * Key
              * @description It cannot be shown again.
@@ -2100,6 +2145,11 @@ export interface components {
              */
             models?: string[];
             /**
+             * Expires
+             * @description The last day on which it works, in its tenant's time zone.
+             */
+            expires?: string | null;
+            /**
              * Scopes
              * @default [
              *       "call",
@@ -2304,6 +2354,15 @@ export interface components {
             display: components["schemas"]["Display"];
             /** Resolved Model */
             resolved_model: string | null;
+        };
+        /** Rotation */
+        Rotation: {
+            /**
+             * Grace Seconds
+             * @description How long the old secret goes on working.
+             * @default 0
+             */
+            grace_seconds?: number;
         };
         /**
          * Rule
@@ -4646,6 +4705,54 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["KeyShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    rotate_key: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                key_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["Rotation"] | null;
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["MadeKey"];
                 };
             };
             /** @description Client Error */

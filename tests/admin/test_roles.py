@@ -94,6 +94,7 @@ NEEDS = {
         GET /admin/keys/{key_id}
         POST /admin/keys/{key_id}
         POST /admin/keys/{key_id}/revoke
+        POST /admin/keys/{key_id}/rotate
         GET /api/v1/audit
         DELETE /api/v1/budget
         PUT /api/v1/budget
@@ -103,6 +104,7 @@ NEEDS = {
         POST /api/v1/keys
         DELETE /api/v1/keys/{key_id}
         PATCH /api/v1/keys/{key_id}
+        POST /api/v1/keys/{key_id}/rotate
         DELETE /api/v1/prices
         PUT /api/v1/prices
         POST /api/v1/statements/{month}/close

@@ -41,7 +41,7 @@ def sign_in_link(who: Principal, url: str) -> str:
 
 def _link(db: Connection, by: Actor, url: str) -> str:
     """Links stand for an operator key whose secret nobody is given. Revoking it ends their sessions."""
-    live = [key.id for key in stored_keys.listed(db, NO_TENANT) if key.name == _LINK_KEY and not key.revoked_at]
+    live = [key.id for key in stored_keys.listed(db, NO_TENANT) if key.name == _LINK_KEY and key.is_live]
     key_id = live[0] if live else keys.add(db, by, NO_TENANT, KeyLabels(name=_LINK_KEY), [Scope.OPERATOR]).key.id
     audit.record(db, by, NO_TENANT, "key", f"Made a sign-in link for operator key {key_id}.")
     return f"{url.rstrip('/')}/sign-in?token={sessions.start(db, key_id, is_link=True)}"

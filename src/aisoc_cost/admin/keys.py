@@ -1,8 +1,8 @@
 """Making, labelling and revoking keys, each by someone who may."""
 
 from collections.abc import Collection, Iterable
-from datetime import datetime
-from typing import NamedTuple
+from datetime import date, datetime
+from typing import Annotated, NamedTuple
 
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
@@ -11,13 +11,15 @@ from sqlalchemy import Connection
 from aisoc_cost.admin import tenants
 from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.amounts import SECONDS, length
 from aisoc_cost.cost.labels import parse_tags
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, keys
 from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, OPERATOR_SCOPES, Key, Scope
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.tenants import EVERY_TENANT
+from aisoc_cost.ledger.tenants import EVERY_TENANT, time_zone_of
 
 ALLOWS = {
     Scope.CALL: "Call models through the proxy",
@@ -26,6 +28,7 @@ ALLOWS = {
     Scope.ADMIN: "Change keys, prices, budgets, bills and the time zone",
     Scope.GATEWAY: "Send a gateway's callback, which may settle any tenant's call",
 }
+MAX_GRACE_SECONDS = 30 * 86_400
 _OVER_ALL_TENANTS = frozenset({Scope.GATEWAY, Scope.OPERATOR})
 
 
@@ -38,10 +41,16 @@ class KeyLabels(BaseModel):
     user: str | None = Field(None, description="The user of all of its calls.")
     tags: dict[str, str] = Field({}, description="Tags on all of its calls.")
     models: tuple[str, ...] = Field((), description="Globs for the models that it may call. With none, any.")
+    expires: date | None = Field(None, description="The last day on which it works, in its tenant's time zone.")
 
     @classmethod
     def typed(
-        cls, name: str | None, user: str | None, tags: Iterable[str] | None, models: Iterable[str] | None
+        cls,
+        name: str | None,
+        user: str | None,
+        tags: Iterable[str] | None,
+        models: Iterable[str] | None,
+        expires: str | None = None,
     ) -> "KeyLabels":
         """From a command line or a form, where None leaves a label alone and blank text removes it."""
         given: dict[str, object] = {}
@@ -52,7 +61,33 @@ class KeyLabels(BaseModel):
             given["tags"] = parse_tags(tags)
         if models is not None:
             given["models"] = [glob.strip() for glob in models if glob.strip()]
+        if expires is not None:
+            given["expires"] = _day(expires.strip())
         return cls.model_validate(given)
+
+    def put_on(self, key: Key) -> Key:
+        changes = self.model_dump(exclude_unset=True, exclude={"expires"})
+        if "expires" in self.model_fields_set and self.expires != key.expires:
+            last = self.expires and PeriodRequest(first=self.expires, last=self.expires).resolve(key.time_zone)
+            if last and last.is_past:
+                raise UserError(f"{self.expires} is past. Choose today or a later day, or revoke the key.")
+            changes["expires_at"] = last and last.end
+        return replace(key, **changes)
+
+
+def _day(text: str) -> date | None:
+    try:
+        return None if text.lower() in ("", "none") else date.fromisoformat(text)
+    except ValueError:
+        raise UserError(f"{text[:40]!r} is not a day. Write the key's last day as 2027-06-30.") from None
+
+
+class Rotation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    grace_seconds: Annotated[int, Field(ge=0, le=MAX_GRACE_SECONDS), SECONDS] = Field(
+        0, description="How long the old secret goes on working."
+    )
 
 
 class KeyShape(KeyLabels):
@@ -62,6 +97,7 @@ class KeyShape(KeyLabels):
     created_at: datetime
     last_used_at: datetime | None = Field(description="To within five minutes.")
     revoked_at: datetime | None
+    old_secret_until: datetime | None = Field(description="Null if it has never been rotated.")
 
     @classmethod
     def of(cls, key: Key) -> "KeyShape":
@@ -73,6 +109,7 @@ class KeyShape(KeyLabels):
             created_at=clock.to_datetime(key.created_at),
             last_used_at=clock.to_datetime(key.used_at) if key.used_at else None,
             revoked_at=clock.to_datetime(key.revoked_at) if key.revoked_at else None,
+            old_secret_until=clock.to_datetime(key.old_until) if key.old_until else None,
         )
 
 
@@ -92,9 +129,10 @@ def listed(who: Principal) -> list[Key]:
         return keys.listed(db, who.reach)
 
 
-def create(who: Principal, labels: KeyLabels, scopes: Collection[Scope], request_id: str = "") -> Made:
+def create(who: Principal, labels: KeyLabels, scopes: Collection[Scope], seed: str | None = None) -> Made:
+    """A form that is sent twice has the same `seed`, and gets the same key."""
     with who.write() as db:
-        return add(db, who, who.owner_id, labels, scopes, request_id)
+        return add(db, who, who.owner_id, labels, scopes, seed)
 
 
 def create_with_tenant(who: Principal, tenant_name: str, labels: KeyLabels, scopes: Collection[Scope]) -> Made:
@@ -109,7 +147,7 @@ def add(
     tenant_id: int,
     labels: KeyLabels,
     scopes: Collection[Scope] = DEFAULT_SCOPES,
-    request_id: str = "",
+    seed: str | None = None,
 ) -> Made:
     """An operator key is made in NO_TENANT."""
     _require_manager(by, scopes)
@@ -121,10 +159,35 @@ def add(
         if not set(scopes) <= set(OPERATOR_SCOPES):
             raise UserError("An operator key makes no calls, so it takes no other scope.")
         scopes = OPERATOR_SCOPES
-    secret = keys.create(db, tenant_id, scopes, **labels.model_dump(), request_id=request_id)
-    key = find(db, by, secret)
-    _check_labels(db, by, key)
-    audit.record(db, by, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")
+    secret = keys.new_secret(seed)
+    zone = time_zone_of(db, EVERY_TENANT if tenant_id == NO_TENANT else tenant_id)
+    key = labels.put_on(Key(keys.id_of(secret), tenant_id, "", frozenset(scopes), time_zone=zone))
+    if keys.store(db, secret, key):
+        _check_labels(db, by, key)
+        audit.record(db, by, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")
+    return _with_secret(db, secret)
+
+
+def rotate(who: Principal, key_id: str, rotation: Rotation, seed: str | None = None) -> Made:
+    """A new secret for the same key, so that its labels, budgets and history stay. `seed` is as for `create`."""
+    with who.write() as db:
+        key, grace = changeable(db, who, key_id), rotation.grace_seconds
+        if not key.is_live:
+            raise Conflict(
+                f"Key {key.title} {'is revoked' if key.revoked_at else 'has expired'}, so it cannot be rotated."
+            )
+        if key.id != who.key_id:
+            # Whoever rotates a key can call with it, as if they had made it.
+            _check_labels(db, who, key)
+        if keys.rotate(db, secret := keys.new_secret(seed, key.id), clock.now() + grace * clock.SECOND):
+            old = f"works for another {length(grace)}" if grace else "has stopped"
+            audit.record(db, who, key.tenant_id, "key", f"Rotated key {key.title}. Its old secret {old}.")
+        return _with_secret(db, secret)
+
+
+def _with_secret(db: Connection, secret: str) -> Made:
+    if (key := keys.live(db, keys.digest(secret))) is None:
+        raise Conflict("This form was sent before, and the secret that it made has stopped working. Start again.")
     return Made(key, secret)
 
 
@@ -134,7 +197,7 @@ def relabel(who: Principal, key_id: str, labels: KeyLabels) -> Key:
         old = changeable(db, who, key_id)
         if old.revoked_at:
             raise Conflict(f"Key {old.title} is revoked, so it cannot be changed.")
-        new = replace(old, **labels.model_dump(exclude_unset=True))
+        new = labels.put_on(old)
         if new != old:
             keys.relabel(db, new)
             _check_labels(db, who, new, old)
@@ -184,11 +247,16 @@ def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -
         check_unlocked(db, by, key.tenant_id, "keys")
 
 
+def owner(key: Key) -> str:
+    return "the operator" if key.is_operator else f"tenant {key.tenant_name}"
+
+
 def described(key: Key) -> str:
     parts: dict[str, Collection[str]] = {
         "scopes": sorted(key.scopes),
         "user": [key.user] if key.user else [],
         "tags": key.tag_pairs,
         "models": key.models,
+        "last day": [str(key.expires)] if key.expires else [],
     }
     return "; ".join(f"{name} {', '.join(values)}" for name, values in parts.items() if values)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable
+from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable, validated
 from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Scope
@@ -16,6 +16,7 @@ Name = Annotated[str | None, typer.Option(help="What to call the key in reports.
 User = Annotated[str | None, typer.Option(help="The user of all of its calls.")]
 Tags = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag on all of its calls.")]
 Models = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="It may call only such models.")]
+Expires = Annotated[str | None, typer.Option(metavar="DAY", help="Its last day, such as 2027-06-30.")]
 
 
 @app.command()
@@ -29,6 +30,7 @@ def create(
     user: User = None,
     tag: Tags = None,
     model: Models = None,
+    expires: Expires = None,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
@@ -39,7 +41,7 @@ def create(
     for unknown in set(scope or ()) - set(keys.ALLOWS):
         raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.ALLOWS)}.")
     scopes = [Scope.OPERATOR] if operator else [Scope(one) for one in scope or DEFAULT_SCOPES]
-    labels = keys.KeyLabels.typed(name, user, tag, model)
+    labels = keys.KeyLabels.typed(name, user, tag, model, expires)
     who = open_ledger(data_dir)
     made = keys.create(who, labels, scopes) if tenant is None else keys.create_with_tenant(who, tenant, labels, scopes)
     typer.echo(made.secret)
@@ -52,16 +54,30 @@ def relabel(
     user: User = None,
     tag: Tags = None,
     model: Models = None,
+    expires: Expires = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Replace some of a key's labels, or its models. An empty value removes them."""
+    """Replace some of a key's labels, its models or its last day. An empty value removes them."""
     from aisoc_cost.admin import keys
 
-    labels = keys.KeyLabels.typed(name, user, tag, model)
+    labels = keys.KeyLabels.typed(name, user, tag, model, expires)
     if not labels.model_fields_set:
-        raise UserError("Give at least one of --name, --user, --tag and --model.")
+        raise UserError("Give at least one of --name, --user, --tag, --model and --expires.")
     key = keys.relabel(open_ledger(data_dir), key_id, labels)
     typer.echo(printable(f"Key {key.title} has {keys.described(key)}."))
+
+
+@app.command()
+def rotate(
+    key_id: KeyId,
+    grace: Annotated[str, typer.Option(help="How long the old secret goes on working, such as 1h.")] = "0",
+    data_dir: DataDir = None,
+) -> None:
+    """Print a new secret for a key. Its labels, budgets and history stay."""
+    from aisoc_cost.admin import keys
+
+    rotation = validated(keys.Rotation, {"grace_seconds": grace}, grace_seconds="grace")
+    typer.echo(keys.rotate(open_ledger(data_dir), key_id, rotation).secret)
 
 
 @app.command("list")
@@ -75,16 +91,18 @@ def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
             key.tenant_name or "(all)",
             " ".join(sorted(key.scopes)),
             written(key.created_at),
-            "revoked" if key.revoked_at else "live",
+            "live" if key.is_live else "revoked" if key.revoked_at else "expired",
             written(key.used_at) if key.used_at else "",
             key.name or "",
             key.user or "",
             ", ".join(key.tag_pairs),
             ", ".join(key.models),
+            key.expires or "",
         )
         for key in keys.listed(open_ledger(data_dir, tenant))
     ]
-    print_table(("Id", "Tenant", "Scopes", "Made", "State", "Last used", "Name", "User", "Tags", "Models"), rows)
+    header = ("Id", "Tenant", "Scopes", "Made", "State", "Last used", "Name", "User", "Tags", "Models", "Last day")
+    print_table(header, rows)
 
 
 @app.command()
@@ -93,4 +111,4 @@ def revoke(key_id: KeyId, data_dir: DataDir = None) -> None:
     from aisoc_cost.admin import keys
 
     key = keys.revoke(open_ledger(data_dir), key_id)
-    typer.echo(f"Revoked key {key.id} of {'the operator' if key.is_operator else f'tenant {key.tenant_name}'}.")
+    typer.echo(printable(f"Revoked key {key.id} of {keys.owner(key)}."))

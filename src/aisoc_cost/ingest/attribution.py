@@ -33,10 +33,10 @@ def of_gateway(database: Database, tenant_id: int, calls: Sequence[Evidence]) ->
 
 
 def check_revoked(database: Database, tenant_id: int, key_id: str) -> None:
-    """Calls that were recorded under one key may be sent under another, once it is revoked, in the same tenant."""
+    """Calls that were recorded under one key may be sent under another, once it has stopped, in the same tenant."""
     with database.read() as db:
         key = keys.get(db, key_id)
-    if key is None or key.tenant_id != tenant_id or not key.revoked_at:
+    if key is None or key.tenant_id != tenant_id or key.is_live:
         raise Conflict("This tenant has no revoked key with that id. Nothing was stored.")
 
 

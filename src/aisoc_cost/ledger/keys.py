@@ -3,6 +3,7 @@
 import hashlib
 import secrets
 from collections.abc import Collection
+from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from itertools import islice
@@ -10,17 +11,18 @@ from itertools import islice
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
 from aisoc_cost.cost.labels import MAX_TAGS, check_tags, is_text
+from aisoc_cost.cost.period import local_date
 from aisoc_cost.dialects.protocol import KEY_PREFIX
-from aisoc_cost.errors import Conflict, UserError
+from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, tenants
-from aisoc_cost.ledger.sql import Condition, as_list
+from aisoc_cost.ledger.sql import Condition, as_list, upsert
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 MAX_MODELS = 100
@@ -55,6 +57,19 @@ class Key(Struct, frozen=True):
     models: tuple[str, ...] = ()
     """Globs for the names that it may ask for. With none, it may ask for any."""
     used_at: Micros | None = None
+    expires_at: Micros | None = None
+    old_until: Micros | None = None
+    """When the secret from before its last rotation stops working."""
+    time_zone: str = "UTC"
+
+    @property
+    def is_live(self) -> bool:
+        return not self.revoked_at and (self.expires_at is None or clock.now() < self.expires_at)
+
+    @property
+    def expires(self) -> date | None:
+        """The last day on which it works."""
+        return None if self.expires_at is None else local_date(self.expires_at - 1, self.time_zone)
 
     @property
     def is_operator(self) -> bool:
@@ -95,30 +110,46 @@ def create(
     user: str | None = None,
     tags: dict[str, str] | None = None,
     models: Collection[str] = (),
-    request_id: str = "",
 ) -> str:
-    """One `request_id` makes one key, however often it is sent."""
-    key_id = digest(f"{tenant_id} {request_id or secrets.token_hex()}")[:10]
-    if get(db, key_id):
-        raise Conflict(f"This form has already made key {key_id}. If you did not copy it, revoke it and make another.")
-    secret = f"{KEY_PREFIX}{key_id}-{secrets.token_hex(24)}"
-    row = {"id": key_id, "digest": digest(secret), "tenant_id": tenant_id, "created_at": clock.now()}
-    row |= _labels(name, user, tags or {}, models)
-    db.execute(insert(keys).values(**row, scopes=" ".join(sorted(set(scopes)))))
+    secret = new_secret()
+    key = Key(id_of(secret), tenant_id, "", frozenset(scopes), name=name, user=user, tags=tags or {})
+    store(db, secret, replace(key, models=tuple(models)))
     return secret
 
 
+def new_secret(seed: str | None = None, key_id: str | None = None) -> str:
+    """The same `seed` gives the same secret, so it must be as hard to guess. With `key_id`, it is for that key."""
+    random = digest(seed or secrets.token_hex())
+    return f"{KEY_PREFIX}{key_id or random[:10]}-{random[16:]}"
+
+
+def store(db: Connection, secret: str, key: Key) -> bool:
+    """False if there is such a key already."""
+    row = {"id": key.id, "digest": digest(secret), "tenant_id": key.tenant_id, "created_at": clock.now()}
+    adding = upsert(db.dialect, keys).values(**row, **_labels(key), scopes=" ".join(sorted(key.scopes)))
+    return db.scalar(adding.on_conflict_do_nothing().returning(keys.c.id)) is not None
+
+
+def rotate(db: Connection, secret: str, old_until: Micros) -> bool:
+    """Give a key this secret. False if it has had it already."""
+    k, new = keys.c, digest(secret)
+    is_new = (k.id == id_of(secret)) & (k.digest != new) & k.old_digest.is_distinct_from(new)
+    changes = {"digest": new, "old_digest": k.digest, "old_until": old_until}
+    return db.execute(update(keys).where(is_new).values(changes)).rowcount == 1
+
+
 def relabel(db: Connection, key: Key) -> None:
-    db.execute(update(keys).where(keys.c.id == key.id).values(_labels(key.name, key.user, key.tags, key.models)))
+    db.execute(update(keys).where(keys.c.id == key.id).values(_labels(key)))
 
 
-def _labels(name: str | None, user: str | None, tags: dict[str, str], models: Collection[str]) -> dict[str, str | None]:
-    check_tags(tags)
-    if not all(text is None or is_text(text) for text in (name, user, *models)):
+def _labels(key: Key) -> dict[str, object]:
+    check_tags(key.tags)
+    if not all(text is None or is_text(text) for text in (key.name, key.user, *key.models)):
         raise UserError(f"A key's name, its user and each of its models must have 1 to {MAX_ID_LENGTH} characters.")
-    if len(models) > MAX_MODELS:
+    if len(key.models) > MAX_MODELS:
         raise UserError(f"A key lists at most {MAX_MODELS} models. Use a pattern, such as gpt-*.")
-    return {"name": name, "user": user, "tags": write_tags(tags), "models": as_list(models) if models else None}
+    row = {"name": key.name, "user": key.user, "tags": write_tags(key.tags), "expires_at": key.expires_at}
+    return {**row, "models": as_list(key.models) if key.models else None}
 
 
 def id_of(key_or_id: str) -> str:
@@ -149,12 +180,14 @@ def get(db: Connection, key_id: str) -> Key | None:
 
 
 def live(db: Connection, key_digest: str) -> Key | None:
-    return next(iter(_find(db, keys.c.digest == key_digest, keys.c.revoked_at.is_(None))), None)
+    k = keys.c
+    found = _find(db, (k.digest == key_digest) | ((k.old_digest == key_digest) & (k.old_until > clock.now())))
+    return next((key for key in found if key.is_live), None)
 
 
 def _find(db: Connection, *conditions: Condition) -> list[Key]:
     query = (
-        select(keys, tenants.c.name.label("tenant_name"))
+        select(keys, tenants.c.name.label("tenant_name"), tenants.c.time_zone)
         .outerjoin(tenants, tenants.c.id == keys.c.tenant_id)
         .where(*conditions)
     )
@@ -171,6 +204,9 @@ def _find(db: Connection, *conditions: Condition) -> list[Key]:
             tags=msgspec.json.decode(row.tags or "{}"),
             models=tuple(msgspec.json.decode(row.models or "[]")),
             used_at=row.used_at,
+            expires_at=row.expires_at,
+            old_until=row.old_until,
+            time_zone=row.time_zone or "UTC",
         )
         for row in db.execute(query.order_by(keys.c.created_at))
     ]

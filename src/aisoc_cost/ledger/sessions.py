@@ -25,9 +25,13 @@ def start(db: Connection, key_id: str, *, is_link: bool = False) -> str:
 
 def key_of(db: Connection, token: str, *, is_link: bool = False) -> Key | None:
     s = sessions.c
-    key_id = select(s.key_id).where(s.digest == digest(token), s.is_link == is_link, s.expires_at > clock.now())
-    key = keys.get(db, found) if (found := db.scalar(key_id)) else None
-    return None if key is None or key.revoked_at else key
+    found = select(s.key_id, s.expires_at).where(s.digest == digest(token), s.is_link == is_link)
+    session = db.execute(found.where(s.expires_at > clock.now())).first()
+    if session is None or (key := keys.get(db, session.key_id)) is None or not key.is_live:
+        return None
+    # A session that an old secret could have started ends with that secret.
+    started_at = session.expires_at - (LINK_LIFE if is_link else SESSION_LIFE)
+    return None if started_at < (key.old_until or 0) <= clock.now() else key
 
 
 def end(db: Connection, token: str) -> bool:

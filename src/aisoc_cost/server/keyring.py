@@ -51,7 +51,7 @@ class Keyring:
         if caller is None or caller.trusted_until < time.monotonic():
             caller = await self._look_up(secret) if secret.startswith(KEY_PREFIX) else None
         if caller is None:
-            problem = "That key is unknown or revoked" if secret else "No key was sent"
+            problem = "That key is unknown, expired or revoked" if secret else "No key was sent"
             raise Unauthorized(
                 f"{problem}. Send one from `aisoc-cost keys create` as `Authorization: Bearer` or `x-api-key`."
             )

@@ -77,8 +77,9 @@ def test_a_key_with_only_admin_makes_edits_and_revokes_keys(context, server, ten
     expect(page.get_by_label("Tags")).to_have_value("team=red, blue\nprod")
     page.get_by_label("Tags").fill("team=red, blue, env=prod")
     press(page, "Make the key")
+    secret = page.locator("pre.secret").inner_text()
     page.reload()
-    expect(page.get_by_role("alert")).to_contain_text("This form has already made key")
+    expect(page.locator("pre.secret")).to_have_text(secret, use_inner_text=True)
     assert [key["name"] for key in tenant.read("/keys")].count("agent") == 1
     row = page.get_by_role("row", name="agent")
     row.get_by_role("link", name="Edit").click()

@@ -42,6 +42,11 @@ keys = Table(
     Column("tags", Text),
     Column("models", Text),
     Column("used_at", BigInteger),
+    Column("expires_at", BigInteger),
+    # The secret from before the last rotation, and when it stops working.
+    Column("old_digest", Name),
+    Column("old_until", BigInteger),
+    Index("keys_by_old_digest", "old_digest"),
 )
 
 sessions = Table(

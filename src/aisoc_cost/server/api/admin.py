@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from pydantic import BaseModel, ConfigDict, Field
 
 from aisoc_cost.admin import audit, keys, tenants
-from aisoc_cost.admin.keys import KeyLabels, KeyShape
+from aisoc_cost.admin.keys import KeyLabels, KeyShape, Rotation
 from aisoc_cost.cost import clock
 from aisoc_cost.ledger.audit import Subject
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Scope
@@ -84,6 +84,13 @@ def create_key(who: WideAdmin, new: NewKey) -> MadeKey:
 @router.patch("/keys/{key_id}")
 def relabel_key(who: WideAdmin, key_id: PathId, labels: KeyLabels) -> KeyShape:
     return KeyShape.of(keys.relabel(who, key_id, labels))
+
+
+@router.post("/keys/{key_id}/rotate")
+def rotate_key(who: WideAdmin, key_id: PathId, rotation: Rotation | None = None) -> MadeKey:
+    """Give the key a new secret. Its labels, budgets and history stay."""
+    key, secret = keys.rotate(who, key_id, rotation or Rotation())
+    return MadeKey(**dict(KeyShape.of(key)), key=secret)
 
 
 @router.delete("/keys/{key_id}")

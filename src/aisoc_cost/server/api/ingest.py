@@ -59,7 +59,8 @@ async def report_calls(
     request: Request, key: Sender, app: CurrentApp, sent_at: SentAt = None, revoked_key: RevokedKey = None
 ) -> Stored:
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
-    if revoked_key:
+    # The calls that were left under an earlier secret of the same key need no check.
+    if revoked_key and revoked_key != key.id:
         await asyncio.to_thread(attribution.check_revoked, app.database, key.tenant_id, revoked_key)
     source = Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH
     ahead = clock_error(sent_at, clock.now())
