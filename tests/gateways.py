@@ -8,6 +8,8 @@ import yaml
 from harness import free_port
 
 PROVIDERS = ("openai", "anthropic", "openrouter", "xai", "gemini", "groq", "mistral", "deepseek", "hosted_vllm")
+PROVIDERS += ("azure", "cerebras", "deepinfra", "moonshot", "nebius", "novita", "nvidia_nim", "perplexity")
+PROVIDERS += ("sambanova", "together_ai", "lm_studio", "llamafile")
 ALIASES = {
     "aisoc-triage": "ollama_chat/qwen2:1.5b",
     "aisoc-recon": "ollama_chat/qwen2:1.5b",
@@ -18,12 +20,14 @@ ALIASES = {
     "gpt-*": "openai/gpt-*",
     "claude-*": "anthropic/claude-*",
 }
-TRANSLATED = ("ollama", "ollama_chat", "azure")
+TRANSLATED = ("ollama", "ollama_chat")
 HOUSE_MODELS = {
     "discounted": ("deepseek/house-model", 2.5e-06, 1e-05),
     "marked-up": ("mistral/house-model", 1e-06, 2e-06),
 }
 OWN_RATES = {"input_cost_per_token": 1e-06, "output_cost_per_token": 4e-06}
+DATED_AZURE = {"api_version": "2025-04-01-preview", "base_model": "azure/gpt-4o"}
+DEFAULTS = {"temperature": 0.1, "max_tokens": 50, "organization": "org-1", "extra_headers": {"X-House": "1"}}
 # A deployment with a timeout of its own is never direct.
 THROUGH_GATEWAY = {"timeout": 600}
 
@@ -42,6 +46,10 @@ def config(upstream):
             models.append(deployment(upstream, prefix + name, model, **rates, **more))
         models.append(deployment(upstream, f"{prefix}own-rates", "openai/gpt-4o", **OWN_RATES, **more))
         models.append(deployment(upstream, f"{prefix}falls-back", "openai/gpt-4.1-nano", **more))
+        models.append(deployment(upstream, f"{prefix}dated-azure", "azure/house", **DATED_AZURE, **more))
+        models.append(deployment(upstream, f"{prefix}with-defaults", "openai/gpt-4o", **DEFAULTS, **more))
+    models.append(deployment(upstream, "drops", "openai/gpt-4o", drop_params=True))
+    models += [deployment(upstream, name, "openai/gpt-4.1-nano") for name in ("long-prompts", "falls-back-to-claude")]
     models.append(deployment(upstream, "retries", "openai/gpt-4.1-nano", num_retries=2))
     models.append(deployment(upstream, "unreachable", "openai/gpt-4o", api_base=f"http://127.0.0.1:{free_port()}"))
     hosted = deployment(upstream, "", "openai/gpt-4o-mini")["litellm_params"]
@@ -51,7 +59,11 @@ def config(upstream):
     ]
     return {
         "model_list": models,
-        "router_settings": {"disable_cooldowns": True, "fallbacks": fallbacks},
+        "router_settings": {
+            "disable_cooldowns": True,
+            "fallbacks": [*fallbacks, {"falls-back-to-claude": ["aisoc-report"]}],
+            "context_window_fallbacks": [{"long-prompts": ["aisoc-summary"]}],
+        },
         "litellm_settings": {
             "cost_discount_config": {"deepseek": 0.1},
             "cost_margin_config": {"mistral": {"percentage": 0.1, "fixed_amount": 0.00018}},

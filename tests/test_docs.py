@@ -12,7 +12,7 @@ from harness import ROOT
 
 from aisoc_cost import cli
 from aisoc_cost.cost.states import Reason, Rule
-from aisoc_cost.routing.pins import PROVIDERS
+from aisoc_cost.routing.providers import PROVIDERS
 from aisoc_cost.server.api.app import Api
 from aisoc_cost.settings import Settings
 

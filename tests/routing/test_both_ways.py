@@ -135,13 +135,9 @@ def test_a_recorded_case_has_its_true_cost_or_none(results, name):
 
 
 @pytest.mark.parametrize("name", [*BILLING, *RECORDED])
-def test_the_provider_gets_the_same_requests(results, name):
-    def essentials(seen):
-        return seen.path, seen.body, [seen.headers.get(one) for one in ("authorization", "x-api-key", "anthropic-beta")]
-
-    direct, gateway = (list(map(essentials, results[name, way].seen)) for way in ("direct", "gateway"))
-    assert direct == gateway
-    assert len(direct) == {"unknown-alias": 0, "hosted-fallback": 2}.get(name, 1)
+def test_the_provider_gets_each_call_once(results, name):
+    for way in ("direct", "gateway"):
+        assert len(results[name, way].seen) == {"unknown-alias": 0, "hosted-fallback": 2}.get(name, 1), way
 
 
 def test_the_gateways_guesses_are_marked_on_the_right_calls(results):

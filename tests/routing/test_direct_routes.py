@@ -13,7 +13,6 @@ from standin import chat as chat_reply
 from aisoc_cost.server.proxy.exchange import BUSY_STREAMS
 
 UNCOUNTED = sse(chunk("benign", model="a"), chunk(finish="stop", model="a"), "[DONE]")
-EDITS = {"edits": [{"type": "clear_tool_uses_20250919"}]}
 TOOL = {"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}
 
 
@@ -48,7 +47,11 @@ def error(status, code=None, **headers):
         ("hosted_vllm/qwen", {"top_k": 3}, "direct"),
         ("aisoc-report", {}, "gateway: it translates the call for anthropic"),
         ("aisoc-triage", {}, "gateway: it translates the call for ollama_chat"),
-        ("gpt-5.4", {"tools": [TOOL], "reasoning_effort": "low"}, "gateway: it translates the call for openai"),
+        ("azure/gpt-4o", {}, "direct"),
+        ("deepseek/deepseek-chat", {"reasoning_effort": "low"}, "gateway: it rewrites `reasoning_effort` for deepseek"),
+        ("drops", {}, "gateway: it drops parameters"),
+        ("drops", {"next_years_key": 1}, "direct"),
+        ("long-prompts", {}, "gateway: it has fallbacks of a kind that only it can choose"),
         ("gateway/openai/gpt-4o", {}, "gateway: it applies the setting `timeout`"),
         ("aisoc-copilot", {}, "pinned: AISOC_MODEL_PIN_COPILOT"),
     ],
@@ -62,25 +65,26 @@ def test_a_call_says_which_route_it_took_and_why(agent, model, more, route):
 @pytest.mark.parametrize(
     ("path", "model", "more"),
     [
-        ("chat/completions", "openai/gpt-5", {"max_tokens": 77, "metadata": {"a": "b"}, "tools": [TOOL]}),
-        ("chat/completions", "mistral/mistral-large-latest", {"stream": True, "max_completion_tokens": 9, "seed": 4}),
+        ("chat/completions", "openai/gpt-5", {"max_tokens": 77, "tools": [TOOL]}),
+        ("chat/completions", "mistral/mistral-large-latest", {"stream": True, "max_completion_tokens": 9}),
         ("chat/completions", "discounted", {"stream": True, "temperature": 0.3}),
         ("chat/completions", "xai/grok-4.3", {"stream": True}),
-        (
-            "messages",
-            "anthropic/claude-sonnet-4-6",
-            {"max_tokens": 9, "context_management": EDITS},
-        ),
+        ("chat/completions", "dated-azure", {"stream": False}),
+        ("chat/completions", "with-defaults", {"temperature": 0.9}),
+        ("messages", "anthropic/claude-sonnet-4-6", {"max_tokens": 9, "stream": False}),
     ],
 )
-def test_parameters_are_adapted_and_priced_as_the_gateway_would(agent, upstream, monkeypatch, path, model, more):
+def test_a_plain_call_is_sent_and_priced_as_the_gateway_would(agent, upstream, monkeypatch, path, model, more):
     # Mistral takes no `stream_options`, and counts every stream.
     counted = {"stream_options": {"include_usage": True}}
     monkeypatch.setitem(upstream.scripts, "mistral-large-latest", lambda body: Reply(chat_reply(body | counted)))
-    seen, calls = [], []
+    seen, calls, headers = [], [], ("authorization", "x-api-key", "api-key", "openai-organization", "x-house")
     for asked in (model, f"gateway/{model}"):
         calls.append(agent.post(f"/v1/{path}", json=chat(asked, **more)))
-        seen.append((upstream.seen[-1].path, upstream.seen[-1].body, upstream.seen[-1].headers.get("anthropic-beta")))
+        seen.append((upstream.seen[-1].path, upstream.seen[-1].body, list(map(upstream.seen[-1].headers.get, headers))))
+    assert agent.call(calls[0])["evidence"]["route"] == "direct"
+    # Azure's own client repeats the key as a bearer.
+    seen[1][2][0] = None if model == "dated-azure" else seen[1][2][0]
     assert seen[0] == seen[1]
     eventually(lambda: agent.call(calls[1])["evidence"]["source"] == "callback")
     direct, gateway = map(agent.call, calls)
@@ -88,8 +92,8 @@ def test_parameters_are_adapted_and_priced_as_the_gateway_would(agent, upstream,
     assert direct["total_cost_usd"] == gateway["total_cost_usd"]
 
 
-def test_the_calculators_shortcut_follows_each_calls_own_counts(agent, attempts):
-    for asked, cached in ((1_000, 0), (3_000, 0), (5_000, 4_000)):
+def test_remembered_rates_follow_each_calls_own_counts(agent, attempts):
+    for asked, cached in ((5_000, 0), (5_100, 0), (6_000, 4_000), (300, 0)):
         usage = {"prompt_tokens": asked, "completion_tokens": 100, "prompt_tokens_details": {"cached_tokens": cached}}
         attempts(Reply(chat_reply({"model": "gpt-4.1-nano"}, usage)))
         reply = agent.chat("gpt-4.1-nano")
@@ -110,25 +114,16 @@ def test_a_plain_reply_names_its_model_and_gives_a_cost_only_if_measured(agent):
     }
 
 
-def test_planning_sends_nothing_and_records_nothing(agent, upstream, gateway_server):
-    first, default = len(upstream.seen), gateway_server.tenant("default")
-    before = len(default.calls())
-    agent.chat("aisoc-summary", temperature=0.123)
-    refused = agent.chat("gpt-5", temperature=0.123)
-    assert refused.status_code == 400
-    eventually(lambda: agent.call(refused)["evidence"]["source"] == "callback")
-    assert (len(upstream.seen) - first, len(agent.calls()), len(default.calls())) == (1, 2, before)
-
-
-def test_unknown_keys_and_betas_reach_the_provider_whose_answer_then_stands(agent, upstream, attempts):
-    body = chat("aisoc-report", max_tokens=9, next_years_key=1, context_management=EDITS)
-    agent.post("/v1/messages", json=body, headers={"anthropic-beta": "next-year", "x-aisoc-replay": "x"})
-    assert upstream.seen[-1].body["next_years_key"] == 1
-    assert upstream.seen[-1].headers["anthropic-beta"] == "context-management-2025-06-27,next-year"
-    assert "x-aisoc-replay" not in upstream.seen[-1].headers
-    asked = attempts(error(429))
-    assert agent.chat("falls-back", next_years_key=1).status_code == 429
+def test_a_call_with_a_key_that_the_gateway_may_not_get_keeps_the_providers_answer(agent, attempts):
+    asked = attempts(error(400))
+    assert agent.chat("openai/gpt-4.1-nano", next_years_key=1).status_code == 400
     assert asked() == ["gpt-4.1-nano"]
+
+
+def settled(agent, reply):
+    """Wait for the callback, if the call went through the gateway."""
+    if agent.call(reply)["evidence"]["route"] != "direct":
+        eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
 
 
 @pytest.mark.parametrize("way", ["", "gateway/"])
@@ -137,7 +132,7 @@ def test_a_refusal_is_tried_again_as_the_same_call(agent, attempts, way, status)
     asked = attempts(error(status, **{"retry-after": "0"}))
     reply = agent.chat(f"{way}openai/gpt-4.1-nano")
     assert (reply.status_code, asked()) == (200, ["gpt-4.1-nano"] * 2)
-    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    settled(agent, reply)
     assert [call["state"] for call in agent.calls()] == ["measured"]
 
 
@@ -150,26 +145,49 @@ def test_an_overloaded_anthropic_is_tried_again_as_the_same_call(agent, upstream
     )
     reply = agent.post("/v1/messages", json=chat(f"{way}anthropic/claude-haiku-4-5", max_tokens=9, stream=stream))
     assert (reply.status_code, left) == (200, [])
-    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    settled(agent, reply)
     assert [call["state"] for call in agent.calls()] == ["measured"]
+
+
+@pytest.mark.parametrize(("wait", "sent"), [("0", 3), ("60", 1)])
+def test_the_proxy_retries_twice_at_most_and_never_after_a_long_wait(agent, attempts, wait, sent):
+    asked = attempts(*[error(429, **{"retry-after": wait})] * 3)
+    reply = agent.chat("openai/gpt-4.1-nano")
+    assert (reply.status_code, reply.headers["retry-after"]) == (429, wait)
+    assert len(asked()) == sent
 
 
 def test_a_call_that_was_never_sent_falls_back_as_the_same_call(agent):
-    reply = agent.chat("unreachable")
-    assert agent.call(reply)["evidence"]["route"] == "gateway: the provider could not be reached on the direct route"
-    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
-    assert [call["state"] for call in agent.calls()] == ["measured"]
+    agent.chat("unreachable")
+    (call,) = agent.calls()
+    assert (call["resolved_model"], call["state"]) == ("openai/gpt-4o-mini", "measured")
 
 
-def test_an_unsupported_parameter_is_left_to_the_gateway(agent, attempts):
-    attempts(error(400, "unsupported_parameter"))
+def test_each_fallback_takes_its_own_route(agent, attempts):
+    asked = attempts(error(401))
+    reply = agent.chat("falls-back-to-claude")
+    assert agent.call(reply)["evidence"]["route"] == "gateway: it translates the call for anthropic"
+    assert asked() == ["gpt-4.1-nano", "claude-sonnet-4-5"]
+
+
+@pytest.mark.parametrize("status", [400, 404, 422])
+def test_the_gateway_gets_one_try_at_a_call_that_the_provider_refused(agent, attempts, status):
+    attempts(error(status))
     reply = agent.chat("openai/gpt-4.1-nano")
-    assert agent.call(reply)["evidence"]["route"] == "gateway: the provider answered 400 on the direct route"
+    assert agent.call(reply)["evidence"]["route"] == f"gateway: the provider answered {status} on the direct route"
     assert [call["state"] for call in agent.calls()] == ["measured"]
+
+
+def test_if_that_try_fails_too_the_caller_gets_the_providers_own_words(agent, attempts):
+    asked = attempts(error(400), error(429))
+    reply = agent.chat("openai/gpt-4.1-nano")
+    assert (reply.status_code, reply.json()) == (400, error(400).body)
+    assert asked() == ["gpt-4.1-nano"] * 2
+    assert len(agent.calls()) == 1
 
 
 @pytest.mark.parametrize("way", ["", "gateway/"])
-@pytest.mark.parametrize("failure", [error(500), error(400), Reply({"id": "x"}, cut=True)], ids=["500", "400", "cut"])
+@pytest.mark.parametrize("failure", [error(500), Reply({"id": "x"}, cut=True)], ids=["500", "cut"])
 def test_by_default_nothing_else_is_tried_again(agent, attempts, way, failure):
     asked = attempts(failure)
     assert agent.chat(f"{way}openai/gpt-4.1-nano").status_code >= 400
@@ -185,7 +203,7 @@ def test_by_default_nothing_else_is_tried_again(agent, attempts, way, failure):
 def test_an_attempt_before_a_fallback_is_a_call_if_it_may_have_been_billed(agent, attempts, way, failure, calls):
     asked = attempts(failure)
     reply = agent.chat(f"{way}falls-back")
-    eventually(lambda: agent.call(reply)["evidence"]["sources"].get("report") == "callback")
+    settled(agent, reply)
     assert asked() == ["gpt-4.1-nano", "gpt-4o-mini"]
     assert agent.call(reply)["resolved_model"] == "openai/gpt-4o-mini"
     models = sorted(call["resolved_model"] for call in agent.calls())
@@ -267,25 +285,15 @@ def test_both_routes_give_out_the_providers_response_id_and_can_fetch_it(agent, 
 
 
 @pytest.mark.parametrize(
-    "setting", ['{\n "type": "text"\n}', '"é\\u2028"', "[" * 150 + "]" * 150, "1" + "0" * 400], ids=range(4)
-)
-def test_no_spelling_of_a_setting_upsets_the_planner(agent, setting):
-    body = '{"model": "aisoc-summary", "messages": [{"role": "user", "content": "a"}], "response_format": %s}'
-    reply = agent.post("/v1/chat/completions", content=body % setting)
-    assert "in time" not in agent.call(reply)["evidence"]["route"]
-    assert agent.call(agent.chat("aisoc-summary", top_p=len(setting) / 1000))["evidence"]["route"] == "direct"
-
-
-@pytest.mark.parametrize(
     ("path", "model", "body", "reply"),
     [
-        ("responses", "deepseek/deepseek-chat", {"input": "Benign?", "stream": True}, UNCOUNTED),
+        ("responses", "gateway/deepseek/deepseek-chat", {"input": "Benign?", "stream": True}, UNCOUNTED),
         ("messages", "mistral/mistral-large-latest", chat("", max_tokens=9, stream=True), UNCOUNTED),
         ("embeddings", "gemini/gemini-embedding-001", {"input": "Benign?"}, {"embeddings": [{"values": [0.1]}]}),
     ],
 )
 def test_counts_guessed_for_a_translated_call_give_no_figure(agent, upstream, monkeypatch, path, model, body, reply):
-    for scripted in (model.partition("/")[2], "/models/gemini-embedding-001:batchEmbedContents"):
+    for scripted in (model.rpartition("/")[2], "/models/gemini-embedding-001:batchEmbedContents"):
         monkeypatch.setitem(upstream.scripts, scripted, Reply(reply))
     answer = agent.post(f"/v1/{path}", json=body | {"model": model})
     assert (answer.status_code, agent.call(answer)["state"]) == (200, "not_measured")

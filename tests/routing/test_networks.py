@@ -1,16 +1,20 @@
 """Reaching a provider through a corporate proxy, with its own certificate authority, and from odd HTTP servers."""
 
+import asyncio
+import gzip
 import json
 import socket
 import socketserver
 import ssl
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
-from standin import Standin
+from standin import Reply, Standin
 from standin import chat as chat_reply
+
+from aisoc_cost.server.proxy import client
 
 
 class Tunnels(socketserver.ThreadingTCPServer):
@@ -74,7 +78,7 @@ def test_calls_share_one_tunnel_through_the_proxy(network):
     assert ["benign" in agent.chat("aisoc-triage", stream=stream).text for stream in (False, True)] == [True, True]
     (head,) = proxy.heads[earlier:]
     assert head.startswith("CONNECT provider.invalid:")
-    assert "proxy-authorization: Basic YWRhOnBAc3M=" in head
+    assert "Proxy-Authorization: Basic YWRhOnBAc3M=" in head
 
 
 def test_no_proxy_is_honoured(network):
@@ -91,6 +95,45 @@ def test_a_certificate_failure_is_named(network):
     assert "SSL_CERT_FILE" in reply.text
 
 
+def test_a_redirect_is_followed_on_the_same_host_only(tenant, upstream, monkeypatch):
+    def redirected_to(location):
+        monkeypatch.setitem(upstream.scripts, "/v1/chat/completions", Reply({}, {"location": location}, 308))
+        return tenant.chat("aisoc-copilot")
+
+    assert "benign" in redirected_to("/moved/chat/completions").text
+    assert upstream.seen[-1].headers["authorization"] == "Bearer sk-openai"
+    assert "too many times" in redirected_to("/v1/chat/completions").text
+    with Standin() as elsewhere:
+        reply = redirected_to(f"{elsewhere.url}/v1/chat/completions")
+    assert elsewhere.seen == []
+    assert reply.status_code == 502
+    assert f"redirected the call to {elsewhere.url}" in reply.text
+
+
+def test_a_dead_first_address_is_passed_over_and_the_connection_is_kept_alive(upstream, monkeypatch):
+    made, make = [], client._socket
+    monkeypatch.setattr(client, "_socket", lambda address: made.append(make(address)) or made[-1])
+    # Once its backlog is full, a listener answers nothing, as a dead host does.
+    with socket.create_server(("127.0.0.2", upstream.server_port), backlog=0) as dead:
+        addresses = [
+            (socket.AF_INET, socket.SOCK_STREAM, 6, "", one) for one in (dead.getsockname(), upstream.server_address)
+        ]
+
+        async def call():
+            sender = client.Client()
+            with closing(
+                await sender.send("GET", f"http://two.invalid:{upstream.server_port}/v1/models", {}, b"", outside=False)
+            ) as reply:
+                assert reply.status == 200
+                assert made[-1].getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            await sender.close()
+
+        with socket.create_connection(dead.getsockname()):
+            monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: addresses)
+            asyncio.run(call())
+    assert len(made) == 2
+
+
 BODY = json.dumps(chat_reply({"model": "gpt-4o"})).encode()
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
 
@@ -102,6 +145,7 @@ def test_a_reply_may_end_in_any_way_that_http_allows_and_no_other(own_server):
         b"HTTP/1.1 100 Continue\r\n\r\n" + SIZED: 200,
         SIZED + b"HTTP/1.1 500 Unasked\r\nContent-Length: 1\r\n\r\nx": 200,
         b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n" + b" " * 3_000_000 + BODY: 200,
+        b"HTTP/1.0 200 OK\r\nContent-Encoding: gzip\r\n\r\n" + gzip.compress(BODY): 200,
         SIZED[:-1]: 502,
         b"SSH-2.0\r\n": 502,
         b"": 502,

@@ -16,7 +16,8 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger.bills import Bill
-from aisoc_cost.routing.pins import PROVIDERS, URL_PREFIX
+from aisoc_cost.routing.pins import URL_PREFIX
+from aisoc_cost.routing.providers import PROVIDERS
 from aisoc_cost.settings import url_from, variables_under
 
 KEY_VARIABLES = {OPENAI: "OPENAI_ADMIN_KEY", ANTHROPIC: "ANTHROPIC_ADMIN_KEY"}
@@ -40,7 +41,7 @@ def fetch(provider: str | None, period: Period, timeout: float) -> Iterator[tupl
 def _request(provider: str, key: str, period: Period) -> httpx2.Request:
     if not re.fullmatch(r"[!-~]+", key):
         raise UserError(f"{KEY_VARIABLES[provider]} holds characters that no key has. Copy the key again.")
-    default_url, path, _, _ = PROVIDERS[provider]
+    default_url, path = PROVIDERS[provider].url, PROVIDERS[provider].path
     url = url_from(f"{URL_PREFIX}{provider.upper()}", variables_under(URL_PREFIX).get(provider, str(default_url)))
     url = url.removesuffix(path) + path
     query: dict[str, str | int]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -47,10 +47,12 @@ UNKNOWN = (Deployment(None),)
 
 
 class Catalog:
-    def __init__(self, page: Json | None = None, *, has_hook: bool = False) -> None:
+    def __init__(self, page: Json | None = None, *, has_hook: bool = False, allows_direct_routes: bool = True) -> None:
         """`page` has the shape of the hook's `/aisoc-cost/catalog`."""
         self._page = page or {}
-        self.has_hook = has_hook
+        self.has_hook, self.allows_direct_routes = has_hook, allows_direct_routes
+        self.config: Json | None = self._page.get("config")
+        """The bundled gateway's settings. Its entries then have all of their parameters."""
         self.unwatched: list[str] = self._page.get("unwatched", [])
         self._entries: dict[str, list[Json]] = defaultdict(list)
         for entry in objects(self._page.get("data")):
@@ -59,48 +61,59 @@ class Catalog:
         self.names = [alias for alias in self._entries if "*" not in alias]
         # As LiteLLM tries them: the longest first.
         self.wildcards = sorted(self._entries.keys() - self.names, key=lambda one: (-len(one), -one.count("*"), one))
-        self.routes: dict[str, str] = {}
-        """Which way a plain call to each name goes, where the bundled gateway has been asked."""
         self.deployments = lru_cache(maxsize=4096)(self._find_deployments)
+
+    def entries(self, model: str) -> list[tuple[Json, str | None]]:
+        """The entries that serve a name, each with the concrete model that it would call, if that can be told."""
+        if model in self._entries:
+            return [(entry, _model(entry, None)) for entry in self._entries[model]]
+        # A hidden alias is in no list, and outranks any wildcard.
+        if model not in part(part(self.config or {}, "router_settings"), "model_group_alias"):
+            for spelling in (model, concrete(model) or model):
+                for alias in self.wildcards:
+                    if match := re.match(re.escape(alias).replace(r"\*", "(.*)"), spelling):
+                        return [(entry, _model(entry, match)) for entry in self._entries[alias]]
+        return []
+
+    def plain_fallbacks(self, model: str) -> list[str]:
+        """The names that the bundled gateway would try after any failure, in order, with their own fallbacks."""
+
+        def next_of(tried: str) -> list[Any]:
+            return min(self._fallbacks("plain_fallbacks", tried), key=lambda rule: rule[0] == "*", default=("", []))[1]
+
+        return _reached(model, next_of)[1:]
+
+    def has_special_fallbacks(self, model: str) -> bool:
+        """Some depend on the kind of error, or change the call's parameters."""
+        for tried in (model, *self.plain_fallbacks(model)):
+            every, plain = (self._fallbacks(kind, tried) for kind in ("fallbacks", "plain_fallbacks"))
+            if every != plain or any(isinstance(one, dict) for _, targets in plain for one in targets):
+                return True
+        return False
+
+    def _fallbacks(self, kind: str, model: str) -> list[tuple[str, list[Any]]]:
+        """Each rule that could apply to a name, with the name that it was written for."""
+        spellings = ("*", model, model.partition("/")[2], concrete(model))
+        rules = (entry if isinstance(entry, dict) else {"*": [entry]} for entry in self._page.get(kind, ()))
+        return [(source, targets or []) for rule in rules for source, targets in rule.items() if source in spellings]
 
     def _find_deployments(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that can answer a call to this name, through fallbacks too."""
-        names = [model]
-        for tried in names:
-            names += [other for other in dict.fromkeys(self._fallbacks(tried)) if other not in names]
+        names = _reached(model, lambda tried: [one for _, rule in self._fallbacks("fallbacks", tried) for one in rule])
         return tuple(dict.fromkeys(one for tried in names for one in self._own(tried)))
 
-    def _fallbacks(self, model: str) -> Iterator[str]:
-        spellings = ("*", model, model.partition("/")[2], concrete(model))
-        for entry in self._page.get("fallbacks", ()):
-            for source, targets in (entry if isinstance(entry, dict) else {"*": [entry]}).items():
-                if source in spellings:
-                    yield from (str(one.get("model") if isinstance(one, dict) else one) for one in targets or ())
-
     def _own(self, model: str) -> Iterator[Deployment]:
-        patterns = (
-            (alias, re.match(re.escape(alias).replace(r"\*", "(.*)"), spelling))
-            for spelling in (model, concrete(model) or model)
-            for alias in self.wildcards
-        )
-        alias, match = (model, None) if model in self._entries else next((p for p in patterns if p[1]), ("", None))
-        if not alias:
+        if not (entries := self.entries(model)):
             yield from UNKNOWN
-        for entry in self._entries.get(alias, ()):
-            yield self._deployment(entry, match)
+        for entry, resolved in entries:
+            yield self._deployment(entry, resolved)
             # A deployment can carry fallbacks of its own, which the gateway's list of them leaves out.
             if any(key.endswith("fallbacks") and value for key, value in part(entry, "litellm_params").items()):
                 yield from UNKNOWN
 
-    def _deployment(self, entry: Json, match: re.Match[str] | None) -> Deployment:
-        parameters, info = part(entry, "litellm_params"), part(entry, "model_info")
-        written = name(parameters.get("model")) or "*"
-        wildcard = match is not None and "*" in written
-        if match and wildcard and len(match.groups()) > written.count("*"):
-            written = match.string
-        for piece in match.groups() if match else ():
-            written = written.replace("*", piece, 1)
-        model = None if "*" in written else concrete(written, name(parameters.get("custom_llm_provider")))
+    def _deployment(self, entry: Json, model: str | None) -> Deployment:
+        info, written = part(entry, "model_info"), name(part(entry, "litellm_params").get("model")) or "*"
+        wildcard = "*" in entry["model_name"] and "*" in written
         if wildcard:
             info = part(part(self._page, "prices"), model or "") | info
         numbers = {key: value for key, value in info.items() if type(value) in (int, float) and 0 < value < 1e9}
@@ -124,6 +137,25 @@ class Catalog:
             margin_ratio=float(margin.get("percentage", 0)),
             margin_usd=float(margin.get("fixed_amount", 0)),
         )
+
+
+def _model(entry: Json, match: re.Match[str] | None) -> str | None:
+    parameters = part(entry, "litellm_params")
+    written = name(parameters.get("model")) or "*"
+    if match and 0 < written.count("*") < len(match.groups()):
+        written = match.string
+    for piece in match.groups() if match else ():
+        written = written.replace("*", piece, 1)
+    return None if "*" in written else concrete(written, name(parameters.get("custom_llm_provider")))
+
+
+def _reached(model: str, next_of: Callable[[str], list[Any]]) -> list[str]:
+    """A name, and then those that its fallbacks lead to."""
+    names = [model]
+    for tried in names:
+        following = (str(one.get("model") if isinstance(one, dict) else one) for one in next_of(tried))
+        names += [other for other in dict.fromkeys(following) if other not in names]
+    return names
 
 
 async def fetch(session: aiohttp.ClientSession, url: str, headers: dict[str, str]) -> Catalog:

@@ -9,7 +9,8 @@ from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing.catalog import Catalog, Deployment
-from aisoc_cost.routing.pins import Pin
+from aisoc_cost.routing.direct import predicted_route
+from aisoc_cost.routing.providers import Target
 
 
 class Diagnosis(Struct, frozen=True):
@@ -20,7 +21,7 @@ class Diagnosis(Struct, frozen=True):
     """Only its state means anything."""
 
 
-def of(catalog: Catalog, pins: dict[str, Pin], book: PriceBook, self_hosted: SelfHosted) -> list[Diagnosis]:
+def of(catalog: Catalog, pins: dict[str, Target], book: PriceBook, self_hosted: SelfHosted) -> list[Diagnosis]:
     """One for each model that an alias can reach."""
     found = []
     for alias in dict.fromkeys([*catalog.names, *pins]):
@@ -29,7 +30,7 @@ def of(catalog: Catalog, pins: dict[str, Pin], book: PriceBook, self_hosted: Sel
             report = Report(1) if deployment.is_priced or deployment.states_its_charge else None
             call = replace(sample_call(deployment.model), via_gateway=not pin, named_by_reply=bool(pin), report=report)
             cost = classify(call, book, self_hosted)
-            route = pin.variable if pin else catalog.routes.get(alias, "the gateway")
+            route = (pin and pin.pinned_by) or (predicted_route(catalog, alias) if catalog.config else "the gateway")
             found.append(Diagnosis(alias, deployment.model, route, cost))
     return found
 

@@ -1,99 +1,128 @@
-"""Direct routes: what the bundled gateway would send to a provider, so that the proxy can send that itself."""
+"""Which calls may skip the bundled gateway, decided from its config and the request alone."""
 
-import asyncio
-from typing import Any
-from urllib.parse import quote
+import os
+import re
+from collections.abc import Collection
+from functools import lru_cache
 
-import msgspec
-from msgspec import Struct
+from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS
+from aisoc_cost.dialects.api import Api
+from aisoc_cost.dialects.usage import Json, part
+from aisoc_cost.routing.catalog import Catalog
+from aisoc_cost.routing.providers import GEMINI, PROVIDERS, Target, variables
 
-from aisoc_cost.cost.models import split
-from aisoc_cost.dialects import chat, embeddings, messages
-from aisoc_cost.dialects.request import OUTPUT_LIMITS
-from aisoc_cost.routing.litellm.link import Link
-from aisoc_cost.routing.outline import STAND_INS, Outline
-
-MAX_PLANS = 4_096
 DIRECT = "direct"
-OFF = "AISOC_DIRECT_ROUTES is off"
-SILENT = "it did not plan a direct route in time"
 
-# These belong to the gateway's own connection.
-_NOT_PLANNED = ("host", "accept", "connection", "content-length", "cookie", "user-agent", "x-stainless-")
-# With one of these taken away or added, the provider's reply is not the one that the caller asked for.
-_SHAPES_THE_REPLY = frozenset({"messages", "input", "tools", "response_format", "stream"})
-
-
-class Plan(Struct, kw_only=True):
-    why: str | None = None
-    """Why the call has to go through the gateway, if it does. The rest then means nothing."""
-    lasts: bool = True
-    url: str = ""
-    """Up to the API's version."""
-    headers: dict[str, str] = {}
-    provider: str = ""
-    model: str = ""
-    """The provider's name for it."""
-    own_rates: bool = False
-    falls_back: bool = False
-    falls_back_if_refused: bool = False
-    added: dict[str, Any] = {}
-    renamed: dict[str, str] = {}
-    dropped: list[str] = []
+_DEFAULTS = "temperature top_p seed max_tokens max_completion_tokens reasoning_effort thinking service_tier"
+# The settings that the proxy applies itself, or that do nothing to a name with one deployment.
+_HARMLESS = {
+    "litellm_params": f"""{_DEFAULTS} model custom_llm_provider api_key api_base api_version organization extra_headers
+        base_model drop_params additional_drop_params allowed_openai_params weight order litellm_credential_name""",
+    "litellm_settings": """telemetry turn_off_message_logging drop_params set_verbose json_logs cost_discount_config
+        cost_margin_config fallbacks context_window_fallbacks content_policy_fallbacks default_fallbacks""",
+    "router_settings": """fallbacks context_window_fallbacks content_policy_fallbacks default_fallbacks
+        model_group_alias routing_strategy disable_cooldowns""",
+    "general_settings": "master_key disable_responses_id_security disable_spend_logs",
+}
+_SECTIONS = ("callback_settings", "environment_variables", "credential_list", "include", *_HARMLESS)
+# The calculator is told neither how long a call took nor how much of its output was reasoning.
+_RATE, _UNCOUNTED_RATE = re.compile(r"_cost_\w*(token|query)|_token_cost"), re.compile("_per_(second|reasoning)")
+# LiteLLM rewrites these keys, and the provider might pass over them with no error.
+_REWRITTEN = {
+    "deepseek": ("reasoning_effort", "thinking"),
+    "groq": ("web_search_options",),
+    "hosted_vllm": ("thinking",),
+    "mistral": ("seed", "reasoning_effort", "thinking"),
+    "xai": ("web_search_options",),
+}
 
 
-class Planner:
-    def __init__(self, link: Link) -> None:
-        self.link = link
-        self._plans: dict[str, asyncio.Future[Plan]] = {}
+@lru_cache(maxsize=4096)
+def target(catalog: Catalog, name: str) -> Target | str:
+    """The one deployment that serves a name, or else why the proxy could not call it."""
+    if catalog.config is None:
+        return "it is not the bundled one"
+    found = catalog.entries(name)
+    if len(found) != 1:
+        return "the model has several deployments" if found else "no deployment serves the model"
+    (entry, model), environment = found[0], os.environ | part(catalog.config, "environment_variables")
+    given, (provider, _, own_name) = entry["litellm_params"], (model or "").partition("/")
+    if provider not in PROVIDERS or re.match("(responses|o_series|gpt5_series)/", own_name):
+        return f"it translates the call for {provider or name}"
 
-    async def plan(self, outline: Outline) -> Plan:
-        if (plan := self._plans.get(outline.key)) is None:
-            if len(self._plans) >= MAX_PLANS:
-                self.forget(next(iter(self._plans)))
-            plan = self._plans[outline.key] = asyncio.ensure_future(self._ask(outline))
-        return plan.result() if plan.done() else await asyncio.shield(plan)
+    def setting(key: str, *endings: str) -> str:
+        named = (environment.get(variable) for ending in endings for variable in variables(provider, ending))
+        return str(given.get(key) or next(filter(None, named), "")).strip()
 
-    async def predict_route(self, name: str, model: str | None) -> str:
-        """The route of a plain call to this name, in the API of the model that it resolves to."""
-        provider, own_name = split(model or "")
-        api = embeddings.API if "embed" in own_name else messages.API if provider == "anthropic" else chat.API
-        why = (await self.plan(Outline(api, name))).why
-        return f"gateway: {why}" if why else DIRECT
+    base, key = _base(provider, setting("api_base", "BASE_URL", "API_BASE")), setting("api_key", "API_KEY")
+    if not base or key.startswith(("oidc/", "sk-ant-oat")) or not (key or provider in SELF_HOSTED_PROVIDERS):
+        return "it finds the deployment's address or credentials"
+    version, organization = setting("api_version", "API_VERSION"), setting("organization", "ORGANIZATION")
+    headers = {"openai-organization": organization} if organization and provider == "openai" else {}
+    dropped = given.get("additional_drop_params") or []
+    drops = dropped or given.get("drop_params") or part(catalog.config, "litellm_settings").get("drop_params")
+    return Target(
+        provider,
+        own_name,
+        base,
+        key,
+        serves=name,
+        api_version=version if provider == "azure" and version[:1].isdigit() else None,
+        extra_headers=headers | {header.lower(): str(value) for header, value in part(given, "extra_headers").items()},
+        defaults={key: given[key] for key in _DEFAULTS.split() if given.get(key) is not None},
+        dropped=dropped if drops else None,
+        pricing=entry["pricing"] | {"model": own_name, "provider": provider, "api_base": base},
+        fallbacks=tuple(catalog.plain_fallbacks(name)),
+        obstacle=_obstacle(catalog, catalog.config, name, entry),
+    )
 
-    def forget(self, key: str) -> None:
-        self._plans.pop(key, None)
 
-    async def _ask(self, outline: Outline) -> Plan:
-        path = outline.version + outline.path.format(outline.model)
-        answer = await self.link.ask("plan", outline.key, path, outline.body.decode("latin-1"), outline.model)
-        plan = msgspec.convert(answer, Plan) if answer else Plan(why=SILENT, lasts=False)
-        if not plan.lasts:
-            self.forget(outline.key)
-        return plan if plan.why else _compared(plan, outline, answer["body"])
+def why_not(to: Target, api: Api) -> str | None:
+    """Why no call to a deployment in this API can be direct."""
+    is_translated = to.provider == "ollama" or (to.provider == "gemini" and api is not GEMINI)
+    if is_translated or api not in PROVIDERS[to.provider].apis or not api.keys.issuperset(to.defaults):
+        return f"it translates the call for {to.provider}"
+    return to.obstacle
 
 
-def _compared(plan: Plan, outline: Outline, sent: dict[str, Any]) -> Plan:
-    """Add to a plan how the gateway's request differs from the caller's."""
-    path = outline.path.format(quote(plan.model, safe=""))
-    if not plan.url.endswith(path):
-        return Plan(why=f"it translates the call for {plan.provider}")
-    # LiteLLM picks a version of Gemini's API by the model's name, but the caller has chosen one.
-    plan.url = plan.url.removesuffix(path).replace("/v1alpha", outline.version)
-    plan.headers = {name: value for name, value in plan.headers.items() if not name.startswith(_NOT_PLANNED)}
-    plan.model = sent.get("model", plan.model) if "{}" not in outline.path else plan.model
-    if outline.is_bare:
-        return plan
-    asked = msgspec.json.decode(outline.body) | {"model": plan.model}
-    plan.added = {key: value for key, value in sent.items() if key not in asked}
-    plan.dropped = [key for key in asked if key not in sent]
-    for old in OUTPUT_LIMITS:
-        for new in OUTPUT_LIMITS:
-            if old in plan.dropped and new in plan.added and plan.added[new] == asked[old]:
-                plan.renamed[old] = new
-                del plan.added[new]
-    adapted = [key for key in asked if key in sent and sent[key] != asked[key]]
-    adapted += [key for key in _SHAPES_THE_REPLY if bool(asked.get(key)) != bool(sent.get(key))]
-    if any(plan.added.values()):  # A setting that was taken away may have come back in another form.
-        adapted += [key for key in plan.dropped if asked[key] and key not in (*plan.renamed, *STAND_INS)]
-    return Plan(why=f"it adapts `{adapted[0]}`") if adapted else plan
+def adaptation(to: Target, keys: Collection[str]) -> str | None:
+    """What the gateway would do to a call with these body keys, which no error would show to be missing."""
+    for key in _REWRITTEN.get(to.provider, ()):
+        if key in keys or key in to.defaults:
+            return f"it rewrites `{key}` for {to.provider}"
+    return None if to.dropped is None else "it drops parameters"
+
+
+def predicted_route(catalog: Catalog, name: str) -> str:
+    """The route of a plain call to this name, in its provider's own API."""
+    if isinstance(to := target(catalog, name), str):
+        return f"gateway: {to}"
+    why = why_not(to, PROVIDERS[to.provider].apis[0]) or adaptation(to, ())
+    return f"gateway: {why}" if why else DIRECT
+
+
+def _base(provider: str, given: str) -> str | None:
+    """LiteLLM takes a deployment's address to end in the API's version, but for three providers."""
+    url, path, given = PROVIDERS[provider].url, PROVIDERS[provider].path, given.rstrip("/")
+    if not given:
+        # DeepSeek keeps to a tool's schema only at the address that LiteLLM uses.
+        return url and url + ("/beta" if provider == "deepseek" else path)
+    if provider == "azure":
+        return given.partition("/openai")[0] + path if "/deployments/" not in given else None
+    return given.removesuffix("/messages").removesuffix(path) + path if provider in ("anthropic", "mistral") else given
+
+
+def _obstacle(catalog: Catalog, config: Json, name: str, entry: Json) -> str | None:
+    if not catalog.allows_direct_routes:
+        return "AISOC_DIRECT_ROUTES is off"
+    unknown = [section for section, value in config.items() if value and section not in _SECTIONS]
+    for section, known in _HARMLESS.items():
+        chosen = (key for key, value in part(config | entry, section).items() if value or key == "ssl_verify")
+        unknown += [key for key in chosen if key not in known.split() and not _RATE.search(key)]
+    unknown += filter(_UNCOUNTED_RATE.search, entry["own_rates"])
+    # The proxy's own connections would not have these.
+    unknown += [variable for variable in ("SSL_VERIFY", "SSL_CERTIFICATE") if os.environ.get(variable)]
+    unknown += filter(re.compile("(?i)proxy|ssl").search, part(config, "environment_variables"))
+    if unknown:
+        return f"it applies the setting `{unknown[0]}`"
+    return "it has fallbacks of a kind that only it can choose" if catalog.has_special_fallbacks(name) else None

@@ -1,87 +1,106 @@
-"""A direct call's figure, from the bundled gateway's calculator."""
+"""A direct call's figure, from the bundled gateway's calculator, whose rates are remembered for a minute."""
 
-import asyncio
-from typing import Any
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from operator import mul
 
-from msgspec.structs import replace
+from msgspec import Struct
 
-from aisoc_cost.cost.evidence import Evidence, Report
-from aisoc_cost.cost.models import runs_on_own_hardware
-from aisoc_cost.dialects import charges, responses
-from aisoc_cost.dialects.reader import ReplyReader
+from aisoc_cost.cost.money import NANO_PER_USD
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects.raw_json import Fields
+from aisoc_cost.dialects.size import parts, word
 from aisoc_cost.dialects.usage import Json
-from aisoc_cost.routing.litellm.gateway import Gateway
-from aisoc_cost.routing.routes import Destination
+from aisoc_cost.routing.providers import Target
 
-LATE_SECONDS = 300
-RETRY_SECONDS = 1
-
-# The items of a Responses reply for which the calculator has a fee.
-_ITEMS = {"web_searches": "web_search_call", "web_search_previews": "web_search_call"}
-_ITEMS["storage_searches"] = "file_search_call"
+# In dollars: the total, the total before any discount or margin, and tools' fees. Zeros if there is no price.
+Figure = tuple[float, float, float]
+# The rates of plain input, output, cache reads and cache writes: in the total, and before any discount or margin.
+_Rates = tuple[list[float], list[float]]
+_MOST_OUTPUT = 2**17
 
 
-class PriceRequest:
-    """What the calculator is asked about one call."""
+class Question(Struct, frozen=True):
+    target: Target
+    model: str | None
+    """As the reply names it."""
+    usage: Usage
+    search_context_size: str | None = None
 
-    def __init__(self, call: Evidence, destination: Destination, reader: ReplyReader, api: object) -> None:
-        assert call.usage
-        assert destination.outline
-        assert destination.plan
-        self._call, self._destination, self._block = call, destination, reader.block
-        self._outline, self._plan = destination.outline, destination.plan
-        other = call.usage.other if api is responses.API else {}
-        items = {_ITEMS[kind]: count for kind, count in other.items() if count and kind in _ITEMS}
-        tier = reader.tier if isinstance(reader.tier, str) else None
-        self._arguments = (self._outline.key, reader.model, tier, _counts(reader.block, call), items)
 
-    async def ask(self) -> Evidence | None:
-        """The call with the gateway's figure, if it has one. None if the calculator did not answer in time."""
-        assert self._destination.bundled
-        return self._priced(await self._destination.bundled.planner.link.ask("price", *self._arguments))
+class Calculator:
+    """Rates may change with the hour and the prompt's size, so each is kept for a minute and a range of sizes."""
 
-    async def ask_until_answered(self, gateway: Gateway) -> Evidence | None:
-        """By now another run of the gateway may have taken over. It prices the call only as the same model's."""
-        for _ in range(LATE_SECONDS // RETRY_SECONDS):
-            if gateway.bundled and gateway.is_up:
-                planner = gateway.bundled.planner
-                plan = await planner.plan(self._outline)
-                if plan.lasts and (plan.provider, plan.model) != (self._plan.provider, self._plan.model):
-                    return None
-                if answer := await planner.link.ask("price", *self._arguments):
-                    return self._priced(answer)
-                if answer is not None:  # The gateway has let go of this plan's calculator.
-                    planner.forget(self._outline.key)
-            await asyncio.sleep(RETRY_SECONDS)
-        return None
+    def __init__(self, post: Callable[[Json], Awaitable[list[Figure] | None]]) -> None:
+        self._post, self._minute = post, 0
+        self._rates: dict[object, _Rates] = {}
+        self._asked: Counter[object] = Counter()
 
-    def _priced(self, answer: list[float] | None) -> Evidence | None:
-        if not answer:
+    async def price(self, question: Question) -> Figure | None:
+        """None if the gateway did not answer in time."""
+        usage = question.usage
+        if (minute := int(time.time() // 60)) != self._minute:
+            self._minute, self._rates, self._asked = minute, {}, Counter()
+        if usage.other or usage.steps or (usage.output or 0) > _MOST_OUTPUT or usage.input < 4:
+            return await self._ask(question)
+        key, rates = (question.target, question.model, usage.service_tier, usage.input.bit_length()), self._rates
+        if key in rates and not any(map(_is_halfway, figure := _figure(rates[key], usage))):
+            return figure
+        self._asked[key] += 1
+        # Learning the rates costs as much as seven calls, so it waits for a second call of the kind.
+        if self._asked[key] != 2:
+            return await self._ask(question)
+        if (figures := await self._post(_page(question, probes := _probes(usage)))) is None:
             return None
-        report: Report | None = charges.gateway_report(*answer)
-        notes = {"own_rates": self._plan.own_rates}
-        return replace(self._call, report=charges.best_report(report, self._block, notes, from_provider=True))
+        learned = _solve(probes, figures, 0), _solve(probes, figures, 1)
+        if all(_agree(_figure(learned, probe), figure) for probe, figure in zip(probes, figures, strict=True)):
+            rates[key] = learned
+        return figures[-1]
+
+    async def _ask(self, question: Question) -> Figure | None:
+        figures = await self._post(_page(question, [question.usage]))
+        return figures[0] if figures else None
 
 
-def needs_calculator(call: Evidence, destination: Destination) -> bool:
-    if destination.plan is None or call.usage is None:
-        return False
-    return destination.plan.own_rates or not (call.report or runs_on_own_hardware(destination.model or ""))
+def search_context_size(body: Fields) -> str | None:
+    options = (*parts(body.get("web_search_options")), *parts(body.get("tools")))
+    return next(filter(None, (word(one.get("search_context_size")) for one in options)), None)
 
 
-def _counts(block: Json, call: Evidence) -> Json:
-    """The provider's usage block. A chat's totals are our reader's, since some hosts leave reasoning out of theirs."""
-    if "prompt_tokens" not in block or call.usage is None:
-        return block
-    counts: dict[str, Any] = {}
-    for name, value in block.items():
-        # Details that are all zero change nothing, and would take a third of the calculator's time.
-        if any(value.values()) if isinstance(value, dict) else value:
-            counts[name] = value
-    asked, answered = call.usage.input, call.usage.output or 0
-    counts |= {"prompt_tokens": asked, "completion_tokens": answered, "total_tokens": asked + answered}
-    if call.usage.cache_read:
-        counts["prompt_tokens_details"] = counts.get("prompt_tokens_details", {}) | {
-            "cached_tokens": call.usage.cache_read
-        }
-    return counts
+def _page(question: Question, usages: list[Usage]) -> Json:
+    facts = {"answered_by": question.model, "search_context_size": question.search_context_size}
+    return question.target.pricing | facts | {"usages": usages}
+
+
+def _probes(usage: Usage) -> list[Usage]:
+    """Four calls that each show one rate, a mixed one at each end of the range of sizes, and the call itself."""
+    least, most = 1 << usage.input.bit_length() - 1, (1 << usage.input.bit_length()) - 1
+    counts = [(most, 0, 0, 0), (most, _MOST_OUTPUT, 0, 0), (most, 0, most, 0), (most, 0, 0, most)]
+    counts += [(size, 7, size // 2, size // 4) for size in (least, most)]
+    return [*(Usage(*one, service_tier=usage.service_tier) for one in counts), usage]
+
+
+def _solve(probes: list[Usage], figures: list[Figure], which: int) -> list[float]:
+    plain, with_output, read, written = (figure[which] for figure in figures[:4])
+    size = probes[0].input
+    return [plain / size, (with_output - plain) / _MOST_OUTPUT, read / size, written / size]
+
+
+def _figure(rates: _Rates, usage: Usage) -> Figure:
+    counts = (
+        usage.input - usage.cache_read - usage.cache_write,
+        usage.output or 0,
+        usage.cache_read,
+        usage.cache_write,
+    )
+    return sum(map(mul, rates[0], counts)), sum(map(mul, rates[1], counts)), 0
+
+
+def _agree(ours: Figure, theirs: Figure) -> bool:
+    return all(abs(one - other) * NANO_PER_USD < 0.001 for one, other in zip(ours, theirs, strict=True))
+
+
+def _is_halfway(usd: float) -> bool:
+    """Between two nano-dollars, where only the calculator's own arithmetic can say which way it rounds."""
+    return abs(usd * NANO_PER_USD % 1 - 0.5) < 0.01

@@ -1,36 +1,32 @@
-"""Choosing a call's route, and where it may go next if a direct attempt fails."""
+"""Choosing a call's route, and where it goes next if an attempt fails."""
 
-import base64
 import re
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from aisoc_cost.cost.models import concrete, split
-from aisoc_cost.dialects import messages, responses
-from aisoc_cost.dialects.request import Request
-from aisoc_cost.errors import BadRequest, Unavailable
-from aisoc_cost.routing import outline
+from aisoc_cost.cost.models import split
+from aisoc_cost.dialects import responses
+from aisoc_cost.dialects.request import OUTPUT_LIMITS, Request
+from aisoc_cost.errors import BadRequest, Unavailable, UserError
+from aisoc_cost.routing import direct
 from aisoc_cost.routing.catalog import Deployment
-from aisoc_cost.routing.direct import DIRECT, OFF, Plan
-from aisoc_cost.routing.litellm.bundled import Bundled
 from aisoc_cost.routing.litellm.gateway import Gateway
-from aisoc_cost.routing.outline import Outline
-from aisoc_cost.routing.pins import Pin
+from aisoc_cost.routing.providers import CHAT, MESSAGES, PROVIDERS, RESPONSES, TAKE_MAX_TOKENS, Target
+
+RETRY_SECONDS, LONGEST_RETRY_SECONDS = (0.5, 1), 10
 
 _JSON = {"content-type": "application/json"}
-_TRY_AGAIN = (429, 503, 529)
+_TRY_AGAIN, _ADAPTABLE = (429, 503, 529), (400, 404, 422)
 # For any other provider than these, the gateway runs the tool itself, with further calls that it does not tie to ours.
 _IMITATED: dict[object, tuple[str, str, tuple[str, ...]]] = {
-    messages.API: ("advisor", "advisor", ("anthropic",)),
-    responses.API: ("storage_searches", "file_search", ("openai", "azure", "x-ai")),
+    MESSAGES: ("advisor", "advisor", ("anthropic",)),
+    RESPONSES: ("storage_searches", "file_search", ("openai", "azure", "x-ai")),
 }
-_UNSUPPORTED = re.compile(
-    rb'"(unsupported_(parameter|value)|unknown_(parameter|url)|invalid_type|extra_forbidden)"'
-    # Anthropic's errors have no codes. These are the ones whose cause the gateway takes out of a request.
-    rb"|Extra inputs are not permitted|text content blocks must|Invalid `signature`"
-)
+_REASONING_MODEL = re.compile(r"(^|/)(o\d|gpt-[5-9])")
 # OpenAI's one 400 that comes after the model has run.
 _OUTPUT_LIMIT = b"max_tokens or model output limit was reached"
 
@@ -39,19 +35,18 @@ class Destination(Struct):
     url: str
     headers: dict[str, str]
     body: bytes
-    route: str = ""
+    route: str
     """Which way this is and why, as a call's page shows it."""
-    provider: str | None = None
+    name: str
+    """The name that was asked for, or one of its fallbacks."""
+    target: Target | None = None
     """None for the gateway."""
-    model: str | None = None
-    bundled: Bundled | None = None
-    """The run of the gateway that answers the call or prices it."""
-    plan: Plan | None = None
-    outline: Outline | None = None
-
-    @property
-    def is_pinned(self) -> bool:
-        return self.provider is not None and self.plan is None
+    fallbacks: tuple[str, ...] = ()
+    """The names that are left to try."""
+    retries: int = 0
+    wait_seconds: float = 0
+    adapts: bool = False
+    """It is the gateway's one try at a call that the provider refused."""
 
 
 class Failure(Struct):
@@ -60,7 +55,7 @@ class Failure(Struct):
     status: int | None = None
     headers: dict[str, str] = {}
     body: bytes = b""
-    fault: Literal["never sent", "untrusted", "broken"] | None = None
+    fault: Literal["unreachable", "refused", "broken"] | None = None
     cause: str = ""
 
     @property
@@ -72,114 +67,91 @@ class Failure(Struct):
 
 
 class Routes:
-    def __init__(self, gateway: Gateway, pins: dict[str, Pin], *, direct: bool) -> None:
-        self._gateway, self._pins, self._direct = gateway, pins, direct
+    def __init__(self, gateway: Gateway, pins: dict[str, Target]) -> None:
+        self._gateway, self._pins = gateway, pins
 
     def deployments(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that could answer a call to this name."""
         pin = self._pins.get(model)
         return (Deployment(pin.model),) if pin else self._gateway.catalog.deployments(model)
 
-    async def destination(self, request: Request) -> Destination:
-        if pin := self._pins.get(request.model):
-            return _pinned(request, pin)
-        bundled = self._gateway.bundled
-        if bundled is None or not self._direct:
-            return self._through_gateway(request, OFF if self._gateway.is_bundled else "it is not the bundled one")
-        ids = (*request.earlier_ids, request.route.response_id)
-        if any(one and responses.providers_id(one) != one for one in ids):
-            return self._through_gateway(request, "the call names a response by an id that it made")
-        shape = outline.of(request)
-        plan = await bundled.planner.plan(shape) if shape else Plan(why="the call's settings are too long to plan for")
-        if plan.why and request.unlisted_key is not None:
-            # The gateway may not have this call, so it goes to the provider as it is, if it can.
-            plan = await bundled.planner.plan(shape := Outline(request.api, request.model))
-        if plan.why:
-            return self._through_gateway(request, plan.why)
-        changes = plan.added | {new: request.keys[old] for old, new in plan.renamed.items()}
-        url, body = plan.url + request.path(plan.model), request.body(plan.model, changes, plan.dropped)
-        model = concrete(plan.model, plan.provider)
-        return Destination(
-            url, _headers(request, plan.headers), body, DIRECT, plan.provider, model, bundled, plan, shape
-        )
+    def destination(self, request: Request) -> Destination:
+        if (pin := self._pins.get(request.model)) is None:
+            return self._unpinned(request, request.model)
+        if request.api not in (apis := PROVIDERS[pin.provider].apis):
+            raise BadRequest(
+                f"{pin.pinned_by} pins {request.model} at {pin.provider}, which does not speak {request.api}."
+                f" Call /v1{next(iter(apis[0].paths))}, or remove the pin so that the gateway translates."
+            )
+        return _at_provider(request, request.model, pin, f"pinned: {pin.pinned_by}")
 
     def after(self, request: Request, tried: Destination, failure: Failure) -> Destination | None:
-        """The gateway, if it could do better with a direct call that has failed. It never repeats a billed attempt."""
-        plan = tried.plan
-        if failure.status == 401 and tried.bundled and tried.outline:
-            # Its key may have been a token that has run out.
-            tried.bundled.planner.forget(tried.outline.key)
-        if (
-            plan is None
-            or request.unlisted_key is not None
-            or self._gateway.url is None
-            or self._imitated_tool(request)
-        ):
-            return None
-        cause = f"the provider {failure.cause.partition('.')[0] or f'answered {failure.status}'} on the direct route"
-        if failure.fault == "never sent" or (failure.status in (400, 404, 422) and _UNSUPPORTED.search(failure.body)):
-            return self._through_gateway(request, cause)
-        if failure.may_be_billed or failure.fault:
-            goes_on = plan.falls_back
-        else:
-            goes_on = failure.status in _TRY_AGAIN or plan.falls_back or plan.falls_back_if_refused
-        if not goes_on:
-            return None
-        destination = self._through_gateway(request, cause)
-        destination.headers["x-aisoc-replay"] = _replay(failure)
-        return destination
+        """The next attempt: the same one again if it was turned away, the gateway's one try, or a fallback."""
+        is_turned_away = failure.fault == "unreachable" or failure.status in _TRY_AGAIN
+        if tried.target and is_turned_away and tried.retries < len(RETRY_SECONDS):
+            asked = failure.headers.get("retry-after", "")
+            wait = int(asked) if asked.isdecimal() else RETRY_SECONDS[tried.retries]
+            if wait <= LONGEST_RETRY_SECONDS:
+                return replace(tried, retries=tried.retries + 1, wait_seconds=wait)
+        if tried.route == direct.DIRECT and failure.status in _ADAPTABLE and not failure.may_be_billed:
+            with suppress(UserError):
+                why = f"the provider answered {failure.status} on the direct route"
+                once = self._through_gateway(request, tried.name, why, num_retries=0, disable_fallbacks=True)
+                return replace(once, fallbacks=tried.fallbacks, adapts=True)
+        for place, name in enumerate(tried.fallbacks, 1):
+            with suppress(UserError):
+                return replace(self._unpinned(request, name, disable_fallbacks=True), fallbacks=tried.fallbacks[place:])
+        return None
 
-    def _imitated_tool(self, request: Request) -> str | None:
-        """The name of a tool in the request that the gateway could come to run itself."""
-        if request.route.kind != "metered" or request.api not in _IMITATED or "tools" not in request.keys:
-            return None
-        prefix, name, providers = _IMITATED[request.api]
-        reached = {split(one.model)[0] for one in self.deployments(request.model) if one.model}
-        is_asked = not reached.issubset(providers) and any(kind.startswith(prefix) for kind in request.size.tools)
-        return name if is_asked else None
+    def _unpinned(self, request: Request, name: str, **steering: object) -> Destination:
+        to = direct.target(self._gateway.catalog, name)
+        if isinstance(to, str):
+            return self._through_gateway(request, name, to, **steering)
+        why = direct.why_not(to, request.api)
+        # A call that the gateway may not have goes to the provider as it is.
+        why = why or (None if request.unlisted_key else direct.adaptation(to, request.keys))
+        if any(one and responses.providers_id(one) != one for one in (*request.earlier_ids, request.route.response_id)):
+            why = "the call names a response by an id that it made"
+        if why:
+            return self._through_gateway(request, name, why, **steering)
+        return _at_provider(request, name, to, direct.DIRECT)
 
-    def _through_gateway(self, request: Request, why: str) -> Destination:
+    def _through_gateway(self, request: Request, name: str, why: str, **steering: object) -> Destination:
+        """`steering` has body keys that are for the gateway itself."""
         request.check_for_gateway()
-        if tool := self._imitated_tool(request):
-            raise BadRequest(f"{request.model}'s provider has no {tool} tool, and the gateway's own cannot be metered.")
-        gateway, body = self._gateway, request.body()
+        if request.route.kind == "metered" and request.api in _IMITATED and "tools" in request.keys:
+            prefix, tool, providers = _IMITATED[request.api]
+            reached = {split(one.model)[0] for one in self.deployments(request.model) if one.model}
+            if not reached.issubset(providers) and any(kind.startswith(prefix) for kind in request.size.tools):
+                raise BadRequest(f"{name}'s provider has no {tool} tool, and the gateway's own cannot be metered.")
+        gateway, body = self._gateway, request.body(name, steering if request.route.kind == "metered" else None)
         if (url := gateway.url) is None:
             raise Unavailable(gateway.problem)
         if gateway.bundled and (stored := request.route.response_id) and responses.providers_id(stored) == stored:
             # A provider's own id does not tell the gateway which deployment keeps the response.
-            body = msgspec.json.encode({"model": request.model})
+            body = msgspec.json.encode({"model": name})
         headers = _JSON | request.headers(direct=False) | gateway.headers
-        url += request.api.version + request.path()
-        return Destination(url, headers, body, f"gateway: {why}", bundled=gateway.bundled)
+        return Destination(url + request.api.version + request.path(name), headers, body, f"gateway: {why}", name)
 
 
-def _pinned(request: Request, pin: Pin) -> Destination:
-    if request.api not in pin.addresses:
-        raise BadRequest(
-            f"{pin.variable} pins {request.model} at {pin.provider}, which does not speak {request.api.name}."
-            f" Call /v1{next(iter(next(iter(pin.addresses)).paths))}, or remove the pin so that the gateway translates."
-        )
-    url, own = pin.addresses[request.api]
-    body, route = request.body(pin.name), f"pinned: {pin.variable}"
-    return Destination(url + request.path(pin.name), _headers(request, own), body, route, pin.provider, pin.model)
+def _at_provider(request: Request, name: str, to: Target, route: str) -> Destination:
+    api, keys, without = request.api, request.keys, list(to.dropped or ())
+    changes: dict[str, Any] = {}
+    if to.defaults and request.route.kind == "metered":
+        given = keys.keys() if keys.keys().isdisjoint(OUTPUT_LIMITS) else {*keys, *OUTPUT_LIMITS}
+        changes = {key: value for key, value in to.defaults.items() if key not in given}
+    if api is CHAT:
+        if (names := _limit_names(to)) and (limit := keys.get(names[0]) or changes.get(names[0])):
+            changes[names[1]] = keys.get(names[1]) or limit
+            without.append(names[0])
+        if to.provider == "mistral":  # It counts every stream, and refuses to be asked to.
+            without.append("stream_options")
+    url, headers = to.url(api, request.path(to.name)), to.headers(api, _JSON | request.headers(direct=True))
+    return Destination(url, headers, request.body(to.name, changes, without), route, name, to, to.fallbacks)
 
 
-def _headers(request: Request, own: dict[str, str]) -> dict[str, str]:
-    asked = request.headers(direct=True)
-    headers = {"user-agent": "aisoc-cost", **_JSON, **asked, **own}
-    if "anthropic-version" in asked:
-        headers["anthropic-version"] = asked["anthropic-version"]
-    if "anthropic-beta" in asked and "anthropic-beta" in own:
-        betas = f"{asked['anthropic-beta']},{own['anthropic-beta']}".split(",")
-        headers["anthropic-beta"] = ",".join(sorted({beta.strip() for beta in betas}))
-    return headers
-
-
-def _replay(failure: Failure) -> str:
-    """For the hook, which gives the gateway this answer to its first attempt in place of sending it."""
-    kept = {name: value for name, value in failure.headers.items() if name.startswith(("content-type", "retry-after"))}
-    # On this one error the gateway would make up an answer, and not fall back.
-    is_real = failure.status is not None and _OUTPUT_LIMIT not in failure.body
-    body = failure.body[:4_096] if is_real else msgspec.json.encode({"error": {"message": "The first attempt failed."}})
-    answer = (failure.status if is_real else 500, kept, body.decode(errors="replace"))
-    return base64.b64encode(msgspec.json.encode(answer)).decode()
+def _limit_names(to: Target) -> tuple[str, str] | None:
+    """The name of chat's output limit that the model does not take, and the one that it does."""
+    if to.provider in ("openai", "azure") and _REASONING_MODEL.search(to.pricing.get("base_model") or to.name):
+        return "max_tokens", "max_completion_tokens"
+    return ("max_completion_tokens", "max_tokens") if to.provider in TAKE_MAX_TOKENS else None

@@ -169,7 +169,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     results = await asyncio.gather(*tasks, return_exceptions=True)
     http.should_exit = True
     await serving
-    app.proxy.close()
+    await app.proxy.client.close()
     await asyncio.sleep(0.05)
     results += await asyncio.gather(state.writer.stop(give_up=stop), return_exceptions=True)
     failure = next((result for result in results if isinstance(result, Exception)), None)

@@ -13,8 +13,8 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.ledger.write.writer import Writer
 from aisoc_cost.reports import dashboard
-from aisoc_cost.routing import pins
 from aisoc_cost.routing.litellm.gateway import Gateway
+from aisoc_cost.routing.providers import Target
 from aisoc_cost.routing.routes import Routes
 from aisoc_cost.server.bodies import MIB, Bodies
 from aisoc_cost.server.keyring import Keyring
@@ -26,7 +26,7 @@ class AppState:
     settings: Settings
     database: Database
     gateway: Gateway
-    pins: dict[str, pins.Pin]
+    pins: dict[str, Target]
     demo: bool = False
     draining: bool = False
 
@@ -36,7 +36,7 @@ class AppState:
         self.writer = Writer(self.database, self.filer, breaker)
         self.admission = Admission(self.writer, breaker, self.filer.self_hosted)
         self.bodies = Bodies(self.settings.body_memory_mib * MIB)
-        self.routes = Routes(self.gateway, self.pins, direct=self.settings.direct_routes == "on")
+        self.routes = Routes(self.gateway, self.pins)
         self.late_prices: set[asyncio.Task[None]] = set()
         """Direct calls that have been answered, and still wait for the gateway's calculator."""
         self.streams: dict[str, tuple[int, ReplyReader]] = {}

@@ -23,6 +23,8 @@ ASK = [{"role": "user", "content": SECRET}]
 
 def config(upstream, *more, **settings):
     models = [("direct", "openai/gpt-4o-mini", {}), ("slow", "openai/gpt-4.1", gateways.THROUGH_GATEWAY), *more]
+    # Its rates are not among those that the server remembers.
+    models.append(("never-priced", "openai/gpt-4o-mini", {}))
     entries = [
         gateways.deployment(upstream, name, model, api_key=PROVIDERS_KEY, **rest) for name, model, rest in models
     ]
@@ -90,10 +92,9 @@ def test_a_broken_edit_is_reported_and_a_good_one_taken_up_with_no_call_dropped(
 
 
 def test_a_hung_gateway_is_replaced_and_direct_calls_meanwhile_are_answered_and_priced_later(real, agent):
-    agent.chat("direct")
     for pid in gateway_processes(real):
         os.kill(pid, signal.SIGSTOP)
-    reply = agent.chat("direct")
+    reply = agent.chat("never-priced")
     assert (reply.status_code, agent.call(reply)["state"]) == (200, "estimated")
     eventually(lambda: agent.get("/readyz").status_code == 503)
     eventually(lambda: agent.get("/readyz").status_code == 200, seconds=120)

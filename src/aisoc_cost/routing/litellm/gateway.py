@@ -38,6 +38,8 @@ class Gateway:
         self.bundled: Bundled | None = None
         """The run of the bundled gateway that new calls go to, or the last one that did."""
         self.problem = OFF
+        self.config_problem: str | None = None
+        """Why the last change to gateway.yaml was not taken up."""
         self.catalog = catalog.Catalog()
         self.loaded = asyncio.Event()
         """Set once there is nothing more to wait for."""
@@ -70,8 +72,8 @@ class Gateway:
                     progress(f"gateway.yaml uses {name}, which is not set in this shell. The server needs it.")
                     # Nothing is sent, so a stand-in that passes for a key or an address shows the same routes.
                     os.environ[name] = "http://unset.invalid"
-                bundled = Bundled(self._settings, self._config, self._key)
-                run = await bundled.start(await install(self._settings.cache_dir, progress), session, None)
+                bundled = Bundled(self._settings, self._config, self._key, session)
+                run = await bundled.start(await install(self._settings.cache_dir, progress), None)
                 self.catalog, bundled.is_retired = bundled.catalog, True
                 await run
             elif self._outside_url and not await self._refresh(session, self._outside_url):
@@ -124,9 +126,9 @@ class Gateway:
             for name in config.unset_variables(wanted):
                 log.warning("gateway.yaml uses %s, which is not set, so its calls will fail. Set it and restart.", name)
             program = await install(self._settings.cache_dir, progress)
-            new = Bundled(self._settings, wanted, self._key)
+            new = Bundled(self._settings, wanted, self._key, session)
             try:
-                runs.add(run := await new.start(program, session, callback))
+                runs.add(run := await new.start(program, callback))
             except (OSError, ValueError, TypeError, RecursionError) as error:
                 # Only the error's kind, since its message could quote a key.
                 raise Unavailable(f"The gateway did not start ({type(error).__name__}). Check gateway.yaml.") from None
@@ -148,11 +150,13 @@ class Gateway:
                     self._edits = edits
                     if (wanted := config.load(self._settings.data_dir)) is not None:
                         await start(wanted)
+                        self.config_problem = None
                         log.info("The gateway has taken up the change to its config or prices")
                 elif self.bundled and self.bundled.has_ended and self._config is not None:
                     log.warning("The gateway stopped; starting it again")
                     await start(self._config)
             except UserError as error:
+                self.config_problem = str(error) if self.url else self.config_problem
                 log.error("%s%s", error, " The last good config stays in use." if self.url else "")
                 await asyncio.sleep(0 if self.url else RETRY_SECONDS)
 

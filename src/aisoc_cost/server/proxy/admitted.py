@@ -1,6 +1,7 @@
 """An admitted call's place in the ledger. It is settled once, and its hold lasts until it has its price."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 
 from msgspec.structs import replace
 
@@ -9,24 +10,24 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.states import Cost
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.ledger.write.open_calls import Hold
-from aisoc_cost.routing.pricing import PriceRequest
+from aisoc_cost.routing import direct
+from aisoc_cost.routing.litellm.bundled import Bundled
+from aisoc_cost.routing.pricing import Figure, Question
 from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.state import AppState
 
 # A call that only the gateway's callback can price keeps its hold for this long.
 CALLBACK_SECONDS = 10
+# One that the calculator did not price in time keeps it for up to this long.
+LATE_SECONDS = 300
 
 
 class AdmittedCall:
-    def __init__(self, app: AppState, caller: Caller, call: Evidence, hold: Hold) -> None:
-        self._app, self._caller, self.hold = app, caller, hold
+    def __init__(self, app: AppState, caller: Caller, call: Evidence, hold: Hold, bundled: Bundled | None) -> None:
+        self._app, self._caller, self.hold, self._bundled = app, caller, hold, bundled
         self.call = call
         """All that is known of it so far."""
         self.is_settled = False
-
-    def must_finish(self, *, input_is_counted: bool) -> bool:
-        """Whether a stream whose caller has left is read to its end, since a cap needs to know its cost."""
-        return self.hold.must_finish(input_is_counted=input_is_counted)
 
     def watch(self, reader: ReplyReader) -> None:
         """A stream gives out its response id long before the ledger has it."""
@@ -35,8 +36,15 @@ class AdmittedCall:
     def cost(self) -> Cost:
         return classify(self.call, self._caller.book, self._app.filer.self_hosted)
 
-    def settle(self, call: Evidence, unanswered: PriceRequest | None = None) -> None:
-        """`unanswered` is what the calculator has yet to answer about a direct call."""
+    async def settle_direct(self, call: Evidence, question: Question, priced: Callable[[Figure], Evidence]) -> None:
+        """With the calculator's figure, which `priced` adds to the call, now or once the calculator is back."""
+        figure = None
+        try:
+            figure = self._bundled and await self._bundled.calculator.price(question)
+        finally:
+            self.settle(priced(figure) if figure else call, None if figure else self._price_late(question, priced))
+
+    def settle(self, call: Evidence, pricing: Coroutine[None, None, None] | None = None) -> None:
         app, tenant_id = self._app, self._caller.key.tenant_id
         if self.call.resolved_model in app.filer.self_hosted:
             call = replace(call, resolved_model=self.call.resolved_model)
@@ -44,8 +52,8 @@ class AdmittedCall:
         app.admission.learn(tenant_id, self.hold, call)
         app.writer.settle(tenant_id, call)
         app.streams.pop(call.call_id, None)
-        if unanswered:
-            app.late_prices.add(task := asyncio.create_task(self._price_late(unanswered)))
+        if pricing:
+            app.late_prices.add(task := asyncio.create_task(pricing))
             task.add_done_callback(app.late_prices.discard)
         elif self.hold.priced and self.hold.nano and self._awaits_callback():
             asyncio.get_running_loop().call_later(CALLBACK_SECONDS, app.writer.release, call.call_id)
@@ -56,11 +64,20 @@ class AdmittedCall:
         if not self.is_settled:
             self.settle(replace(self.call, outcome=Outcome.UNKNOWN))
 
-    async def _price_late(self, question: PriceRequest) -> None:
+    async def _price_late(self, question: Question, priced: Callable[[Figure], Evidence]) -> None:
+        """By now another run of the gateway may have taken over. It prices the call only as the same model's."""
+        gateway = self._app.gateway
         try:
-            if (priced := await question.ask_until_answered(self._app.gateway)) and priced.report:
-                # It is the gateway's word, and so adds to the proxy's account as a callback does.
-                self._app.writer.settle(self._caller.key.tenant_id, replace(priced, source=Source.CALLBACK))
+            for _ in range(LATE_SECONDS):
+                now = direct.target(gateway.catalog, question.target.serves)
+                if isinstance(now, str) or now.model != question.target.model or gateway.bundled is None:
+                    return
+                if gateway.is_up and (figure := await gateway.bundled.calculator.price(replace(question, target=now))):
+                    # It is the gateway's word, and so adds to the proxy's account as a callback does.
+                    if (call := priced(figure)).report:
+                        self._app.writer.settle(self._caller.key.tenant_id, replace(call, source=Source.CALLBACK))
+                    return
+                await asyncio.sleep(1)
         finally:
             self._app.writer.release(self.call.call_id)
 

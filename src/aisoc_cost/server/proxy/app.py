@@ -10,14 +10,13 @@ from starlette.types import Receive, Scope, Send
 from aisoc_cost.dialects import chat, messages, routes
 from aisoc_cost.dialects.request import Request, is_heavy
 from aisoc_cost.dialects.routes import Route
-from aisoc_cost.errors import Busy, Forbidden, NotFound, Unavailable, UserError
+from aisoc_cost.errors import BadRequest, Busy, Forbidden, NotFound, Unavailable, UserError
 from aisoc_cost.ledger import keys
 from aisoc_cost.server.bodies import JSON, MIB, Header, off_loop, respond
 from aisoc_cost.server.keyring import Caller, presented
-from aisoc_cost.server.proxy import stored, unmetered
+from aisoc_cost.server.proxy import metered, stored, unmetered
 from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.labels import pending_call
-from aisoc_cost.server.proxy.metered import Metered
 from aisoc_cost.server.state import AppState
 
 MAX_BODY = 64 * MIB
@@ -31,27 +30,24 @@ class NoWebSocket(UserError):
 class Proxy:
     def __init__(self, app: AppState) -> None:
         self._app = app
-        self._client = Client()
-        self._metered = Metered(app, self._client)
+        self.client = Client()
         self._allowed = {api: api.keys.union(app.settings.extra_body_keys) for api in routes.APIS}
         self.busy: Counter[int] = Counter()
         """Calls in progress, by tenant."""
         self.last_call = 0.0
 
-    def close(self) -> None:
-        self._client.close()
-
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route, headers = routes.find(scope["method"], scope["path"]), dict(scope["headers"])
         extra: list[Header] = []
         try:
+            _refuse_plan_login(headers)
             caller = await self._app.keyring.caller(presented(headers), keys.Scope.CALL)
             if b"sec-websocket-key" in headers:
                 raise NoWebSocket(f"WebSockets are not served. These routes are: {routes.SERVED}.")
             if route is None:
                 raise NotFound(f"Only these routes are served, since no other can be metered: {routes.SERVED}.")
             if route.kind == "models":
-                models = await unmetered.models(self._app, self._client, caller.key, route)
+                models = await unmetered.models(self._app, self.client, caller.key, route)
                 return await respond(send, 200, [JSON], models)
             async with self._app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
                 request = await self._request(caller.key, route, body, headers, scope["query_string"].decode("latin-1"))
@@ -101,12 +97,22 @@ class Proxy:
         try:
             if request.route.kind == "metered":
                 call = pending_call(request, headers, caller.key)
-                await self._metered.run(caller, request, call, receive, send, extra)
+                await metered.run(self._app, self.client, caller, request, call, receive, send, extra)
             else:
-                await unmetered.pass_on(self._app, self._client, request, send)
+                await unmetered.pass_on(self._app, self.client, request, send)
         finally:
             self.busy[tenant_id] -= 1
             self.last_call = time.monotonic()
+
+
+def _refuse_plan_login(headers: Mapping[bytes, bytes]) -> None:
+    credentials = headers.get(b"authorization", b"") + headers.get(b"x-api-key", b"")
+    if b"sk-ant-oat" in credentials or b"chatgpt-account-id" in headers:
+        raise BadRequest(
+            "This call carries the login of a Claude or ChatGPT plan, which this proxy never passes on or replaces. To"
+            " pay by the token, sign out of the plan and use an aisoc-cost key. To stay on the plan, call the provider"
+            " directly and send telemetry here with a key made by `aisoc-cost keys create --subscription`."
+        )
 
 
 def _is_codex(headers: Mapping[bytes, bytes]) -> bool:

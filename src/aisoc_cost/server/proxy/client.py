@@ -1,248 +1,149 @@
-"""The HTTP/1.1 client that carries calls upstream. A general one would take more CPU than all the rest of a call."""
+"""Carrying a request upstream. A failure says whether the request can have arrived, since then it may be billed."""
 
 import asyncio
-import base64
+import os
+import socket
 import ssl
-import time
 import urllib.request
-from collections import defaultdict
+from collections.abc import AsyncIterable
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import SplitResult, unquote, urlsplit
+from typing import Literal
 
-import httptools
+import aiohttp
+import certifi
+from yarl import URL
 
-from aisoc_cost.routing.routes import Destination
-
-CONNECT_SECONDS = 3
-SILENCE_SECONDS = 1_200
+CONNECT_SECONDS, SILENCE_SECONDS, KEEP_ALIVE_SECONDS = 6, 1_200, 60
 # Under the time for which servers keep an idle connection (uvicorn's is five seconds, and a cloud's a minute or more),
 # so that none is closed just as a call is sent on it.
 IDLE_SECONDS = {"http": 4, "https": 30}
-BUFFER_BYTES = 256 * 1024
+MOST_REDIRECTS = 3
+
+_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)
+_UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
 
 
 class Broken(Exception):
-    """The request may have arrived. The message goes after the name of whoever was called."""
+    """The message goes after the name of whoever was called. Only a `broken` request can have been acted on."""
+
+    def __init__(self, message: str, fault: Literal["unreachable", "refused", "broken"] = "broken") -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
-class NeverSent(Broken):
-    pass
+class Reply:
+    """Read its body, and then `close` it."""
 
-
-class Untrusted(NeverSent):
-    pass
-
-
-class _Origin(NamedTuple):
-    scheme: str
-    host: str
-    port: int
-    proxy: SplitResult | None
-
-
-class Connection(asyncio.Protocol):
-    """Once `Client.send` has returned it, it is the reply: read its body, then `close` it."""
-
-    def __init__(self, idle: list["Connection"]) -> None:
-        self._idle, self._loop = idle, asyncio.get_running_loop()
-        self._parser = httptools.HttpResponseParser(self)
-        self._waiter: asyncio.Future[None] | None = None
-        self._is_open = self._is_reusable = self._is_done = True
-        self._is_paused = False
-        self.active_at = time.monotonic()
-
-    async def request(self, head: bytes, body: bytes) -> None:
-        self.status = self._buffered = 0
-        self.headers: dict[str, str] = {}
-        self._parts: list[bytes] = []
-        self._is_done = self._is_reusable = False
-        self.active_at = time.monotonic()
-        self.transport.writelines((head, body))
-        try:
-            while not self.status:
-                await self._more()
-        except BaseException:
-            self.close()
-            raise
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response, self.status = response, response.status
+        self.headers = {name.lower(): value for name, value in response.headers.items()}
+        self.close, self.abort = response.release, response.close
 
     async def next_part(self) -> bytes:
         """All that has come since the last part. Empty at the end."""
-        if self._is_paused and self._is_open:
-            self._is_paused = False
-            self.transport.resume_reading()
-        while not self._parts and not self._is_done:
-            await self._more()
-        part, self._parts, self._buffered = b"".join(self._parts), [], 0
-        return part
-
-    async def rest(self, seconds: float) -> None:
-        """Let the next parts gather in the kernel, where they cost nothing. `next_part` goes on reading."""
-        if self._is_open and not self._is_done and not self._is_paused:
-            self._is_paused = True
-            self.transport.pause_reading()
-            await asyncio.sleep(seconds)
+        try:
+            return await self._response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            raise Broken("broke off its reply") from None
 
     async def read(self) -> bytes:
-        parts = [await self.next_part()]
-        while self._parts or not self._is_done:
-            parts.append(await self.next_part())
+        parts = []
+        while part := await self.next_part():
+            parts.append(part)
         return b"".join(parts)
 
-    def close(self) -> None:
-        """Call it once. The connection is kept for another call if the whole reply was read."""
-        if self._is_reusable and self._is_open and not self._is_paused:
-            self._parts = []
-            self._idle.append(self)
-        else:
-            self.abort()
-
-    def abort(self) -> None:
-        self._is_open = False
-        self.transport.abort()
-
-    def _more(self) -> asyncio.Future[None]:
-        if not self._is_open:
-            raise Broken("broke off its reply")
-        self._waiter = self._loop.create_future()
-        return self._waiter
-
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def check_time(self, idle_seconds: float) -> None:
-        """One timer for the life of the connection, since one for each call or read would cost more."""
-        is_idle = self._is_done and self._is_reusable
-        if time.monotonic() - self.active_at > (idle_seconds if is_idle else SILENCE_SECONDS):
-            self.abort()
-        elif self._is_open:
-            self._loop.call_later(idle_seconds, self.check_time, idle_seconds)
-
-    def connection_made(self, transport: Any) -> None:
-        self.transport: asyncio.Transport = transport
-
-    def data_received(self, data: bytes) -> None:
-        self.active_at = time.monotonic()
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.abort()
-        if self._buffered > BUFFER_BYTES and self._is_open and not (self._is_paused or self._is_done):
-            self._is_paused = True
-            self.transport.pause_reading()
-        self._wake()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        # A reply that states no length ends with its connection.
-        if self._is_open and not self._is_done and self.status and error is None:
-            self._is_done = not self.headers.keys() & {"content-length", "transfer-encoding"}
-        self._is_open = False
-        if self in self._idle:
-            self._idle.remove(self)
-        self._wake()
-
-    def on_message_begin(self) -> None:
-        if self._is_done:
-            raise Broken("answered unasked")
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
-
-    def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) >= 200:
-            self.status = status
-
-    def on_body(self, part: bytes) -> None:
-        self._parts.append(part)
-        self._buffered += len(part)
-
-    def on_message_complete(self) -> None:
-        if self.status:
-            self._is_done, self._is_reusable = True, self._parser.should_keep_alive()
+    async def rest(self, seconds: float) -> None:
+        """Let the next parts gather in the kernel, where they cost nothing."""
+        if (connection := self._response.connection) and (transport := connection.transport):
+            transport.pause_reading()
+            try:
+                await asyncio.sleep(seconds)
+            finally:
+                transport.resume_reading()
 
 
 class Client:
     def __init__(self) -> None:
-        self._idle: dict[_Origin, list[Connection]] = defaultdict(list)
+        self._sessions = {
+            scheme: aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, ssl=_tls(), socket_factory=_socket),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=_TIMEOUT,
+            )
+            for scheme, idle in IDLE_SECONDS.items()
+        }
         self.open_streams = 0
 
-    async def send(self, method: str, to: Destination) -> Connection:
-        """Returns once the reply's headers have come. Only a provider is reached through a corporate proxy."""
-        origin, target = _target(to.url, to.provider is not None)
-        idle, connection = self._idle[origin], None
-        if idle and time.monotonic() - idle[-1].active_at < IDLE_SECONDS[origin.scheme]:
-            connection = idle.pop()
-        if connection is None or connection.transport.is_closing():
-            connection = await _connect(origin, idle)
-        lines = "".join([f"{name}: {value}\r\n" for name, value in to.headers.items()])
-        head = f"{method} {target}{lines}content-length: {len(to.body)}\r\n\r\n"
-        await connection.request(head.encode("latin-1", "replace"), to.body)
-        return connection
+    async def send(
+        self, method: str, address: str, headers: dict[str, str], body: bytes | AsyncIterable[bytes], *, outside: bool
+    ) -> Reply:
+        """Returns once the reply's headers have come. Only what is `outside` is reached through a corporate proxy."""
+        url, proxy = _way_to(address, outside)
+        headers["accept-encoding"] = "identity"
+        for _ in range(MOST_REDIRECTS + 1):
+            try:
+                response = await self._sessions[url.scheme].request(
+                    method, url, headers=headers, data=body or None, proxy=proxy, allow_redirects=False
+                )
+            except (aiohttp.ClientError, ValueError, KeyError) as error:
+                raise _explained(error, proxy) from None
+            if response.status not in (307, 308) or not isinstance(body, bytes):
+                return Reply(response)
+            response.release()
+            # Any header may be a credential, so a redirect is followed only on the same host, and never out of TLS.
+            onward = url.join(URL(response.headers.get("location", "")))
+            if onward.origin() not in (url.origin(), url.origin().with_scheme("https")):
+                raise Broken(
+                    f"redirected the call to {onward.origin()}. If that is right, use it as its address", "refused"
+                )
+            url, proxy = _way_to(str(onward), outside)
+        raise Broken("redirected the call too many times", "refused")
 
-    def close(self) -> None:
-        for idle in self._idle.values():
-            for connection in idle:
-                connection.abort()
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+
+def _explained(error: Exception, proxy: str | None) -> Broken:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return Broken(
+            f"has a certificate that failed verification ({getattr(error.certificate_error, 'verify_message', '')})."
+            " If your network has its own certificate authority, name its file in SSL_CERT_FILE",
+            "refused",
+        )
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return Broken(f"could not be reached: the proxy in HTTPS_PROXY answered {error.status}", "refused")
+    if isinstance(error, _UNREACHABLE):
+        return Broken(f"could not be reached{' through the proxy' * bool(proxy)}", "unreachable")
+    if isinstance(error, aiohttp.ClientError):
+        return Broken("broke off its reply")
+    return Broken("has an address, key or header that HTTP cannot carry", "refused")
 
 
 @lru_cache(maxsize=1024)
-def _target(url: str, may_use_proxy: bool) -> tuple[_Origin, str]:
-    """Where to connect, and a request's head from after its method to the end of the headers that never change."""
-    parts = urlsplit(url)
-    host, authority, proxy = parts.hostname or "", parts.netloc.rpartition("@")[2], None
-    is_local = parts.scheme == "http" and host in ("localhost", "127.0.0.1", "::1")
-    proxies = urllib.request.getproxies_environment()
-    if may_use_proxy and not is_local and not urllib.request.proxy_bypass_environment(authority, proxies):  # type: ignore[attr-defined]
-        address = proxies.get(parts.scheme) or proxies.get("all")
-        proxy = urlsplit(address if "://" in address else f"http://{address}") if address else None
-    path = f"{parts.path}?{parts.query}" if parts.query else parts.path
-    headers = f"host: {authority}\r\naccept-encoding: identity\r\n{_credentials('authorization', parts)}"
-    if proxy and parts.scheme == "http":
-        path, headers = f"http://{authority}{path}", headers + _credentials("proxy-authorization", proxy)
-    return _Origin(parts.scheme, host, _port(parts), proxy), f"{path} HTTP/1.1\r\n{headers}"
+def _way_to(address: str, outside: bool) -> tuple[URL, str | None]:
+    """aiohttp would look for a proxy again on every call, in a thread, and would send what it finds in .netrc."""
+    url, proxies = URL(address, encoded=True), urllib.request.getproxies_environment()
+    is_local = url.scheme == "http" and url.host in ("localhost", "127.0.0.1", "::1")
+    is_exempt = urllib.request.proxy_bypass_environment(url.host_port_subcomponent or "", proxies)  # type: ignore[attr-defined]
+    proxy = None if is_local or is_exempt or not outside else proxies.get(url.scheme) or proxies.get("all")
+    return url, proxy if proxy is None or "://" in proxy else f"http://{proxy}"
 
 
-async def _connect(origin: _Origin, idle: list[Connection]) -> Connection:
-    loop, connection, proxy = asyncio.get_running_loop(), Connection(idle), origin.proxy
-    scheme, host, port = (proxy.scheme, proxy.hostname or "", _port(proxy)) if proxy else origin[:3]
-    is_tunnel = proxy is not None and origin.scheme == "https"
-    first = Connection([]) if is_tunnel else connection
-    try:
-        async with asyncio.timeout(CONNECT_SECONDS * (2 if proxy else 1)):
-            await loop.create_connection(lambda: first, host, port, ssl=_tls() if scheme == "https" else None)
-            if proxy and is_tunnel:
-                place = f"{f'[{origin.host}]' if ':' in origin.host else origin.host}:{origin.port}"
-                head = f"CONNECT {place} HTTP/1.1\r\nhost: {place}\r\n{_credentials('proxy-authorization', proxy)}\r\n"
-                await first.request(head.encode(), b"")
-                if first.status != 200:
-                    first.abort()
-                    raise NeverSent(f"could not be reached: the proxy in HTTPS_PROXY answered {first.status}")
-                secured = await loop.start_tls(first.transport, connection, _tls(), server_hostname=origin.host)
-                connection.connection_made(secured)
-    except ssl.SSLCertVerificationError as error:
-        raise Untrusted(
-            f"has a certificate that failed verification ({error.verify_message}). If your network has its own"
-            " certificate authority, name its file in SSL_CERT_FILE"
-        ) from None
-    except NeverSent:
-        raise
-    except (OSError, Broken):
-        raise NeverSent(f"could not be reached{' through the proxy' * bool(proxy)}") from None
-    connection.check_time(IDLE_SECONDS[origin.scheme])
-    return connection
+def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """A firewall forgets a connection that is silent for a few minutes, as one is while a model thinks."""
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    # macOS has its own name for it.
+    idle = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE")  # noqa: B009
+    made.setsockopt(socket.IPPROTO_TCP, idle, KEEP_ALIVE_SECONDS)
+    return made
 
 
 @cache
 def _tls() -> ssl.SSLContext:
-    """OpenSSL itself reads SSL_CERT_FILE and SSL_CERT_DIR."""
-    return ssl.create_default_context()
-
-
-def _port(parts: SplitResult) -> int:
-    return parts.port or (443 if parts.scheme == "https" else 80)
-
-
-def _credentials(header: str, parts: SplitResult) -> str:
-    pair = unquote(f"{parts.username}:{parts.password or ''}")
-    return f"{header}: Basic {base64.b64encode(pair.encode()).decode()}\r\n" if parts.username else ""
+    """The system's authorities and those that the gateway trusts, or only the ones in SSL_CERT_FILE."""
+    context = ssl.create_default_context()
+    if not os.environ.get("SSL_CERT_FILE"):
+        context.load_verify_locations(certifi.where())
+    return context

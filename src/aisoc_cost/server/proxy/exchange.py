@@ -12,17 +12,18 @@ from msgspec.structs import replace
 from starlette.types import Receive, Send
 
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
+from aisoc_cost.cost.models import runs_on_own_hardware
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.states import Measured
-from aisoc_cost.dialects import protocol
+from aisoc_cost.dialects import charges, protocol
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadGateway
-from aisoc_cost.routing import pricing
+from aisoc_cost.routing.pricing import Figure, Question, search_context_size
 from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import Header, off_loop, respond
 from aisoc_cost.server.proxy.admitted import AdmittedCall
-from aisoc_cost.server.proxy.client import Broken, Client, Connection, NeverSent, Untrusted
+from aisoc_cost.server.proxy.client import Broken, Client, Reply
 from aisoc_cost.server.proxy.stall import Stall
 from aisoc_cost.server.proxy.upstream import returned_headers
 
@@ -39,19 +40,21 @@ log = logging.getLogger(__name__)
 
 
 class Exchange:
-    def __init__(self, request: Request, admitted: AdmittedCall, client: Client, receive: Receive, send: Send) -> None:
-        self._request, self._admitted, self._client = request, admitted, client
+    def __init__(
+        self, request: Request, admitted: AdmittedCall, to: Destination, client: Client, receive: Receive, send: Send
+    ) -> None:
+        self._request, self._admitted, self._to, self._client = request, admitted, to, client
         self._receive, self._send = receive, send
         self._began = time.monotonic()
         self._hung_up = False
 
-    async def attempt(self, destination: Destination) -> Failure | None:
+    async def attempt(self) -> Failure | None:
         """Pass the reply on and settle the call, or else return the failure, with nothing sent to the caller."""
-        self._destination, request = destination, self._request
-        if destination.provider is None:
-            destination.headers["x-litellm-call-id"] = self._admitted.call.call_id
+        to, request = self._to, self._request
+        if to.target is None:
+            to.headers["x-litellm-call-id"] = self._admitted.call.call_id
         try:
-            response = await self._client.send("POST", destination)
+            response = await self._client.send("POST", to.url, to.headers, to.body, outside=to.target is not None)
             try:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     return Failure(response.status, response.headers, await response.read())
@@ -68,9 +71,7 @@ class Exchange:
             finally:
                 response.close()
         except Broken as error:
-            if isinstance(error, NeverSent):
-                return Failure(fault="untrusted" if isinstance(error, Untrusted) else "never sent", cause=str(error))
-            return Failure(fault="broken", cause=str(error))
+            return Failure(fault=error.fault, cause=str(error))
         reader.finish()
         await self._settle(reader)
         await respond(self._send, status, headers + self._own_headers(), reply)
@@ -85,13 +86,14 @@ class Exchange:
         reader.finish()
         self._admitted.settle(self._evidence(reader))
 
-    async def fail(self, failure: Failure) -> None:
-        """Settle the call, and give the caller the error. Raises BadGateway if there is none to pass on."""
+    async def fail(self, failure: Failure, shown: Failure | None = None) -> None:
+        """Settle the call, and give the caller the error, or `shown`. Raises BadGateway if there is none to pass on."""
         self.settle_failure(failure)
+        failure = shown or failure
         if failure.status is None:
             raise self._broken(failure.cause)
         if failure.status == HTTPStatus.UNAUTHORIZED:
-            pinned = self._destination.provider if self._destination.is_pinned else None
+            pinned = self._to.target.provider if self._to.target and self._to.target.pinned_by else None
             _warn_of_key(self._request.model, pinned, int(self._began // 60))
         headers = returned_headers(failure.status, failure.headers) + self._own_headers()
         await respond(self._send, failure.status, headers, failure.body)
@@ -108,14 +110,14 @@ class Exchange:
             headers.append((_RECEIPT, protocol.write_receipt(call)))
         return headers
 
-    async def _stream(self, response: Connection, reader: ReplyReader, headers: list[Header]) -> None:
+    async def _stream(self, response: Reply, reader: ReplyReader, headers: list[Header]) -> None:
         admitted, send = self._admitted, self._send
 
         def hang_up(_: object = None) -> None:
             # Once the counts are in, the rest is a few bytes, and the gateway should not think the call cancelled.
             if not admitted.is_settled and reader.usage is None:
                 self._hung_up = True
-                if not admitted.must_finish(input_is_counted=reader.input_is_counted):
+                if not admitted.hold.must_finish(input_is_counted=reader.input_is_counted):
                     response.abort()
 
         headers += [(_CALL_ID, admitted.call.call_id.encode()), *_STREAMED]
@@ -146,17 +148,17 @@ class Exchange:
         if not stall.expired():
             await send({"type": "http.response.body", "body": rest})
 
-    async def _relay(self, response: Connection, reader: ReplyReader, stall: Stall) -> None:
+    async def _relay(self, response: Reply, reader: ReplyReader, stall: Stall) -> None:
         admitted, send = self._admitted, self._send
         async with stall:
             asked_at = 0.0
             while part := await response.next_part():
-                is_dense = response.active_at - asked_at < DENSE_SECONDS and len(part) < GATHERED_BYTES
+                is_dense = (came_at := time.monotonic()) - asked_at < DENSE_SECONDS and len(part) < GATHERED_BYTES
                 passed = reader.feed(part)
                 if reader.counted and not admitted.is_settled and (last := _LAST_EVENT.search(passed)):
                     passed = passed[: last.start()] + await self._end(reader) + passed[last.start() :]
                 if passed:
-                    stall.sending_since = response.active_at
+                    stall.sending_since = came_at
                     await send({"type": "http.response.body", "body": passed, "more_body": True})
                     stall.sending_since = None
                 if is_dense and self._client.open_streams > BUSY_STREAMS and not reader.counted:
@@ -176,28 +178,34 @@ class Exchange:
             # For all we know, the whole prompt came from the provider's cache.
             asked = await off_loop(self._request.fewest_tokens)
             call = replace(call, at_least=replace(call.at_least, input=asked, cache_read=asked))
-        if not pricing.needs_calculator(call, self._destination):
+        target = self._to.target
+        if target is None or target.pinned_by or call.usage is None:
             return admitted.settle(call)
-        question, priced = pricing.PriceRequest(call, self._destination, reader, self._request.api), None
-        try:
-            priced = await question.ask()
-        finally:
-            admitted.settle(priced or call, None if priced else question)
+        own_rates = target.pricing["own_rates"]
+        if not own_rates and (call.report or runs_on_own_hardware(target.model)):
+            return admitted.settle(call)
+
+        def priced(figure: Figure) -> Evidence:
+            report, notes = charges.gateway_report(*figure), {"own_rates": own_rates}
+            return replace(call, report=charges.best_report(report, reader.block, notes, from_provider=True))
+
+        size = search_context_size(self._request.keys) if call.usage.other else None
+        return await admitted.settle_direct(call, Question(target, reader.model, call.usage, size), priced)
 
     def _evidence(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
-        to, request = self._destination, self._request
+        target, request = self._to.target, self._request
         latency_ms = min(round((time.monotonic() - self._began) * 1000), MAX_LATENCY_MS)
-        url = to.url if to.provider else None
-        call = reader.evidence(self._admitted.call, latency_ms, provider=to.provider, url=url, cut=cut)
-        if to.plan is None:
+        provider, url = (target.provider, self._to.url) if target else (None, None)
+        call = reader.evidence(self._admitted.call, latency_ms, provider=provider, url=url, cut=cut)
+        if target is None or target.pinned_by:
             return call
         # A key that the gateway never gets, such as `fallbacks`, can have another model answer.
         if request.unlisted_key is not None:
             return replace(call, via_gateway=True)
-        return replace(call, via_gateway=True, resolved_model=to.model, named_by_reply=False)
+        return replace(call, via_gateway=True, resolved_model=target.model, named_by_reply=False)
 
     def _broken(self, how: str) -> BadGateway:
-        provider = self._destination.provider
+        provider = self._to.target and self._to.target.provider
         return BadGateway(f"The {f'provider {provider}' if provider else 'gateway'} {how}.")
 
 

@@ -14,8 +14,8 @@ from aisoc_cost.ledger.keys import Key
 
 _RUN, _CASE, _STEP = (header.encode() for header in protocol.LABEL_HEADERS)
 _USER, _TAGS = protocol.USER_HEADER.encode(), protocol.TAGS_HEADER.encode()
-# Where Claude Code and Codex name their conversation.
-_CONVERSATIONS = (b"x-claude-code-session-id", b"session-id")
+# Where Claude Code, Codex and opencode name their conversation.
+_CONVERSATIONS = (b"x-claude-code-session-id", b"session-id", b"x-opencode-session-id")
 _LITELLM_USERS, _LITELLM_TAGS = (b"x-litellm-customer-id", b"x-litellm-end-user-id"), b"x-litellm-tags"
 _ALL = frozenset({_RUN, _CASE, _STEP, _USER, _TAGS, *_CONVERSATIONS, *_LITELLM_USERS, _LITELLM_TAGS})
 

@@ -11,7 +11,7 @@ from aisoc_cost.dialects.usage import name, objects
 from aisoc_cost.errors import BadGateway, NotFound, Unavailable
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.routing.catalog import UNKNOWN
-from aisoc_cost.routing.routes import Destination
+from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
 from aisoc_cost.server.proxy.client import Broken, Client
@@ -20,12 +20,20 @@ from aisoc_cost.server.state import AppState
 
 async def pass_on(app: AppState, client: Client, request: Request, send: Send) -> None:
     """Send a request where a call to its model would go, and return the answer."""
+    to = app.routes.destination(request)
     try:
-        with closing(await client.send(request.method, await app.routes.destination(request))) as response:
-            reply = await response.read()
+        status, headers, body = await _fetch(client, request.method, to)
+        onward = status >= 400 and app.routes.after(request, to, Failure(status, headers, body))
+        if onward and onward.adapts and (adapted := await _fetch(client, request.method, onward))[0] < 400:
+            status, headers, body = adapted
     except Broken as error:
         raise BadGateway(f"The provider or gateway of {request.model!r} {error}.") from None
-    await respond(send, response.status, upstream.returned_headers(response.status, response.headers), reply)
+    await respond(send, status, upstream.returned_headers(status, headers), body)
+
+
+async def _fetch(client: Client, method: str, to: Destination) -> tuple[int, dict[str, str], bytes]:
+    with closing(await client.send(method, to.url, to.headers, to.body, outside=to.target is not None)) as reply:
+        return reply.status, reply.headers, await reply.read()
 
 
 async def models(app: AppState, client: Client, key: Key, route: Route) -> bytes:
@@ -48,10 +56,10 @@ async def _names(app: AppState, client: Client) -> list[str]:
             raise Unavailable(gateway.problem)
         return list(app.pins)
     try:
-        with closing(
-            await client.send("GET", Destination(f"{gateway.url}/v1/models", gateway.headers, b""))
-        ) as response:
-            listed = objects(msgspec.json.decode(await response.read())["data"])
+        _, _, body = await _fetch(
+            client, "GET", Destination(f"{gateway.url}/v1/models", {**gateway.headers}, b"", "", "")
+        )
+        listed = objects(msgspec.json.decode(body)["data"])
         return [*app.pins, *(model["id"] for model in listed if "*" not in model["id"])]
     except (Broken, ValueError, KeyError, TypeError):
         raise BadGateway("The gateway did not list its models.") from None

@@ -23,7 +23,11 @@ _RELAYED = "llm_provider-"
 
 def returned_headers(status: int, headers: dict[str, str]) -> list[Header]:
     ok = status < 400
-    return [(passed, value.encode("latin-1")) for name, value in headers.items() if (passed := _returned(name, ok))]
+    return [
+        (passed, value.encode(errors="surrogateescape"))
+        for name, value in headers.items()
+        if (passed := _returned(name, ok))
+    ]
 
 
 @lru_cache(maxsize=1024)

@@ -1,80 +1,79 @@
-"""Prices a direct call with LiteLLM's own calculator, as a dry run of that call left it set up."""
+"""Prices a direct call with LiteLLM's own calculator, from the counts that the proxy read in its reply."""
 
-import re
-from contextvars import ContextVar
+from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import litellm
-from aisoc_cost_hook import Json, wrap
-from litellm.cost_calculator import cost_per_token
-from litellm.llms.vertex_ai.gemini.vertex_and_google_ai_studio_gemini import VertexGeminiConfig
-from litellm.responses.utils import ResponseAPILoggingUtils
+from litellm.litellm_core_utils.litellm_logging import Logging
+from litellm.llms.openai.data_residency import infer_openai_data_residency
 from litellm.types.llms.openai import ResponsesAPIResponse
 from litellm.types.utils import ModelResponse, Usage
 
-MAX_SHORTCUTS = 64
+Json = dict[str, Any]
 
-_BESIDE_TOKENS = re.compile("tool|search|cost")
-_lookups: ContextVar[list[tuple[Json, float]] | None] = ContextVar("aisoc_cost_lookups", default=None)
-
-
-class Calculator:
-    def __init__(self, logging: Any) -> None:
-        self.provider: str = logging.model_call_details["custom_llm_provider"]
-        self.model: str = logging.model
-        self.own_rates: bool = logging.custom_pricing_for(None)
-        self._logging = logging
-        self._shortcuts: dict[tuple[str | None, ...], Json] = {}
-
-    def price(self, model: str | None, tier: str | None, block: Json, tools: dict[str, int]) -> list[float]:
-        """Dollars: the total, the total before any discount or margin, and tools' fees. Zeros if it has no price.
-
-        `block` is the provider's usage block, and `tools` counts the billed items of a Responses reply by their type.
-        """
-        try:
-            usage, kind = self._usage(block), (model, tier, block.get("service_tier"), block.get("trafficType"))
-            only_tokens = not tools and not any(map(_BESIDE_TOKENS.search, block))
-            if only_tokens and (arguments := self._shortcuts.get(kind)):
-                counts = {"prompt_tokens": usage.prompt_tokens, "completion_tokens": usage.completion_tokens}
-                total = sum(cost_per_token(**arguments, **counts, usage_object=usage))
-                return [total, total, 0]
-            lookups: list[tuple[Json, float]] = []
-            _lookups.set(lookups)
-            self._logging.cost_breakdown = None
-            total = self._logging.response_cost_calculator(self._reply(model, tier, usage, tools)) or 0
-        except Exception:
-            return [0, 0, 0]
-        # Finding the model's entry takes most of the time. If the whole figure came from one, go straight to it again.
-        if only_tokens and total and lookups and lookups[-1][1] == total and len(self._shortcuts) < MAX_SHORTCUTS:
-            settled = lookups[-1][0].items()
-            varying = ("_tokens", "usage_object", "response")
-            self._shortcuts[kind] = {name: value for name, value in settled if value and not name.endswith(varying)}
-        parts = self._logging.cost_breakdown or {}
-        return [total, parts.get("original_cost") or total, parts.get("tool_usage_cost") or 0]
-
-    def _usage(self, block: Json) -> Usage:
-        if "prompt_tokens" in block:
-            return Usage(**block)
-        if "promptTokenCount" in block:
-            return VertexGeminiConfig._calculate_usage({"usageMetadata": block})
-        if self.provider == "anthropic" or "total_tokens" not in block:
-            return litellm.AnthropicConfig().calculate_usage(block, None)
-        return ResponseAPILoggingUtils.transform_response_api_usage_to_chat_usage(block)
-
-    def _reply(self, model: str | None, tier: str | None, usage: Usage, tools: dict[str, int]) -> Any:
-        facts = {"model": model or self.model, "usage": usage, "service_tier": tier}
-        if not tools:
-            return ModelResponse(**facts)
-        item = {"status": "completed", "action": {"type": "search"}}
-        output = [item | {"type": kind} for kind, count in tools.items() for _ in range(count)]
-        return ResponsesAPIResponse.model_construct(**facts, output=output)
+# LiteLLM's name for each kind of usage that it has a rate for.
+_INPUT = {"input_audio": "audio_tokens", "input_image": "image_tokens", "input_video": "video_tokens"}
+_INPUT |= dict.fromkeys(("maps_queries", "maps_prompts"), "google_maps_grounding_requests")
+_OUTPUT = {"output_audio": "audio_tokens", "output_image": "image_tokens", "output_video": "video_tokens"}
+_SEARCHES = ("web_searches", "web_search_previews", "grounding_queries", "grounded_prompts")
 
 
-def _note_lookup(original: Any, *args: Any, **arguments: Any) -> Any:
-    costs = original(*args, **arguments)
-    if (lookups := _lookups.get()) is not None:
-        lookups.append((arguments, sum(costs)))
-    return costs
+def price(asked: Json, counts: Json) -> tuple[float, float, float]:
+    """Dollars: the total, the total before any discount or margin, and tools' fees. Zeros if it has no price."""
+    logging, other = _logging(asked["model"]), counts.get("other", {})
+    tier, *surcharges = (counts.get("service_tier") or "").split("+")
+    searches = max(other.get(kind, 0) for kind in _SEARCHES)
+    items = ["web_search_call"] * searches + ["file_search_call"] * other.get("storage_searches", 0)
+    logging.cost_breakdown = None
+    try:
+        usage = _usage(counts, other, searches)
+        # Anthropic's surcharges are read from the usage, and other providers' from the tier.
+        if asked["provider"] == "anthropic":
+            usage.speed = "fast" if "fast" in (tier, *surcharges) else None
+            usage.inference_geo, tier = "us" if "us" in (tier, *surcharges) else None, tier.removeprefix("fast")
+        facts = {"model": asked["answered_by"] or asked["model"], "usage": usage}
+        output = [{"type": kind, "status": "completed"} for kind in items]
+        total = litellm.completion_cost(
+            ResponsesAPIResponse.model_construct(**facts, output=output) if items else ModelResponse(**facts),
+            model=asked["model"],
+            call_type="completion",
+            custom_llm_provider=asked["provider"],
+            custom_pricing=asked["own_rates"],
+            router_model_id=asked["id"],
+            base_model=asked["base_model"],
+            service_tier=tier or None,
+            data_residency=infer_openai_data_residency(asked["provider"], asked["api_base"]),
+            standard_built_in_tools_params={"web_search_options": asked},
+            litellm_logging_obj=logging,
+        )
+    except Exception:  # This is how it says that it has no price.
+        return 0, 0, 0
+    parts = logging.cost_breakdown or {}
+    return total, parts.get("original_cost") or total, parts.get("tool_usage_cost") or 0
 
 
-wrap("cost_calculator:cost_per_token", _note_lookup)
+def _usage(counts: Json, other: dict[str, int], searches: int) -> Usage:
+    asked, answered = counts["input"], counts["output"] or 0
+    read, written, for_an_hour = counts.get("cache_read", 0), counts.get("cache_write", 0), other.get("cache_write_1h")
+    details: Json = {name: other[kind] for kind, name in _INPUT.items() if kind in other}
+    details |= {"cached_tokens": read, "cache_creation_tokens": written, "web_search_requests": searches or None}
+    if "cache_audio_read" in other:
+        details["cached_tokens_details"] = {"audio_tokens": other["cache_audio_read"]}
+    if for_an_hour:
+        lifetimes = {"ephemeral_5m_input_tokens": written - for_an_hour, "ephemeral_1h_input_tokens": for_an_hour}
+        details["cache_creation_token_details"] = lifetimes
+    return Usage(
+        prompt_tokens=asked,
+        completion_tokens=answered,
+        total_tokens=asked + answered,
+        prompt_tokens_details=details,
+        completion_tokens_details={name: other[kind] for kind, name in _OUTPUT.items() if kind in other} or None,
+        server_tool_use={"web_search_requests": searches} if searches else None,
+    )
+
+
+@lru_cache(maxsize=256)
+def _logging(model: str) -> Logging:
+    """The calculator leaves the parts of its figure in one of these."""
+    return Logging(model, None, False, "completion", datetime.now(UTC), "aisoc-cost", "aisoc-cost")
