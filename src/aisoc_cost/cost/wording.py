@@ -160,9 +160,14 @@ def inline(totals: Totals) -> str:
     return shown.note if shown.amount == DASH else f"{shown.amount} {shown.note}"
 
 
-def spent(totals: Totals) -> str:
-    """A sum for the middle of a sentence, such as "$7.64 and ~$1.20". Give its `counts` on a line of their own."""
-    amounts = [part.amount for part in (measured(totals), estimated(totals)) if part.amount != DASH]
+def spent(totals: Totals, *, named: bool = False) -> str:
+    """A sum for the middle of a sentence, such as "$7.64 and ~$1.20". Give its `counts` on a line of their own.
+
+    With `named`, it is "$7.64 and an estimated ~$1.20", for a page's first sentence.
+    """
+    amounts = [measured(totals).amount] if totals.measured_count else []
+    if totals.estimated_count:
+        amounts.append(("an estimated " if named else "") + estimated(totals).amount)
     return " and ".join(amounts) or ("an unknown amount" if totals.calls else "nothing")
 
 
@@ -230,10 +235,19 @@ def repriced(before: Totals, after: Totals, dry_run: bool) -> str:
     return f"{counted(after.calls)} {verb}, from {display(before)} to {display(after)}."
 
 
-def per_run(average: Average) -> Display:
-    if average.nano is None:
+def per_run(average: Average, in_runs: Totals | None = None, runs: int = 0) -> Display:
+    """Given all the calls of the `runs`, it leads with the state that has most of their money."""
+    means, calls = [], in_runs or Totals()
+    if average.nano is not None:
+        means.append(Display(dollars(average.nano), f"measured, mean of {counted(average.runs, 'run')}"))
+    if calls.estimated_count and runs:
+        mean = Display(roughly(-(-calls.estimated_nano // runs)), f"estimated, mean of {counted(runs, 'run')}")
+        means.insert(0 if calls.estimated_nano > calls.measured_nano else 1, mean)
+    if not means:
         return Display(DASH, "no run has a measured call")
-    return Display(dollars(average.nano), f"measured, mean of {counted(average.runs, 'run')}")
+    notes = [means[0].note, *(f"plus {other.amount} {other.note.partition(',')[0]}" for other in means[1:])]
+    unseen = [f"{counted(calls.unpriced_count)} not measured"] if calls.unpriced_count else []
+    return Display(means[0].amount, " · ".join([*notes, *unseen]))
 
 
 def imputed(nano: NanoUsd, count: int) -> Display:

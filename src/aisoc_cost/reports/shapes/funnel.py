@@ -55,7 +55,7 @@ class Funnel(BaseModel):
             ],
             avg_cost_per_investigation_usd=average_usd(started.per_run),
             measured_run_count=started.measured_runs,
-            cost_per_investigation_display=Display.of(wording.per_run(started.per_run)),
+            cost_per_investigation_display=Display.of(wording.per_run(started.per_run, started.totals, started.runs)),
             mttr_seconds=started.mean_seconds_to_resolve,
             mttr_sample_count=started.resolved_runs,
             mttr_display=Display.of(wording.time_to_resolve(started.mean_seconds_to_resolve, started.resolved_runs)),
