@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.cost.dimensions import CALENDAR, Filters
@@ -42,6 +43,18 @@ def total(who: Principal, period: Period | None = None, filters: Filters | None 
     """With no period, of all time."""
     with who.read_own() as db:
         return totals(db, who.query(period, by_key_id(db, who, filters or {})))
+
+
+def total_before(who: Principal, period: Period, filters: Filters) -> Totals | None:
+    """Of `period.comparable`, up to the same time of day. None if the ledger began too late to cover it."""
+    with who.read_own() as db:
+        query = replace(who.query(period.comparable, by_key_id(db, who, filters)), until=period.comparable_end)
+        return totals(db, query) if reaches_back(db, who, period.comparable) else None
+
+
+def reaches_back(db: Connection, who: Principal, period: Period) -> bool:
+    """Whether the first call ever was made before the period, or in its first tenth."""
+    return totals(db, replace(who.query(), until=period.start + (period.end - period.start) // 10)).calls > 0
 
 
 def key_names(who: Principal) -> dict[str, str]:

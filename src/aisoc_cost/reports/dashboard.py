@@ -7,9 +7,9 @@ from datetime import date
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from aisoc_cost.cost import fixes
+from aisoc_cost.cost import fixes, wording
 from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.models import concrete, split
+from aisoc_cost.cost.models import ALIAS_PREFIX, concrete, split
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.cost.states import BASES, MissingRates, Reason, Rule, State
@@ -22,6 +22,7 @@ from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown, by_val
 from aisoc_cost.ledger.read.ranking import Case, top_cases
 from aisoc_cost.prices.book import sample_call
 from aisoc_cost.prices.card import Card
+from aisoc_cost.reports import calls
 
 TOP_CASES = 10
 TOP_STEPS = 20
@@ -121,6 +122,13 @@ class Dashboard(Struct, frozen=True):
     reference_model: str | None
 
     @property
+    def has_byok(self) -> bool:
+        """Whether the BYOK panel is of use: to AiSOC, or for models that are not paid for by the call."""
+        unbilled = any(gap.reason in ("bypassed_gateway", "subscription") for gap in self.gaps)
+        uses_roles = any(model.name.startswith(ALIAS_PREFIX) for model in self.models)
+        return bool(self.self_hosted_count) or unbilled or uses_roles
+
+    @property
     def provider(self) -> str:
         model = self.overall.resolved_model
         return (model and split(model)[0]) or "unknown"
@@ -170,6 +178,12 @@ def by_model(who: Principal, period: Period, limit: int) -> Models:
     query = who.query(period)
     with who.read_own() as db:
         return _models(_slices(db, query), distinct_runs(db, tenants.get(db, who.tenant_id), query), limit)
+
+
+def cost_per_run(who: Principal, period: Period, overall: Group) -> wording.Display:
+    """Counting only the calls that were made in the period."""
+    in_no_run = calls.total(who, period, {"run_id": [None]})
+    return wording.per_run(overall.per_run, in_no_run and overall.totals - in_no_run, overall.runs)
 
 
 def _slices(db: Connection, query: Query, reference: Card | None = None) -> list[Slice]:

@@ -52,7 +52,7 @@ def test_an_id_that_looks_like_a_step_in_a_path_can_be_opened(page, tenant, name
     tenant.report(measured(call_id=name, run_id=name))
     page.goto("/calls")
     page.locator("td.time a").click()
-    expect(page.locator(".heading bdi")).to_have_text(name)
+    expect(page.locator(".head .note bdi")).to_have_text(name)
     page.get_by_role("link", name=name, exact=True).click()
     expect(page.locator("h1")).to_have_text(name)
     summary = page.get_by_role("link", name="Summary as Markdown").evaluate("link => link.href")

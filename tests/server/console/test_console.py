@@ -52,7 +52,7 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
     ("calls", "shown", "drawn"),
     [
         ([local(run_id="r")], ["$0.00", "—", "—", "$0.00"], [1, 0, 0]),
-        ([estimated(run_id="r")], ["—", "~$0.00036", "—", "—"], [0, 1, 0]),
+        ([estimated(run_id="r")], ["—", "~$0.00036", "—", "~$0.00036"], [0, 1, 0]),
         (
             [measured(run_id="r"), measured(1, started_at=ago(days=9)), estimated(started_at=ago(days=2)), unpriced()],
             ["$1.42", "~$0.00036", "— 1 call", "$0.42"],

@@ -33,7 +33,7 @@ def test_a_range_is_whole_days_in_the_tenants_zone_and_stays_chosen_from_page_to
     page.get_by_role("button", name="Show these days").click()
     for name in ("Explore", "Calls", "Dashboard", "Investigations"):
         page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
-        expect(page.locator("main > :first-child")).to_contain_text("Mar 1 – 2, 2026 (Asia/Tokyo)")
+        expect(page.locator(".head")).to_contain_text("Mar 1 – 2, 2026 (Asia/Tokyo)")
         expect(page.locator(".tile").first).to_contain_text("$110.00")
     assert page.locator("td.time").all_inner_texts() == ["2026-03-02 23:59", "2026-03-01 00:00"]
 
@@ -56,18 +56,19 @@ def test_tiles_show_the_change_and_say_when_coverage_changed_too(tenant):
 
     tenant.report(measured(3, run_id="a"))
     assert changes() == []
-    tenant.report(measured(2, run_id="b", started_at=ago(days=8)))
+    tenant.report(measured(2, run_id="b", started_at=ago(days=8)), measured(started_at=ago(days=20)))
     assert changes() == ["Up 50% from $2.00", "Up 50% from $2.00", "No change"]
     tenant.report(unpriced(started_at=ago(days=8)))
     assert changes() == [
-        "Up 50% from $2.00. Coverage changed too: 100% of the calls, against 50%",
+        "Up 50% from $2.00. It has 100% of the calls, and had 50%",
         "Up 50% from $2.00",
         "Down 50% from 2",
     ]
 
 
 def test_a_period_with_days_to_come_is_set_against_as_many_days(tenant):
-    tenant.report(measured(3), measured(2, started_at=ago(days=10)), measured(50, started_at=ago(days=5)))
+    tenant.report(measured(3), measured(2, started_at=ago(days=11)), measured(50, started_at=ago(days=5)))
+    tenant.report(measured(started_at=ago(days=30)))
     days = {"from": ago(days=1)[:10], "to": ago(days=-8)[:10]}
     assert "Up 50% from $2.00" in tenant.get("/costs/explore", params=days).text
 
@@ -164,7 +165,7 @@ def test_cost_per_run_opens_the_same_figure_though_a_run_began_before_the_period
     )
     page.goto("/costs/dashboard?window_days=7")
     page.locator(".tile", has_text="Cost per run").click()
-    expect(page.locator(".tile").first).to_contain_text("$5.00")
+    expect(page.locator(".tile", has_text="Cost per run")).to_contain_text("$5.00")
     expect(page.locator(".tile", has_text="Cost per investigation")).to_contain_text("$8.00")
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import fixes
 from aisoc_cost.cost.states import Estimated, NotMeasured, State
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.prices.card import Card, itemised
 from aisoc_cost.reports import calls
@@ -16,10 +17,9 @@ from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.filters import suggestions
 from aisoc_cost.reports.shapes.calls import Call
 from aisoc_cost.server.console.access import Member
-from aisoc_cost.server.console.chart import StateSum
 from aisoc_cost.server.console.links import SegmentId
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.console.views import View, view_of
+from aisoc_cost.server.console.views import View, view_of, why_empty
 from aisoc_cost.server.dependencies import Cursor
 from aisoc_cost.server.downloads import attachment
 from aisoc_cost.server.parameters import FilterParameters, OneDay, PeriodParameters
@@ -43,6 +43,7 @@ def list_calls(request: Request, who: Member, view: CallsView, sort: Sort = "tim
     # A sum keeps its states apart anyway, and without that filter it can be read from the totals by label.
     in_any_state = {name: values for name, values in view.filters.items() if name != "state"}
     total = calls.total(who, view.period, in_any_state)
+    page = calls.page(who, view.asked, view.filters, PAGE, cursor, sort)
     return render(
         request,
         "calls.html",
@@ -50,11 +51,23 @@ def list_calls(request: Request, who: Member, view: CallsView, sort: Sort = "tim
         keep={"sort": None if sort == "time" else sort},
         total=total,
         states=states,
-        count=sum(StateSum.of(total, state).calls for state in states) if total else None,
-        page=calls.page(who, view.asked, view.filters, PAGE, cursor, sort),
+        listed=(listed := total and _in_states(total, states)),
+        count=listed and listed.calls,
+        page=page,
+        why_empty=None if page.items else why_empty(who, view),
         known=suggestions(who, view.days),
         key_names=key_names(who),
     )
+
+
+def _in_states(total: Totals, states: list[State]) -> Totals:
+    """Its money and counts in these states."""
+    parts = {
+        State.MEASURED: Totals(measured_nano=total.measured_nano, measured_count=total.measured_count),
+        State.ESTIMATED: Totals(estimated_nano=total.estimated_nano, estimated_count=total.estimated_count),
+        State.NOT_MEASURED: Totals(unpriced_count=total.unpriced_count),
+    }
+    return Totals.sum(parts[state] for state in states)
 
 
 @router.get("/calls.csv")

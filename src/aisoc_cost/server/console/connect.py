@@ -1,11 +1,13 @@
 """A first visit: how to connect each kind of client to this server, and the first call when it arrives."""
 
+from fnmatch import fnmatchcase
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.admin import budgets
-from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
+from aisoc_cost.cost.evidence import Outcome
+from aisoc_cost.cost.models import ALIAS_PREFIX
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.calls import Call
@@ -18,6 +20,17 @@ from aisoc_cost.server.state import AppState
 # The only page that may be shown in a frame. It reloads by itself, so the lines around it can be copied in peace.
 FRAME = "/connect/latest"
 RELOAD_SECONDS = 2
+# A small model of each provider, to try where only a wildcard serves them.
+_EXAMPLES = (
+    "openai/gpt-4o-mini",
+    "anthropic/claude-haiku-4-5",
+    "gemini/gemini-2.5-flash",
+    "mistral/mistral-small-latest",
+    "deepseek/deepseek-chat",
+    "xai/grok-3-mini",
+    "groq/llama-3.3-70b-versatile",
+    "openrouter/openai/gpt-4o-mini",
+)
 
 router = APIRouter()
 
@@ -32,17 +45,30 @@ def _latest_call(who: Principal) -> Call | None:
     return next(iter(calls.page(who, PeriodRequest(), {}, 1).items), None)
 
 
+def _succeeded(call: Call | None) -> bool:
+    return call is not None and call.evidence.outcome == Outcome.SUCCESS
+
+
+def example_model(names: list[str], wildcards: list[str]) -> str | None:
+    """A name that a chat can be sent to. AiSOC's roles come last, since they mean nothing to anyone else."""
+    spellings = (spelling for model in _EXAMPLES for spelling in (model.partition("/")[2], model))
+    matched = [name for name in spellings if any(fnmatchcase(name, wildcard) for wildcard in wildcards)]
+    served = [name for name in (*names, *matched) if "embed" not in name]
+    return min(served, key=lambda name: name.startswith(ALIAS_PREFIX), default=None)
+
+
 @router.get("/connect")
 def show_examples(request: Request, who: Member, app: CurrentApp) -> Response:
     catalog = app.gateway.catalog
-    served = [*catalog.names, *app.pins]
+    call = _latest_call(who)
     return render(
         request,
         "connect.html",
         url=str(request.base_url).rstrip("/"),
-        model=next(iter(served), ALIAS_PREFIX + ROLES[0]),
+        served_model=example_model([*catalog.names, *app.pins], catalog.wildcards),
         wildcards=catalog.wildcards,
-        call=_latest_call(who),
+        call=call,
+        is_connected=_succeeded(call),
         **troubles(app, who),
     )
 
@@ -50,7 +76,7 @@ def show_examples(request: Request, who: Member, app: CurrentApp) -> Response:
 @router.get(FRAME)
 def wait_for_a_call(request: Request, who: Member) -> Response:
     call = _latest_call(who)
-    response = render(request, "latest.html", call=call)
-    if call is None or call.basis == "in_flight":
+    response = render(request, "latest.html", call=call, is_connected=_succeeded(call))
+    if not _succeeded(call):
         response.headers["refresh"] = str(RELOAD_SECONDS)
     return response

@@ -2,11 +2,13 @@
 
 from fastapi import APIRouter, Request, Response
 
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
+from aisoc_cost.cost.totals import Average
 from aisoc_cost.reports import breakdown, explore
 from aisoc_cost.reports.breakdown import MAX_LIMIT
-from aisoc_cost.reports.dashboard import by_model
+from aisoc_cost.reports.dashboard import by_model, cost_per_run
 from aisoc_cost.server.console import chart, connect, tiles
 from aisoc_cost.server.console.access import Member
 from aisoc_cost.server.console.pages import render
@@ -29,7 +31,9 @@ def dashboard(
     if not total.calls and not breakdown.total(who).calls:
         return connect.show_examples(request, who, app)
     trend = tiles.read(who, board.period, {}, total)
-    earlier = by_model(who, trend.earlier, 0).overall.per_run
+    per_run = cost_per_run(who, board.period, board.overall)
+    is_measured_mean = per_run.amount == wording.per_run(board.overall.per_run).amount
+    earlier = by_model(who, board.period.comparable, 0).overall.per_run if trend.before.calls else Average()
     # A page with nothing priced shows no amount at all, and a period that is over has nothing ahead.
     looks_ahead = not board.period.is_past and total.calls > total.unpriced_count
     outlook = forecast.of(who, caps=False) if looks_ahead else None
@@ -47,7 +51,8 @@ def dashboard(
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         forecast=outlook,
-        per_run_change=tiles.of_average(board.overall.per_run, earlier),
+        per_run=per_run,
+        per_run_change=tiles.of_average(board.overall.per_run, earlier) if is_measured_mean else "",
         top=explore.top_labels(who, board.period),
         key_names=breakdown.key_names(who),
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],

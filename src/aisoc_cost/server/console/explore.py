@@ -20,7 +20,7 @@ from aisoc_cost.server.console import chart, tiles
 from aisoc_cost.server.console.access import WideMember
 from aisoc_cost.server.console.names import label
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.console.views import View, view_of
+from aisoc_cost.server.console.views import View, view_of, why_empty
 from aisoc_cost.server.downloads import attachment
 from aisoc_cost.server.parameters import FilterParameters, GroupByParameter, GroupLimit, PeriodParameters
 
@@ -71,6 +71,7 @@ def show_groups(
         stack=explored.stack,
         chart=chart.stacked(period, _series(view, explored, names)),
         trend=tiles.read(who, period, view.filters, found.total),
+        why_empty=None if groups else why_empty(who, view),
         known=suggestions(who, period),
         key_names=names,
         max_limit=MAX_LIMIT,

@@ -33,26 +33,29 @@ def list_runs(
     sort: Sort = "time",
     cursor: Cursor = None,
 ) -> Response:
+    period = None if case_id else period
     asked = PeriodRequest(time_zone=asked.time_zone) if period else asked
     view = view_of(request, who, asked, {"case_id": [case_id]} if case_id else {}, default_days=None)
     case_id = next(iter(view.filters.get("case_id", ())), None)
     view = view.where({"case_id": case_id}) if case_id else view
-    since, until = (view.period.start, view.period.end) if view.period else (None, None)
+    # A case's cost in a period can come from runs that started before it, so a case lists all of its runs.
+    days = None if case_id else view.period
+    since, until = (days.start, days.end) if days else (None, None)
     since = clock.now() - LENGTHS[period] if period else since
     only = {"case_id": case_id, "status": status, "verdict": verdict}
     # The dashboard's figures go by when each call was made, and the funnel's by when its run started.
-    of_case = breakdown.total(who, view.period, view.filters) if case_id and not (period or status or verdict) else None
-    days = view.period if not any(only.values()) else None
-    per_run = dashboard.by_model(who, days, 0).overall.per_run if days else None
+    per_run = None
+    if days and not any(only.values()):
+        per_run = dashboard.cost_per_run(who, days, dashboard.by_model(who, days, 0).overall)
     return render(
         request,
         "investigations.html",
         view=view,
         keep={"period": period, "status": status, "verdict": verdict, "sort": None if sort == "time" else sort},
         case_id=case_id,
-        of_case=of_case,
+        of_case=breakdown.total(who, view.period, view.filters) if case_id else None,
         per_run=per_run,
-        funnel=None if who.only_user else funnel.between(who, since, until, **only),
+        funnel=None if who.only_user or case_id else funnel.between(who, since, until, **only),
         page=runs.page(who, PAGE, cursor, sort=sort, since=since, until=until, **only),
         known=filters.newest(who),
     )

@@ -17,10 +17,10 @@ SegmentId = Annotated[PathId, BeforeValidator(lambda text: text[1:] if text in _
 
 
 def entered_tenant() -> str | None:
-    """The name of the tenant that the operator is looking at. Nobody else's links name one."""
+    """The tenant in view. Every link names it, so that an address never shows someone else other figures."""
     request = current_request.get(None)
-    key = getattr(request.state, "key", None) if request else None
-    return key.tenant_name or None if key and key.is_operator else None
+    who = getattr(request.state, "key", None) if request else None
+    return who.tenant_name or None if who else None
 
 
 def link(path: str, /, *ids: str, **query: object) -> str:

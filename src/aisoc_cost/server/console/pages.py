@@ -16,6 +16,9 @@ from aisoc_cost.server.console.commands import command, prose
 from aisoc_cost.server.console.gauges import gauges_of
 from aisoc_cost.server.console.links import entered_tenant, link
 
+# A period that someone chose goes with them from page to page.
+_PERIOD = ("window_days", "month", "from", "to", "time_zone")
+
 
 def local_time(instant: clock.Micros, time_zone: str, seconds: bool = True) -> str:
     return clock.to_datetime(instant).astimezone(ZoneInfo(time_zone)).strftime("%F %T" if seconds else "%F %H:%M")
@@ -46,7 +49,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "path": request.scope["path"],
         "key": getattr(request.state, "key", None),
         "demo": request.app.state.app.demo,
-        "period_parameters": getattr(request.state, "period_parameters", {}),
+        "period_parameters": {name: text for name, text in request.query_params.items() if name in _PERIOD},
         "form_outcome": (outcome := feedback.outcome(request)),
     }
     response = HTMLResponse(templates.get_template(template).render(shared | values), status)

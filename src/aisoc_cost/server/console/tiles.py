@@ -16,9 +16,27 @@ COVERAGE_POINTS = 2
 
 
 class Trend(Struct, frozen=True):
-    earlier: Period
+    period: Period
     before: Totals
+    """No calls, if the ledger is too young for a comparison."""
     now: Totals
+    is_too_young: bool
+
+    @property
+    def sentence(self) -> str:
+        earlier = self.period.comparable
+        if self.is_too_young:
+            return "The calls do not go back far enough to compare with the period before."
+        if not self.before.calls:
+            return f"There were no calls in {earlier.label} to compare with."
+        is_cut = self.period.comparable_end < earlier.end and earlier.days < 7
+        days = earlier.label + (", up to this time of day" if is_cut else "")
+        state = State.ESTIMATED if self.now.estimated_nano > self.now.measured_nano else State.MEASURED
+        now, before = StateSum.of(self.now, state), StateSum.of(self.before, state)
+        if not (now.calls and before.size):
+            return f"The changes below are from {days}."
+        change = "the same as in" if now.size == before.size else f"{_size(now.size, before.size).lower()} on"
+        return f"{state.capitalize()} spend is {change} {days}."
 
     def of_calls(self) -> str:
         return _change(self.now.calls, self.before.calls, f"{self.before.calls:,}") if self.before.calls else ""
@@ -31,13 +49,13 @@ class Trend(Struct, frozen=True):
         words = _change(now.size, before.size, shown) if before.calls else "Up from none"
         share, earlier_share = 100 * now.calls / self.now.calls, 100 * before.calls / self.before.calls
         if abs(share - earlier_share) >= COVERAGE_POINTS:
-            words += f". Coverage changed too: {share:.0f}% of the calls, against {earlier_share:.0f}%"
+            words += f". It has {share:.0f}% of the calls, and had {earlier_share:.0f}%"
         return words
 
 
 def read(who: Principal, period: Period, filters: Filters, now: Totals) -> Trend:
-    earlier = period.comparable
-    return Trend(earlier, breakdown.total(who, earlier, filters), now)
+    before = breakdown.total_before(who, period, filters)
+    return Trend(period, before or Totals(), now, before is None)
 
 
 def of_average(now: Average, before: Average) -> str:
@@ -47,8 +65,8 @@ def of_average(now: Average, before: Average) -> str:
 
 
 def _change(now: int, before: int, shown: str) -> str:
-    if now == before:
-        return "No change"
-    percent = 100 * abs(now - before) / before if before else None
-    size = "" if percent is None else " under 1%" if percent < 1 else f" {percent:,.0f}%"
-    return f"{'Up' if now > before else 'Down'}{size} from {shown}"
+    return "No change" if now == before else f"{_size(now, before)} from {shown}"
+
+
+def _size(now: int, before: int) -> str:
+    return ("Up" if now > before else "Down") + (f" {wording.percent(abs(now - before) / before)}" if before else "")

@@ -8,11 +8,11 @@ from fastapi import Request
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aisoc_cost.cost.dimensions import TAG, Filters
+from aisoc_cost.cost.dimensions import LABELS, TAG, Filters
 from aisoc_cost.cost.period import DEFAULT_DAYS, Period, PeriodRequest, local_today
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
-from aisoc_cost.reports.filters import meant
+from aisoc_cost.reports.filters import meant, unmatched
 from aisoc_cost.server.console.links import link
 
 _WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
@@ -128,7 +128,15 @@ def view_of(
     view = View(who.reach, who.time_zone(), asked)
     if view.period is None:
         view = replace(view, asked=replace(asked, window_days=default_days))
-    else:
-        # The navigation keeps a period only if someone chose it.
-        request.state.period_parameters = view.period_parameters
     return replace(view, filters=meant(who, view.period, typed)) if typed else view
+
+
+def why_empty(who: Principal, view: View) -> str:
+    """What to tell someone whose view has no calls."""
+    labels = [(name, value) for name, values in view.filters.items() for value in values if value]
+    for name, value in labels:
+        if (name in LABELS or name.startswith(TAG)) and (warning := unmatched(who, name, value)):
+            return warning
+    if view.filters:
+        return "Remove a filter, or choose another period."
+    return "Choose another period." if view.period else "Connect a client to make the first."
