@@ -19,7 +19,7 @@ from aisoc_cost.errors import Unavailable, UserError, first_line
 from aisoc_cost.ledger import prices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.prices import published
-from aisoc_cost.prices.book import PriceBook, sample_call
+from aisoc_cost.prices.book import PriceBook, price_keys, sample_call
 from aisoc_cost.routing.litellm.install import packaged_prices
 from aisoc_cost.routing.litellm.process import prices_file
 from aisoc_cost.settings import Settings
@@ -39,6 +39,7 @@ class _Entry(Struct):
     litellm_provider: str | None = None
     input_cost_per_token: float | None = None
     output_cost_per_token: float | None = None
+    prompt_cache_min_tokens: float | None = None
 
 
 class Status(Struct, frozen=True):
@@ -92,6 +93,22 @@ def status(settings: Settings, book: PriceBook) -> Status:
         return Status(ages, [])
     ages.append(f"The gateway's price list is {_age(_written_at(file))}.")
     return Status(ages, _disagreements(file, _written_at(file), book.listed, clock.today()))
+
+
+def cache_minimums(settings: Settings) -> dict[str, int]:
+    """The fewest tokens that each model caches, by its price key. Only the bundled gateway's list gives them."""
+    file = _gateways_file(settings)
+    return _cache_minimums(file, _written_at(file)) if file else {}
+
+
+@lru_cache(maxsize=1)
+def _cache_minimums(file: Path, _written_at: Micros) -> dict[str, int]:
+    return {
+        key: int(entry.prompt_cache_min_tokens)
+        for name, entry in msgspec.json.decode(file.read_bytes(), type=dict[str, _Entry]).items()
+        if entry.prompt_cache_min_tokens and (model := concrete(name, entry.litellm_provider))
+        for key in price_keys(model)[:1]
+    }
 
 
 def _fetch_ours(url: str | None) -> published.PriceList:

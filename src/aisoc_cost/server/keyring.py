@@ -28,6 +28,7 @@ USE_PRECISION = 300 * clock.SECOND
 class Caller(Struct, frozen=True):
     key: Key
     book: PriceBook
+    digest_key: str
     trusted_until: float
 
 
@@ -93,10 +94,10 @@ class Keyring:
             key = self._own.get(secret) or keys.live(db, keys.digest(secret))
             if key is None:
                 return None
-            books = self._books
-            book = PriceBook(books.published(db)) if key.is_operator else books.of(db, tenants.get(db, key.tenant_id))
+            tenant = None if key.is_operator else tenants.get(db, key.tenant_id)
+            book = self._books.of(db, tenant) if tenant else PriceBook(self._books.published(db))
         self._note_use(key)
-        return Caller(key, book, time.monotonic() + TRUST_SECONDS)
+        return Caller(key, book, tenant.digest_key if tenant else "", time.monotonic() + TRUST_SECONDS)
 
     def _note_use(self, key: Key) -> None:
         """Seldom, and in a thread of its own, so that no call waits for the write."""

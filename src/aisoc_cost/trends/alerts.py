@@ -86,7 +86,7 @@ def of_day(db: Connection, tenant: Query, day: date, books: PriceBooks) -> Itera
     if (total := totals(db, whole)).rank_nano < LEAST_EXCESS:
         return
     explained: list[tuple[str, str, NanoUsd]] = []
-    for run_id, spent in _runaways(db, whole):
+    for run_id, spent in runaways(db, whole):
         explained.append(("run_id", run_id, spent.rank_nano))
         message = f"Run {run_id} has cost {wording.display(spent)} on {period.label}, far more than any usual run."
         yield Alert("runaway_run", f"run:{run_id}", message, f"/calls?{urlencode({'run_id': run_id})}")
@@ -111,9 +111,10 @@ def over_caps(db: Connection, tenant_id: int) -> Iterator[Alert]:
             yield Alert("forecast", key, message, "/costs/forecast")
 
 
-def _runaways(db: Connection, day: Query) -> list[tuple[str, Totals]]:
-    costly = [run for run in most_expensive(db, day, "run_id", CANDIDATES) if run[1].rank_nano >= LEAST_EXCESS]
-    week = replace(day, since=(day.since or 0) - DAYS_WATCHED * clock.DAY)
+def runaways(db: Connection, query: Query) -> list[tuple[str, Totals]]:
+    """The query's runs that cost far more than the big ones of its time and of the week before."""
+    costly = [run for run in most_expensive(db, query, "run_id", CANDIDATES) if run[1].rank_nano >= LEAST_EXCESS]
+    week = replace(query, since=(query.since or 0) - DAYS_WATCHED * clock.DAY)
     # The biggest few may be runaways themselves, so the yardstick is the one after them.
     yardstick = most_expensive(db, week, "run_id", 5)[4:] if costly else []
     return [run for run in costly for _, big in yardstick if run[1].rank_nano >= RUNAWAY_TIMES * big.rank_nano]
