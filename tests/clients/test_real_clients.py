@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from harness import ROOT, Server, eventually, missing
 from isolation import only_loopback
-from standin import Reply, Standin, messages, named_events, responses
+from standin import Reply, Standin, gemini, messages, named_events, responses, sse
 
 HERE = Path(__file__).parent
 MANUAL = dict(re.findall(r"(?ms)^## ([^\n]+)\n+```\w+\n(.*?)^```", (ROOT / "docs/clients.md").read_text()))
@@ -114,8 +114,55 @@ def test_a_coding_agent_finishes_a_task_as_one_run_and_stops_at_a_cap(
     assert len(tenant.calls()) == 2
 
 
+def gemini_reads_the_notes(body):
+    """Gemini's side of the same task."""
+    reply = gemini(body)
+    asked = {"functionCall": {"name": "read_file", "args": {"file_path": "notes.txt"}}}
+    has_read = "the cache is cold" in json.dumps(body["contents"])
+    reply["candidates"][0]["content"]["parts"] = [{"text": "The tool's result came back."} if has_read else asked]
+    return Reply(sse(reply))
+
+
+GEMINIS_TELEMETRY = """export GEMINI_TELEMETRY_ENABLED=true GEMINI_TELEMETRY_OTLP_PROTOCOL=http
+export GEMINI_TELEMETRY_OTLP_ENDPOINT=http://127.0.0.1:8400 OTEL_EXPORTER_OTLP_HEADERS=x-api-key=$AISOC_API_KEY
+"""
+
+
+@pytest.mark.parametrize(("agent", "answer"), [("Gemini CLI", "The tool's result came back."), ("opencode", "benign")])
+def test_a_conversation_is_one_run_and_stops_at_a_cap(tenant, provider, tmp_path, monkeypatch, agent, answer):
+    monkeypatch.setitem(
+        provider.scripts, "/v1beta/models/gemini-2.5-flash:streamGenerateContent", gemini_reads_the_notes
+    )
+    (tmp_path / "notes.txt").write_text("the cache is cold")
+    done = run(tenant, tmp_path, "sh", "-ec", example=MANUAL[agent])
+    assert answer in done.stdout
+    assert [call["state"] for call in tenant.calls()] == ["measured"] * 2
+    (run_id,) = {call["run_id"] for call in tenant.calls()}
+    assert run_id
+
+    tenant.write("/budget", {"hard_tokens": 1_000}, "PUT")
+    assert "deterministic_only: " in run(tenant, tmp_path, "sh", "-ec", example=MANUAL[agent]).stdout
+    assert len(tenant.calls()) == 2
+
+
+def test_gemini_cli_with_the_proxy_and_telemetry_is_counted_once(tenant, tmp_path):
+    set_up = MANUAL["Gemini CLI"].partition("session=")[0] + GEMINIS_TELEMETRY
+    done = run(tenant, tmp_path, "sh", "-ec", example=f"{set_up}gemini -m gemini-2.5-flash -p Hello")
+    assert "benign" in done.stdout
+    assert "OTLPExporterError" not in done.stdout
+    eventually(lambda: [call["state"] for call in tenant.calls()] == ["measured"])
+
+
+def test_claude_code_with_a_plans_login_is_told_to_send_telemetry(tenant, provider, tmp_path):
+    provider.seen.clear()
+    example = """export ANTHROPIC_BASE_URL=http://127.0.0.1:8400 CLAUDE_CODE_OAUTH_TOKEN=sk-ant-oat01-made-up
+    ANTHROPIC_CUSTOM_HEADERS="x-api-key: $AISOC_API_KEY" claude -p Hello"""
+    assert "--subscription" in run(tenant, tmp_path, "sh", "-ec", example=example).stdout
+    assert provider.seen == []
+
+
 def test_each_frameworks_example_makes_one_measured_call(tenant, tmp_path):
-    assert set(MANUAL) == {"Claude Code", "Codex", "The Vercel AI SDK", *PYTHON}
+    assert set(MANUAL) == {"Claude Code", "Codex", "Gemini CLI", "opencode", "The Vercel AI SDK", *PYTHON}
     python = run(tenant, tmp_path, sys.executable, "-c", example="\n".join(MANUAL[name] for name in PYTHON))
     node = run(tenant, tmp_path, "node", "--input-type=module", "-e", example=MANUAL["The Vercel AI SDK"])
     assert (python.stdout + node.stdout).splitlines().count("benign") == 7, python.stdout + node.stdout
