@@ -15,8 +15,7 @@ from sqlalchemy import Text, cast, delete, insert, literal, select, text
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.models import ROLES
 from aisoc_cost.ledger import migrations, schema
-from aisoc_cost.ledger.upkeep import drift
-from aisoc_cost.ledger.upkeep.definitions import definitions
+from aisoc_cost.ledger.upkeep.definitions import definitions, fill
 
 BATCH, YEAR = 1_000, 364 * 86_400
 KEYS, USERS, TAGS = 200, 1_000, {"env": 3, "team": 20, "product": 8}
@@ -72,7 +71,7 @@ def copy_back(database, copies, micros):
                 db.execute(insert(table).from_select(names, rows.where(table.c.started_at >= first)))
         for table in {definition.table for definition in definitions(db.dialect)}:
             db.execute(delete(table))
-        drift.fill(db)
+        fill(db)
 
 
 def first_schema(database, calls):

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.buckets import QUARTER, Span
+from aisoc_cost.ledger.selection import Extent
 
 NOW = 20_820 * DAY
 instants = st.builds(
     lambda unit, back: NOW - unit * back, st.sampled_from([1, SECOND, QUARTER, DAY]), st.integers(0, 4_000)
 )
-kinds = st.sampled_from([(), buckets.COARSE, buckets.QUARTERS, buckets.OF_ALL_CALLS, buckets.OF_LABELS])
+kinds = st.sampled_from([(), buckets.COARSE, buckets.OF_ALL_CALLS, buckets.OF_LABELS])
 
 
 @given(instants, instants, kinds)
@@ -47,9 +48,5 @@ def test_the_calls_stand_in_for_buckets_that_have_been_swept(age, width):
 
 @pytest.mark.parametrize(("hours", "moved_to"), [(-25, -24), (-12, -24), (-11.999, 0), (0, 0), (5, 5)])
 def test_a_pruned_day_falls_on_the_side_of_its_noon(hours, moved_to):
-    assert buckets.outside_pruned(NOW + round(hours * HOUR), NOW // DAY) == NOW + moved_to * HOUR
-
-
-@given(st.integers(1, 100_000))
-def test_a_gaps_class_is_the_first_that_is_as_long(quarters):
-    assert buckets.gap_class(quarters * QUARTER) == next(gap for gap in buckets.GAPS if gap >= quarters * QUARTER)
+    tenant = Extent(1, "acme", 0, NOW, frozen_before=NOW // DAY, pruned_by_0001=0, swept_at=0, has_open_calls=False)
+    assert tenant.outside_pruned(NOW + round(hours * HOUR)) == NOW + moved_to * HOUR

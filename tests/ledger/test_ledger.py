@@ -3,6 +3,7 @@
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from columns import build_columns
 from msgspec.structs import astuple, replace
 
 from aisoc_cost.budgets import standing, status
@@ -17,6 +18,7 @@ from aisoc_cost.cost.sightings import Sighting
 from aisoc_cost.cost.states import Reason, State
 from aisoc_cost.dialects.charges import gateway_report
 from aisoc_cost.ledger import runs, schema, tenants
+from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import VERSION_TABLE
 from aisoc_cost.ledger.read import calls, funnel, owners
@@ -96,8 +98,10 @@ USES = {
 }
 
 
-def test_the_work_of_each_use_does_not_grow_with_the_ledger(tmp_path):
-    """Counted in steps of SQLite's virtual machine, so that it is the same on any computer."""
+def test_the_work_of_each_use_does_not_grow_with_the_ledger(tmp_path, monkeypatch):
+    """Counted in steps of SQLite's virtual machine, so that it is the same on any computer. DuckDB's is not counted."""
+    monkeypatch.setattr(calls, "MOST_SEARCHED", 500)
+    monkeypatch.setattr(slices, "FEWEST_WRITES", 50)
     database, steps, work = Database.open(Settings(data_dir=tmp_path, database_url=None)), [], []
     for start, size in ((0, 2_700), (3_000, 27_000)):
         with database.write() as db:
@@ -106,6 +110,8 @@ def test_the_work_of_each_use_does_not_grow_with_the_ledger(tmp_path):
                 tenants.ensure(db, name)
             FILER.file(db, made(range(start, size), age=DAY))
             FILER.file(db, [(2, replace(call, run_id="long")) for _, call in made(range(start, size, 9), age=DAY)])
+        build_columns(database)
+        with database.write() as db:
             work.append({})
             for name, use in USES.items():
                 use(db, size + 100)

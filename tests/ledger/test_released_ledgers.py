@@ -20,11 +20,11 @@ from standin import Standin
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import keys, prices, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import REVISIONS
-from aisoc_cost.ledger.read import ranking
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value, totals
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.prices.card import Card
@@ -45,6 +45,10 @@ REPLACED = (
     "run_totals",
     "case_totals",
     "case_bounds",
+    "cost_bounds",
+    "run_starts",
+    "run_resumptions",
+    "label_totals",
     "funnel_totals",
 )
 WORDING = ("display", "explanation", "fix", "fix_lines", "causes")
@@ -103,7 +107,7 @@ def test_it_opens_whole(own_server, request, revision, kind):
     assert "acme" in httpx2.get(server.cli("sign-in").strip(), follow_redirects=True).text
 
 
-def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_guess(tmp_path, caplog, monkeypatch):
+def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_guess(tmp_path, caplog):
     """`0001-pruned` is the same ledger with 18 more calls, on September 2, 3 and 7, which that version then pruned."""
     (tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0001-pruned.sqlite.gz").read_bytes()))
     database = Database.open(Settings(data_dir=tmp_path, database_url=None))
@@ -115,8 +119,8 @@ def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_
         assert everyone.totals.measured_nano == 13_620_000_000
         assert by_value(db, september, "user") == {None: totals(db, september)}
         assert list(by_value(db, september, "day"))[:3] == ["2026-09-07", "2026-09-03", "2026-09-02"]
-        monkeypatch.setattr(ranking, "_SCAN_BELOW_CALLS", 1)
-        assert ranking.ranked(db, september, ["case_id"], 9) == breakdown(db, september, ["case_id"], 9)
+        assert Totals.sum(by_value(db, september, "case_id").values()) == totals(db, september.where("api", [None]))
+        assert breakdown(db, september, ["case_id"], 99) == breakdown(db, september, ["case_id"], None)
         for group_by in (["step"], ["case_id", "model"]):
             with pytest.raises(UserError, match="before 2026-09-10 were pruned by a version that kept too little"):
                 breakdown(db, september, group_by)

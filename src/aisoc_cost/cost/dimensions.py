@@ -11,8 +11,12 @@ from aisoc_cost.errors import UserError
 TAG = "tag:"
 # `reason` is why a call is not measured, and `basis` is that or the rule that gave it an amount.
 LABELS = ("key", "user", "provider", "model", "resolved_model", "step", "case_id", "run_id")
-OF_A_CALL = (*LABELS, "state", "source", "reason", "basis")
+# A call at the standard tier has no `service_tier`. `error` is the status and the code of a call that failed.
+HOW = ("api", "service_tier", "error")
+OF_A_CALL = (*LABELS, "state", "source", "reason", "basis", *HOW)
 CALENDAR = ("day", "month")
+# `hour` is the hour of the day, from 00 to 23.
+OF_TIME = (*CALENDAR, "hour")
 DIMENSIONS = (*OF_A_CALL, *CALENDAR, "tenant")
 MAX_GROUP_BY = 4
 MAX_FILTER_VALUES = 100

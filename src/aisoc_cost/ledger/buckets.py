@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Day, Micros
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros
 
 # Every time zone's midnight falls on a quarter of an hour.
 QUARTER = 15 * MINUTE
@@ -22,12 +22,8 @@ class Level(NamedTuple):
 
 
 COARSE = (Level(HOUR), Level(DAY), Level(TEN_DAYS))
-QUARTERS = (Level(QUARTER),)
-OF_ALL_CALLS = (Level(SECOND, HOUR + MINUTE), Level(MINUTE, 33 * DAY), *QUARTERS, *COARSE)
+OF_ALL_CALLS = (Level(SECOND, HOUR + MINUTE), Level(MINUTE, 33 * DAY), Level(QUARTER), *COARSE)
 OF_LABELS = (Level(MINUTE, 2 * DAY + HOUR), Level(QUARTER, 33 * DAY), *COARSE)
-LASTING = (*QUARTERS, *COARSE)
-# The classes of the gaps between a run's calls. The last is centuries long.
-GAPS = tuple(QUARTER << power for power in range(24))
 
 
 class Span(NamedTuple):
@@ -40,10 +36,6 @@ class Span(NamedTuple):
 
 def floor(instant: Micros, width: Micros) -> Micros:
     return instant - instant % width
-
-
-def gap_class(gap: Micros) -> Micros:
-    return GAPS[(gap // QUARTER - 1).bit_length()]
 
 
 def cover(since: Micros, until: Micros, levels: Sequence[Level], swept_at: Micros = 0) -> Iterator[Span]:
@@ -66,8 +58,3 @@ def cover(since: Micros, until: Micros, levels: Sequence[Level], swept_at: Micro
         yield from span(level, end, until)
         since, until = start, end
     yield from span(levels[-1] if levels else Level(0), since, until)
-
-
-def outside_pruned(edge: Micros, frozen_before: Day) -> Micros:
-    """An edge that splits no pruned day. Such a day counts whole, on the side of the edge where its noon (UTC) is."""
-    return edge if edge >= frozen_before * DAY else floor(edge + DAY // 2 - 1, DAY)

@@ -14,6 +14,7 @@ from sqlalchemy import Connection, Engine, exc, func, select
 from aisoc_cost.errors import Conflict, NotFound, Unavailable, UserError, first_line
 from aisoc_cost.folders import private_folder, try_lock, unwritable
 from aisoc_cost.ledger import engines
+from aisoc_cost.ledger.columns.files import FOLDER_NAME, Files
 from aisoc_cost.ledger.migrations import migrate, revision
 from aisoc_cost.settings import Settings
 
@@ -36,19 +37,22 @@ _PROGRAM_LIMIT_EXCEEDED, _QUERY_CANCELED = "54000", "57014"
 
 
 class Database:
-    def __init__(self, location: Path | str) -> None:
+    def __init__(self, location: Path | str, data_dir: Path = Path()) -> None:
         """`location` is a SQLite file or a PostgreSQL URL. Nothing is read or migrated yet."""
         self.path = location if isinstance(location, Path) else None
+        self.column_files = Files((self.path.parent if self.path else data_dir) / FOLDER_NAME)
         if isinstance(location, Path):
             # A read may sort more than fits in memory. A write's temporary data is small, and in a file would slow it.
             self.engine = engines.sqlite(location, "temp_store=FILE")
             self._writing = engines.sqlite(location, "temp_store=MEMORY")
         else:
             self.engine = self._writing = engines.postgres(location)
+        for engine in (self.engine, self._writing):
+            engine.update_execution_options(column_files=self.column_files)
 
     @classmethod
     def open(cls, settings: Settings, *, has_server_lock: bool = False) -> "Database":
-        database = cls(settings.database_url or _file(settings.data_dir))
+        database = cls(settings.database_url or _file(settings.data_dir), settings.data_dir)
         database.migrate(has_server_lock=has_server_lock)
         return database
 
@@ -57,7 +61,7 @@ class Database:
         """The ledger as it is, not migrated. A mistyped place must not pass for an empty ledger."""
         url, path = settings.database_url, settings.data_dir / FILE_NAME
         if url or os.access(path, os.F_OK):
-            database = cls(url or path)
+            database = cls(url or path, settings.data_dir)
             with database.read() as db:
                 if revision(db):
                     return database
@@ -98,6 +102,7 @@ class Database:
     def close(self) -> None:
         self.engine.dispose()
         self._writing.dispose()
+        self.column_files.close()
 
     def _write(self, engine: Engine) -> AbstractContextManager[Connection]:
         return (
@@ -153,11 +158,15 @@ def time_limit(db: Connection) -> Iterator[None]:
     except exc.OperationalError as error:
         if "interrupted" not in str(error.orig) and getattr(error.orig, "sqlstate", None) != _QUERY_CANCELED:
             raise
-        raise UserError(
-            f"Reading these calls takes over {SCAN_SECONDS} seconds. Choose a shorter period, or fewer dimensions."
-        ) from None
+        raise too_slow() from None
     finally:
         timer.cancel()
+
+
+def too_slow() -> UserError:
+    return UserError(
+        f"Reading these calls takes over {SCAN_SECONDS} seconds. Choose a shorter period, or fewer dimensions."
+    )
 
 
 def _file(folder: Path) -> Path:

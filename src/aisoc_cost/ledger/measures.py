@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from sqlalchemy import Dialect, Table, Text, case, cast, func, literal, null, select, type_coerce
+from sqlalchemy import Dialect, Table, Text, bindparam, case, cast, func, literal, null, select, type_coerce
 
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.states import Reason, Rule, State
 from aisoc_cost.ledger.schema.calls import calls, open_calls
-from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, NO_LABEL, TRUE, label_totals
+from aisoc_cost.ledger.schema.prices import prices_used
+from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, label_totals
 from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, const
 
 _c = calls.c
@@ -21,7 +22,7 @@ def _when(condition: Condition, value: Expression = _c.call_count) -> Expression
     return case((condition, value))
 
 
-# `write/totals.py` works out the same figures in Python, and `db verify` checks the one against the other.
+# `Totals.of` and `Counted.comparison` define these. `db verify` checks that the SQL agrees.
 _OF_A_CALL: dict[str, Expression] = {
     "measured_nano": _when(_measured, _c.cost_nano),
     "measured_count": _when(_measured),
@@ -41,8 +42,9 @@ _OF_A_CALL: dict[str, Expression] = {
     "listed_paid_nano": _when(_listed, _c.cost_nano),
     "listed_tokens": _when(_listed, func.coalesce(_c.input_tokens, _ZERO) + func.coalesce(_c.output_tokens, _ZERO)),
 }
-_IN_FLIGHT = {"state": State.NOT_MEASURED, "basis": Reason.IN_FLIGHT, "source": "reply", "missing_rates": ""}
+_IN_FLIGHT = {"state": State.NOT_MEASURED, "basis": Reason.IN_FLIGHT, "source": "reply"}
 
+PRICE = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery().label("price")
 BUDGETED = case((_c.hosted & (_c.origin > const(Source.IMPORT)), const(1)), else_=_ZERO)
 # A call keeps its open row until its hold ends, which may be after it is filed.
 NOT_FILED = ~select(_c.id).where(_c.call_id == open_calls.c.call_id, _c.tenant_id == open_calls.c.tenant_id).exists()
@@ -60,7 +62,10 @@ def is_budgeted(table: Table) -> Condition:
 
 
 def label(dialect: Dialect, table: Table, dimension: str) -> Expression:
-    """A row's value of a dimension. It is null, or in a table of totals empty, if the row has none."""
+    """A row's value of a dimension. It is null, or in a table of totals empty, if the row has none.
+
+    A tag with no name is the one that the parameter `tag` names.
+    """
     if table is open_calls and dimension in _IN_FLIGHT:
         return cast(const(_IN_FLIGHT[dimension]), Text)
     if dimension == "source":
@@ -72,12 +77,11 @@ def label(dialect: Dialect, table: Table, dimension: str) -> Expression:
         return _when(func.length(_c.missing_rates) <= const(MISSING_RATES_KEPT), _c.missing_rates)
     if table is label_totals:
         return table.c.value
-    for name, lacking in NO_LABEL.items():
-        if dimension == lacking:
-            return _when(table.c[name].is_(None), const(TRUE))
     if dimension.startswith(TAG):
-        return _tag(dialect, table.c.tags, dimension.removeprefix(TAG))
-    return table.c["key_id" if dimension == "key" else dimension]
+        name = dimension.removeprefix(TAG)
+        return _tag(dialect, table.c.tags, literal(name, Text) if name else bindparam("tag", type_=Text))
+    column = "key_id" if dimension == "key" else dimension
+    return cast(null(), Text) if table is open_calls and column not in table.c else table.c[column]
 
 
 def or_empty(name: Expression) -> Expression:
@@ -92,7 +96,7 @@ def matches(dialect: Dialect, table: Table, dimension: str, values: Any, *, or_n
     return label(dialect, table, "basis" if dimension == "reason" else dimension).in_(values)
 
 
-def _tag(dialect: Dialect, tags: Expression, name: str) -> Expression:
+def _tag(dialect: Dialect, tags: Expression, name: Expression) -> Expression:
     if dialect.name == "sqlite":
-        return type_coerce(func.json_extract(tags, f'$."{name}"'), Text)
-    return as_jsonb(dialect, tags).op("->>", return_type=Text)(literal(name, Text)).collate("C")
+        return type_coerce(func.json_extract(tags, const('$."') + name + const('"')), Text)
+    return as_jsonb(dialect, tags).op("->>", return_type=Text)(cast(name, Text)).collate("C")

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, Dialect, Subquery, case, func, insert, select, tuple_, update
+from sqlalchemy import Connection, Dialect, case, func, insert, select, tuple_, update
 
-from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
@@ -22,7 +22,7 @@ from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.read.run_sums import each_run, matching
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
-from aisoc_cost.ledger.schema.totals import TOTALS, cost_bounds
+from aisoc_cost.ledger.schema.totals import TOTALS
 from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, const
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
@@ -125,13 +125,13 @@ def page(
     filters = matching(status, verdict)
     filters += [] if since is None else [_r.started_at >= since]
     filters += [] if until is None else [_r.started_at < until]
-    chosen = _placed(tenant_id, filters, sort) if case_id is None else each_run(tenant_id, *filters, case_id=case_id)
-    c = chosen.c
+    c = each_run(tenant_id, *filters, case_id=case_id).subquery().c
     place: Expression = c.started_at
     if sort == "cost":
-        nano = c.rank_nano if case_id is None else c.measured_nano + c.estimated_nano
-        place = func.coalesce(nano, const(0)) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
-    found = select(chosen).order_by(*(one if ascending else one.desc() for one in (place, c.run_id))).limit(limit)
+        # As `Totals.rank`.
+        place = (c.measured_nano + c.estimated_nano) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
+    found = select(c.run_id, *(c[name] for name in TOTALS if case_id is not None))
+    found = found.order_by(*(one if ascending else one.desc() for one in (place, c.run_id))).limit(limit)
     if after:
         found = found.where(tuple_(place, c.run_id) > after if ascending else tuple_(place, c.run_id) < after)
     with time_limit(db):
@@ -202,23 +202,15 @@ def _events_of(tenant_id: int, run_id: str, author: str | None) -> list[Conditio
     return [_e.tenant_id == tenant_id, _e.run_id == run_id, *([] if author is None else [_e.author == author])]
 
 
-def _placed(tenant_id: int, filters: list[Condition], sort: Sort) -> Subquery:
-    """Runs, with what they are sorted by."""
-    found = select(_r.run_id, _r.started_at).where(_r.tenant_id == tenant_id, *filters)
-    if sort == "cost":
-        b = cost_bounds.c
-        its_cost = (b.tenant_id == _r.tenant_id) & (b.dimension == const("run_id")) & (b.value == _r.run_id)
-        found = found.outerjoin_from(runs, cost_bounds, its_cost).add_columns(b.rank_nano, b.unpriced_count)
-    return found.subquery()
-
-
 def _is(tenant_id: int, run_id: str) -> Condition:
     return (_r.tenant_id == tenant_id) & (_r.run_id == run_id)
 
 
 def _with_costs(db: Connection, query: Query, rows: Collection[Any]) -> dict[str, Run]:
     found = {row[1]: Run(*row[1:]) for row in rows}
-    calls = query.where("run_id", found)
+    # No run starts after its first call. A pruned call is given the noon of its day.
+    since = min((run.started_at for run in found.values()), default=0) - DAY
+    calls = replace(query, since=max(since, query.since or 0)).where("run_id", found)
     for group in breakdown(db, calls, ["run_id", "model", "resolved_model"], None).groups:
         run_id, model, resolved = group.by.values()
         found[str(run_id)].models.append(ModelCost(str(model), resolved, group.totals))

@@ -25,6 +25,7 @@ from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
 from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.columns.builder import Builder
 from aisoc_cost.ledger.database import SERVER_LOCK, Database
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing import pins, price_lists
@@ -153,6 +154,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
 
     callback = Callback(f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
     jobs = [state.gateway.run(callback, log.info), announce()]
+    jobs.append(Builder(state.database).run())
     jobs.append(Watch(state.database).run())
     jobs.append(webhook.Sender(state.database, settings.webhook_url, settings.public_url or url).run())
     jobs.append(alerts.watch(state.database, state.filer.books))

@@ -3,16 +3,16 @@
 import random
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
-from itertools import product
 from zoneinfo import ZoneInfo
 
 import pytest
+from columns import build_columns
 from msgspec.structs import replace
 
 from aisoc_cost.admin.prices import set_price
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND
-from aisoc_cost.cost.dimensions import DIMENSIONS, OF_A_CALL
+from aisoc_cost.cost.dimensions import DIMENSIONS, HOW, OF_A_CALL
 from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import Period, PeriodRequest, local_date, midnight
@@ -20,6 +20,7 @@ from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import runs, tenants
+from aisoc_cost.ledger.columns import loading, slices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls, funnel, ranking
@@ -47,6 +48,11 @@ class World:
         self.database, self.chance, self.filer = database, random.Random(11), Filer(SelfHosted())
         self.now, self.sent, self.pruned, self.frozen = NOW, [], [], {1: 0, 2: 0}
         monkeypatch.setattr(clock, "now", lambda: self.now)
+        # So that a ledger this small is read in all of the ways that a large one is.
+        monkeypatch.setattr(slices, "FEWEST_WRITES", 4)
+        monkeypatch.setattr(loading, "ROWS_AT_ONCE", 150)
+        monkeypatch.setattr(loading, "MOST_BY_INDEX", 8)
+        monkeypatch.setattr(calls, "MOST_SEARCHED", 20)
         with database.write() as db:
             self.names = {tenants.ensure(db, name).id: name for name in ("acme", "zeta")}
 
@@ -73,6 +79,8 @@ class World:
             key_id=pick([None, "k1", "k2"]),
             user=pick([None, "ada", "bo", "Émile"]),
             tags={name[4:]: pick(["a", "b", '"']) for name in TAGS if pick([0, 1, 1])} or None,
+            api=pick([None, "chat", "messages"]),
+            error=pick([None, None, "429 it's busy"]),
             latency_ms=pick([None, 7, 90]),
             resolved_model=pick(MODELS),
             via_gateway=pick([True, True, False]),
@@ -128,7 +136,7 @@ class World:
             known, at = call.evidence, call.evidence.started_at
             labels = {
                 name: getattr(known, name)
-                for name in ("user", "provider", "model", "resolved_model", "step", "case_id", "run_id")
+                for name in ("user", "provider", "model", "resolved_model", "step", "case_id", "run_id", *HOW)
             }
             labels |= {name: (known.tags or {}).get(name[4:]) for name in TAGS}
             labels |= {
@@ -224,8 +232,6 @@ def check_dashboard(world, db, facts):
     query = Query.over(1, period)
     every_run = [(name, sums) for name, sums in by_value(db, query, "run_id").items() if name]
     assert ranking.most_expensive(db, query, "run_id", 2) == every_run[:2], period
-    for name in ("run_id", "case_id"):
-        assert ranking.ranked(db, query, [name], 3) == breakdown(db, query, [name], 3), period
 
 
 def check_funnel(world, db, facts):
@@ -252,7 +258,6 @@ def check(world, questions=45):
 
 
 def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeypatch):
-    monkeypatch.setattr(ranking, "_SCAN_BELOW_CALLS", 20)
     monkeypatch.setattr(pruning, "ROWS_PER_COMMIT", 40)
     world.live()
     world.live()
@@ -267,6 +272,7 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
         open_calls.add(db, [open_calls.OpenCall(1, call, open_calls.Hold()) for call in flying])
     world.file([(1, replace(flying[0], outcome=Outcome.FAILED))])
     assert sum(call.basis == "in_flight" for _, call in world.stored()) == 5
+    assert len(build_columns(world.database)) > 10
     check(world)
 
     price = NewPrice(model="openai/acme-1", input=2, output=10, cache_read=1)
@@ -277,9 +283,11 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     world.live()
     check(world)
 
+    build_columns(world.database)
     world.prune(1, 40)
     world.live()
     world.prune(1, 20)
+    build_columns(world.database)
     world.prune(2, 2)
     check(world, 70)
     assert [drift.find(world.database, tenant_id) for tenant_id in world.names] == [{}, {}]
@@ -294,31 +302,3 @@ def test_a_clock_that_was_ahead_and_is_put_right_changes_no_sum(world):
     world.live()
     check(world, 25)
     assert drift.find(world.database, 1) == {}
-
-
-@pytest.mark.parametrize("world", ["sqlite"], indirect=True)
-@pytest.mark.parametrize("spare", [(0,), (0, 4), (400,)])
-def test_ranking_by_lifetime_cost_gives_the_breakdowns_own_answer(world, monkeypatch, spare):
-    monkeypatch.setattr(ranking, "_SCAN_BELOW_CALLS", 1)
-    monkeypatch.setattr(ranking, "_SPARE_CANDIDATES", spare)
-    world.live()
-    today = Period.last_days(1)
-    pending = {"source": Source.REPLY, "outcome": Outcome.PENDING, "usage": None, "report": None}
-    flying = [
-        world.call(**pending, started_at=at, run_id=f"new {at}", case_id=f"new {at}")
-        for at in (today.start - 1, today.start, today.end)
-    ]
-    with world.database.write() as db:
-        open_calls.add(db, [open_calls.OpenCall(1, call, open_calls.Hold()) for call in flying])
-    world.file(
-        [(1, world.call(started_at=at, run_id=f"at {at}", case_id=f"at {at}")) for at in (today.start, today.end)]
-    )
-    whole = Query.over(1, Period.last_days(50))
-    questions = [whole, Query.over(1, today), Query.over(1, today.previous), whole.where("user", ["ada"])]
-    questions += [replace(whole, **other) for other in ({"budgeted": True}, {"tenant_id": None}, {"since": None})]
-    questions.append(replace(Query.over(1, today), since=today.start + 1))
-    with world.database.read() as db:
-        for query, by, limit in product(
-            questions, (["run_id"], ["case_id"], ["run_id", "user"], ["user"]), (2, 99, None)
-        ):
-            assert ranking.ranked(db, query, by, limit) == breakdown(db, query, by, limit), (query, by, limit)

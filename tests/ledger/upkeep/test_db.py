@@ -14,11 +14,8 @@ from aisoc_cost.cost import clock
 from aisoc_cost.ledger import schema, tenants
 
 TOTALS = [
-    table
-    for name, table in schema.metadata.tables.items()
-    if name.startswith(("run_", "cost_")) or name.endswith("_totals")
+    table for name, table in schema.metadata.tables.items() if name.endswith("_totals") and name != "pruned_totals"
 ]
-TOTALS = [table for table in TOTALS if table.name not in ("run_events", "pruned_totals")]
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +80,7 @@ def test_verify_finds_damage_and_rebuild_repairs_every_table(server, tenant):
     damage(tenant, *TOTALS)
     with server.database.write() as db:
         mine = f"tenant_id = {id_of(tenant)}"
-        db.exec_driver_sql(f"DELETE FROM case_totals WHERE {mine}")
+        db.exec_driver_sql(f"DELETE FROM funnel_totals WHERE {mine}")
         db.exec_driver_sql(f"UPDATE run_totals SET run_id = 'stray' WHERE {mine} AND run_id = 'run-3'")
     assert totals(tenant) != right
     assert "db rebuild" in tenant.cli("db", "verify", ok=False)
@@ -122,9 +119,9 @@ def test_pruning_keeps_every_total_and_the_budget(server, tenant):
     # Neither a shorter prune, a rebuild, nor a call sent again may undo or double a pruned day.
     assert "Deleted 0" in tenant.cli("db", "prune", "--keep-days", 300)
     assert tenant.post("/api/v1/calls", json={"calls": calls}).status_code == 409
-    damage(tenant, schema.totals.cost_bounds)
+    damage(tenant, schema.totals.funnel_totals)
     repaired = tenant.cli("db", "rebuild")
-    assert [table.name for table in TOTALS if table.name in repaired] == ["cost_bounds"]
+    assert [table.name for table in TOTALS if table.name in repaired] == ["funnel_totals"]
     assert totals(tenant) == right
     assert tenant.chat("aisoc-summary").status_code == 402
 

@@ -153,7 +153,7 @@ def test_a_call_is_filed_once_is_seen_meanwhile_and_its_callback_moves_no_total(
         await writer.caught_up()
         assert written().count("calls") == 1
         await writer.file([(1, call("c", Outcome.SUCCESS, Source.CALLBACK, **answer))])
-        assert written() == ["calls"]
+        assert written() == ["calls", "slices"]
         await writer.stop(asyncio.Event())
 
     asyncio.run(drive())

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exc, func, inspect, select, text
 
 from aisoc_cost.errors import Conflict, UserError, first_line
 from aisoc_cost.folders import try_lock
+from aisoc_cost.ledger.upkeep import definitions
 
 Transaction = Callable[[], AbstractContextManager[Connection]]
 
@@ -37,8 +38,6 @@ def migrate(read: Transaction, write: Transaction, server_lock: Path | None = No
             return
     from alembic import command, config  # Slow to import, and seldom needed.
 
-    from aisoc_cost.ledger.upkeep import drift  # It imports this module.
-
     with write() as db, ExitStack() as stack:
         if db.dialect.name == "postgresql":
             db.execute(text("SET LOCAL lock_timeout = 0; SET LOCAL work_mem = '64MB'"))
@@ -59,7 +58,7 @@ def migrate(read: Transaction, write: Transaction, server_lock: Path | None = No
                     log.warning("Upgrading the ledger to schema %s of %s.", later, REVISIONS[-1])
                 command.upgrade(alembic, later)
             if found and found < _TOTALS_SINCE:
-                drift.fill(db)
+                definitions.fill(db)
         except exc.ProgrammingError as error:
             cause = first_line(error.orig)
             raise UserError(

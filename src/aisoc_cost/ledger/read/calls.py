@@ -1,31 +1,36 @@
 """Reading calls, a page at a time."""
 
-from collections.abc import Iterator
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Connection, Select, Table, func, select, tuple_, union_all
+from msgspec.structs import replace
+from sqlalchemy import Connection, Dialect, Table, func, select, tuple_
 
 from aisoc_cost.cost.evidence import Evidence
-from aisoc_cost.cost.states import BASES, Cost, NotMeasured, Reason, Rule, basis
+from aisoc_cost.cost.states import Cost, NotMeasured, Reason, Rule, basis
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import measures, rows
+from aisoc_cost.ledger.columns.loading import lookup
+from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.database import Database, time_limit
-from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.ledger.schema.calls import calls, open_calls
-from aisoc_cost.ledger.schema.prices import prices_used
-from aisoc_cost.ledger.sql import Condition, const
+from aisoc_cost.ledger.selection import Query
+from aisoc_cost.ledger.sql import Condition, among, as_list, const
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 
 # A call's place in a list: its start or the rank of its cost, then its row.
 Position = tuple[int, int]
 Sort = Literal["time", "cost"]
 
+# So many calls are searched in the ledger itself. Beyond that, the columns are quicker.
+MOST_SEARCHED = 5_000
+
 _c = calls.c
-_price = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scalar_subquery()
-CALLS = select(*(column for column in _c if column is not _c.accounts), _price.label("price"))
+CALLS = select(*(column for column in _c if column is not _c.accounts), measures.PRICE)
 # As `Totals.rank`.
 _RANK = func.coalesce(_c.cost_nano * const(2), const(1))
 _IN_FLIGHT = select(open_calls.c.evidence).where(measures.NOT_FILED, open_calls.c.started_at.is_not(None))
@@ -73,61 +78,91 @@ def page(
     ascending: bool = False,
 ) -> list[Call]:
     """The newest or the most expensive first. Calls in flight come from their open rows."""
-    with time_limit(db):
-        found = [to_call(row) for row in db.execute(_filed(db, query, limit, after, sort, ascending))]
-    for call in _in_flight(db, *_conditions(db, open_calls, query)):
-        if after is None or (call.place(sort) > after if ascending else call.place(sort) < after):
-            found.append(call)
-    return sorted(found, key=lambda call: call.place(sort), reverse=not ascending)[:limit]
+    order = _Order(sort, ascending, after, limit)
+    return _listed(db, query, order, _first_ids(db, order.narrow(query), order))
 
 
 def every(database: Database, query: Query, size: int = 2_000) -> Iterator[list[Call]]:
     """All matching calls, oldest first, in constant memory and without holding a transaction open."""
-    after = None
+    order = _Order("time", True, None, size)
     while True:
         with database.read() as db:
-            found = page(db, query, size, after, ascending=True)
+            found = _listed(db, query, order, _from_ledger(db, order.narrow(query), order))
         if not found:
             return
         yield found
-        after = found[-1].position
+        order = order._replace(after=found[-1].position)
 
 
-def _filed(db: Connection, query: Query, limit: int, after: Position | None, sort: Sort, ascending: bool) -> Any:
-    order = _c.started_at if sort == "time" else _RANK
-    if after and sort == "time":
-        # Given two bounds on one side, a planner may seek to the looser and scan from there on every page.
-        narrowed = {"since": max(after[0], query.since or 0)} if ascending else {}
-        narrowed = narrowed or {"until": min(after[0] + 1, 2**62 if query.until is None else query.until)}
-        query = msgspec.structs.replace(query, **narrowed)
-    conditions = _conditions(db, calls, query)
-    if after:
-        conditions.append(tuple_(order, _c.id) > after if ascending else tuple_(order, _c.id) < after)
+class _Order(NamedTuple):
+    sort: Sort
+    ascending: bool
+    after: Position | None
+    limit: int
 
-    def first(found: Select[Any], *columns: Any) -> Select[Any]:
-        return found.order_by(*(column if ascending else column.desc() for column in columns)).limit(limit)
+    def follows(self, place: Any) -> Any:
+        return place > self.after if self.ascending else place < self.after
 
-    walks = [[_c.basis == basis] for basis in _bases_to_walk(db, query)] if sort == "time" else []
-    places = select(order.label("place"), _c.id).where(*conditions)
-    found = union_all(
-        *(select(first(places.where(*walk), order, _c.id).subquery()) for walk in walks or [[]])
-    ).subquery()
-    return CALLS.where(_c.id.in_(first(select(found.c.id), found.c.place, found.c.id)))
+    def narrow(self, query: Query) -> Query:
+        """Given two bounds on one side, a planner may seek to the looser and scan from there on every page."""
+        if not self.after or self.sort != "time":
+            return query
+        if self.ascending:
+            return replace(query, since=max(self.after[0], query.since or 0))
+        return replace(query, until=min(self.after[0] + 1, 2**62 if query.until is None else query.until))
 
 
-def _bases_to_walk(db: Connection, query: Query) -> list[str]:
-    """A state is several bases, each in order of time in an index. They are walked unless a label has fewer calls."""
-    states = query.filters.get("state")
-    if not states or query.filters.keys() & {"run_id", "case_id", "reason"}:
-        return []
-    counts = {
-        name: totals(db, Query(query.tenant_id, filters={name: values})).calls
-        for name, values in query.filters.items()
-        if name in ("state", "model", "key", "user") and len(query.filters) > 1
-    }
-    if min(counts, key=counts.__getitem__, default="state") != "state":
-        return []
-    return [str(basis) for state, bases in BASES.items() if state in states for basis in bases]
+def _listed(db: Connection, query: Query, order: _Order, ids: Sequence[int]) -> list[Call]:
+    found = by_ids(db, ids)
+    for call in _in_flight(db, *_conditions(db, open_calls, query)):
+        if order.after is None or order.follows(call.place(order.sort)):
+            found.append(call)
+    return sorted(found, key=lambda call: call.place(order.sort), reverse=not order.ascending)[: order.limit]
+
+
+def by_ids(db: Connection, ids: Sequence[int]) -> list[Call]:
+    return [to_call(row) for row in db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()]
+
+
+@cache
+def _by_ids(dialect: Dialect) -> Any:
+    return CALLS.where(among(dialect, "ids", _c.id))
+
+
+def _first_ids(db: Connection, query: Query, order: _Order) -> Sequence[int]:
+    """The ledger is tried first if it has an index for the list, or if the page lies among the first few calls."""
+    if order.sort == "time" and (not query.filters or lookup(query)):
+        return _from_ledger(db, query, order)
+    times = select(_c.started_at).where(*_conditions(db, calls, replace(query, filters={})))
+    times = times.order_by(_c.started_at if order.ascending else _c.started_at.desc())
+    if (edge := db.scalar(times.offset(MOST_SEARCHED).limit(1))) is None:
+        return _from_ledger(db, query, order)
+    if order.sort == "time":
+        nearest = replace(query, until=edge) if order.ascending else replace(query, since=edge + 1)
+        if len(ids := _from_ledger(db, nearest, order)) == order.limit:
+            return ids
+    return _from_columns(db, query, order)
+
+
+def _from_ledger(db: Connection, query: Query, order: _Order) -> Sequence[int]:
+    place = (_c.started_at if order.sort == "time" else _RANK, _c.id)
+    found = select(_c.id).where(*_conditions(db, calls, query))
+    found = found.where(order.follows(tuple_(*place))) if order.after else found
+    found = found.order_by(*(column if order.ascending else column.desc() for column in place))
+    with time_limit(db):
+        return db.scalars(found.limit(order.limit)).all()
+
+
+def _from_columns(db: Connection, query: Query, order: _Order) -> Sequence[int]:
+    place = "started_at" if order.sort == "time" else "coalesce(cost_nano * 2, 1)"
+    direction, beyond = ("ASC", ">") if order.ascending else ("DESC", "<")
+    following = f"AND ({place}, id) {beyond} ({order.after[0]:d}, {order.after[1]:d})" if order.after else ""
+    with Scan(db, query, in_flight=False) as found:
+        ids = found.select(f"""
+            SELECT id FROM calls WHERE NOT pruned {following}
+            ORDER BY {place} {direction}, id {direction} LIMIT {order.limit}
+        """)
+    return [row_id for (row_id,) in ids]
 
 
 def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:

@@ -61,7 +61,7 @@ _IN_BUCKETS: Any = _by_outcome(
     .subquery()
 )
 _STARTED = (runs.c.started_at >= _since, runs.c.started_at < _until)
-_IN_RUNS = _by_outcome(each_run(_tenant, *_STARTED))
+_IN_RUNS = _by_outcome(each_run(_tenant, *_STARTED).subquery())
 
 
 def read(
@@ -76,7 +76,9 @@ def read(
 ) -> Funnel:
     """The filters are those of `runs.page`."""
     whole = Span(0, since or 0, 2**62 if until is None else until, 1)
-    in_runs: Any = _IN_RUNS if case_id is None else _by_outcome(each_run(tenant_id, *_STARTED, case_id=case_id))
+    in_runs: Any = _IN_RUNS
+    if case_id is not None:
+        in_runs = _by_outcome(each_run(tenant_id, *_STARTED, case_id=case_id).subquery())
     stages: list[tuple[str, str, int, Stage]] = []
     for span in buckets.cover(whole.since, whole.until, buckets.COARSE) if case_id is None else [whole]:
         for row in db.execute(_IN_BUCKETS if span.width else in_runs, {"tenant": tenant_id, **span._asdict()}):

@@ -40,10 +40,7 @@ calls = Table(
     required("hosted", Boolean),
     Index("calls_by_id", "call_id", "tenant_id", unique=True),
     Index("calls_by_time", "tenant_id", "started_at", "id"),
-    # With the state in it, finding a model's few calls in one state does not read the rest.
-    Index("calls_by_model", "tenant_id", "model", "started_at", "id", "state"),
     Index("calls_by_basis", "tenant_id", "basis", "started_at", "id"),
-    Index("calls_by_key", "tenant_id", "key_id", "started_at", "id", **where("key_id IS NOT NULL")),
     Index("calls_by_user", "tenant_id", "user", "started_at", "id", **where('"user" IS NOT NULL')),
     Index("calls_by_run", "tenant_id", "run_id", "started_at", "id", **where("run_id IS NOT NULL")),
     Index("calls_by_response", "response_id", "tenant_id", "origin", **where("response_id IS NOT NULL")),

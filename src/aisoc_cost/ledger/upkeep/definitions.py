@@ -4,38 +4,53 @@ Filing moves the totals by differences. These statements check its work, put it 
 that has been migrated. They take the parameters of `Definition.parameters`.
 """
 
+import logging
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import BigInteger, Dialect, Integer, Table, Text, bindparam, case, cast, func, select, union_all
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Dialect,
+    Integer,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    delete,
+    func,
+    insert,
+    select,
+    union_all,
+)
 
 from aisoc_cost.cost.clock import DAY, HOUR, Day
 from aisoc_cost.cost.dimensions import TAG
-from aisoc_cost.ledger import buckets, measures
-from aisoc_cost.ledger.buckets import QUARTER, TEN_DAYS, Level
+from aisoc_cost.ledger import buckets, measures, tenants
+from aisoc_cost.ledger.buckets import TEN_DAYS, Level
 from aisoc_cost.ledger.measures import or_empty
 from aisoc_cost.ledger.read.run_sums import each_run
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import (
-    BOUNDED,
     MODEL_LABELS,
+    NO_USER,
     PLAIN_LABELS,
-    case_totals,
-    cost_bounds,
+    TOTALS,
     funnel_totals,
     label_totals,
     model_totals,
-    run_resumptions,
-    run_starts,
+    pruned_totals,
     run_totals,
     sum_columns,
 )
-from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, call_count, const, total
+from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, const, total
 from aisoc_cost.ledger.tenants import Tenant
 
 _TENANT = bindparam("tenant", type_=Integer)
 _SINCE, _UNTIL = (bindparam(name, type_=BigInteger) for name in ("since", "until"))
+
+log = logging.getLogger(__name__)
 
 
 class Definition(NamedTuple):
@@ -60,6 +75,8 @@ def definitions(dialect: Dialect) -> list[Definition]:
     labels: list[tuple[list[Expression], list[Condition]]] = [
         ([const(name), value], [value.is_not(None)]) for name, value in named.items()
     ]
+    no_user = [c.user.is_(None), measures.is_budgeted(calls)]
+    labels.append(([const(NO_USER), or_empty(c.key_id)], no_user))
     each_tag = func.json_each(c.tags) if dialect.name == "sqlite" else func.jsonb_each_text(as_jsonb(dialect, c.tags))
     tag = each_tag.table_valued("key", "value", joins_implicitly=True).c
     labels.append(([const(TAG) + cast(tag.key, Text), tag.value], [c.tags.is_not(None)]))
@@ -68,12 +85,24 @@ def definitions(dialect: Dialect) -> list[Definition]:
         *_bucketed(label_totals, buckets.OF_ALL_CALLS, [([const(""), const("")], [])], t.dimension == const("")),
         *_bucketed(label_totals, buckets.OF_LABELS, labels, t.dimension != const("")),
         *_bucketed(model_totals, buckets.COARSE, [(by_model, [])]),
-        _by_quarter(run_totals, c.run_id, c.model, or_empty(c.resolved_model)),
-        _by_quarter(case_totals, c.case_id, or_empty(c.run_id)),
-        *map(_bounds, BOUNDED),
-        *_run_counts(),
+        _runs(),
         *_funnel(),
     ]
+
+
+def fill(db: Connection) -> None:
+    """Work out the totals anew, other than those of pruned days."""
+    steps, everyone = definitions(db.dialect), tenants.every(db)
+    for number, step in enumerate(steps, 1):
+        log.warning("Upgrading the ledger: summing the calls, step %d of %d.", number, len(steps))
+        for statement in (
+            delete(step.table).where(*step.stored),
+            insert(step.table).from_select(step.table.c.keys(), step.rows),
+        ):
+            for tenant in everyone:
+                db.execute(statement, step.parameters(tenant))
+    if db.dialect.name == "postgresql":
+        db.exec_driver_sql(f"ANALYZE {', '.join({'calls', 'runs', *(step.table.name for step in steps)})}")
 
 
 def _grouped(keys: Sequence[Expression], sums: Sequence[Expression], *conditions: Condition) -> Any:
@@ -126,43 +155,20 @@ def _bucketed(
     yield _coarser(table, DAY, TEN_DAYS, *conditions)
 
 
-def _by_quarter(table: Table, name: Expression, *labels: Expression) -> Definition:
-    rows = _of_calls(table, [name, _floor(calls.c.started_at, QUARTER), *labels], name.is_not(None))
-    return Definition(table, rows, _in_range(table, table.c.start), Level(QUARTER))
+def _runs() -> Definition:
+    def rows(table: Table, budgeted_only: int) -> Any:
+        sums = (measures.measure(table, name).label(name) for name in TOTALS)
+        found = select(table.c.tenant_id, const(budgeted_only).label("only"), table.c.run_id, *sums)
+        found = found.where(table.c.tenant_id == _TENANT, table.c.run_id.is_not(None))
+        return found.where(measures.is_budgeted(table)) if budgeted_only else found
 
-
-def _bounds(dimension: str) -> Definition:
-    t, b = BOUNDED[dimension].c, cost_bounds.c
-    sums = [total(t.measured_nano + t.estimated_nano), total(t.unpriced_count)]
-    rows = _grouped([t.tenant_id, cast(const(dimension), Text), t[dimension]], sums, t.tenant_id == _TENANT)
-    return Definition(cost_bounds, rows, [b.tenant_id == _TENANT, b.dimension == const(dimension)])
-
-
-def _run_counts() -> Iterator[Definition]:
-    t = run_totals.c
-    active = union_all(
-        *(
-            select(t.run_id, model.label("model"), const(measured).label("measured"), t.start)
-            .where(t.tenant_id == _TENANT, (t.measured_count if measured else call_count(run_totals)) > const(0))
-            .distinct()
-            for model in (t.model, const(""))
-            for measured in (0, 1)
-        )
-    ).subquery()
-    a = active.c
-    previous = func.lag(a.start).over(partition_by=(a.run_id, a.model, a.measured), order_by=a.start)
-    a = select(a.model, a.measured, a.start, previous.label("previous")).subquery().c
-    tenant, sums = cast(_TENANT, Integer), [total(const(1) - a.measured), total(a.measured)]
-    rows = _grouped([tenant, *_bucket(a.start, QUARTER), a.model], sums, a.previous.is_(None))
-    yield Definition(run_starts, rows, _of_width(run_starts, QUARTER))
-    yield from (_coarser(run_starts, *pair) for pair in ((QUARTER, HOUR), (HOUR, DAY), (DAY, TEN_DAYS)))
-    gap = case(*((a.start - a.previous <= const(limit), const(limit)) for limit in buckets.GAPS))
-    rows = _grouped([tenant, gap, a.start, a.previous, a.model], sums, a.previous.is_not(None))
-    yield Definition(run_resumptions, rows, [run_resumptions.c.tenant_id == _TENANT])
+    c = union_all(*(rows(table, only) for table in (calls, pruned_totals) for only in (0, 1))).subquery().c
+    summed = _grouped([c.tenant_id, c.only, c.run_id], [total(c[name]) for name in TOTALS])
+    return Definition(run_totals, summed, [run_totals.c.tenant_id == _TENANT])
 
 
 def _funnel() -> Iterator[Definition]:
-    run = each_run(_TENANT).c
+    run = each_run(_TENANT).subquery().c
     keys = [run.tenant_id, *_bucket(run.started_at, HOUR), run.status, run.verdict, run.deterministic_only]
     rows = _grouped(keys, [total(run[name]) for name in sum_columns(funnel_totals)])
     yield Definition(funnel_totals, rows, _of_width(funnel_totals, HOUR))

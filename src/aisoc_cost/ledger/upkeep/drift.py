@@ -4,21 +4,19 @@ A server moves a total and its rows together, which leaves the drift as it was. 
 with nothing locked however long that takes, and added back later in short transactions.
 """
 
-import logging
 from collections import Counter
 from typing import Any
 
-from sqlalchemy import Connection, func, insert, or_, select, union_all
+from sqlalchemy import func, or_, select, union_all
 
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.ledger import tenants
+from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.sql import BulkInsert, const, total
 from aisoc_cost.ledger.upkeep.definitions import Definition, definitions
 
 ROWS_PER_COMMIT = 500
-
-log = logging.getLogger(__name__)
 
 
 def find(database: Database, tenant_id: int, before: Day | None = None) -> dict[str, int]:
@@ -47,19 +45,11 @@ def repair(database: Database, tenant_id: int) -> dict[str, int]:
                     tenants.lock(db, [tenant_id])
                     add(db, [tuple(row) for row in rows])
                 repaired[definition.table.name] += len(rows)
+    # Whatever changed the calls behind the totals' back did not move the versions of their slices either.
+    with database.write() as db:
+        tenants.lock(db, [tenant_id])
+        slices.renew(db, tenant_id)
     return dict(repaired)
-
-
-def fill(db: Connection) -> None:
-    """Work out the totals of a ledger that has just been migrated, and has none but those of its pruned days."""
-    steps, everyone = definitions(db.dialect), tenants.every(db)
-    for number, definition in enumerate(steps, 1):
-        log.warning("Upgrading the ledger: summing the calls, step %d of %d.", number, len(steps))
-        rows = insert(definition.table).from_select(definition.table.c.keys(), definition.rows)
-        for tenant in everyone:
-            db.execute(rows, definition.parameters(tenant))
-    if db.dialect.name == "postgresql":
-        db.exec_driver_sql(f"ANALYZE {', '.join({'calls', 'runs', *(definition.table.name for definition in steps)})}")
 
 
 def _drift(definition: Definition) -> Any:

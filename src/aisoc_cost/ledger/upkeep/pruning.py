@@ -5,6 +5,7 @@ import time
 from operator import attrgetter
 
 import msgspec
+from msgspec.structs import astuple
 from sqlalchemy import Connection, delete, func, select, update
 
 from aisoc_cost.cost import clock
@@ -12,14 +13,16 @@ from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import buckets, schema, tenants
+from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.measures import PRICE
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import MODEL_LABELS, PRUNED_LABELS, label_totals, model_totals, pruned_totals
-from aisoc_cost.ledger.sql import BulkInsert, Condition
+from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list
 from aisoc_cost.ledger.upkeep import drift
 from aisoc_cost.ledger.write import twins
+from aisoc_cost.ledger.write.counted import ROW, Counted
 from aisoc_cost.ledger.write.netting import net
-from aisoc_cost.ledger.write.totals import COMPARED, ROW, counted
 
 ROWS_PER_COMMIT = 1_000
 # Long enough for a server that waits for the ledger to get its turn.
@@ -40,28 +43,30 @@ def prune(database: Database, tenant: tenants.Tenant, before: Day) -> int:
     deleted = 0
     while True:
         with database.write() as db:
-            tenants.lock(db, [tenant.id])
-            rows = _prune_some(db, tenant.id, before)
+            rows = _prune_some(db, tenants.get_locked(db, tenant.id), before)
         deleted += rows
         if rows < ROWS_PER_COMMIT:
             return deleted
         time.sleep(PAUSE_SECONDS)
 
 
-def _prune_some(db: Connection, tenant_id: int, before: Day) -> int:
+def _prune_some(db: Connection, tenant: tenants.Tenant, before: Day) -> int:
+    tenant_id = tenant.id
     some = select(calls.c.id).where(_old(tenant_id, before)).order_by(calls.c.started_at).limit(ROWS_PER_COMMIT)
-    going = delete(calls).where(calls.c.id.in_(some)).returning(*(calls.c[name] for name in ROW))
-    rows = db.execute(going).all()
-    gone = [counted(row) for row in rows]
+    found = select(*(calls.c[name] for name in ROW), calls.c.id, PRICE).where(calls.c.id.in_(some))
+    rows = db.execute(found).all()
+    db.execute(delete(calls).where(among(db.dialect, "ids", calls.c.id)), {"ids": as_list(row.id for row in rows)})
+    gone = [Counted.stored(row) for row in rows]
     changes = [
         (
             call.started_at,
-            (*(name or None for name in call.model_labels), *_other_labels(call), *call.kind),
-            call.sums(),
+            (*(name or None for name in call.model_labels), *_other_labels(row), call.origin, call.budgeted),
+            astuple(call.totals) + astuple(call.comparison),
         )
-        for call in gone
+        for row, call in zip(rows, gone, strict=True)
     ]
-    _keep(db, [(tenant_id, day, _digest(key), *key, *COMPARED.unpack(sums)) for day, key, sums in net(changes, DAY)])
+    _keep(db, [(tenant_id, day, _digest(key), *key, *sums) for day, key, sums in net(changes, DAY)])
+    slices.touch(db, slices.holding(tenant_id, [call.started_at for call in gone], tenant.swept_at))
     # A pruned day is never split, so its hours and minutes go too.
     until = max(call.started_at for call in gone) if len(gone) == ROWS_PER_COMMIT else before * DAY
     widths = [level.width for level in buckets.OF_ALL_CALLS if level.width < DAY]
@@ -87,7 +92,7 @@ def _freeze(database: Database, tenant: tenants.Tenant, before: Day) -> None:
     if drift.find(database, tenant.id, before):
         raise Conflict(f"Tenant {tenant.name}'s totals do not match its calls. Run `aisoc-cost db rebuild` first.")
     with database.write() as db:
-        frozen_before = max(tenants.get_locked(db, tenant.id).frozen_before, before)
+        already = tenants.get_locked(db, tenant.id).frozen_before
         unfiled = db.scalars(select(open_calls.c.evidence).where(open_calls.c.tenant_id == tenant.id)).all()
         if any(msgspec.json.decode(call, type=Evidence).started_at < before * DAY for call in unfiled):
             raise Conflict(
@@ -97,5 +102,6 @@ def _freeze(database: Database, tenant: tenants.Tenant, before: Day) -> None:
         db.execute(
             update(schema.access.tenants)
             .where(schema.access.tenants.c.id == tenant.id)
-            .values(frozen_before=frozen_before)
+            .values(frozen_before=max(already, before))
         )
+        slices.renew(db, tenant.id, already * DAY, before * DAY)

@@ -5,11 +5,9 @@ It works in short transactions, each complete in itself, so it can run beside th
 
 import time
 from collections.abc import Collection, Iterator
-from functools import cache
-from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, Dialect, select, tuple_
+from sqlalchemy import Connection, select, tuple_
 
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.models import SelfHosted
@@ -17,10 +15,9 @@ from aisoc_cost.cost.states import Estimated, Reason, Rule
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.read.calls import CALLS, to_call
+from aisoc_cost.ledger.read.calls import by_ids
 from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys
 from aisoc_cost.prices.card import Card
@@ -58,7 +55,7 @@ def reprice(
         with database.read() if supposed else database.write() as db:
             tenant = tenants.get(db, tenant_id) if supposed else tenants.get_locked(db, tenant_id)
             book = supposed or filer.books.of(db, tenant)
-            found = map(to_call, db.execute(_by_id(db.dialect), {"ids": as_list(ids)}).all())
+            found = by_ids(db, ids)
             costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]
             moved = [(call, cost) for call, cost in costs if cost != call.cost]
             if not supposed:
@@ -68,11 +65,6 @@ def reprice(
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return RepricedCalls(before, after)
-
-
-@cache
-def _by_id(dialect: Dialect) -> Any:
-    return CALLS.where(among(dialect, "ids", calls.c.id))
 
 
 def _batches(

@@ -13,13 +13,13 @@ from aisoc_cost.cost.evidence import Evidence, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import prices, rows, tenants
+from aisoc_cost.ledger import measures, prices, rows, tenants
 from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.write import totals, turnover, twins
-from aisoc_cost.ledger.write.totals import ROW, counted
+from aisoc_cost.ledger.write.counted import ROW, Counted
 from aisoc_cost.prices.book import PriceBook
 
 _KEY = ("call_id", "tenant_id")
@@ -58,13 +58,12 @@ class Filer:
                 conflicts.add(key)
         books = {tenant.id: self.books.of(db, tenant) for tenant in owners.values()}
         costs = {tenant_id: partial(self.cost, book=book) for tenant_id, book in books.items()}
-        filed, used = {}, []
+        filed = {}
         for key, now in accounts.items():
             if now != known.get(key):
                 call, cost = merging.resolve(now, costs[key[0]])
-                filed[key] = self._row(key[0], call, cost, rows.write_accounts(now), books[key[0]])
-                used.append(cost)
-        _write(db, _write_calls, owners, stored, filed, used)
+                filed[key] = (self._row(key[0], call, cost, rows.write_accounts(now), books[key[0]]), call, cost)
+        _write(db, _write_calls, owners, stored, filed)
         return conflicts
 
     def remove(self, db: Connection, keys: Collection[CallKey]) -> None:
@@ -76,7 +75,7 @@ class Filer:
             row for row in _stored(db, keys).values() if row.started_at >= owners[row.tenant_id].frozen_before * DAY
         ]
         db.execute(delete(calls).where(among(db.dialect, "ids", calls.c.id)), {"ids": as_list(row.id for row in going)})
-        totals.move(db, owners, changes := [(counted(row), None) for row in going])
+        totals.move(db, owners, changes := [(Counted.stored(row), None) for row in going])
         turnover.add(db, changes)
 
     def reprice(self, db: Connection, tenant: Tenant, costs: Collection[tuple[Evidence, Cost]]) -> None:
@@ -85,8 +84,9 @@ class Filer:
         filed = {}
         for call, cost in costs:
             row = stored[tenant.id, call.call_id]
-            filed[tenant.id, call.call_id] = (*row[: ROW.index("state")], *rows.cost_row(call, cost, None, row.hosted))
-        _write(db, _write_costs, {tenant.id: tenant}, stored, filed, [cost for _, cost in costs])
+            repriced = (*row[: ROW.index("state")], *rows.cost_row(call, cost, None, row.hosted))
+            filed[tenant.id, call.call_id] = (repriced, call, cost)
+        _write(db, _write_costs, {tenant.id: tenant}, stored, filed)
 
     def cost(self, evidence: Evidence, book: PriceBook) -> Cost:
         return classify(evidence, book, self.self_hosted)
@@ -105,12 +105,12 @@ def _write(
     write: BulkInsert,
     owners: dict[int, Tenant],
     stored: dict[CallKey, Any],
-    filed: dict[CallKey, tuple[Any, ...]],
-    costs: list[Cost],
+    filed: dict[CallKey, tuple[tuple[Any, ...], Evidence, Cost]],
 ) -> None:
-    write(db, list(filed.values()))
-    prices.keep_used(db, {cost.price for cost in costs if isinstance(cost, Estimated) and cost.price})
-    changes = [(counted(stored[key]) if key in stored else None, counted(row)) for key, row in filed.items()]
+    """Each call that is filed is its row, with the evidence and the cost that the row holds."""
+    write(db, [row for row, _, _ in filed.values()])
+    prices.keep_used(db, {cost.price for _, _, cost in filed.values() if isinstance(cost, Estimated) and cost.price})
+    changes = [(Counted.stored(stored[key]) if key in stored else None, Counted.of(*now)) for key, now in filed.items()]
     totals.move(db, owners, changes)
     turnover.add(db, changes)
 
@@ -129,7 +129,7 @@ def _is_open_day(tenant: tenants.Tenant, evidence: Evidence) -> bool:
 @cache
 def _lookup(dialect: Dialect) -> Any:
     c = calls.c
-    return by_keys(dialect, select(*(c[name] for name in ROW), c.id), c.tenant_id, c.call_id)
+    return by_keys(dialect, select(*(c[name] for name in ROW), c.id, measures.PRICE), c.tenant_id, c.call_id)
 
 
 def _stored(db: Connection, keys: Collection[CallKey]) -> dict[CallKey, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, bindparam, update
 
 from aisoc_cost.ledger.schema.access import tenants
-from aisoc_cost.ledger.write.totals import Counted
+from aisoc_cost.ledger.write.totals import Change
 
 _t = tenants.c
 _ADD = (
@@ -18,16 +18,14 @@ _ADD = (
 )
 
 
-def add(db: Connection, changes: Iterable[tuple[Counted | None, Counted | None]]) -> None:
-    """Each change is a call as it was and as it is. Lock the tenants first."""
+def add(db: Connection, changes: Iterable[Change]) -> None:
+    """Lock the tenants first."""
     nano, tokens = Counter[int](), Counter[int]()
     for change in changes:
         for call in change if change[0] != change[1] else ():
             if call and call.hosted:
-                nano[call.tenant_id] += (call.cost_nano or 0) + (call.floor_nano or 0)
+                nano[call.tenant_id] += call.totals.rank_nano + call.totals.floor_nano
                 # One more, so that a change to a call with no tokens shows too.
-                tokens[call.tenant_id] += (
-                    (call.input_tokens or 0) + (call.output_tokens or 0) + (call.floor_tokens or 0) + 1
-                )
+                tokens[call.tenant_id] += call.totals.tokens + call.totals.floor_tokens + 1
     if tokens:
         db.execute(_ADD, [{"tenant": one, "nano": nano[one], "tokens": count} for one, count in tokens.items()])

@@ -1,0 +1,83 @@
+"""DuckDB's SQL for each dimension, and for filters."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+import msgspec
+
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, HOUR, SECOND, Micros
+from aisoc_cost.cost.dimensions import TAG, Filters
+from aisoc_cost.ledger.columns.duck import literal
+from aisoc_cost.ledger.columns.layout import COLUMNS
+from aisoc_cost.ledger.selection import Extent
+
+
+class Dimension(NamedTuple):
+    key: str
+    """What to group by. It is worked out for every call, so it is the cheaper of the two."""
+    text: str
+    """The dimension's value, or null. It can be selected when grouping by `key`."""
+
+
+def dimension(name: str, extents: Sequence[Extent], time_zone: str) -> Dimension:
+    if name.startswith(TAG):
+        return Dimension(key := _tag(name), f"json_extract_string(nullif({key}, ''), '$')")
+    if name in COLUMNS:
+        return Dimension(f'"{name}"', f'"{name}"')
+    if name == "tenant":
+        ids, names = literal([one.tenant_id for one in extents]), literal([one.name for one in extents])
+        return Dimension("tenant_id", f"map({ids}::INTEGER[], {names}::VARCHAR[])[tenant_id]")
+    since, until = min((one.since for one in extents), default=0), max((one.until for one in extents), default=0)
+    local = f"(started_at + {_utc_offset(since, until, time_zone)})"
+    if name == "hour":
+        return Dimension(key := f"CASE WHEN NOT pruned THEN {local} // {HOUR} % 24 END", f"format('{{:02}}', {key})")
+    day = f"DATE '1970-01-01' + ({local} // {DAY})::INTEGER"
+    key, written = {"day": (day, "%Y-%m-%d"), "month": (f"last_day({day})", "%Y-%m")}[name]
+    return Dimension(key, f"strftime({key}, '{written}')")
+
+
+def matching(filters: Filters) -> str:
+    conditions = ["true"]
+    for name, values in filters.items():
+        is_tag = name.startswith(TAG)
+        key = _tag(name) if is_tag else f'"{name}"'
+        named = [literal(_json(value) if is_tag else value) for value in values if value is not None]
+        either = [f"{key} IN ({', '.join(named)})"] if named else []
+        if None in values:
+            either.append(f"coalesce({key}, '') = ''")
+        conditions.append(f"({' OR '.join(either) or 'false'})")
+    return " AND ".join(conditions)
+
+
+def _tag(name: str) -> str:
+    """The tag's value, still as JSON. DuckDB matches a pattern once for each set of tags, but parses JSON each time."""
+    pattern = f"[{{,]{re.escape(_json(name.removeprefix(TAG)))}:" + r'("(?:[^"\\]|\\.)*")'
+    return f"coalesce(regexp_extract(tags, {literal(pattern)}, 1), '')"
+
+
+def _json(text: str) -> str:
+    return msgspec.json.encode(text).decode()
+
+
+def _utc_offset(since: Micros, until: Micros, time_zone: str) -> str:
+    """Of `started_at`. It goes by Python's rules for the zone, as periods do, and not by those that DuckDB carries."""
+    zone = ZoneInfo(time_zone)
+
+    def offset(at: Micros) -> Micros:
+        return int(clock.to_datetime(at).astimezone(zone).utcoffset().total_seconds()) * SECOND  # type: ignore[union-attr]
+
+    def change(before: Micros, after: Micros) -> Micros:
+        seconds = range(before, after + 1, SECOND)
+        return seconds[bisect_left(seconds, True, key=lambda at: offset(at) != offset(before))]
+
+    days = range(since - since % DAY, until + DAY, DAY)
+    offsets = dict(zip(days, map(offset, days), strict=True))
+    cases = [
+        f"WHEN started_at < {change(a, b)} THEN {offsets[a]}" for a, b in pairwise(days) if offsets[a] != offsets[b]
+    ]
+    return f"CASE {' '.join(cases)} ELSE {offsets[days[-1]]} END" if cases else str(offsets[days[-1]])

@@ -1,0 +1,45 @@
+"""Starting DuckDB, and writing values in its SQL."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+# For all of one process's questions together. What does not fit in this memory is put on disk for the while.
+THREADS, MEMORY_MIB = 2, 512
+
+
+def start(folder: Path, *others: Path) -> "DuckDBPyConnection":
+    """A database in memory that downloads nothing, and can open no file outside these folders."""
+    import duckdb  # Slow to import, and the totals answer most questions.
+
+    duck = duckdb.connect(
+        config={
+            "threads": THREADS,
+            "memory_limit": f"{MEMORY_MIB}MiB",
+            "temp_directory": str(folder / f"spill-{os.getpid()}"),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "preserve_insertion_order": False,
+        }
+    )
+    duck.execute(
+        f"SET allowed_directories = {literal([f'{one}/' for one in (folder, *others)])};"
+        "SET enable_external_access = false;"
+        # The system caches the files already.
+        "SET enable_external_file_cache = false;"
+        "SET GLOBAL parquet_metadata_cache = true;"
+        "SET lock_configuration = true"
+    )
+    return duck
+
+
+def literal(value: object) -> str:
+    """Text, a whole number, None, or a list of them. A view can have no parameters, so values are written out."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, str):
+        return "'" + value.replace("'", "''") + "'"
+    return "NULL" if value is None else f"{value:d}"

@@ -1,0 +1,116 @@
+"""A query's calls as a view in DuckDB: the slices that have a current file, and the rest straight from the ledger."""
+
+import re
+import threading
+import time
+from collections.abc import Iterator
+from glob import escape
+from typing import Any, Self
+
+from sqlalchemy import Connection
+
+from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.errors import Unavailable, first_line
+from aisoc_cost.ledger.columns import dimensions, loading, slices
+from aisoc_cost.ledger.columns.duck import literal
+from aisoc_cost.ledger.columns.files import Files
+from aisoc_cost.ledger.columns.layout import COLUMNS
+from aisoc_cost.ledger.database import SCAN_SECONDS, too_slow
+from aisoc_cost.ledger.selection import Extent, Query, extents
+
+
+class Scan:
+    """Runs DuckDB's SQL over the view `calls`, which holds the query's calls as the ledger's transaction sees them.
+
+    The view has those of `layout.COLUMNS` that the SQL names, so `*` does not stand for them all.
+    """
+
+    def __init__(self, db: Connection, query: Query, *, in_flight: bool = True, seconds: float = SCAN_SECONDS) -> None:
+        self._db, self._query, self._in_flight, self._seconds = db, query, in_flight, seconds
+        self._files, self._extents = Files.of(db), extents(db, query)
+        self._loaded: set[str] = set()
+
+    def __enter__(self) -> Self:
+        self._duck, self._deadline = self._files.cursor(), time.monotonic() + self._seconds
+        self._timer = threading.Timer(self._seconds, self._duck.interrupt)
+        self._timer.daemon = True
+        self._timer.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._timer.cancel()
+        self._duck.close()
+
+    matching = staticmethod(dimensions.matching)
+
+    @property
+    def has_cancelling_rows(self) -> bool:
+        """The days that schema 0001 pruned have rows that subtract from others, so a group can come to no calls."""
+        return any(extent.since < extent.pruned_by_0001 * DAY for extent in self._extents)
+
+    def dimension(self, name: str) -> dimensions.Dimension:
+        return dimensions.dimension(name, self._extents, self._query.time_zone)
+
+    def label(self, name: str) -> str:
+        return self.dimension(name).text
+
+    def select(self, sql: str) -> list[tuple[Any, ...]]:
+        from duckdb import InterruptException, IOException, OutOfMemoryException
+
+        try:
+            try:
+                return self._run(sql)
+            except IOException:
+                # A file has been deleted since it was found, as when a newer one takes its place. Look again.
+                self._loaded = set()
+                return self._run(sql)
+        except InterruptException:
+            raise too_slow() from None
+        except (IOException, OutOfMemoryException) as error:
+            raise Unavailable(f"The calls cannot be read: {first_line(error)}") from error
+
+    def _run(self, sql: str) -> list[tuple[Any, ...]]:
+        query = self._query
+        chosen = [self.matching(query.filters), *(["budgeted"] if query.budgeted else [])]
+        chosen += [] if query.since is None else [f"started_at >= {query.since}"]
+        chosen += [] if query.until is None else [f"started_at < {query.until}"]
+        named = COLUMNS.keys() & {"started_at", *re.findall(r"\w+", " ".join([sql, *chosen]))}
+        if not named <= self._loaded:
+            self._load(tuple(name for name in COLUMNS if name in named), " AND ".join(chosen))
+            self._loaded = named
+        self._check_time()
+        return self._duck.execute(sql).fetchall()
+
+    def _load(self, names: tuple[str, ...], condition: str) -> None:
+        paths: list[str] = []
+        columns = ", ".join(f'"{name}" {COLUMNS[name].type}' for name in names)
+        self._duck.execute(f"CREATE OR REPLACE TEMP TABLE in_no_file ({columns})")
+        pieces = (piece for extent in self._extents for piece in self._in_no_file(extent, names, paths))
+        for arrays in loading.joined(pieces):
+            self._check_time()
+            self._duck.execute(f"INSERT INTO in_no_file {loading.parsed(names)}", arrays)
+        rows, listed = "FROM in_no_file", ", ".join(f'"{name}"' for name in names)
+        if paths:
+            files = literal([escape(path) for path in reversed(paths)])
+            rows += f" UNION ALL SELECT {listed} FROM read_parquet({files}, hive_partitioning = false)"
+        self._duck.execute(f"CREATE OR REPLACE TEMP VIEW calls AS FROM ({rows}) WHERE {condition}")
+
+    def _in_no_file(self, extent: Extent, names: tuple[str, ...], paths: list[str]) -> Iterator[loading.Piece]:
+        """Adds to `paths` the files that hold the rest of the tenant's calls."""
+        db, by = self._db, loading.lookup(self._query)
+        since, until = map(extent.outside_pruned, (extent.since, extent.until))
+        gaps: list[tuple[Micros, Micros]] = []
+        if not (by and loading.finds_few(db, extent, by)):
+            for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():
+                if one.end > since:
+                    gaps.append((since, one.start))
+                    paths.append(path)
+                    since = one.end
+        for start, end in (*gaps, (since, until)):
+            yield from loading.filed(db, extent, start, end, names, by)
+        if self._in_flight and extent.has_open_calls:
+            yield loading.in_flight(db, extent, names)
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise too_slow()
