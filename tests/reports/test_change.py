@@ -42,6 +42,7 @@ PLANTS = {
         + [call(chance, 11, "gpt-4o", user="b", run_id="loop") for _ in range(200)]
     ),
     "caching": lambda chance: [call(chance, 11, cached=0) for _ in range(300)],
+    "service_tier": lambda chance: [unless("gpt-4o", chance, markup=1.7, service_tier="priority") for _ in range(300)],
     "price": lambda chance: [unless("gpt-4o", chance, markup=2) for _ in range(300)],
     "tokens_per_call": lambda chance: [unless("gpt-4o", chance, size=2) for _ in range(300)],
     "coverage": lambda chance: [unless("gpt-4o", chance, reported_cost_usd=0, service_tier="new") for _ in range(300)],
@@ -102,6 +103,17 @@ def test_a_move_from_a_measured_model_to_an_estimated_one_is_a_rise_from_the_cha
     first = found["parts"][0]
     assert first["cause"] == "model_mix"
     assert (first["total_cost_usd"], first["estimated_cost_usd"]) == (-1, 97)
+
+
+def test_a_move_to_another_tier_names_both_tiers(tenant):
+    tenant.report(
+        *[estimated(model="gpt-4.1", started_at="2026-11-05T12:00:00Z") for _ in range(100)],
+        *[estimated(model="gpt-4.1", service_tier="priority", started_at="2026-12-05T12:00:00Z") for _ in range(100)],
+    )
+    assert tenant.read("/costs/change", month="2026-12")["summary"] == (
+        "Estimated spend rose by ~$0.36."
+        " All of that came from moving calls from the standard tier to the priority tier."
+    )
 
 
 def test_calls_that_grew_as_they_became_estimates_are_a_rise(tenant):

@@ -136,9 +136,9 @@ def explain(db: Connection, query: Query, period: Period, against: Period | None
 
 def _cells(db: Connection, query: Query) -> dict[Cell, Totals]:
     cells: dict[Cell, Totals] = defaultdict(Totals)
-    for group in ledger.breakdown(db, query, ("resolved_model", "state", "basis"), None).groups:
-        model, state, basis = group.by.values()
-        cells[Cell(model, State(str(state)), basis == Rule.CACHE_HIT)] += group.totals
+    for group in ledger.breakdown(db, query, ("resolved_model", "state", "basis", "service_tier"), None).groups:
+        model, state, basis, tier = group.by.values()
+        cells[Cell(model, State(str(state)), basis == Rule.CACHE_HIT, tier)] += group.totals
     return dict(cells)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from typing import NamedTuple
 
-from sqlalchemy import BigInteger, Dialect, Integer, Table, bindparam, case, cast, func, null
+from sqlalchemy import BigInteger, Dialect, Integer, Table, bindparam, case, cast, func, literal_column, null
 
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.dimensions import OF_A_CALL
@@ -49,6 +49,18 @@ def _sum(name: str) -> Column:
     return Column("BIGINT", lambda _, table: func.coalesce(measures.measure(table, name), const(0)))
 
 
+def _of_detail(kind: str, member: str, sqlite: str, postgresql: str) -> Column:
+    """From the JSON in `calls.detail`. Few calls have the member, and only theirs is parsed."""
+
+    def value(dialect: Dialect, table: Table) -> Expression:
+        if "detail" not in table.c:
+            return cast(null(), Integer)
+        has_member = table.c.detail.contains(f'"{member}"')
+        return case((has_member, literal_column(sqlite if dialect.name == "sqlite" else postgresql)))
+
+    return Column(kind, value)
+
+
 COLUMNS = {
     "id": _plain("id", "BIGINT"),
     "tenant_id": _plain("tenant_id", "INTEGER"),
@@ -60,6 +72,23 @@ COLUMNS = {
     "call_count": _plain("call_count", "BIGINT"),
     "cost_nano": _plain("cost_nano", "BIGINT"),
     "truncated": _plain("truncated", "BOOLEAN"),
+    **{name: _plain(name, "BIGINT") for name in ("tools_digest", "system_digest", "prefix_bytes")},
+    "stepped": _of_detail(
+        "BOOLEAN", "steps", "json_type(detail, '$.steps') IS NOT NULL", "detail::jsonb -> 'steps' IS NOT NULL"
+    ),
+    "cache_write_1h_tokens": _of_detail(
+        "BIGINT",
+        "cache_write_1h",
+        "json_extract(detail, '$.other.cache_write_1h')",
+        "(detail::jsonb #>> '{other,cache_write_1h}')::bigint",
+    ),
+    # The rest of `Usage.other`, as JSON text.
+    "other_usage": _of_detail(
+        "VARCHAR",
+        "other",
+        "nullif(json_remove(json_extract(detail, '$.other'), '$.cache_write_1h') || '', '{}')",
+        "nullif(((detail::jsonb -> 'other') - 'cache_write_1h')::text, '{}')",
+    ),
     **{name: _label(name) for name in (*OF_A_CALL, "tags", "missing_rates")},
     **{name: _sum(name) for name in (*TOTALS, *COMPARISONS)},
 }
