@@ -29,10 +29,11 @@ def others_are_not(source: Source) -> Iterator[Item]:
 
 
 def _read(headers: dict[str, str]) -> int | None:
+    from aisoc_cost.dialects import chat
     from aisoc_cost.dialects.reader import ReplyReader
     from aisoc_cost.prices.book import sample_call
 
-    reader = ReplyReader(200, {"content-type": "application/json", **headers})
+    reader = ReplyReader(chat.API, 200, {"content-type": "application/json", **headers})
     reader.feed(b"{}")
     reader.finish()
     return reader.evidence(sample_call(None), 0).reported_nano

@@ -15,7 +15,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import reported_nano, to_nano
 from aisoc_cost.cost.states import OPERATOR, Estimated, Measured, NotMeasured, Price, Reason, Rule
 from aisoc_cost.cost.totals import Average, Totals
-from aisoc_cost.cost.usage import Usage
+from aisoc_cost.cost.usage import Unit, Usage
 from aisoc_cost.settings import TokenCap, WindowSeconds
 
 HOSTED = "openai/gpt-4o"
@@ -109,8 +109,8 @@ def test_the_wording_of_means_rates_and_changes():
     assert wording.repriced(Totals(), Totals(0, 1), True) == change.format("would change")
     assert wording.repriced(Totals(), Totals(0, 1), False) == change.format("changed")
     assert str(wording.floors(Totals(floor_nano=CENTS, floor_count=1))) == "at least $0.42 (for 1 call not measured)"
-    assert wording.rate("cache_read", Decimal("0.0750")) == "cache read: $0.075 per million tokens"
-    assert wording.rate("web_searches", Decimal(10)) == "web searches: $10.00 per 1,000"
+    assert wording.rate("cache_read", Decimal("0.0750"), Unit.TOKENS) == "cache read: $0.075 per million tokens"
+    assert wording.rate("web_searches", Decimal(10), Unit.USES) == "web searches: $10.00 per 1,000"
     assert [wording.inline(one) for one in (Totals(), Totals(0, 1))] == [
         "no calls in this window",
         "$0.00 measured over 1 call",

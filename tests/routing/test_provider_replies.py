@@ -14,6 +14,7 @@ import pytest
 from harness import ROOT, eventually
 from standin import Reply
 
+from aisoc_cost.dialects import routes
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.prices.published import bundled
@@ -64,7 +65,16 @@ def by_the_list(case, provider):
     """Dollars, or None if the list cannot price all that the reply shows."""
     if stated := Decimal(case["expect"]["reported_cost_usd"] or 0):
         return float(stated)
-    reader = ReplyReader(case["response"]["status"], case["response"]["headers"])
+    reader = ReplyReader(
+        next(
+            api
+            for api in routes.APIS
+            for path in api.paths
+            if path in case["request"]["url"].replace("awPredict", "/messages")
+        ),
+        case["response"]["status"],
+        case["response"]["headers"],
+    )
     reader.feed(case["response"]["body"].encode())
     reader.finish()
     estimate = PriceBook(bundled()).estimate(reader.evidence(sample_call(None), 0, provider=provider))

@@ -138,7 +138,7 @@ def title(card: Card) -> str:
 
 
 def _rates(card: Card) -> str:
-    return "; ".join(wording.rate(kind, usd) for kind, usd in card.rates.items())
+    return "; ".join(wording.rate(kind, usd, card.unit(kind)) for kind, usd in card.rates.items())
 
 
 def _refuse_alias(name: str, called: list[tuple[str, str]]) -> None:

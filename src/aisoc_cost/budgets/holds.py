@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import chain
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import MAX_CALL_USD, NanoUsd, to_nano
-from aisoc_cost.cost.usage import is_tokens
+from aisoc_cost.cost.usage import TOOL_USES, Unit
 from aisoc_cost.dialects.size import Size
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook, sample_call
@@ -98,11 +97,9 @@ def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) ->
 @lru_cache(maxsize=4096)
 def _rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
     """The higher of the gateway's and the book's, since a report that is in doubt gives way to an estimate."""
-    listed = _highest(book.cards(sample_call(deployment.model)))
-    if not deployment.is_priced and not any(map(is_tokens, listed)):
+    tokens, fees = _highest(book.cards(sample_call(deployment.model)))
+    if not (deployment.is_priced or tokens or fees.keys() - {*TOOL_USES, "requests"}):
         return None
-    tokens = {kind: usd / 10**6 for kind, usd in listed.items() if is_tokens(kind)}
-    fees = {kind: usd / 10**3 for kind, usd in listed.items() if not is_tokens(kind)}
     search = max(deployment.search_usd, *(fees.get(kind, 0) for kind in _SEARCHES))
     return _Rates(
         input=max([deployment.input_usd, *(usd for kind, usd in tokens.items() if not kind.startswith("output"))]),
@@ -127,16 +124,19 @@ def _may_be_charged(unpriced: Deployment) -> bool:
 
 @lru_cache(maxsize=8)
 def _most_expensive_listed(book: PriceBook) -> _Rates:
-    highest = _highest(chain.from_iterable(book.published.cards.values()))
-    return _Rates(highest["input"] / 10**6, highest["output"] / 10**6, {})
+    tokens, _ = _highest(chain.from_iterable(book.published.cards.values()))
+    return _Rates(tokens["input"], tokens["output"], {})
 
 
-def _highest(cards: Iterable[Card]) -> dict[str, float]:
-    highest: dict[str, float] = defaultdict(float)
+def _highest(cards: Iterable[Card]) -> tuple[dict[str, float], dict[str, float]]:
+    """Dollars for one of each kind of token, and for one of each other kind."""
+    tokens: dict[str, float] = {}
+    fees: dict[str, float] = {}
     for card in cards:
         for kind, usd in card.rates.items():
-            highest[kind] = max(highest[kind], float(usd))
-    return highest
+            highest = tokens if (unit := card.unit(kind)) is Unit.TOKENS else fees
+            highest[kind] = max(highest.get(kind, 0), float(usd) / unit.per)
+    return tokens, fees
 
 
 def _may_reason(model: str, size: Size) -> bool:

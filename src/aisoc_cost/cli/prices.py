@@ -8,6 +8,7 @@ import typer
 from aisoc_cost.admin import prices, tenants
 from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, print_table, printable, validated
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.usage import Unit
 from aisoc_cost.errors import UserError
 from aisoc_cost.prices.own import NewPrice
 from aisoc_cost.settings import Settings
@@ -36,6 +37,10 @@ def set_price(
         list[str] | None,
         typer.Option(metavar="KIND=USD", help="Any other kind. A tool's fee is in dollars per thousand uses."),
     ] = None,
+    unit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KIND=UNIT", help=f"What a kind that we do not know is counted in: {', '.join(Unit)}."),
+    ] = None,
     since: Since = None,
     service_tier: Tier = None,
     dry_run: DryRun = False,
@@ -49,7 +54,8 @@ def set_price(
 
     named = unless_none({name: options[name] for name in NewPrice.model_fields if options.get(name)})
     other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
-    price = validated(NewPrice, named | {"other": other}, other="rate")
+    units = dict(pair.partition("=")[::2] for pair in unit or ())
+    price = validated(NewPrice, named | {"other": other, "units": units}, other="rate", units="unit")
     who = open_ledger(data_dir, tenant)
     outcome = prices.set_price(who, price, dry_run=dry_run)
     typer.echo(outcome.words)
@@ -67,7 +73,7 @@ def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
             clock.to_datetime(card.since).date() if card.since else "always",
             card.service_tier or "standard",
             prices.standing(card, cards).replace("_", " "),
-            "; ".join(wording.rate(kind, usd) for kind, usd in card.rates.items()),
+            "; ".join(wording.rate(kind, usd, card.unit(kind)) for kind, usd in card.rates.items()),
         )
         for card in cards
     ]

@@ -27,6 +27,8 @@ def classify(call: Evidence, prices: Prices, self_hosted: SelfHosted) -> Cost:
     model, unanswered = call.resolved_model, _UNANSWERED.get(call.outcome)
     if call.historical_nano is not None:
         return NotMeasured(Reason.RECORDED_BEFORE_PROVENANCE)
+    if call.subscription:
+        return NotMeasured(Reason.SUBSCRIPTION)
     if not unanswered:
         if call.cache_hit:
             return Measured(0, Rule.CACHE_HIT)
@@ -36,14 +38,14 @@ def classify(call: Evidence, prices: Prices, self_hosted: SelfHosted) -> Cost:
             return Measured(0, Rule.DECLARED_SELF_HOSTED)
     doubt = prices.doubt(call) if call.report else None
     if call.report and not doubt:
-        return Measured(call.report.nano, Rule.REPORTED)
+        return Measured(call.report.nano, Rule.REPORTED if call.report.nano else Rule.NOT_BILLED)
     if unanswered:
         return NotMeasured(unanswered, None if model in self_hosted else prices.floor(call), doubt)
     if model is None:
         return NotMeasured(Reason.MODEL_UNKNOWN, prices.floor(call), doubt)
     if runs_on_own_hardware(model):
         return Measured(0, Rule.SELF_HOSTED)
-    if call.usage is None or call.usage.output is None:
+    if call.usage is None or call.usage.output is None or call.beyond_counts:
         return NotMeasured(Reason.NO_USAGE, prices.floor(call), doubt)
     if estimate := prices.estimate(call):
         return replace(estimate, doubt=doubt) if doubt else estimate

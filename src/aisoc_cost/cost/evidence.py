@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from aisoc_cost.cost.clock import Micros
-from aisoc_cost.cost.models import split
+from aisoc_cost.cost.models import hidden_charges, split
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.usage import Usage
 
@@ -45,7 +45,7 @@ class Report(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a gateway or a provider said that a call cost."""
 
     nano: NanoUsd
-    """Always positive: a reported zero proves nothing."""
+    """Zero only on the provider's own word, since a gateway's zero proves nothing."""
     original_nano: NanoUsd | None = None
     """Before the operator's discount or margin, if there was one."""
     tools_nano: NanoUsd | None = None
@@ -53,6 +53,10 @@ class Report(Struct, frozen=True, gc=False, omit_defaults=True):
     by_provider: bool = False
     own_rates: bool = False
     """The gateway used rates that the operator set."""
+
+    @property
+    def before_discount(self) -> NanoUsd:
+        return self.original_nano or self.nano
 
 
 class Prefix(Struct, frozen=True, gc=False):
@@ -115,6 +119,10 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     """Why it failed: the HTTP status and the provider's error code, as in `429 rate_limit_error`, and never text."""
     truncated: bool = False
     """The output limit cut its reply off."""
+    miscounted: bool = False
+    """Its reply had counts that cannot be true, and a gateway's figure rests on them."""
+    uncounted: tuple[str, ...] = ()
+    """What bears on its bill though nothing counts it, such as a tool that was on, whose uses no reply shows."""
     prefix: Prefix | None = None
     """Only the proxy sees it."""
     subscription: bool = False
@@ -132,6 +140,11 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     @property
     def service_tier(self) -> str | None:
         return self.usage.service_tier if self.usage else None
+
+    @property
+    def beyond_counts(self) -> tuple[str, ...]:
+        """All that its counts leave out. With any of it, only the provider can say what the call cost."""
+        return self.uncounted or hidden_charges(self.model, self.resolved_model)
 
     @property
     def reported_nano(self) -> NanoUsd | None:

@@ -69,7 +69,10 @@ def _combined(accounts: Sequence[Evidence], believed: list[Evidence]) -> Evidenc
     witnesses = [one for one in trusted if one.outcome == outcome or one.source == Source.REPLY]
     guessed = any(one.guessed for one in witnesses or answered)
     named = next((one for one in answered if one.resolved_model), answered[0])
-    counted = None if guessed else _most_detailed(answered)
+    miscounted = any(one.miscounted for one in witnesses or answered)
+    # The proxy saw both the request and the reply, so a gateway's record adds nothing to what it could not count.
+    seen = [one for one in answered if one.source == Source.REPLY and one.usage] or answered
+    counted = None if guessed or miscounted else _most_detailed(answered)
     reports = [one for one in answered if one.report]
     reporter = max(reports, key=lambda one: (_trust(one), bool(one.report and one.report.by_provider)), default=None)
     request = _request(accounts)
@@ -87,6 +90,8 @@ def _combined(accounts: Sequence[Evidence], believed: list[Evidence]) -> Evidenc
         usage=counted.usage if counted else None,
         report=reporter.report if reporter else None,
         guessed=guessed,
+        miscounted=miscounted,
+        uncounted=tuple(sorted({what for one in seen for what in one.uncounted})),
         unvouched=False,
         api=next((one.api for one in (request, *accounts) if one.api), None),
         error=next((one.error for one in (request, *answered) if one.error and one.outcome == outcome), None),

@@ -39,9 +39,30 @@ _CLOSED = re.compile(
     re.IGNORECASE,
 )
 
+_ROUTER = re.compile("model[-_]router", re.IGNORECASE)
+
 
 def is_alias(model: str) -> bool:
     return model.rpartition("/")[2].lower().startswith(ALIAS_PREFIX)
+
+
+def is_moving_alias(model: str) -> bool:
+    """A provider's name for whichever of its models is newest, with that model's price."""
+    return model.endswith("-latest") and split(model)[0] == "google"
+
+
+def billed_by_grounded_prompt(model: str) -> bool:
+    """Later Gemini models are billed for each distinct query instead."""
+    return "gemini-1." in model or "gemini-2." in model
+
+
+@lru_cache(maxsize=4096)
+def hidden_charges(asked: str, model: str | None) -> tuple[str, ...]:
+    """What every call to a model is billed for, beyond what its reply counts."""
+    provider, name = split(model or "")
+    if provider == "azure" and _ROUTER.search(f"{asked} {name}"):
+        return ("model_router",)
+    return ("compound_system",) if provider == "groq" and "compound" in name else ()
 
 
 def vendor(provider: str) -> str:

@@ -71,6 +71,7 @@ def combine(one: Evidence, other: Evidence) -> Evidence:
         resolved_model=named.resolved_model,
         named_by_reply=named.named_by_reply,
         usage=counted.usage,
+        uncounted=counted.uncounted,
         cache_uncounted=counted.cache_uncounted,
         **labels,
     )
@@ -88,4 +89,4 @@ def _knows_usage(twin: Evidence) -> tuple[object, ...]:
     # Where twins differ by a token, it is because one has added up a stream's running counts.
     cached = usage.cache_read + usage.cache_write
     detail = (usage.output is not None, cached, usage.detail, not twin.cache_uncounted)
-    return twin.outcome, detail, -usage.tokens, repr(usage)
+    return twin.outcome, detail, -usage.tokens, repr(usage), twin.uncounted

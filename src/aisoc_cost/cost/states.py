@@ -8,6 +8,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.cost.usage import Unit
 
 OPERATOR = "operator"
 
@@ -24,6 +25,7 @@ class Rule(StrEnum):
     CACHE_HIT = "cache_hit"
     DECLARED_SELF_HOSTED = "declared_self_hosted"
     REPORTED = "reported"
+    NOT_BILLED = "not_billed"
     CANCELLED_STREAM = "cancelled_stream"
     SELF_HOSTED = "self_hosted"
     LIST_PRICE = "list_price"
@@ -38,6 +40,7 @@ class Reason(StrEnum):
     NO_USAGE = "no_usage"
     BYPASSED_GATEWAY = "bypassed_gateway"
     FAILED = "failed"
+    SUBSCRIPTION = "subscription"
     IN_FLIGHT = "in_flight"
     OUTCOME_UNKNOWN = "outcome_unknown"
     RECORDED_BEFORE_PROVENANCE = "recorded_before_provenance"
@@ -47,12 +50,13 @@ class Doubt(StrEnum):
     """Why a reported cost was not believed."""
 
     GUESSED_COUNTS = "guessed_counts"
+    IMPOSSIBLE_COUNTS = "impossible_counts"
     EXTRA_CHARGES = "extra_charges"
     OLD_PRICE = "old_price"
 
 
 BASES: dict[State, tuple[Rule | Reason, ...]] = {
-    State.MEASURED: (Rule.CACHE_HIT, Rule.DECLARED_SELF_HOSTED, Rule.REPORTED, Rule.SELF_HOSTED),
+    State.MEASURED: (Rule.CACHE_HIT, Rule.DECLARED_SELF_HOSTED, Rule.REPORTED, Rule.NOT_BILLED, Rule.SELF_HOSTED),
     State.ESTIMATED: (Rule.CANCELLED_STREAM, Rule.LIST_PRICE, Rule.OWN_PRICE),
     State.NOT_MEASURED: tuple(Reason),
 }
@@ -66,6 +70,8 @@ class Price(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     rates: tuple[tuple[str, Decimal], ...]
     steps: "tuple[Price, ...]" = ()
     """The rates of each of the call's steps, if it ran in steps."""
+    units: tuple[tuple[str, Unit], ...] = ()
+    """Those of the kinds that we do not know."""
 
 
 class MissingRates(Struct, frozen=True):

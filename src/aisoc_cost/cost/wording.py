@@ -11,7 +11,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.money import NanoUsd, to_decimal
 from aisoc_cost.cost.states import Doubt, Reason, Rule
 from aisoc_cost.cost.totals import Average, Totals
-from aisoc_cost.cost.usage import is_tokens
+from aisoc_cost.cost.usage import Unit
 
 DASH = "—"
 
@@ -274,30 +274,29 @@ def time_to_resolve(mean_seconds: float | None, runs: int) -> Display:
     return Display(duration(mean_seconds), f"mean of {counted(runs, 'run')}")
 
 
-def unit(kind: str) -> str:
-    return "per million tokens" if is_tokens(kind) else "per 1,000"
-
-
-def rate(kind: str, usd: Decimal) -> str:
-    return f"{kind.replace('_', ' ')}: {_in_full(usd)} {unit(kind)}"
+def rate(kind: str, usd: Decimal, unit: Unit) -> str:
+    return f"{kind.replace('_', ' ')}: {_in_full(usd)} {unit.rate}"
 
 
 WHY: dict[Rule | Reason | Doubt, str] = {
     Doubt.GUESSED_COUNTS: "The gateway never got the provider's token counts, so its figure rests on a guess.",
-    Doubt.EXTRA_CHARGES: "The gateway's figure omits or misprices a tool, a step, a cache or an upstream fee.",
+    Doubt.IMPOSSIBLE_COUNTS: "The gateway's figure rests on token counts that cannot be true.",
+    Doubt.EXTRA_CHARGES: "The gateway's figure omits or misprices a tool, a tier, a step, a cache or an upstream fee.",
     Doubt.OLD_PRICE: "The gateway's figure is the list price of an earlier date.",
     Rule.CACHE_HIT: "The gateway answered from its own cache, so no provider was called.",
     Rule.DECLARED_SELF_HOSTED: "The gateway used a model that the operator has declared self-hosted.",
     Rule.REPORTED: "The gateway or the provider reported what the call cost.",
+    Rule.NOT_BILLED: "The provider stated a charge of zero, or documents such a call as free.",
     Rule.CANCELLED_STREAM: "The stream was cut short, so the gateway priced its own guess at the tokens.",
     Rule.SELF_HOSTED: "The gateway resolved the call to a self-hosted provider.",
     Rule.LIST_PRICE: "No believable cost was reported, so the usage is priced at the model's published rates.",
     Rule.OWN_PRICE: "No believable cost was reported, so the usage is priced at the operator's own rates.",
     Reason.NO_PUBLISHED_PRICE: "No believable cost was reported, and no price covers all that was used.",
     Reason.MODEL_UNKNOWN: "Nothing says which model answered, and an alias has no price.",
-    Reason.NO_USAGE: "The reply had no token counts, or the stream ended before they came.",
+    Reason.NO_USAGE: "The reply did not count all that the call used, or the stream ended before it had.",
     Reason.BYPASSED_GATEWAY: "The call went straight to a self-hosted model, so no gateway saw it.",
     Reason.FAILED: "The call failed, and nothing says whether the provider charged for it.",
+    Reason.SUBSCRIPTION: "A subscription covers the call, so it has no cost of its own.",
     Reason.IN_FLIGHT: "The call has not finished.",
     Reason.OUTCOME_UNKNOWN: "The call was sent, but its reply never reached the ledger.",
     Reason.RECORDED_BEFORE_PROVENANCE: "The call was imported from a time when costs were guessed.",

@@ -1,19 +1,21 @@
-"""What every API has: its paths, its body keys, its errors, and how its requests are sized.
+"""What every API has: its paths, its body keys, its errors, how its requests are sized and its replies read.
 
 The defaults are OpenAI's. A gateway takes one API's content and tools inside another's request, so chat, Responses and
 Messages share one walk over both.
 """
 
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw
 
-from aisoc_cost.dialects.raw_json import Fields, setting, starts
+from aisoc_cost.dialects import raw_json, tools
+from aisoc_cost.dialects.framing import Body, Framing
+from aisoc_cost.dialects.raw_json import Fields, starts
+from aisoc_cost.dialects.reply import Reply, error_code
 from aisoc_cost.dialects.size import MAX_IDS, Size, each, members, parts, word
-from aisoc_cost.dialects.usage import service_tier
+from aisoc_cost.dialects.usage import Json, service_tier
 from aisoc_cost.errors import UserError
 
 OPENAI_KEYS = """model stream stream_options metadata moderation parallel_tool_calls prompt_cache_key
@@ -24,6 +26,7 @@ SELF_HOSTED_KEYS = """top_k min_p typical_p repetition_penalty repeat_penalty le
     json_schema chat_template_kwargs add_generation_prompt continue_final_message num_ctx num_predict keep_alive think
     format options mirostat mirostat_tau mirostat_eta cache_prompt"""
 
+JSON = "application/json"
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -33,18 +36,6 @@ _ERROR_TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
-# Tools that the caller runs, which cost only their tokens. The provider runs any other, and may bill it.
-_CALLERS_TOOL = re.compile(
-    "$|function|custom|namespace|local_shell|apply_patch|computer|browser|bash|text_editor|memory|tool_search"
-)
-_TOOL_RATES = {
-    "web_search": "web_searches",
-    "file_search": "storage_searches",
-    "code_interpreter": "code_sessions",
-    "code_execution": "code_sessions",
-    "shell": "code_sessions",
-    "image_generation": "generated_images",
-}
 _REFERENCES = frozenset({"item_reference", "container_upload", "video_url", "audio_url", "document_url"})
 # A message, its tool result, a document in that, and the document's own blocks.
 _DEEPEST_CONTENT = 4
@@ -52,17 +43,53 @@ _DEEPEST_CONTENT = 4
 
 class Api:
     name: str
+    """As the ledger has it."""
+    title: str
     version = "/v1"
     paths: ClassVar[dict[str, bool]]
     """What it takes a POST at, below its version, and whether the provider bills that."""
     keys: frozenset[str]
     """The body keys that a gateway may get. Any other could switch off its log, or pick a host or a price."""
+    reply: type[Reply]
+    framing: type[Framing] = Body
+    """That of a successful reply whose content type has none of its own."""
+    model_in_path = False
+    usage_is_optional = False
+    """A stream has counts only if `stream_options` asks for them."""
+    counts: ClassVar[dict[str, frozenset[str]]] = {}
+    """For each provider, those of its tools that a reply lets us count, or that cost only their tokens."""
+    translated_counts: ClassVar[dict[str, frozenset[str]] | None] = None
+    """The same for a reply that has come through a gateway, if that differs."""
     prompt_keys: tuple[str, ...] = ()
     outside_keys: tuple[str, ...] = ()
     """The body keys that bring in input which the request does not contain."""
 
     def __repr__(self) -> str:
         return self.name
+
+    def match(self, path: str) -> tuple[str, str | None] | None:
+        """For a path below the version that is this API's: its key in `paths`, and the model that it names."""
+        return (path, None) if path in self.paths else None
+
+    def upstream_path(self, path: str, model: str) -> str:
+        """The reverse of `match`, with any query that the provider needs."""
+        return path
+
+    def fields(self, body: bytes, content_type: str) -> Fields:
+        """The top level of a request. Raises ValueError if it is malformed."""
+        return raw_json.fields(body)
+
+    def streams(self, path: str, query: str, settings: Json) -> bool:
+        """Whether a request asks for a stream. Raises a UserError if its reply could not be metered."""
+        return bool(settings.get("stream"))
+
+    def error_reply(self, error: UserError) -> tuple[dict[str, str], bytes]:
+        """Headers and a body, in the form that this API's clients show to their user."""
+        return {"content-type": JSON, **error.headers}, self.error_body(error)
+
+    def error_code(self, body: Json, headers: Mapping[str, str]) -> str | None:
+        """From a provider's or a gateway's error."""
+        return error_code(body)
 
     def error(self, error: UserError) -> dict[str, Any]:
         return {"error": {"param": None, "code": None} | described(error)}
@@ -90,15 +117,31 @@ class Api:
         """The ids of the earlier responses, items, containers and conversations that a body builds on."""
         return []
 
+    def tier(self, body: Fields) -> str | None:
+        """The one that a request asks for, or None for the standard one."""
+        return service_tier(*(word(body[key]) for key in ("service_tier", "speed", "inference_geo") if key in body))
+
+    def tools(self, body: Fields) -> Iterable[str]:
+        """The tools that a request has the provider run."""
+        self.measure_tools(body, size := Size(text_bytes=0))
+        return size.tools
+
+    def countable_tools(self, provider: str, *, via_gateway: bool) -> frozenset[str]:
+        counts = (via_gateway and self.translated_counts) or self.counts
+        return counts.get(provider, frozenset())
+
+    def measure_tools(self, body: Fields, size: Size) -> None:
+        tools.measure(body.get("tools"), size)
+
     def measure(self, body: Fields, size: Size) -> None:
         size.outside = any(key in body and not starts(body[key], b"null") for key in self.outside_keys)
-        size.service_tier = service_tier(*(word(body.get(key)) for key in ("service_tier", "speed", "inference_geo")))
+        size.service_tier = self.tier(body)
         effort = word(body.get("reasoning_effort")) or word(members(body.get("reasoning")).get("effort"))
         if asked := word(members(body.get("thinking")).get("type")) or effort:
             size.reasoning = asked not in ("none", "disabled")
         for key in self.prompt_keys:
             _measure_content(body.get(key), size, 1)
-        _measure_tools(body.get("tools"), size)
+        self.measure_tools(body, size)
         # Anthropic's and OpenRouter's lists of models to fall back on.
         for key in ("fallbacks", "models"):
             for fallback in each(body.get(key)):
@@ -150,20 +193,4 @@ def _measure_content(content: Raw | None, size: Size, depth: int) -> None:
             # An item that is only an id, and a message's `audio`, stand for something that the provider has stored.
             size.outside |= kind in _REFERENCES or part.keys() == {"id"} or starts(part.get("audio"), b"{")
             _measure_content(part.get("content") or part.get("output"), size, depth + 1)
-            _measure_tools(part.get("tools"), size)
-
-
-def _measure_tools(tools: Raw | None, size: Size) -> None:
-    for tool in parts(tools):
-        kind = word(tool.get("type"))
-        size.add_model(tool.get("model"))
-        # Gemini's tools have no type, and a gateway takes them in any request.
-        if not kind and "name" not in tool and "function" not in tool:
-            size.add_tool(next(iter(tool)))
-        elif not (_CALLERS_TOOL.match(kind) or _is_local_shell(kind, tool)):
-            rate = next((rate for prefix, rate in _TOOL_RATES.items() if kind.startswith(prefix)), kind)
-            size.add_tool(rate, setting(tool.get("max_uses")))
-
-
-def _is_local_shell(kind: str, tool: Fields) -> bool:
-    return kind == "shell" and word(members(tool.get("environment")).get("type")) in ("", "local")
+            tools.measure(part.get("tools"), size)

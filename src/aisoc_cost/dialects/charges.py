@@ -1,21 +1,25 @@
 """What a reply says that a call cost: the provider's own charge, and the gateway's figure."""
 
+import re
 from collections.abc import Mapping
 
 import msgspec
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Report
-from aisoc_cost.cost.models import split
+from aisoc_cost.cost.models import concrete, is_moving_alias, split
 from aisoc_cost.cost.money import NanoUsd, reported_nano
-from aisoc_cost.cost.usage import UPSTREAM_CHARGE, Usage
-from aisoc_cost.dialects.usage import Json, part
+from aisoc_cost.cost.usage import UPSTREAM_CHARGE
+from aisoc_cost.dialects.raw_json import Fields
+from aisoc_cost.dialects.usage import Json, name, part
 
 # The total, then the total before a discount or margin. Other headers share their prefix, and none is a total.
 COST_HEADERS = ("x-litellm-response-cost", "x-litellm-response-cost-original")
 TOOL_COST_HEADER = "x-litellm-response-cost-tool-usage"
 # Where our hook in the gateway leaves its notes: under this key of a usage block or a record, or in this header.
 HOOK_KEY, HOOK_HEADER = "aisoc_cost", "x-aisoc-hook"
+
+_CACHE_CONTROL = re.compile(rb'"cache_control"\s*:')
 
 
 def hook_notes(headers: Mapping[str, str], block: Json) -> Json:
@@ -57,18 +61,34 @@ def best_report(gateway: Report | None, block: Json, notes: Json, *, from_provid
     signed = "is_byok" in block or block.get("cost_in_usd_ticks") or isinstance(block.get("cost"), dict)
     if gateway and notes.get("own_rates"):
         return replace(gateway, own_rates=True)
-    if (from_provider or signed) and (stated := stated_charge(block)):
+    stated = stated_charge(block) if from_provider or signed else None
+    # Only OpenRouter and its like mean it when they state a zero.
+    if stated or (stated == 0 and block.get("is_byok") is False):
         agrees = gateway and (gateway.original_nano or gateway.nano) == stated
         return replace(gateway, by_provider=True) if gateway and agrees else Report(stated, by_provider=True)
     return gateway
 
 
-def mark_unseen_charge(usage: Usage | None, report: Report | None, model: str | None) -> None:
+def is_guess(notes: Json, *, streamed: bool) -> bool:
+    """A hook that cannot watch the gateway's counting cannot tell a stream's true counts from made-up ones."""
+    return bool(notes.get("guessed") or (streamed and notes.get("unwatched")))
+
+
+def behind_alias(routed: str | None, named: object, report: Report | None) -> tuple[str | None, Report | None]:
+    """A gateway prices a provider's moving alias as what it once stood for. The model that answered outranks that."""
+    if not (routed and is_moving_alias(routed) and (model := name(named))) or not model.startswith("gemini-"):
+        return routed, report
+    return concrete(model, routed.partition("/")[0]), report if report and report.own_rates else None
+
+
+def unseen_charges(report: Report | None, model: str | None) -> tuple[str, ...]:
     """For a stream through a gateway, which drops OpenRouter's word that the caller's own key was billed too."""
-    if (
-        usage
-        and model
-        and split(model)[0] == "openrouter"
-        and not (report and (report.by_provider or report.own_rates))
-    ):
-        usage.other[UPSTREAM_CHARGE] = 1
+    is_whole = report is not None and (report.by_provider or report.own_rates)
+    return (UPSTREAM_CHARGE,) if model and split(model)[0] == "openrouter" and not is_whole else ()
+
+
+def makes_stored_cache(model: str, asked: Fields) -> bool:
+    """LiteLLM turns `cache_control` into a cache at Gemini, whose storage is billed by the hour."""
+    provider, own_name = split(model)
+    prompt = (memoryview(asked[key]) for key in ("messages", "system", "input", "tools") if key in asked)
+    return provider == "google" and "gemini" in own_name and any(map(_CACHE_CONTROL.search, prompt))

@@ -1,15 +1,34 @@
 """Gemini's own API. It names the model in the path, and takes each key in camel case or in snake case."""
 
 import re
+from collections import Counter
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 from msgspec import Raw
 
+from aisoc_cost.cost.models import billed_by_grounded_prompt
+from aisoc_cost.cost.usage import Usage
+from aisoc_cost.dialects import tools
 from aisoc_cost.dialects.api import Api
 from aisoc_cost.dialects.raw_json import Fields, setting, starts
+from aisoc_cost.dialects.reply import Event, Reply, text_length
+from aisoc_cost.dialects.responses import ledger_id
 from aisoc_cost.dialects.size import Size, members, parts, positive, word
-from aisoc_cost.dialects.usage import service_tier
-from aisoc_cost.errors import UserError
+from aisoc_cost.dialects.usage import (
+    UNLISTED,
+    Json,
+    checked,
+    count,
+    kind_name,
+    kinds,
+    name,
+    objects,
+    part,
+    read_by_name,
+    service_tier,
+)
+from aisoc_cost.errors import BadRequest, UserError
 
 _KEYS = """contents tools toolConfig tool_config safetySettings safety_settings systemInstruction system_instruction
     generationConfig generation_config cachedContent cached_content serviceTier service_tier store model content
@@ -24,15 +43,89 @@ _STATUSES = {
     502: "UNAVAILABLE",
     503: "UNAVAILABLE",
 }
-_CALLERS_TOOLS = ("functiondeclarations", "computeruse")
+# Its clients write a modality's name, or its number. A document's pages are billed as plain input.
+_MODALITIES = {"IMAGE": "image", "VIDEO": "video", "AUDIO": "audio", "2": "image", "3": "video", "4": "audio"}
+_PLAIN_MODALITIES = ("TEXT", "DOCUMENT", "MODALITY_UNSPECIFIED", "None", "0", "1", "5")
+_DETAILS = {"promptTokensDetails": "input", "promptTokenDetails": "input", "candidatesTokensDetails": "output"}
+_BLOCK = dict.fromkeys(_DETAILS) | read_by_name(
+    """promptTokenCount toolUsePromptTokenCount candidatesTokenCount thoughtsTokenCount cachedContentTokenCount
+    totalTokenCount cacheTokensDetails toolUsePromptTokensDetails trafficType"""
+)
 
 MAX_REQUESTS = 1_000
-MODEL_PATH = re.compile(r"/models/(.+)(:\w+)")
 STREAM = ":streamGenerateContent"
+_MODEL_PATH = re.compile(r"/models/(.+)(:\w+)")
+
+
+def read_usage(block: Json, *, searched: bool = False) -> Usage | None:
+    """What a search found is not billed as input. Raises ValueError for counts that cannot be true."""
+    asked, fetched = count(block, "promptTokenCount"), count(block, "toolUsePromptTokenCount")
+    answered = count(block, "candidatesTokenCount") + count(block, "thoughtsTokenCount")
+    other = kinds(block, _BLOCK) | {UNLISTED: max(0, count(block, "totalTokenCount") - asked - fetched - answered)}
+    for key, side in _DETAILS.items():
+        for detail in objects(block.get(key)):
+            if (modality := str(detail.get("modality"))) not in _PLAIN_MODALITIES:
+                other[kind_name(f"{side}_{_MODALITIES.get(modality, modality)}")] = count(detail, "tokenCount")
+    for detail in objects(block.get("cacheTokensDetails")):
+        if _MODALITIES.get(str(detail.get("modality"))) == "audio":
+            other["cache_audio_read"] = count(detail, "tokenCount")
+    usage = Usage(asked if searched else asked + fetched, answered, count(block, "cachedContentTokenCount"))
+    usage.other = {kind: n for kind, n in other.items() if n}
+    traffic = str(block.get("trafficType", "1"))
+    usage.service_tier = service_tier(block.get("serviceTier"), traffic != "1" and traffic.removeprefix("ON_DEMAND_"))
+    return checked(usage)
+
+
+class _Chunk(Event):
+    responseId: Any = None
+    modelVersion: Any = None
+    candidates: Any = None
+    usageMetadata: Any = None
+
+
+class GeminiReply(Reply):
+    event = _Chunk
+    _queries: frozenset[str] = frozenset()
+    _searched = _fetched = _used_maps = False
+
+    def read(self, event: _Chunk) -> None:
+        self.model = name(event.modelVersion) or self.model
+        self.response_id = self.response_id or ledger_id(event.responseId)
+        for candidate in objects(event.candidates):
+            if self.streamed:
+                self.characters += text_length(candidate.get("content"))
+            else:
+                self.content = self.content or candidate.get("content")
+            if reason := candidate.get("finishReason"):
+                self.answered, self.truncated = True, self.truncated or reason == "MAX_TOKENS"
+            self._fetched = self._fetched or bool(candidate.get("urlContextMetadata"))
+            if grounding := part(candidate, "groundingMetadata"):
+                self._read_grounding(grounding)
+        if isinstance(block := event.usageMetadata, dict):
+            self.block, self.tier = block, block.get("serviceTier") or (block.get("trafficType") and "standard")
+            self.counted = self.counted or self.answered
+
+    def usage(self, model: str | None) -> Usage | None:
+        self.tools = Counter(maps_prompts=1) if self._used_maps else Counter()
+        if self._searched and (billed_by_grounded_prompt(self.model or model or "") or not self._queries):
+            self.tools["grounded_prompts"] = 1
+        elif self._searched:
+            self.tools["web_searches"] = len(self._queries)
+        if self._searched and self._fetched and (mixed := count(self.block, "toolUsePromptTokenCount")):
+            # A fetched page is billed as input, and one count has both.
+            self.tools["search_or_page_tokens"] = mixed
+        return read_usage(self.block, searched=self._searched)
+
+    def _read_grounding(self, grounding: Json) -> None:
+        """There are sources for a page that the prompt named too, which costs only its tokens."""
+        asked = [value for key, value in grounding.items() if key.endswith("SearchQueries") and isinstance(value, list)]
+        self._queries |= {str(query) for queries in asked for query in queries if query}
+        self._searched = self._searched or bool(self._queries or grounding.get("searchEntryPoint"))
+        self._used_maps = self._used_maps or any("maps" in chunk for chunk in objects(grounding.get("groundingChunks")))
 
 
 class Gemini(Api):
-    name = "Gemini"
+    name, title = "gemini", "Gemini"
     version = "/v1beta"
     paths: ClassVar = {
         ":generateContent": True,
@@ -42,6 +135,23 @@ class Gemini(Api):
         ":countTokens": False,
     }
     keys = frozenset(_KEYS.split())
+    reply = GeminiReply
+    model_in_path = True
+    counts: ClassVar = {
+        "google": frozenset({"grounded_prompts", "maps_prompts", "urlcontext", "codeexecution", "filesearch"})
+    }
+
+    def match(self, path: str) -> tuple[str, str | None] | None:
+        named = _MODEL_PATH.fullmatch(path)
+        return (named[2], named[1]) if named and named[2] in self.paths else None
+
+    def upstream_path(self, path: str, model: str) -> str:
+        return f"/models/{quote(model, safe='')}{path}{'?alt=sse' * (path == STREAM)}"
+
+    def streams(self, path: str, query: str, settings: Json) -> bool:
+        if path == STREAM and "alt=sse" not in query.split("&"):
+            raise BadRequest("A Gemini stream is metered only as server-sent events. Add ?alt=sse.")
+        return path == STREAM
 
     def error(self, error: UserError) -> dict[str, Any]:
         status = _STATUSES.get(error.status, "INVALID_ARGUMENT")
@@ -63,36 +173,41 @@ class Gemini(Api):
             changes["requests"] = [request | named for request in parts(body["requests"])]
         return changes
 
+    def tier(self, body: Fields) -> str | None:
+        return service_tier(word(_folded(body).get("servicetier")))
+
+    def measure_tools(self, body: Fields, size: Size) -> None:
+        for tool in parts(_folded(body).get("tools")):
+            tools.measure_geminis(tool, size)
+
     def measure(self, body: Fields, size: Size) -> None:
         body = _folded(body)
         size.outside = starts(body.get("cachedcontent"), b'"')
-        size.service_tier = service_tier(word(body.get("servicetier")))
+        size.service_tier = self.tier(body)
         config = _folded(members(body.get("generationconfig")))
         size.output_tokens = positive(setting(config.get("maxoutputtokens"))) if "contents" in body else 0
         size.choices = positive(setting(config.get("candidatecount"))) or 1
         budget = setting(_folded(members(config.get("thinkingconfig"))).get("thinkingbudget"))
         size.reasoning = None if budget is None else budget != 0
-        for count, request in enumerate(parts(body.get("requests"))):
-            if count == MAX_REQUESTS:
+        for index, request in enumerate(parts(body.get("requests"))):
+            if index == MAX_REQUESTS:
                 raise ValueError(f"`requests` has more than {MAX_REQUESTS:,} items")
             _measure_content(request.get("content"), size)
         for key in ("contents", "content", "systeminstruction"):
             _measure_content(body.get(key), size)
-        for tool in parts(body.get("tools")):
-            for kind in _folded(tool).keys() - _CALLERS_TOOLS:
-                size.add_tool("grounded_prompts" if kind.startswith("googlesearch") else kind)
+        self.measure_tools(body, size)
 
 
 def _measure_content(contents: Raw | None, size: Size, *, nested: bool = False) -> None:
     for content in parts(contents):
-        for part in map(_folded, parts(content.get("parts"))):
-            if inline := _folded(members(part.get("inlinedata"))):
+        for piece in map(_folded, parts(content.get("parts"))):
+            if inline := _folded(members(piece.get("inlinedata"))):
                 kind = word(inline.get("mimetype"))
                 if not kind.startswith(("text/", "audio/")):
                     size.add_inline(inline.get("data"), image=kind.startswith("image/"))
-            size.outside |= starts(part.get("filedata"), b"{")
+            size.outside |= starts(piece.get("filedata"), b"{")
             if not nested:
-                _measure_content(part.get("functionresponse"), size, nested=True)
+                _measure_content(piece.get("functionresponse"), size, nested=True)
 
 
 def _plain(key: str) -> str:

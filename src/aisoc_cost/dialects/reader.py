@@ -1,119 +1,107 @@
-"""The one reader of replies. Fed bytes in any split, it gives the same evidence, and keeps one line of a stream."""
+"""The one reader of replies. It joins a reply's framing, its API's knowledge and its request into evidence."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Outcome, Report
-from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import charges, protocol, raw_json, tools
-from aisoc_cost.dialects.responses import ledger_id
-from aisoc_cost.dialects.usage import Json, name, objects, part, read_usage, region
+from aisoc_cost.cost.models import concrete, hidden_charges, split
+from aisoc_cost.cost.usage import REFUSAL, Usage
+from aisoc_cost.dialects import blocks, charges, framing, protocol
+from aisoc_cost.dialects.api import Api
+from aisoc_cost.dialects.raw_json import Fields
+from aisoc_cost.dialects.reply import Event, error_code
+from aisoc_cost.dialects.usage import Json, kind_name, name, part, region, service_tier
 
-MAX_LINE_BYTES = 64 * 1024 * 1024
 # Ordinary text has about four, so a count made with this is too low.
 MOST_CHARACTERS_PER_TOKEN = 6
 
-_NOT_TEXT = frozenset(
-    {"type", "role", "model", "data", "file_data", "url", "image_url", "metadata", "client_metadata"}
-    | {"signature", "thoughtSignature", "thought_signature", "encrypted_content"}
-)
-_LAST_EVENTS = ("message_delta", "response.completed", "response.incomplete", "response.failed")
-
-
-class _Event(msgspec.Struct):
-    """The parts of a body or stream event that bear on cost. Providers disagree on their types."""
-
-    id: Any = None
-    responseId: Any = None
-    type: Any = None
-    model: Any = None
-    modelVersion: Any = None
-    usage: Any = None
-    usageMetadata: Any = None
-    x_groq: Any = None
-    service_tier: Any = None
-    error: Any = None
-    choices: Any = None
-    candidates: Any = None
-    delta: Any = None
-    output: Any = None
-    tools: Any = None
-    content: Any = None
-    content_block: Any = None
-    container: Any = None
-    conversation: Any = None
-    store: Any = None
-    cost: Any = None
-    message: Any = None
-    response: Any = None
-
-
-_decode = msgspec.json.Decoder(_Event).decode
+_NO_FIELDS: Fields = {}
+_FREE = Report(0, by_provider=True)
 
 
 class ReplyReader:
     def __init__(
-        self, status: int, headers: Mapping[str, str], *, hide_usage: bool = False, whole_lines: bool = False
+        self,
+        api: Api,
+        status: int,
+        headers: Mapping[str, str],
+        asked: Fields = _NO_FIELDS,
+        *,
+        tools: Collection[str] | None = None,
+        hide_usage: bool = False,
+        whole_events: bool = False,
     ) -> None:
-        """`hide_usage` keeps a chat stream's usage chunk out of what `feed` returns, and `whole_lines` a part line."""
-        self.streamed = headers.get("content-type", "").startswith("text/event-stream")
-        self.model: str | None = None
-        self.response_id: str | None = None
-        self.stores: set[str] = set()
-        """The ids of what the provider keeps for the caller: containers, conversations, items and files."""
-        self.characters = 0
-        """How much text the stream has carried."""
-        self.receipt: Evidence | None = None
-        self._headers = headers
-        self._by_line = self.streamed and (hide_usage or whole_lines)
-        self._failed = status >= 300
-        self._hide_usage = hide_usage
-        self._hid_last_line = False
-        self._buffer = bytearray()
-        self.block: Json = {}
-        """The usage as the provider wrote it."""
-        self.tier: object = None
-        self._tools: Counter[str] = Counter()
-        self._answered = False
-        self.counted = not self.streamed
-        """The token counts, if any have come, are final."""
+        """`asked` is the request's body, and `tools` the provider's tools that it turns on, if those are known already.
+
+        `hide_usage` keeps a stream's usage event out of what `feed` returns, and `whole_events` a part of any event.
+        """
+        self._api, self._status, self._headers = api, status, headers
+        self._tools, self._hide_usage = tools, hide_usage
+        framed = framing.of(headers.get("content-type", ""), api.framing) if status < 300 else framing.Body
+        self.framing = framed(whole_events=hide_usage or whole_events)
+        self.streamed = framed.streamed
+        self._reply = api.reply(asked, streamed=self.streamed)
+        self._decode = _decoder(self._reply.event)
+        self._error = str(status) if status >= 300 else None
 
     def feed(self, chunk: bytes) -> bytes:
         """Read the next bytes, and return those that the caller should get."""
-        end = chunk.rfind(b"\n") + 1 if self.streamed else 0
-        if not end:
-            self._buffer += chunk
-            if self.streamed and len(self._buffer) > MAX_LINE_BYTES:
-                chunk, self._buffer = bytes(self._buffer) if self._by_line else chunk, bytearray()
-                return chunk
-            return b"" if self._by_line else chunk
-        lines = (bytes(self._buffer) + chunk[:end]).splitlines(keepends=True)
-        self._buffer = bytearray(chunk[end:])
-        shown = [line for line in lines if self._read_line(line)]
-        return b"".join(shown) if self._by_line else chunk
+        return self.framing.feed(chunk, self)
 
     def finish(self) -> bytes:
         """Mark the end of the input, and return any bytes that were held back."""
-        rest, self._buffer = bytes(self._buffer), bytearray()
-        if not self.streamed:
-            self._read_event(rest)
-            return b""
-        return rest if self._read_line(rest) and self._by_line else b""
+        return self.framing.finish(self)
+
+    def event(self, data: bytes) -> bool:
+        try:
+            if self._status >= 300:
+                code = self._api.error_code(msgspec.json.decode(data, type=Json), self._headers)
+                self._error = f"{self._status} {code}" if code else self._error
+                return True
+            event = self._decode(data)
+        except (ValueError, RecursionError):
+            return True
+        if event.error:
+            self._reply.error = error_code({"error": event.error}) or "error"
+        return not (self._reply.read(event) and self._hide_usage)
+
+    def done(self) -> None:
+        self._reply.answered = self._reply.counted = True
+
+    @property
+    def model(self) -> str | None:
+        return self._reply.model
+
+    @property
+    def response_id(self) -> str | None:
+        return self._reply.response_id
+
+    @property
+    def stores(self) -> set[str]:
+        return self._reply.stores
+
+    @property
+    def counted(self) -> bool:
+        return self._reply.counted
+
+    @property
+    def receipt(self) -> Evidence | None:
+        return protocol.read_receipt(self.framing.receipt) if self.framing.receipt else None
 
     @property
     def usage(self) -> Usage | None:
         """None until the counts are final: a stream's running counts would price only part of the call."""
-        return self._read_usage() if self.counted else None
+        return self._so_far() if self.counted else None
 
     @property
     def input_is_counted(self) -> bool:
         """A gateway that translates a stream opens it with counts of zero, which say nothing."""
-        return (so_far := self._read_usage()) is not None and so_far.input > 0
+        return (so_far := self._so_far()) is not None and so_far.input > 0
 
     def evidence(
         self,
@@ -128,157 +116,117 @@ class ReplyReader:
 
         `cut` is the outcome to give a reply that was broken off before its counts came.
         """
-        via_gateway = provider is None
-        notes = charges.hook_notes(self._headers, self.block) if via_gateway else {}
-        usage = self._read_usage(notes, url) if self.counted else None
-        if self._failed:
-            outcome = Outcome.FAILED
-        elif self.streamed and usage is None and (cut or not self._answered):
-            outcome = cut or Outcome.UNKNOWN
-        else:
-            outcome = cut if cut and usage is None else Outcome.SUCCESS
+        reply, via_gateway = self._reply, provider is None
+        notes = charges.hook_notes(self._headers, reply.block) if via_gateway else {}
+        report = self._report(notes, via_gateway) if reply.counted else None
         if via_gateway:
-            resolved, named = concrete(name(self._headers.get("x-litellm-model-name"))), False
+            routed = concrete(name(self._headers.get("x-litellm-model-name")))
+            resolved, report = charges.behind_alias(routed, notes.get("model") or reply.model, report)
+            named = False
         else:
-            resolved = concrete(self.model, provider)
+            resolved = concrete(reply.model, provider)
             resolved, named = resolved or call.resolved_model, resolved is not None
-        report = self._report(notes, via_gateway) if self.counted else None
-        if via_gateway and self.streamed:
-            charges.mark_unseen_charge(usage, report, resolved)
+        try:
+            usage, miscounted = self._final_usage(notes, None if via_gateway else resolved, url), False
+        except ValueError:
+            usage, miscounted = None, True
+        outcome = self._outcome(usage is not None or miscounted, cut)
         # The gateway's record of such a stream says that all went well.
         ended_early = self.streamed and cut is None and usage is None and outcome != Outcome.SUCCESS
-        guessed = bool(notes.get("guessed")) or (via_gateway and ended_early)
-        uncounted = self.streamed and (guessed or usage is None) and (self.characters or outcome != Outcome.FAILED)
+        guessed = charges.is_guess(notes, streamed=self.streamed) or (via_gateway and ended_early)
+        has_floor = miscounted or (self.streamed and (guessed or usage is None))
+        is_billed = reply.is_billed(resolved or "", usage) if outcome == Outcome.SUCCESS else True
+        uncounted = self._uncounted(resolved or "", usage, notes, via_gateway) if usage else set()
+        uncounted.update(hidden_charges(call.model, call.resolved_model) if named else ())
+        if via_gateway and self.streamed:
+            uncounted.update(charges.unseen_charges(report, resolved))
         return replace(
             call,
             outcome=outcome,
-            response_id=name(notes.get("response_id")) or self.response_id,
+            api=self._api.name,
+            error=self._error or reply.error,
+            truncated=reply.truncated,
+            response_id=name(notes.get("response_id")) or reply.response_id,
             latency_ms=latency_ms,
             resolved_model=resolved,
             via_gateway=via_gateway,
             named_by_reply=named,
             cache_hit=(via_gateway and "x-litellm-cache-key" in self._headers) or None,
             usage=None if guessed else usage,
-            report=report,
+            report=_FREE if is_billed is False else report if outcome == Outcome.SUCCESS or report != _FREE else None,
             guessed=guessed,
-            stores=tuple(sorted(self.stores)),
-            at_least=self._at_least() if uncounted else None,
+            miscounted=miscounted and not guessed,
+            uncounted=tuple(sorted(uncounted | {REFUSAL} if is_billed is None else uncounted)),
+            stores=tuple(sorted(reply.stores)),
+            at_least=self._at_least(guessed) if has_floor and (reply.characters or outcome != Outcome.FAILED) else None,
         )
 
-    def _read_usage(self, notes: Json | None = None, url: str | None = None) -> Usage | None:
-        tiers = (self.tier, region(url or self._headers.get("x-litellm-model-api-base")))
-        usage = read_usage((notes and part(notes, "usage")) or self.block, *tiers) if self.block else None
-        if usage and self._tools:
-            usage.other = self._tools | Counter(usage.other)
-            # Anthropic does not charge for the code that filters what a search or a fetch found.
-            if any(count for kind, count in part(self.block, "server_tool_use").items() if kind.startswith("web_")):
-                usage.other.pop("code_sessions", None)
-            usage.other = dict(usage.other)
+    def priced(self, call: Evidence, *amounts: float, own_rates: bool) -> Evidence:
+        """A direct call with the calculator's answer: its total, that before any discount or margin, and its fees."""
+        if call.report == _FREE:
+            return call
+        report, notes = charges.gateway_report(*amounts), {"own_rates": own_rates}
+        return replace(call, report=charges.best_report(report, self._reply.block, notes, from_provider=True))
+
+    def _outcome(self, has_counts: bool, cut: Outcome | None) -> Outcome:
+        if self._error or self._reply.error:
+            return Outcome.FAILED
+        if has_counts:
+            return Outcome.SUCCESS
+        return cut or (Outcome.UNKNOWN if self.streamed and not self._reply.answered else Outcome.SUCCESS)
+
+    def _final_usage(self, notes: Json, model: str | None, url: str | None) -> Usage | None:
+        """Raises ValueError for counts that cannot be true.
+
+        `model` is None behind a gateway, whose figure makes no allowance for a provider's way of counting.
+        """
+        reply = self._reply
+        if not reply.counted or self._status >= 300:
+            return None
+        usage = blocks.read_usage(block) if (block := part(notes, "usage")) else reply.usage(model)
+        if usage is None:
+            return None
+        if not usage.output and reply.has_text:
+            raise ValueError("text with no output count")
+        if reply.tools:
+            usage.other = dict(reply.tools) | usage.other
+        host = region(url or self._headers.get("x-litellm-model-api-base"))
+        if reply.tier or host or notes:
+            usage.service_tier = service_tier(notes.get("tier") or reply.tier, host, usage.service_tier)
         return usage
 
+    def _uncounted(self, model: str, usage: Usage, notes: Json, via_gateway: bool) -> set[str]:
+        """What the request turned on that the provider bills, and that this reply gives no way to count."""
+        api, asked = self._api, self._reply.asked
+        try:
+            tools = api.tools(asked) if self._tools is None else self._tools
+            found = set(tools) - usage.other.keys() - api.countable_tools(split(model)[0], via_gateway=via_gateway)
+            if not (self._reply.tier or notes.get("tier") or usage.service_tier) and (tier := api.tier(asked)):
+                found.add(kind_name(f"{tier}_tier"))
+        except (ValueError, RecursionError):
+            return {"tools"}
+        if via_gateway and usage.cache_read and charges.makes_stored_cache(model, asked):
+            found.add("cache_storage")
+        return found
+
     def _report(self, notes: Json, via_gateway: bool) -> Report | None:
+        block = self._reply.block
         # A stream's headers are sent before it has run.
         report = None if self.streamed else charges.header_report(self._headers)
-        report = report or charges.gateway_report(None if self.block.get("is_byok") else self.block.get("cost"))
-        return charges.best_report(report, self.block, notes, from_provider=not (via_gateway and self.streamed))
+        report = report or charges.gateway_report(None if block.get("is_byok") else block.get("cost"))
+        return charges.best_report(report, block, notes, from_provider=not (via_gateway and self.streamed))
 
-    def _at_least(self) -> Usage:
-        so_far = (None if self.counted else self._read_usage()) or Usage(0, 0)
-        return replace(so_far, output=max(self.characters // MOST_CHARACTERS_PER_TOKEN, so_far.output or 0), steps=())
+    def _so_far(self) -> Usage | None:
+        with suppress(ValueError):
+            return self._reply.usage(self._reply.model)
+        return None
 
-    def _read_line(self, line: bytes) -> bool:
-        """False for the lines of a chunk that holds usage and nothing else."""
-        if not line.startswith(b"data:"):
-            if line.startswith(protocol.RECEIPT_COMMENT):
-                self.receipt = protocol.read_receipt(line[len(protocol.RECEIPT_COMMENT) :])
-            hidden, self._hid_last_line = self._hid_last_line and line.isspace(), False
-            return not hidden
-        if line[5:12].lstrip().startswith(b"[DONE]"):
-            self._answered = self.counted = True
-            return True
-        self._hid_last_line = self._read_event(line[5:]) and self._hide_usage
-        return not self._hid_last_line
-
-    def _read_event(self, data: bytes) -> bool:
-        """True if the event holds usage and nothing else."""
-        try:
-            event = _decode(data)
-        except (ValueError, RecursionError):
-            return False
-        if event.type in _LAST_EVENTS:
-            self._answered = self.counted = True
-        if isinstance(inner := event.response or event.message, dict):
-            event = msgspec.convert(inner, _Event)
-        self._failed = self._failed or bool(event.error) or event.type == "error"
-        self.model = name(event.model or event.modelVersion) or self.model
-        self.tier = event.service_tier or self.tier
-        self.response_id = self.response_id or ledger_id(event.id or event.responseId)
-        if event.output or event.container or event.conversation or event.type == "message_delta":
-            self.stores |= _stores(event)
-        if event.output:
-            self._tools = tools.in_responses(event.output, event.tools)
-        elif event.content or event.content_block:
-            self._tools += tools.in_messages(blocks := objects(event.content or [event.content_block]))
-            self.stores |= _files_made(blocks)
-        elif event.candidates and any(map(tools.is_grounded, objects(event.candidates))):
-            self._tools = Counter(grounded_prompts=1)
-        spoke = self.streamed and self._read_text(event)
-        block = event.usage or event.usageMetadata or (isinstance(event.x_groq, dict) and event.x_groq.get("usage"))
-        if not isinstance(block, dict):
-            return False
-        if event.type == "message_delta":
-            block = self.block | {key: value for key, value in block.items() if value is not None}
-        self.block = block | {"cost": event.cost} if isinstance(event.cost, dict) else block
-        self.counted = self.counted or self._answered or event.choices == []
-        return event.choices is not None and not spoke and not event.error
-
-    def _read_text(self, event: _Event) -> bool:
-        """True if the event carries a part of the answer, or its end."""
-        characters, ended = text_length(event.delta) if event.delta else 0, False
-        for choice in objects(event.choices or event.candidates):
-            characters += text_length(choice.get("delta") or choice.get("content") or choice.get("text"))
-            ended = ended or bool(choice.get("finish_reason") or choice.get("finishReason"))
-        self.characters += characters
-        self._answered = self._answered or ended
-        return ended or characters > 0
+    def _at_least(self, guessed: bool) -> Usage:
+        so_far = (None if guessed and self.counted else self._so_far()) or Usage(0, 0)
+        output = max(self._reply.characters // MOST_CHARACTERS_PER_TOKEN, so_far.output or 0)
+        return replace(so_far, output=output, other=dict(self._reply.tools) | so_far.other, steps=())
 
 
-def _stores(event: _Event) -> set[str]:
-    objects_with_ids = objects(
-        [event.container, event.conversation, *(one.get("container") for one in objects([event.delta]))]
-    )
-    named = [one.get("id") for one in objects_with_ids]
-    named += [
-        item.get("container_id") or part(item, "environment").get("container_id") for item in objects(event.output)
-    ]
-    named += [item.get("id") for item in objects(event.output) if event.store]
-    return set(filter(None, map(ledger_id, named)))
-
-
-def _files_made(blocks: list[Json]) -> set[str]:
-    """By code that Anthropic ran."""
-    outputs = (output for block in blocks for output in objects(part(block, "content").get("content")))
-    return {file_id for output in outputs if (file_id := ledger_id(output.get("file_id")))}
-
-
-def text_length(value: object, depth: int = 0) -> int:
-    """The characters of text in a part of a request or reply, leaving out its labels and embedded files."""
-    if isinstance(value, msgspec.Raw):
-        if len(value) <= raw_json.MAX_SETTING_BYTES:
-            value = msgspec.json.decode(value)
-        elif raw_json.starts(value, b'"'):
-            return raw_json.characters(value)
-        elif raw_json.starts(value, b"["):
-            return sum(text_length(item, depth + 1) for item in raw_json.items(value)) if depth < 12 else 0
-        else:
-            value = raw_json.fields(value)
-    if isinstance(value, str):
-        return len(value)
-    length = 0
-    if isinstance(value, dict) and depth < 12:
-        for key, item in value.items():
-            if item and key not in _NOT_TEXT:
-                length += text_length(item, depth + 1)
-    elif isinstance(value, list) and depth < 12:
-        length = sum(text_length(item, depth + 1) for item in value)
-    return length
+@cache
+def _decoder(event: type[Event]) -> Any:
+    return msgspec.json.Decoder(event).decode

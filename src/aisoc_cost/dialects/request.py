@@ -5,14 +5,15 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Annotated, Any
-from urllib.parse import quote
 
 import msgspec
 from msgspec import Meta
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
-from aisoc_cost.dialects import chat, gemini, protocol, raw_json, responses
-from aisoc_cost.dialects.reader import MOST_CHARACTERS_PER_TOKEN, text_length
+from aisoc_cost.dialects import protocol, raw_json, responses
+from aisoc_cost.dialects.api import JSON
+from aisoc_cost.dialects.reader import MOST_CHARACTERS_PER_TOKEN, ReplyReader
+from aisoc_cost.dialects.reply import text_length
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.dialects.size import Size
 from aisoc_cost.dialects.usage import name
@@ -64,7 +65,8 @@ class Request:
         self.allowed_keys = allowed_keys
         self._size: Size | None = None
         try:
-            self.keys = raw_json.fields(body) if route.method == "POST" else {}
+            content_type = headers.get(b"content-type", b"").decode("latin-1")
+            self.keys = self.api.fields(body, content_type) if route.method == "POST" else {}
             self.earlier_ids = self.api.earlier_ids(self.keys)
         except (ValueError, RecursionError) as error:
             raise _invalid(error) from None
@@ -75,13 +77,9 @@ class Request:
                 f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters, without any of , ? # % \\ .."
             )
         self.model, self.user, self.tags = model, settings.get("user"), settings.get("tags")
-        self.stream = route.path == gemini.STREAM if self.api is gemini.API else bool(settings.get("stream"))
-        if settings.get("background") and not self.stream:
-            raise BadRequest("A `background` call cannot be metered, since its reply comes before its cost. Stream it.")
-        if route.path == gemini.STREAM and "alt=sse" not in query.split("&"):
-            raise BadRequest("A Gemini stream is metered only as server-sent events. Add ?alt=sse.")
+        self.stream = self.api.streams(route.path, query, settings)
         self._options = settings.get("stream_options") or {}
-        self.hides_usage = self.stream and self.api is chat.API and not self._options.get("include_usage")
+        self.hides_usage = self.stream and self.api.usage_is_optional and not self._options.get("include_usage")
         self.unlisted_key = None if allowed_keys.issuperset(self.keys) else self._first_unlisted(allowed_keys)
         """The first body key that a provider may get, and a gateway may not."""
 
@@ -111,16 +109,21 @@ class Request:
 
     def path(self, model: str | None = None) -> str:
         """Below the API's version, with its query. `model` is the provider's name for the model, if that differs."""
-        if self.api is gemini.API:
-            return f"/models/{quote(model or self.model, safe='')}{self.route.path}{'?alt=sse' * self.stream}"
         if self.route.kind == "stored":
             query = "&".join(filter(responses.STORED_PARAMETER.fullmatch, self._query.split("&")))
             return f"{self.route.path}?{query}".removesuffix("?")
-        return self.route.path
+        return self.api.upstream_path(self.route.path, model or self.model)
+
+    def reader(self, status: int, headers: Mapping[str, str]) -> ReplyReader:
+        """For a reply to this request."""
+        tools, hidden = self._size.tools if self._size else None, self.hides_usage
+        return ReplyReader(
+            self.api, status, headers, self.keys, tools=tools, hide_usage=hidden, whole_events=self.wants_receipt
+        )
 
     def headers(self, *, direct: bool) -> dict[str, str]:
-        """Those of the caller's headers that may go to a provider, or else to a gateway."""
-        return {
+        """The body's type, and those of the caller's headers that may go to a provider, or else to a gateway."""
+        return {"content-type": JSON} | {
             passed: value.decode("ascii", "ignore")
             for header, value in self._headers.items()
             if (passed := _passed_header(header, direct))
@@ -133,15 +136,15 @@ class Request:
         if self.method != "POST":
             return b""
         changed = dict(changes or ())
-        if (model or self.model) != (self.model if self.api is gemini.API else self._settings.get("model")):
+        if (model or self.model) != (self.model if self.api.model_in_path else self._settings.get("model")):
             changed |= self.api.naming(self.keys, model or self.model)
         if self.hides_usage:
             changed["stream_options"] = self._options | {"include_usage": True}
         dropped = {key for key in without if key in self.keys or key in changed}
-        # LiteLLM would route by `tags`, and would prefer a Gemini body's `model` to the path's.
+        # LiteLLM would route by `tags`, and would prefer a body's `model` to the path's.
         if "tags" in self.keys and "tags" not in self.allowed_keys:
             dropped.add("tags")
-        if self.api is gemini.API and "model" in self.keys:
+        if self.api.model_in_path and "model" in self.keys:
             dropped.add("model")
         if not changed and not dropped:
             return self._body

@@ -1,4 +1,4 @@
-"""Which API a path belongs to. Azure's paths and the unversioned ones of some clients lead to the same routes."""
+"""The table of APIs, and which one a path belongs to. Azure's paths lead to the same routes."""
 
 import re
 from typing import Literal
@@ -11,22 +11,26 @@ from aisoc_cost.dialects.api import Api
 PREFIXES = ("/v1/", "/v1beta/", "/openai/")
 APIS: tuple[Api, ...] = (chat.API, responses.API, messages.API, embeddings.API, gemini.API)
 
-_PREFIX = re.compile(r"/v1beta|/v1|/openai(?:/v1|/deployments/(.+?)(?=/(?:chat/completions|embeddings|responses)$))?")
+_ENDINGS = "|".join(path for api in APIS if not api.model_in_path for path in api.paths)
+_PREFIX = re.compile(rf"/v1beta|/v1|/openai(?:/v1|/deployments/(.+?)(?=(?:{_ENDINGS})$))?")
 
 
 class Route(Struct, frozen=True):
     api: Api
     kind: Literal["metered", "free", "stored", "models"]
     path: str
-    """Below the API's version. For Gemini, what follows the model's name."""
+    """Below the API's version. If the path names a model, what follows that."""
     method: str = "POST"
     model: str | None = None
     """The model that the path names."""
     response_id: str | None = None
 
 
-_POSTS = {path: Route(api, "metered" if billed else "free", path) for api in APIS for path, billed in api.paths.items()}
-_USUAL = {f"/v1{path}": route for path, route in _POSTS.items() if route.api is not gemini.API}
+def _post(api: Api, path: str, model: str | None = None) -> Route:
+    return Route(api, "metered" if api.paths[path] else "free", path, model=model)
+
+
+_USUAL = {api.version + path: _post(api, path) for api in APIS if not api.model_in_path for path in api.paths}
 
 SERVED = (
     f"POST {', '.join(_USUAL)}; POST /v1beta/models/NAME{', '.join(gemini.API.paths)};"
@@ -42,10 +46,7 @@ def find(method: str, path: str) -> Route | None:
         return None
     path, model = path[prefix.end() :], prefix[1]
     if method == "POST":
-        if named := gemini.MODEL_PATH.fullmatch(path):
-            model, path = named.groups()
-        route = _POSTS.get(path)
-        return route and Route(route.api, route.kind, path, model=model)
+        return next((_post(api, found[0], found[1] or model) for api in APIS if (found := api.match(path))), None)
     if method == "GET" and (path == "/models" or path.startswith("/models/")):
         api = gemini.API if prefix[0] == gemini.API.version else chat.API
         return Route(api, "models", path, method, path.removeprefix("/models").removeprefix("/") or None)

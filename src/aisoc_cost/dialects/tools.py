@@ -1,50 +1,73 @@
-"""The tools that a provider ran for a call and bills by use. One that we do not recognise has no rate."""
+"""The tools that a request offers, of which the provider runs some and may bill them."""
 
-from collections import Counter
+import re
+from contextlib import suppress
 
-from aisoc_cost.dialects.usage import Json, kind_name, objects, part
+import msgspec
+from msgspec import Raw
 
-_RESPONSES = {
-    "web_search_call": "web_searches",
-    "file_search_call": "storage_searches",
-    "code_interpreter_call": "code_sessions",
-    "shell_call": "code_sessions",
-    "image_generation_call": "generated_images",
-}
-# The caller runs these, or they cost only their tokens.
-_FREE_CALLS = frozenset(
-    {"function_call", "custom_tool_call", "local_shell_call", "apply_patch_call", "computer_call"}
-    | {"mcp_call", "tool_search_call"}
+from aisoc_cost.dialects.raw_json import SMALL, Fields, setting
+from aisoc_cost.dialects.size import Size, members, parts, word
+from aisoc_cost.dialects.usage import kind_name
+
+# The caller runs these, so they cost only their tokens.
+_CALLERS = re.compile(
+    "$|function|custom|namespace|local_shell|apply_patch|computer|browser(?!_search)|bash|text_editor"
 )
-# The usage block counts Anthropic's searches and advisor.
-_FREE_BLOCKS = ("web_search", "web_fetch", "advisor", "tool_search")
+_FREE = ("memory", "tool_search")
+# From the start of a tool's type, to the kind of usage that counts it.
+_KINDS = {
+    "web_search": "web_searches",
+    "browser_search": "web_searches",
+    "file_search": "storage_searches",
+    "code_interpreter": "code_sessions",
+    "code_execution": "code_sessions",
+    "shell": "code_sessions",
+    "image_generation": "generated_images",
+}
+_GEMINI_KINDS = {
+    "googlesearch": "grounded_prompts",
+    "googlesearchretrieval": "grounded_prompts",
+    "googlemaps": "maps_prompts",
+}
+_DATE = re.compile(r"_20\d{6}$")
 
 
-def in_responses(output: object, offered: object) -> Counter[str]:
-    preview = any(str(tool.get("type")).startswith("web_search_preview") for tool in objects(offered))
-    kinds = filter(None, map(_billed_as, objects(output)))
-    return Counter("web_search_previews" if preview and kind == "web_searches" else kind for kind in kinds)
+class _Outline(msgspec.Struct, gc=False):
+    type: str = ""
+    name: Raw = Raw()
 
 
-def _billed_as(item: Json) -> str | None:
-    kind = str(item.get("type"))
-    if kind in _FREE_CALLS or not kind.endswith("_call"):
-        return None
-    if kind == "web_search_call" and part(item, "action").get("type") in ("open_page", "find_in_page", "find"):
-        return None
-    if kind == "shell_call" and not str(part(item, "environment").get("type")).startswith("container"):
-        return None
-    return _RESPONSES.get(kind) or kind_name(f"{kind}s")
+_decode_outlines = msgspec.json.Decoder(list[_Outline]).decode
 
 
-def in_messages(blocks: list[Json]) -> Counter[str]:
-    names = [str(block.get("name")) for block in blocks if block.get("type") == "server_tool_use"]
-    billed = (one for one in names if not one.startswith(_FREE_BLOCKS))
-    return Counter("code_sessions" if one.endswith("code_execution") else kind_name(f"{one}_calls") for one in billed)
+def measure(tools: Raw | None, size: Size) -> None:
+    if tools is None or _are_all_functions(tools):
+        return
+    for tool in parts(tools):
+        kind = word(tool.get("type"))
+        size.add_model(tool.get("model"))
+        # Gemini's tools have no type, and a gateway takes them in any request.
+        if not kind and "name" not in tool and "function" not in tool:
+            measure_geminis(tool, size)
+        elif not (_CALLERS.match(kind) or kind.startswith(_FREE) or _is_local_shell(kind, tool)):
+            known = next((usage for prefix, usage in _KINDS.items() if kind.startswith(prefix)), None)
+            size.add_tool(known or kind_name(_DATE.sub("", kind)), setting(tool.get("max_uses")))
 
 
-def is_grounded(candidate: Json) -> bool:
-    """Gemini gives sources for a page that the prompt named too, which costs only its tokens."""
-    grounding = part(candidate, "groundingMetadata")
-    searched = any(value for key, value in grounding.items() if key.endswith("Queries") or key == "searchEntryPoint")
-    return searched or any("maps" in chunk for chunk in objects(grounding.get("groundingChunks")))
+def measure_geminis(tool: Fields, size: Size) -> None:
+    for key in tool:
+        if (plain := key.replace("_", "").lower()) not in ("functiondeclarations", "computeruse"):
+            size.add_tool(_GEMINI_KINDS.get(plain) or kind_name(plain))
+
+
+def _are_all_functions(tools: Raw) -> bool:
+    """Most agents offer dozens of functions on every call, which this rules out in one pass."""
+    with suppress(ValueError):
+        outlines = _decode_outlines(tools) if len(tools) <= SMALL else [_Outline()]
+        return all(one.type in ("function", "custom") or (one.name and not one.type) for one in outlines)
+    return False
+
+
+def _is_local_shell(kind: str, tool: Fields) -> bool:
+    return kind == "shell" and word(members(tool.get("environment")).get("type")) in ("", "local")

@@ -1,4 +1,4 @@
-"""The calls that a client reports to the batch API."""
+"""The calls that a client reports."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -12,7 +12,7 @@ from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Ou
 from aisoc_cost.cost.labels import check_tags
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.money import MAX_CALL_USD, to_nano
-from aisoc_cost.cost.usage import Usage
+from aisoc_cost.cost.usage import MAIN_KINDS, PART_OF, TOOL_USES, Usage
 from aisoc_cost.dialects import raw_json
 from aisoc_cost.dialects.usage import kind_name, service_tier
 from aisoc_cost.errors import TooLarge, UserError
@@ -25,7 +25,9 @@ _LONGEST_CALL, _MOST_VALUES = 256 * 1024, 500_000
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 
 _YEAR_2000 = 10_957 * DAY
-_MAIN_KINDS = frozenset({"input", "output", "cache_read", "cache_write", "requests"})
+_MAIN_KINDS = frozenset({*MAIN_KINDS, "requests"})
+# The APIs whose calls have no output tokens to count.
+_NO_OUTPUT = ("embeddings", "rerank", "moderations")
 _OUTCOMES = {
     "success": Outcome.SUCCESS,
     "failed": Outcome.FAILED,
@@ -41,6 +43,8 @@ def plausible_start(started_at: Micros, now: Micros) -> bool:
 
 
 Counts = Annotated[dict[Id, Tokens], Meta(max_length=20, description="Counts that have rates of their own.")]
+Word = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,99}$")]
+ErrorCode = Annotated[str, Meta(pattern=r"^(\d{3}|(\d{3} )?[A-Za-z][A-Za-z0-9_.-]{0,63})$")]
 Usd = Annotated[float, Meta(ge=0, le=MAX_CALL_USD)]
 
 
@@ -84,6 +88,10 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
     response_id: Annotated[Id, Meta(description="The id in the provider's reply.")] | None = None
     user: Id | None = None
     tags: Annotated[dict[str, str], Meta(description="At most 16.")] | None = None
+    api: Annotated[Word, Meta(description="Such as `chat`, `images` or `rerank`.")] | None = None
+    error: Annotated[ErrorCode, Meta(description="The HTTP status, the provider's error code, or both.")] | None = None
+    truncated: Annotated[bool, Meta(description="The output limit cut the reply off.")] = False
+    uncounted: Annotated[list[Word], Meta(max_length=20, description="What was billed and not counted.")] | None = None
 
     def evidence(self, now: Micros, source: Source = Source.BATCH) -> Evidence:
         """Raises ValueError or UserError, starting with the field at fault, for a call that cannot be right."""
@@ -97,7 +105,7 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
         resolved = concrete(name or self.reply_model, self.provider)
         usage, report = _usage(self), self._report()
         if usage:
-            if usage.output is None and "embed" in (name or self.model):
+            if usage.output is None and (self.api in _NO_OUTPUT or "embed" in (name or self.model)):
                 usage.output = 0
             if self.service_tier:
                 usage.service_tier = service_tier(self.service_tier)
@@ -105,10 +113,11 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
                 usage.steps = self._steps(usage)
         # A gateway that priced a cancelled stream can only have guessed its counts.
         guessed = self.status == "cancelled" and report is not None and not report.by_provider
+        outcome = _OUTCOMES[self.status or ("failed" if self.error else "success")]
         return Evidence(
             self.call_id,
             source,
-            _OUTCOMES[self.status or "success"],
+            outcome,
             started_at,
             self.model,
             self.run_id,
@@ -123,13 +132,19 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
             named_by_reply=resolved is not None and self.resolved_model is None and self.reply_model is not None,
             cache_hit=self.cache_hit or None,
             usage=None if guessed else usage,
-            report=report,
+            report=report if outcome == Outcome.SUCCESS or (report and report.nano) else None,
             guessed=guessed,
+            uncounted=tuple(sorted(set(self.uncounted))) if self.uncounted else (),
+            api=self.api,
+            error=self.error,
+            truncated=self.truncated,
         )
 
     def _report(self) -> Report | None:
-        if not self.reported_cost_usd or not (nano := to_nano(self.reported_cost_usd)):
+        if self.reported_cost_usd is None:
             return None
+        if not (nano := to_nano(self.reported_cost_usd)):
+            return Report(0, by_provider=True) if self.reported_by_provider else None
         original, tools = self.reported_original_cost_usd, self.reported_tool_cost_usd
         tools_nano = None if tools is None else to_nano(tools)
         return Report(nano, to_nano(original) if original else None, tools_nano, self.reported_by_provider)
@@ -149,9 +164,12 @@ def _usage(counts: ReportedCall | ReportedStep) -> Usage | None:
     other = {kind_name(kind): n for kind, n in counts.other_usage.items() if n} if counts.other_usage else {}
     if not _MAIN_KINDS.isdisjoint(other):
         raise ValueError("other_usage must not repeat a count that has a field of its own")
-    if asked is None or not (asked or counts.output_tokens):
+    if asked is not None and (asked or counts.output_tokens):
+        return Usage(asked, counts.output_tokens, read, written, other)
+    if not other or not PART_OF.keys().isdisjoint(other):
         return None
-    return Usage(asked, counts.output_tokens, read, written, other)
+    # A tool's uses come on top of tokens, which were not counted. Any other kind can be all that a call used.
+    return Usage(0, None if counts.output_tokens or other.keys() <= set(TOOL_USES) else 0, other=other)
 
 
 class Batch(msgspec.Struct, forbid_unknown_fields=True):

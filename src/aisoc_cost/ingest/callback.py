@@ -11,10 +11,11 @@ from aisoc_cost.cost import labels
 from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Id, Outcome, Source
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import charges, raw_json
+from aisoc_cost.cost.usage import REFUSAL, Usage
+from aisoc_cost.dialects import blocks, charges, raw_json
+from aisoc_cost.dialects.reply import error_name, may_be_a_refusal
 from aisoc_cost.dialects.responses import ledger_id
-from aisoc_cost.dialects.usage import name, part, read_usage, region
+from aisoc_cost.dialects.usage import Json, name, part, region, service_tier
 from aisoc_cost.errors import TooLarge, UserError
 from aisoc_cost.ingest.batch import MAX_BATCH_CALLS, plausible_start
 
@@ -23,6 +24,23 @@ ATTEMPT = re.compile(r"-attempt-\d+$")
 MAX_ATTEMPTS = 100
 
 _CLIENT_HUNG_UP = "499"
+# The API behind each of LiteLLM's types of call, which may start with an `a`.
+_APIS = {
+    "completion": "chat",
+    "text_completion": "completions",
+    "responses": "responses",
+    "anthropic_messages": "messages",
+    "embedding": "embeddings",
+    "generate_content": "gemini",
+    "generate_content_stream": "gemini",
+    "image_generation": "images",
+    "image_edit": "images",
+    "transcription": "transcriptions",
+    "speech": "speech",
+    "moderation": "moderations",
+    "rerank": "rerank",
+}
+_APIS |= {f"a{call_type}": api for call_type, api in _APIS.items()}
 # These are free, though the record of a fetched response repeats the usage of the call that made it.
 _NOT_CALLS = ("aget_responses", "adelete_responses", "alist_input_items")
 # LiteLLM's name for whoever holds its master key.
@@ -46,6 +64,7 @@ class _Parameters(msgspec.Struct):
 
 class _Failure(msgspec.Struct):
     error_code: Any = None
+    error_class: Any = None
 
 
 class Record(msgspec.Struct):
@@ -82,26 +101,29 @@ class Record(msgspec.Struct):
             raise ValueError("startTime")
         latency_ms = None if self.endTime is None else round((self.endTime - self.startTime) * 1000)
         metadata, notes, breakdown = self.metadata or _Metadata(), self.aisoc_cost or {}, self.cost_breakdown or {}
-        block = metadata.usage_object or {}
+        block, failure = metadata.usage_object or {}, self.error_information or _Failure()
         parts = (breakdown.get("original_cost"), breakdown.get("tool_usage_cost")) if self.response_cost else ()
         report = charges.best_report(charges.gateway_report(self.response_cost, *parts), block, notes)
         streamed = self.stream or (self.model_parameters is not None and self.model_parameters.stream is True)
         if self.status == "failure":
             # When a provider breaks off a stream, the gateway prices guessed tokens, as it does for a cancelled one.
             outcome = Outcome.CANCELLED if streamed and report else Outcome.FAILED
-        elif self.error_information and str(self.error_information.error_code) == _CLIENT_HUNG_UP:
+        elif str(failure.error_code) == _CLIENT_HUNG_UP:
             outcome = Outcome.CANCELLED
         else:
             outcome = Outcome.SUCCESS
-        guessed = outcome == Outcome.CANCELLED or bool(notes.get("guessed"))
-        counts = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
-        tiers = (breakdown.get("service_tier"), region(self.api_base))
-        usage = read_usage(part(notes, "usage") or block, *tiers) or read_usage(counts, *tiers)
+        guessed = outcome == Outcome.CANCELLED or charges.is_guess(notes, streamed=bool(streamed))
+        try:
+            usage, miscounted = self._usage(part(notes, "usage") or block, notes.get("tier")), False
+        except ValueError:
+            usage, miscounted = None, not guessed
         # With no provider, the gateway never resolved the name, and `model` only repeats what was asked.
         provider, model = name(self.custom_llm_provider), name(self.model)
         resolved = concrete(model, provider) if provider or (model and "/" in model) else None
-        if streamed:
-            charges.mark_unseen_charge(usage, report, resolved)
+        resolved, report = charges.behind_alias(resolved, notes.get("model"), report)
+        uncounted = charges.unseen_charges(report, resolved) if streamed else ()
+        if outcome == Outcome.SUCCESS and not guessed and may_be_a_refusal(resolved or "", usage):
+            uncounted = (*uncounted, REFUSAL)
         return Evidence(
             self._call_id(metadata),
             source,
@@ -114,11 +136,23 @@ class Record(msgspec.Struct):
             via_gateway=True,
             cache_hit=self.cache_hit or None,
             usage=None if guessed else usage,
-            report=report,
+            report=None if outcome != Outcome.SUCCESS and report and not report.nano else report,
             guessed=guessed,
+            miscounted=miscounted,
+            uncounted=uncounted,
+            api=_APIS.get(str(self.call_type)),
+            error=error_name(failure.error_code, failure.error_class) if outcome == Outcome.FAILED else None,
             at_least=_below(usage) if usage and outcome == Outcome.CANCELLED else None,
             **self._labels(metadata),
         )
+
+    def _usage(self, block: Json, stated_tier: object) -> Usage | None:
+        """Raises ValueError for counts that cannot be true."""
+        counts = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
+        if usage := blocks.read_usage(block) or blocks.read_usage(counts):
+            tier = stated_tier or (self.cost_breakdown or {}).get("service_tier")
+            usage.service_tier = service_tier(tier, region(self.api_base), usage.service_tier)
+        return usage
 
     def earlier_attempts(self, call: Evidence) -> list[Evidence]:
         """Each attempt that failed after the provider may have billed it is a call, with no figure."""
@@ -131,6 +165,9 @@ class Record(msgspec.Struct):
             "at_least": None,
             "report": None,
             "cache_hit": None,
+            "error": None,
+            "miscounted": False,
+            "uncounted": (),
         }
         return [
             replace(call, call_id=f"{call.call_id}-attempt-{number}", resolved_model=concrete(name(model)), **unknown)

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, delete, func, insert, select, tuple_, update
 
 from aisoc_cost.cost.clock import DAY, Day, Micros
 from aisoc_cost.cost.states import OPERATOR, Price
+from aisoc_cost.cost.usage import Unit
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.schema.access import tenants as tenant_table
 from aisoc_cost.ledger.schema.prices import own_prices, price_lists, prices_used
@@ -20,7 +21,7 @@ from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList, bundled
 
 _keep_used = BulkInsert(prices_used)
-_keep_own = BulkInsert(own_prices, replace=["rates"])
+_keep_own = BulkInsert(own_prices, replace=["rates", "units"])
 
 
 class PriceBooks:
@@ -71,6 +72,7 @@ def own(db: Connection, tenant_id: int) -> list[Card]:
             msgspec.json.decode(row.rates, type=dict[str, Decimal]),
             since=row.since_day * DAY,
             service_tier=row.service_tier or None,
+            units=msgspec.json.decode(row.units, type=dict[str, Unit]),
         )
         for row in db.execute(query)
     ]
@@ -78,8 +80,8 @@ def own(db: Connection, tenant_id: int) -> list[Card]:
 
 def set_own(db: Connection, tenant_id: int, card: Card) -> None:
     _revise(db, [tenant_id])
-    rates = msgspec.json.encode(card.rates).decode()
-    _keep_own(db, [(*_key(tenant_id, card), rates)])
+    rates, units = (msgspec.json.encode(by_kind).decode() for by_kind in (card.rates, card.units))
+    _keep_own(db, [(*_key(tenant_id, card), rates, units)])
 
 
 def remove_own(db: Connection, tenant_id: int, cards: Iterable[Card]) -> None:

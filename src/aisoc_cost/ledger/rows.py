@@ -40,6 +40,8 @@ class _Detail(Struct, omit_defaults=True, gc=False):
     steps: tuple[Usage, ...] | None = None
     report: Report | None = None
     guessed: bool = False
+    miscounted: bool = False
+    uncounted: tuple[str, ...] | None = None
     unvouched: bool = False
     cache_uncounted: bool = False
     subscription: bool = False
@@ -69,6 +71,8 @@ def evidence_row(call: Evidence) -> tuple[Any, ...]:
         steps=usage.steps or None,
         report=call.report,
         guessed=call.guessed,
+        miscounted=call.miscounted,
+        uncounted=call.uncounted or None,
         unvouched=call.unvouched,
         cache_uncounted=call.cache_uncounted,
         subscription=call.subscription,
@@ -115,6 +119,8 @@ def to_evidence(row: Any) -> Evidence:
         usage=usage,
         report=detail.report,
         guessed=detail.guessed,
+        miscounted=detail.miscounted,
+        uncounted=detail.uncounted or (),
         unvouched=detail.unvouched,
         cache_uncounted=detail.cache_uncounted,
         subscription=detail.subscription,

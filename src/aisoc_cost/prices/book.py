@@ -12,15 +12,16 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import concrete, is_alias, split
 from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd
 from aisoc_cost.cost.states import OPERATOR, Doubt, Estimated, MissingRates
-from aisoc_cost.cost.usage import Usage
+from aisoc_cost.cost.usage import KINDS, REFUSAL, Unit, Usage
 from aisoc_cost.prices import corrections, doubts
-from aisoc_cost.prices.card import Card, quantities
+from aisoc_cost.prices.card import PARTLY_CACHED, Card, quantities
 from aisoc_cost.prices.published import PriceList
 
 # A part of a call that has one card: its model, that card if there is one, and what it used by kind.
 LineItem = tuple[str, Card | None, dict[str, int]]
 
-_DISCOUNTED_TIERS = re.compile("flex|batch")
+# With any of these, a call's tokens may cost less than at the standard rates.
+_MAY_COST_LESS = re.compile(f"flex|batch|provisioned|warm_up|{REFUSAL}")
 _DATED = re.compile(r"(-latest|[-@]20\d\d(-?)(0[1-9]|1[0-2])\2[0-3]\d)$")
 
 
@@ -56,6 +57,8 @@ class PriceBook:
         """None unless there is a rate for all that the call used."""
         if call.resolved_model is None or call.usage is None or call.usage.output is None:
             return None
+        if call.beyond_counts or call.reported_nano == 0:
+            return None
         nano, prices = 0, []
         for _, card, used in self._parts(call, call.usage):
             if card is None or (charge := card.charge(used)) is None:
@@ -68,6 +71,15 @@ class PriceBook:
             price = replace(price, source=source, steps=tuple(prices[1:]))
         return Estimated(nano, price) if nano <= MAX_CALL_USD * NANO_PER_USD else None
 
+    def tokens_price(self, call: Evidence, usage: Usage) -> NanoUsd | None:
+        """What those tokens would have cost in that call, without any fees."""
+        total = None
+        for _, card, used in self._parts(call, usage):
+            if card is None or (charge := card.charge(_tokens(used))) is None:
+                return None
+            total = (total or 0) + charge
+        return total
+
     def missing(self, call: Evidence) -> tuple[MissingRates, ...]:
         kinds: dict[str, dict[str, int]] = {}
         for model, card, used in self._parts(call, call.usage) if call.usage else ():
@@ -78,16 +90,17 @@ class PriceBook:
 
     def floor(self, call: Evidence) -> NanoUsd | None:
         """The least that a call with no figure can have cost: the part of it that does have a price."""
-        if call.report and not call.guessed:
-            return max(0, call.report.nano - (call.report.tools_nano or 0)) or None
-        usage = call.usage or call.at_least
-        if usage is None:
-            return None
-        parts = self._parts(call, usage)
-        if parts and parts[0][1] is None and not _DISCOUNTED_TIERS.search(usage.service_tier or ""):
-            parts = self._parts(call, replace(usage, service_tier=None))
-        charges = (card.charge({kind: n}) for _, card, used in parts if card for kind, n in used.items())
-        return min(sum(filter(None, charges)), MAX_CALL_USD * NANO_PER_USD) or None
+        usage, report = call.usage or call.at_least or Usage(0, 0), call.report
+        standard = self._parts(call, replace(usage, service_tier=None))
+        own = self._parts(call, usage) if usage.service_tier else standard
+        fees = _known(standard, of_tokens=False)
+        if _MAY_COST_LESS.search(" ".join((usage.service_tier or "", *call.uncounted))):
+            tokens = _known(own, of_tokens=True) if usage.service_tier else 0
+        elif report and self.doubt(call) in (None, Doubt.EXTRA_CHARGES):
+            tokens = max(0, report.nano - (report.tools_nano or 0))
+        else:
+            tokens = _known(own if own and own[0][1] else standard, of_tokens=True)
+        return min(tokens + fees, MAX_CALL_USD * NANO_PER_USD) or None
 
     def card(self, call: Evidence) -> Card | None:
         """The rates in force for the call's own model."""
@@ -111,6 +124,8 @@ class PriceBook:
         used = usage.fees if usage.steps else quantities(usage, card.rates if card else ())
         if card and "requests" in card.rates:
             implied = (*implied, "requests")
+        if usage.other:
+            used |= corrections.minimums(model, used)
         for kind in implied:
             used.setdefault(kind, call.call_count)
         parts = [(model, card, used)]
@@ -134,8 +149,9 @@ class PriceBook:
         key = tuple(map(id, layers))
         if key not in self._overlays:
             rates = {kind: usd for layer in layers for kind, usd in layer.rates.items()}
+            units = {kind: unit for layer in layers for kind, unit in layer.units.items()}
             # The layers are kept too, so that their ids stay theirs.
-            self._overlays[key] = (Card(OPERATOR, layers[-1].model, rates), layers)
+            self._overlays[key] = (Card(OPERATOR, layers[-1].model, rates, units=units), layers)
         return self._overlays[key][0]
 
     def _own_cards(self, model: str) -> list[Card]:
@@ -152,7 +168,22 @@ class PriceBook:
             keys = (*keys, *(key.replace("azure/", "openai/", 1) for key in keys)) if named_by_reply else ()
         names = self.published.names
         found: Sequence[Card] = next((self.published.cards[names[key]] for key in keys if key in names), ())
-        return [corrections.corrected(card) for card in found]
+        return corrections.corrected(found, model)
+
+
+def _is_tokens(kind: str) -> bool:
+    return KINDS.get(kind.removesuffix(PARTLY_CACHED)) is Unit.TOKENS
+
+
+def _tokens(used: dict[str, int]) -> dict[str, int]:
+    return {kind: count for kind, count in used.items() if _is_tokens(kind)}
+
+
+def _known(parts: list[LineItem], *, of_tokens: bool) -> NanoUsd:
+    """The sum of what has a rate, among the tokens or else among the rest."""
+    lines = ((card, kind, count) for _, card, used in parts if card for kind, count in used.items())
+    charges = (card.charge({kind: count}) for card, kind, count in lines if _is_tokens(kind) == of_tokens)
+    return sum(filter(None, charges))
 
 
 def _in_force(cards: Sequence[Card], started_at: Micros, tier: str | None, input_tokens: int) -> Card | None:

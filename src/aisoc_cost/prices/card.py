@@ -9,15 +9,16 @@ import msgspec
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import Price
-from aisoc_cost.cost.usage import PART_OF, Usage, is_tokens
+from aisoc_cost.cost.usage import KINDS, PART_OF, Unit, Usage
 
 # A model with no rate of its own for these bills them as ordinary input.
 PLAIN_INPUT_UNLESS_RATED = ("input_image", "input_video")
-_ATTO_PER_NANO = 10**9
+PARTLY_CACHED = "_partly_cached"
+_ATTO_PER_NANO, _ATTO_PER_USD = 10**9, 10**18
 
 
 class Card(msgspec.Struct, dict=True, omit_defaults=True):
-    """Dollars per million tokens (or per thousand uses) by kind, and the calls to which they apply."""
+    """Dollars by kind, each for as many as its unit says, and the calls to which they apply."""
 
     source: str
     model: str
@@ -27,6 +28,11 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
     """From and until, within the UTC day."""
     above_input_tokens: int = 0
     service_tier: str | None = None
+    units: dict[str, Unit] = {}
+    """Those of the kinds that we do not know, as the operator named them."""
+
+    def unit(self, kind: str) -> Unit:
+        return KINDS.get(kind) or self.units[kind]
 
     @property
     def slot(self) -> tuple[str, Micros, str | None]:
@@ -42,11 +48,11 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
 
     @cached_property
     def price(self) -> Price:
-        return Price(self.source, self.model, tuple(self.rates.items()))
+        return Price(self.source, self.model, tuple(self.rates.items()), units=tuple(self.units.items()))
 
     @cached_property
     def _atto_each(self) -> dict[str, int]:
-        return {kind: round(usd.scaleb(12 if is_tokens(kind) else 15)) for kind, usd in self.rates.items()}
+        return {kind: round(usd * _ATTO_PER_USD / self.unit(kind).per) for kind, usd in self.rates.items()}
 
     def charge(self, used: dict[str, int]) -> NanoUsd | None:
         """None unless there is a rate for everything in `used`: a partial price is a wrong one."""
@@ -71,20 +77,22 @@ def quantities(usage: Usage, rated: Collection[str]) -> dict[str, int]:
         if kind in PLAIN_INPUT_UNLESS_RATED:
             if kind not in rated:
                 continue
-            if usage.cache_read:
+            if usage.cache_read and "cache_image_read" not in usage.other:
                 # Nothing says how many of them came from the cache, so no rate can be right.
-                kind = f"{kind}_partly_cached"
+                kind = kind + PARTLY_CACHED
         if kind == "input_audio":
             count -= usage.other.get("cache_audio_read", 0)
+        if kind == "input_image":
+            count -= usage.other.get("cache_image_read", 0)
         if kind in PART_OF:
             used[PART_OF[kind]] -= count
         used[kind] = count
     return used
 
 
-def itemised(usage: Usage, price: Price) -> list[tuple[str, str, int, Decimal]]:
-    """An estimate's sum: each model, kind and quantity, with its rate."""
-    rates = dict(price.rates)
-    used = usage.fees if price.steps else quantities(usage, rates)
-    own = [(price.model, kind, count, rates[kind]) for kind, count in used.items() if count and kind in rates]
+def itemised(usage: Usage, price: Price) -> list[tuple[Card, str, int]]:
+    """An estimate's sum: each kind and quantity, with the card that has its rate."""
+    card = Card(price.source, price.model, dict(price.rates), units=dict(price.units))
+    used = usage.fees if price.steps else quantities(usage, card.rates)
+    own = [(card, kind, count) for kind, count in used.items() if count and kind in card.rates]
     return [*(line for step in zip(usage.steps, price.steps, strict=False) for line in itemised(*step)), *own]

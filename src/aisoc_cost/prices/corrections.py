@@ -1,23 +1,41 @@
 """What providers bill that the published list cannot express. Left alone, it would give these calls a wrong price."""
 
 import re
+from collections.abc import Sequence
 from datetime import date
+from decimal import Decimal
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.cost.models import billed_by_grounded_prompt
+from aisoc_cost.cost.usage import TOOL_USES
 from aisoc_cost.prices.card import PLAIN_INPUT_UNLESS_RATED, Card
 
 _REASONING_MODEL = re.compile(r"(openai|azure)/(o\d|gpt-[5-9](?!.*-chat))")
 _ALWAYS_SEARCHES = re.compile(r"-search-(api|preview)|:online$", re.IGNORECASE)
 _DEEPSEEK_WEEKENDS_SINCE = date(2026, 8, 23)
 _SATURDAY = 5
+# The Gemini API has sent these models' calls to newer ones since then, at their rates. Vertex has not.
+_REROUTED = ("google/gemini-2.5-pro", "google/gemini-2.5-flash")
+_REROUTED_SINCE = clock.to_day(date(2026, 12, 1)) * DAY
+_GROQS_SHORTEST_AUDIO = 10
 
 
-def corrected(card: Card) -> Card:
-    rates = dict(card.rates)
+def corrected(cards: Sequence[Card], model: str) -> list[Card]:
+    """A model's cards from the list. `model` is its name in the call, which tells the host."""
+    if model.lower().startswith("vertex_ai"):
+        cards = [card for card in cards if card.model not in _REROUTED or card.since < _REROUTED_SINCE]
+    # A tier changes the price of tokens, and not that of a tool.
+    standard = next((card.rates for card in cards if card.service_tier is None), {})
+    fees = {kind: usd for kind, usd in standard.items() if kind in TOOL_USES}
+    return [_corrected(card, fees if card.service_tier and card.rates else {}) for card in cards]
+
+
+def _corrected(card: Card, fees: dict[str, Decimal]) -> Card:
+    rates = card.rates | {kind: usd for kind, usd in fees.items() if kind not in card.rates}
     for kind in PLAIN_INPUT_UNLESS_RATED:
         if kind in rates and rates[kind] == rates.get("input"):
             del rates[kind]
@@ -26,6 +44,13 @@ def corrected(card: Card) -> Card:
     # On other models the preview tool costs more than the list's rate for a search.
     if "web_searches" in rates and _REASONING_MODEL.match(card.model):
         rates["web_search_previews"] = rates["web_searches"]
+    if card.model.startswith("google/") and billed_by_grounded_prompt(card.model) and "web_searches" in rates:
+        rates["grounded_prompts"] = rates.pop("web_searches")
+    # All that these models take in is audio, and all that those put out is images. OpenAI's page has one rate for each.
+    if card.model.startswith("openai/") and card.model.endswith("-transcribe") and "input" in rates:
+        rates["input_audio"] = rates["input"]
+    if card.model.startswith("openai/gpt-image") and "output" in rates and "output_image" not in rates:
+        rates["output_image"] = rates["output"]
     # Its fee depends on how much it searched, and the list has only the highest.
     if card.model.startswith("perplexity/"):
         rates.pop("requests", None)
@@ -38,6 +63,13 @@ def fees_of_every_call(model: str) -> tuple[str, ...]:
     if _ALWAYS_SEARCHES.search(model):
         return ("web_searches",)
     return ("requests",) if model.lower().startswith("perplexity/sonar") else ()
+
+
+def minimums(model: str, used: dict[str, int]) -> dict[str, int]:
+    """What a provider bills in place of a smaller count."""
+    if "audio_seconds" in used and model.lower().startswith("groq/"):
+        return {"audio_seconds": max(used["audio_seconds"], _GROQS_SHORTEST_AUDIO)}
+    return {}
 
 
 def is_off_peak_all_day(card: Card, started_at: Micros) -> bool:

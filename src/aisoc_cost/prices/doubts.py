@@ -1,10 +1,12 @@
-"""The three grounds on which a gateway's report is not believed. Merely differing from the list is none of them."""
+"""The grounds on which a gateway's report is not believed. Merely differing from the list is none of them."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Report
+from aisoc_cost.cost.models import is_moving_alias
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import Doubt
 from aisoc_cost.cost.usage import PART_OF, Usage
@@ -13,40 +15,48 @@ from aisoc_cost.prices.corrections import fees_of_every_call
 if TYPE_CHECKING:
     from aisoc_cost.prices.book import PriceBook
 
+# A gateway's list may have rounded a rate, so an earlier price is recognised within this.
+NEAR_PERCENT = 1
+
 # Where the list has no rate for these, the gateway's own is as good as any.
 _SEARCHES = frozenset({"web_searches", "web_search_previews", "storage_searches", "grounded_prompts"})
-_TOKENS_THAT_GATEWAYS_PRICE = PART_OF.keys() - {"cache_write_12h"}
+_UNKNOWN_TO_GATEWAYS = "cache_write_12h"
 
 
 def ground(call: Evidence, listed: "PriceBook") -> Doubt | None:
     report, usage = call.report, call.usage
-    if call.guessed:
-        return Doubt.GUESSED_COUNTS
-    if report is None or report.by_provider or usage is None:
+    if report and report.by_provider:
         return None
-    if _fees_are_wrong(report, call, usage, listed) or _tokens_are_wrong(report, call, usage, listed):
-        found = Doubt.EXTRA_CHARGES
-    elif not report.own_rates and _is_an_old_price(report, call, listed):
-        found = Doubt.OLD_PRICE
-    else:
+    if call.guessed or call.miscounted:
+        return Doubt.GUESSED_COUNTS if call.guessed else Doubt.IMPOSSIBLE_COUNTS
+    if report and call.beyond_counts:
+        return Doubt.EXTRA_CHARGES
+    if report is None or usage is None:
         return None
-    return None if _matches(report, call, listed) else found
+    fees = usage.fees if usage.other else {}
+    fees = dict.fromkeys(fees_of_every_call(call.resolved_model or ""), call.call_count) | fees
+    if (fees and _fees_are_wrong(report, call, usage, fees, listed)) or any(step.model for step in usage.steps):
+        return None if _same(_listed(call, listed), report.before_discount) else Doubt.EXTRA_CHARGES
+    return None if report.own_rates or not usage.tokens else _ground_in_tokens(report, call, usage, listed)
 
 
-def _same(one: NanoUsd, other: NanoUsd) -> bool:
+def _same(one: NanoUsd | None, other: NanoUsd) -> bool:
     """The gateway sums floats, and each of its parts is rounded by itself."""
-    return abs(one - other) <= 2
+    return one is not None and abs(one - other) <= 2
 
 
-def _matches(report: Report, call: Evidence, listed: "PriceBook") -> bool:
+def _near(one: NanoUsd | None, other: NanoUsd) -> bool:
+    return one is not None and 100 * abs(one - other) <= NEAR_PERCENT * one
+
+
+def _listed(call: Evidence, listed: "PriceBook") -> NanoUsd | None:
     estimate = listed.estimate(call)
-    return estimate is not None and _same(estimate.priced, report.original_nano or report.nano)
+    return estimate.priced if estimate else None
 
 
-def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, listed: "PriceBook") -> bool:
-    fees = dict.fromkeys(fees_of_every_call(call.resolved_model or ""), call.call_count) | usage.fees
-    if not fees:
-        return False
+def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, fees: dict[str, int], listed: "PriceBook") -> bool:
+    if not usage.tokens:
+        return len(fees) > 1  # Otherwise the report is for that one kind.
     if not report.tools_nano:
         return True
     card = listed.card(replace(call, usage=replace(usage, service_tier=None)))
@@ -54,22 +64,40 @@ def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, listed: "Price
     return not (len(fees) == 1 and fees.keys() <= _SEARCHES) if due is None else not _same(due, report.tools_nano)
 
 
-def _tokens_are_wrong(report: Report, call: Evidence, usage: Usage, listed: "PriceBook") -> bool:
-    if not (usage.other or usage.cache_read or usage.steps):
-        return False
-    if any(step.model for step in usage.steps):
-        return True
-    if report.own_rates:
-        return False
-    if usage.other.keys() - usage.fees.keys() - _TOKENS_THAT_GATEWAYS_PRICE:
-        return True
-    # It is what the call would cost without its longer cache, its cached input, or the steps that compacted it.
-    as_if = [replace(usage, other=usage.fees, steps=())] if "cache_write_1h" in usage.other else []
-    as_if += [replace(usage, cache_read=0)] if usage.cache_read else []
-    as_if += [replace(step, other=step.other | usage.fees) for step in usage.steps[-1:]]
-    return any(_matches(report, replace(call, usage=partial), listed) for partial in as_if)
-
-
-def _is_an_old_price(report: Report, call: Evidence, listed: "PriceBook") -> bool:
+def _ground_in_tokens(report: Report, call: Evidence, usage: Usage, listed: "PriceBook") -> Doubt | None:
+    """Whether the part of a report that is for tokens is the price of a simpler call, or of an earlier date."""
     changes = {card.since for card in listed.cards(call) if 0 < card.since <= call.started_at}
-    return any(_matches(report, replace(call, started_at=change - 1), listed) for change in changes)
+    is_alias = is_moving_alias(call.resolved_model or "")
+    if not (changes or is_alias or usage.other or usage.cache_read or usage.steps or usage.service_tier):
+        return None
+
+    def price(usage: Usage, started_at: int = call.started_at) -> NanoUsd | None:
+        return listed.tokens_price(replace(call, started_at=started_at), usage)
+
+    stated, due = report.before_discount - (report.tools_nano or 0), price(usage)
+    if _same(due, stated):
+        return None
+    simpler = list(_simpler(usage, is_priced=due is not None))
+    if _UNKNOWN_TO_GATEWAYS in usage.other or any(_same(price(one), stated) for one in simpler):
+        return Doubt.EXTRA_CHARGES
+    earlier = (price(one, change - 1) for change in changes for one in (usage, *simpler))
+    if is_alias or (not _near(due, stated) and any(_near(one, stated) for one in earlier)):
+        return Doubt.OLD_PRICE
+    return None
+
+
+def _simpler(usage: Usage, *, is_priced: bool) -> Iterator[Usage]:
+    """The call without each thing that is billed differently from plain tokens, and without all of them."""
+    if usage.service_tier:
+        yield replace(usage, service_tier=None)
+    for kind in usage.other.keys() & PART_OF.keys():
+        yield replace(usage, other={one: n for one, n in usage.other.items() if one != kind}, steps=())
+    if usage.cache_read:
+        yield replace(usage, cache_read=0, steps=())
+    # Where the list has no rate for writing to a cache, that seldom costs more than plain input.
+    if usage.cache_write and is_priced:
+        yield replace(usage, cache_write=0, other={}, steps=())
+    for step in usage.steps[-1:]:
+        yield replace(step, service_tier=usage.service_tier)
+    if usage.service_tier or usage.other or usage.cache_read:
+        yield Usage(usage.input, usage.output)

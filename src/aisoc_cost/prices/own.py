@@ -13,7 +13,7 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.models import concrete, runs_on_own_hardware
 from aisoc_cost.cost.states import OPERATOR
-from aisoc_cost.cost.usage import is_tokens
+from aisoc_cost.cost.usage import KINDS, Unit
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import UserError
 from aisoc_cost.prices.book import price_keys
@@ -41,7 +41,10 @@ Kind = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$", examples=["web_se
 
 
 class NewPrice(BaseModel):
-    """Dollars per million tokens, or per thousand uses of a tool. A rate left out stays, and a null one goes."""
+    """Dollars per million tokens or characters, per hour of audio, or per thousand uses or images.
+
+    A rate left out stays, and a null one goes.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
@@ -54,6 +57,7 @@ class NewPrice(BaseModel):
     input_audio: Dollars | None = None
     output_audio: Dollars | None = None
     other: dict[Kind, Dollars | None] = Field({}, max_length=50, description="Any other kind, such as a tool's fee.")
+    units: dict[Kind, Unit] = Field({}, max_length=50, description="For each kind in `other` that is not a known one.")
     since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
     service_tier: str | None = Field(None, max_length=MAX_ID_LENGTH, description="Null for the standard tier.")
 
@@ -62,14 +66,28 @@ class NewPrice(BaseModel):
         name = price_name(self.model)
         if runs_on_own_hardware(name):
             raise UserError(f"{name} is self-hosted. Through the gateway it is measured as free, and never estimated.")
-        given = self.other | self.model_dump(exclude={"model", "since", "service_tier", "other"}, exclude_unset=True)
-        for kind, usd in given.items():
-            if usd and is_tokens(kind) and not LOWEST_RATE <= usd <= HIGHEST_RATE:
-                raise UserError(f"The {kind} rate looks a million times off. The unit is dollars per million tokens.")
+        given = self.other | self.model_dump(
+            exclude={"model", "since", "service_tier", "other", "units"}, exclude_unset=True
+        )
         since = max(0, clock.to_day(self.since)) * DAY if self.since else 0
         card = Card(OPERATOR, name, {}, since, service_tier=service_tier(self.service_tier))
-        rates = next((one.rates for one in existing if one.slot == card.slot), {}) | given
+        old = next((one for one in existing if one.slot == card.slot), card)
+        rates, units = old.rates | given, old.units | self.units
         card.rates = {kind: round(usd, 9).normalize() + 0 for kind, usd in rates.items() if usd is not None}
+        for kind, usd in given.items():
+            if usd is not None:
+                _check_rate(kind, usd, units.get(kind))
+        card.units = {kind: units[kind] for kind in card.rates if kind not in KINDS}
         if not given or not card.rates:
             raise UserError("Give at least one rate, such as those for input and output.")
         return card
+
+
+def _check_rate(kind: str, usd: Decimal, named: Unit | None) -> None:
+    unit = KINDS.get(kind) or named
+    if unit is None:
+        raise UserError(f"{kind} is not a kind of usage that we know, so name its unit: one of {', '.join(Unit)}.")
+    if named not in (None, unit):
+        raise UserError(f"{kind} is counted in {unit}, and its rate is {unit.rate}.")
+    if usd and unit is Unit.TOKENS and not LOWEST_RATE <= usd <= HIGHEST_RATE:
+        raise UserError(f"The {kind} rate looks a million times off. The unit is dollars per million tokens.")

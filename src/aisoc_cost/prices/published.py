@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, Micros, to_day
+from aisoc_cost.cost.usage import KINDS, Unit
 from aisoc_cost.prices.card import Card
 
 if TYPE_CHECKING:
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 
 # Every call to such a model is billed for something that its reply does not let us count.
 _UNCOUNTABLE = frozenset({"output_reasoning_mtok", "output_citation_mtok", "input_text_messages_kcount"})
+
+# The list's name for each rate that we can use. Its units are ours.
+_SUFFIXES = {Unit.TOKENS: "mtok", Unit.USES: "kcount"}
+_KINDS = {f"{kind}_{_SUFFIXES[unit]}": kind for kind, unit in KINDS.items() if unit in _SUFFIXES}
+_KINDS |= {"input_mchars": "input_characters", "input_audio_hours": "audio_seconds"}
 
 
 class PriceList(Struct, frozen=True):
@@ -91,11 +97,7 @@ def _cards(model: "ModelInfo", key: str, version: str) -> Iterator[Card]:
             prices = {}
         steps = {step.start for price in prices.values() for step in getattr(price, "tiers", ())}
         for above in sorted({0, *steps}, reverse=True):
-            rates = {
-                name.rpartition("_")[0]: _rate(price, above)
-                for name, price in prices.items()
-                if name.endswith(("_mtok", "_kcount"))
-            }
+            rates = {_KINDS[name]: _rate(price, above) for name, price in prices.items() if name in _KINDS}
             yield Card(version, key, rates, since, hours, above, tier)
 
 

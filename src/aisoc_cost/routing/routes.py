@@ -19,7 +19,6 @@ from aisoc_cost.routing.providers import CHAT, MESSAGES, PROVIDERS, RESPONSES, T
 
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = (0.5, 1), 10
 
-_JSON = {"content-type": "application/json"}
 _TRY_AGAIN, _ADAPTABLE = (429, 503, 529), (400, 404, 422)
 # For any other provider than these, the gateway runs the tool itself, with further calls that it does not tie to ours.
 _IMITATED: dict[object, tuple[str, str, tuple[str, ...]]] = {
@@ -80,7 +79,7 @@ class Routes:
             return self._unpinned(request, request.model)
         if request.api not in (apis := PROVIDERS[pin.provider].apis):
             raise BadRequest(
-                f"{pin.pinned_by} pins {request.model} at {pin.provider}, which does not speak {request.api}."
+                f"{pin.pinned_by} pins {request.model} at {pin.provider}, which does not speak {request.api.title}."
                 f" Call /v1{next(iter(apis[0].paths))}, or remove the pin so that the gateway translates."
             )
         return _at_provider(request, request.model, pin, f"pinned: {pin.pinned_by}")
@@ -130,7 +129,7 @@ class Routes:
         if gateway.bundled and (stored := request.route.response_id) and responses.providers_id(stored) == stored:
             # A provider's own id does not tell the gateway which deployment keeps the response.
             body = msgspec.json.encode({"model": name})
-        headers = _JSON | request.headers(direct=False) | gateway.headers
+        headers = request.headers(direct=False) | gateway.headers
         return Destination(url + request.api.version + request.path(name), headers, body, f"gateway: {why}", name)
 
 
@@ -146,7 +145,7 @@ def _at_provider(request: Request, name: str, to: Target, route: str) -> Destina
             without.append(names[0])
         if to.provider == "mistral":  # It counts every stream, and refuses to be asked to.
             without.append("stream_options")
-    url, headers = to.url(api, request.path(to.name)), to.headers(api, _JSON | request.headers(direct=True))
+    url, headers = to.url(api, request.path(to.name)), to.headers(api, request.headers(direct=True))
     return Destination(url, headers, request.body(to.name, changes, without), route, name, to, to.fallbacks)
 
 

@@ -15,7 +15,8 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, MINTED_PREFIX, Evidence, Outcome, Source
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import hosts, protocol
+from aisoc_cost.dialects import chat, hosts, messages, protocol, raw_json, routes
+from aisoc_cost.dialects.api import Api
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.usage import name
 from aisoc_cost.ingest.batch import ReportedCall, ReportedStep
@@ -26,48 +27,40 @@ from aisoc_cost.sdk.tracker import current_tracking
 if TYPE_CHECKING:
     from httpx2 import Request, Response
 
-_BY_TOKEN = r"/completions|/responses(/compact)?|/embeddings|/v1/messages|:(generate|streamGenerate)Content"
-_BY_TOKEN += r"|:(rawPredict|streamRawPredict)|/invoke"
-# These cost money too, but by units that the reader does not know. They are counted, and never estimated.
-_OTHERWISE = r"/images/\w+|/audio/(speech|transcriptions|translations)|/videos|/interactions"
-_OTHERWISE += r"|:(embedContent|batchEmbedContents|predict|predictLongRunning)|/invoke-with-response-stream"
-_BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<by_token>{_BY_TOKEN})|{_OTHERWISE})$")
+# A host may serve an API below any path, so its billed paths are known by their ends.
+_APIS = {"/completions": chat.API, **dict.fromkeys((":rawPredict", ":streamRawPredict", "/invoke"), messages.API)}
+_APIS |= {path: api for api in routes.APIS for path, billed in api.paths.items() if billed and path != "/messages"}
+_APIS["/v1/messages"] = messages.API
+# These cost money too, but no API of ours reads their replies. They are counted, and never estimated.
+_OTHERWISE = r"/images/\w+|/audio/\w+|/videos|/interactions|:(predict|predictLongRunning)|/invoke-with-response-stream"
+_BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<path>{'|'.join(_APIS)})|{_OTHERWISE})$")
 _MODEL_IN_PATH = re.compile(r"/(?:models|model|deployments)/([^/]+?)(/|:[a-zA-Z]+$)")
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
 log = logging.getLogger("aisoc_cost")
 _open: set["Call"] = set()
-
-
-class _Asked(msgspec.Struct):
-    model: Any = None
-    stream: Any = None
-    stream_options: dict[str, Any] | None = None
-
-
-_decode_asked = msgspec.json.Decoder(_Asked).decode
-_decode_keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_fields = msgspec.json.Decoder(raw_json.Fields).decode
 
 
 def begin(request: "Request", provider: str | None, outbox: Outbox | None) -> "Call | None":
     """None for a request that costs nothing, such as listing models. `outbox` serves calls outside any run."""
     try:
         route = request.method == "POST" and _BILLED.search(request.url.path)
-        return Call(request, bool(route["by_token"]), provider, outbox) if route else None
+        return Call(request, _APIS.get(route["path"]), provider, outbox) if route else None
     except Exception:
         log.exception("A call is not being metered.")
         return None
 
 
 class Call:
-    def __init__(self, request: "Request", by_token: bool, provider: str | None, outbox: Outbox | None) -> None:
+    def __init__(self, request: "Request", api: Api | None, provider: str | None, outbox: Outbox | None) -> None:
         url, headers, tracking, now = request.url, request.headers, current_tracking.get(), clock.now()
-        try:
-            asked = _decode_asked(request.content)
-        except (ValueError, RuntimeError):  # An upload is a form, and is not in memory.
-            asked = _Asked()
-        in_path = None if asked.model else _MODEL_IN_PATH.search(url.path)
-        self.model = label(in_path[1] if in_path else asked.model) or "unknown"
+        self._asked = _fields(request)
+        model, stream, options = (
+            raw_json.setting(self._asked.get(key)) for key in ("model", "stream", "stream_options")
+        )
+        in_path = None if model else _MODEL_IN_PATH.search(url.path)
+        self.model = label(in_path[1] if in_path else model) or "unknown"
         self._tally = tracking.tracker.tally if tracking else None
         self._outbox = tracking.tracker.outbox if tracking else outbox
         run_id = case_id = step = user = tags = None
@@ -78,7 +71,7 @@ class Call:
         self._provider = known or provider or hosts.unknown(url.scheme, url.host, url.port)
         self._proxied = not known and _is_for_proxy(request, self._outbox)
         self._host = url.host
-        self._by_token, self._began = by_token, time.monotonic()
+        self._api, self._began = api, time.monotonic()
         self._reader: ReplyReader | None = None
         self._receipt: Evidence | None = None
         self._via_gateway = False
@@ -98,10 +91,11 @@ class Call:
             if not known:
                 # If this is a gateway, its callback then merges with the call even when the reply is lost.
                 call_id = _usable(headers.setdefault("x-litellm-call-id", call_id)) or call_id
-            options = asked.stream_options or {}
+            options = options if isinstance(options, dict) else {}
             # Bedrock's signature covers the body.
-            if asked.stream and url.path.endswith("/completions") and known != "bedrock":
-                self.asking_for_usage = None if options.get("include_usage") else _with_usage(request, options)
+            if stream and api and api.usage_is_optional and known != "bedrock" and not options.get("include_usage"):
+                changed = self._asked | {"stream_options": options | {"include_usage": True}}
+                self.asking_for_usage = _with_body(request, msgspec.json.encode(changed))
         self._call = Evidence(
             call_id, Source.BATCH, Outcome.PENDING, now, self.model, run_id, case_id, step, user=user, tags=tags
         )
@@ -124,9 +118,11 @@ class Call:
                 self._via_gateway = any(header.startswith("x-litellm-") for header in headers)
                 if call_id := _usable(headers.get("x-litellm-call-id")):
                     self._call = replace(self._call, call_id=call_id)
-            self._reader = ReplyReader(response.status_code, headers, hide_usage=self.asking_for_usage is not None)
-            self.asking_for_usage = None
-            if self._by_token and self._receipt is None:
+            hidden, self.asking_for_usage = self.asking_for_usage is not None, None
+            self._reader = ReplyReader(
+                self._api or chat.API, response.status_code, headers, self._asked, hide_usage=hidden
+            )
+            if self._api and self._receipt is None:
                 return True
         except Exception:
             log.exception("A reply is not being read.")
@@ -182,13 +178,16 @@ class Call:
         seen = self._reader.evidence(
             self._call, latency_ms, provider=self._provider if direct else None, url=self._host if direct else None
         )
+        seen = seen if self._api else replace(seen, api=None)
         # Clients close a stream at its last event, which is not cutting it short.
         return replace(seen, outcome=cut) if seen.outcome == Outcome.UNKNOWN else seen
 
     def _reported(self, seen: Evidence) -> ReportedCall:
         gateway, usage = self._via_gateway, seen.usage
         # The ledger must not take a guess for a report.
-        report = None if seen.guessed else seen.report
+        report = seen.report
+        if report and not report.by_provider and (seen.guessed or seen.miscounted):
+            report = None
         return ReportedCall(
             seen.call_id,
             clock.to_datetime(seen.started_at),
@@ -208,6 +207,10 @@ class Call:
             service_tier=usage.service_tier if usage else None,
             steps=[ReportedStep(**_counts(step), model=step.model) for step in usage.steps] or None if usage else None,
             cache_hit=seen.cache_hit,
+            api=seen.api,
+            error=seen.error,
+            truncated=seen.truncated,
+            uncounted=list(seen.uncounted) or None,
             # A zero says only that a gateway answered.
             reported_cost_usd=to_wire(report.nano) if report else 0 if gateway else None,
             reported_original_cost_usd=to_wire(report.original_nano) if report and report.original_nano else None,
@@ -239,8 +242,14 @@ def _usable(call_id: str | None) -> str | None:
     return None if call_id is None or call_id.startswith(MINTED_PREFIX) else name(call_id)
 
 
-def _with_usage(request: "Request", options: dict[str, Any]) -> "Request":
-    body = msgspec.json.encode(_decode_keys(request.content) | {"stream_options": options | {"include_usage": True}})
+def _fields(request: "Request") -> raw_json.Fields:
+    try:
+        return _decode_fields(request.content)
+    except (ValueError, RuntimeError):  # An upload is a form, and is not in memory.
+        return {}
+
+
+def _with_body(request: "Request", body: bytes) -> "Request":
     headers = [header for header in request.headers.raw if header[0].lower() != b"content-length"]
     return type(request)("POST", request.url, headers=headers, content=body, extensions=request.extensions)
 

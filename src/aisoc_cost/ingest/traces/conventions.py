@@ -28,12 +28,21 @@ class Facts(Struct, gc=False):
     cache_write: Any = None
     cache_write_1h: Any = None
     input_audio: Any = None
+    input_image: Any = None
+    tool_input: Any = None
+    """What the provider's tools fetched, which is billed as input and which `input` leaves out."""
     output: Any = None
     output_audio: Any = None
+    output_image: Any = None
+    web_searches: Any = None
+    total: Any = None
     thoughts: Any = None
     """Reasoning that `output` leaves out."""
     tier: Any = None
+    asked_tier: Any = None
     finish_reason: Any = None
+    status: Any = None
+    error: Any = None
     usage_block: Any = None
     """The provider's own, as JSON or as Python writes a dictionary."""
     reply: Any = None
@@ -74,6 +83,7 @@ OPENINFERENCE: Table = {
     "input_audio": "llm.token_count.prompt_details.audio",
     "output": "llm.token_count.completion",
     "output_audio": "llm.token_count.completion_details.audio",
+    "total": "llm.token_count.total",
     "finish_reason": "llm.finish_reason",
     "reply": "output.value",
 }
@@ -87,6 +97,7 @@ VERCEL: Table = {
     "cache_read": "ai.usage.inputTokenDetails.cacheReadTokens ai.usage.cachedInputTokens",
     "cache_write": "ai.usage.inputTokenDetails.cacheWriteTokens",
     "output": "ai.usage.outputTokens ai.usage.completionTokens",
+    "total": "ai.usage.totalTokens",
     "finish_reason": "ai.response.finishReason",
     "user": "ai.telemetry.metadata.userId",
     "conversation": "ai.telemetry.metadata.sessionId",
@@ -105,7 +116,16 @@ GENAI: Table = {
     "cache_write": "gen_ai.usage.cache_write.input_tokens gen_ai.usage.cache_creation.input_tokens",
     "cache_write_1h": "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
     "output": "gen_ai.usage.output_tokens gen_ai.usage.completion_tokens",
+    "input_audio": "gen_ai.usage.audio.input_tokens",
+    "input_image": "gen_ai.usage.image.input_tokens",
+    "output_audio": "gen_ai.usage.audio.output_tokens",
+    "output_image": "gen_ai.usage.image.output_tokens",
+    "web_searches": "anthropic.usage.server_tool_use.web_search_requests",
+    "total": "gen_ai.usage.total_tokens llm.usage.total_tokens",
     "tier": "openai.response.service_tier gen_ai.openai.response.service_tier anthropic.response.service_tier",
+    "asked_tier": "openai.request.service_tier gen_ai.openai.request.service_tier",
+    "status": "http.response.status_code",
+    "error": "error.type",
     "finish_reason": "gen_ai.response.finish_reasons anthropic.message.stop_reason",
     "step": "gen_ai.agent.name",
     "recorded": RECORDED_ATTRIBUTE,
@@ -165,6 +185,7 @@ CODEX: Table = {
     "cache_read": "cached_token_count",
     "cache_write": "cache_write_token_count",
     "output": "output_token_count",
+    "tier": "service_tier",
     "login": "auth_mode",
 }
 GEMINI_CLI: Table = {
@@ -173,6 +194,8 @@ GEMINI_CLI: Table = {
     "cache_read": "cached_content_token_count",
     "output": "output_token_count",
     "thoughts": "thoughts_token_count",
+    "tool_input": "tool_token_count",
+    "total": "total_token_count",
     "duration_ms": "duration_ms",
     "timestamp": "event.timestamp",
     "login": "auth_type",

@@ -1,5 +1,6 @@
 """From an OTLP export to sightings of calls. No prompt, reply or sender's own cost gets past this module."""
 
+import re
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
@@ -7,15 +8,18 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, MAX_TOKENS, MINTED_PREFIX, Outcome, Source
 from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS, concrete
 from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host, link
-from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects import hosts
+from aisoc_cost.cost.usage import REFUSAL, Usage
+from aisoc_cost.dialects import blocks, hosts
+from aisoc_cost.dialects.openai_usage import allow_for_total
+from aisoc_cost.dialects.reply import error_name, may_be_a_refusal
 from aisoc_cost.dialects.responses import ledger_id
-from aisoc_cost.dialects.usage import name, read_usage, region, service_tier
+from aisoc_cost.dialects.usage import checked, name, region, service_tier
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ingest.traces import conventions
 from aisoc_cost.ingest.traces.conventions import Facts, Names
@@ -31,6 +35,9 @@ _LABELS, _SPANS = Names(conventions.LABELS), Names(*conventions.SPANS)
 _EVENTS = {event: Names(conventions.LABELS, table) for event, table in conventions.EVENTS.items()}
 _GEMINI_CLI_REPLY = _EVENTS["gen_ai.client.inference.operation.details"]
 _IN_EVENTS = {conventions.EVENT_NAME, *(key for names in _EVENTS.values() for key in names.fields)}
+_CLAUDE_CODE, _CODEX = _EVENTS["api_request"], _EVENTS["codex.sse_event"]
+_OTHER_KINDS = ("cache_write_1h", "input_audio", "input_image", "output_audio", "output_image", "web_searches")
+_AT_OUTPUT_LIMIT = re.compile("length|max_tokens|max_output_tokens", re.IGNORECASE)
 _ERROR = (2, "STATUS_CODE_ERROR")
 
 
@@ -46,7 +53,8 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
     facts, span = _facts(_SPANS, record), record.item
     operation = name(facts.operation)
     is_call = conventions.CALL_OPERATION.fullmatch(operation) if operation else facts.input
-    if not is_call or not (facts.model or facts.reply_model or facts.input):
+    outcome = Outcome.FAILED if span.status is not None and span.status.code in _ERROR else Outcome.SUCCESS
+    if not is_call or not (facts.model or facts.reply_model or facts.input or outcome == Outcome.FAILED):
         return None
     embeds = "embed" in (operation or str(facts.model)).lower()
     reply = _decoded(facts.reply, _decode_reply)
@@ -58,7 +66,6 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
     url = facts.url or (_decoded(facts.gateway_details, _decode_details) or _Details()).api_base
     address = _address(facts, url)
     usage = _usage(facts, reply, embeds, region(address and address[0]))
-    outcome = Outcome.FAILED if span.status is not None and span.status.code in _ERROR else Outcome.SUCCESS
     if usage and _is_cut_short(facts, usage):
         outcome, usage.output = min(outcome, Outcome.CANCELLED), None
     if record.scope.startswith("logfire.") and not (response_id or usage or outcome == Outcome.FAILED):
@@ -78,6 +85,10 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
         response_id=response_id,
         latency_ms=min((end - start) // 1_000_000, MAX_LATENCY_MS) if 0 < start < end else None,
         usage=usage,
+        uncounted=_uncounted(facts, reply, usage),
+        api="embeddings" if embeds else None,
+        error=error_name(facts.status, facts.error) if outcome == Outcome.FAILED else None,
+        truncated=bool(facts.finish_reason and _AT_OUTPUT_LIMIT.search(str(facts.finish_reason))),
         cache_uncounted=bool(
             usage and not (embeds or usage.cache_read) and record.scope in conventions.DROP_CACHED_COUNTS
         ),
@@ -85,6 +96,20 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
         parent=link(trace, parent) if parent else None,
         recorded=recorded or str(facts.gateway_call_id).startswith(MINTED_PREFIX),
     )
+
+
+def _uncounted(facts: Facts, reply: "_Reply", usage: Usage | None, event: Names | None = None) -> tuple[str, ...]:
+    """What bears on the bill, and what this sender does not say."""
+    if usage is None:
+        return ()
+    asked_tier = None if facts.tier or reply.service_tier or usage.service_tier else service_tier(facts.asked_tier)
+    found = {
+        f"{asked_tier}_tier": asked_tier,
+        REFUSAL: may_be_a_refusal(str(facts.reply_model or facts.model), usage),
+        "cache_lifetime": event is _CLAUDE_CODE and usage.cache_write and facts.cache_write_1h is None,
+        "warm_up": event is _CODEX and not usage.output,
+    }
+    return tuple(what for what, applies in found.items() if applies)
 
 
 def _is_cut_short(facts: Facts, usage: Usage) -> bool:
@@ -133,6 +158,7 @@ def _event(record: Record, now: Micros) -> Sighting | None:
         outcome=Outcome.SUCCESS,
         latency_ms=duration,
         usage=usage,
+        uncounted=_uncounted(facts, _Reply(), usage, names),
         span=link(identity),
         parent=conversation(run_id) if run_id else None,
         is_event=True,
@@ -232,21 +258,34 @@ def _usage(facts: Facts, reply: _Reply, embeds: bool, regional: str | None) -> U
             .replace("True", "true")
             .replace("False", "false")
         )
-    if 0 < len(block) <= MAX_BLOCK_LENGTH and (usage := read_usage(_decoded(block, _decode_block) or {}, *tiers)):
-        return usage if usage.input else None
+    model = str(facts.reply_model or facts.model)
+    try:
+        usage = (
+            blocks.read_usage(_decoded(block, _decode_block) or {}, model)
+            if 0 < len(block) <= MAX_BLOCK_LENGTH
+            else None
+        )
+        usage = usage or _from_attributes(facts, model, embeds)
+    except ValueError:
+        return None
+    return replace(usage, service_tier=service_tier(*tiers, usage.service_tier)) if usage and usage.input else None
+
+
+def _from_attributes(facts: Facts, model: str, embeds: bool) -> Usage | None:
+    """Raises ValueError for counts that cannot be true."""
     read, written = _count(facts.cache_read) or 0, _count(facts.cache_write) or 0
     asked = _count(facts.input) or _count(facts.uncached_input) or 0
-    # A count that is smaller than its cached part can only have left that part out.
-    if facts.uncached_input is not None or asked < read + written:
-        asked += read + written
-    answered = 0 if embeds else _count(facts.output)
-    if not 0 < asked <= MAX_TOKENS:
-        return None
-    kinds = ("cache_write_1h", "input_audio", "output_audio")
-    other = {kind: count for kind in kinds if (count := _count(getattr(facts, kind)))}
+    answered, total = 0 if embeds else _count(facts.output), _count(facts.total) or 0
     if answered is not None:
         answered += _count(facts.thoughts) or 0
-    return Usage(asked, answered, read, written, other, service_tier(*tiers))
+    # A count can only have left its cached part out if it is smaller than that, or the total is larger by as much.
+    if facts.uncached_input is not None or asked < read + written or total == asked + read + written + (answered or 0):
+        asked += read + written
+    other = {kind: count for kind in _OTHER_KINDS if (count := _count(getattr(facts, kind)))}
+    usage = Usage(asked + (_count(facts.tool_input) or 0), answered, read, written, other)
+    if asked and answered is not None:
+        allow_for_total(usage, total, model)
+    return checked(usage)
 
 
 def _count(value: Any) -> int | None:

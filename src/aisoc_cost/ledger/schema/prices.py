@@ -14,6 +14,7 @@ own_prices = Table(
     key("service_tier"),
     key("since_day", Integer),
     required("rates", Text),
+    required("units", Text, "'{}'"),
 )
 
 price_lists = Table(

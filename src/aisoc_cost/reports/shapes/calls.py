@@ -20,7 +20,7 @@ Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
 class PriceUsed(BaseModel):
     source: str = Field(description="A price list's version, or `operator`.")
     model: str
-    rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand searches or requests.")
+    rates: dict[str, str] = Field(description="Dollars per million tokens or characters, per hour, or per thousand.")
     steps: "list[PriceUsed]" = Field(description="The rates of each of the call's steps, if it ran in steps.")
 
     @classmethod
@@ -40,7 +40,8 @@ class CallEvidence(BaseModel):
     cache_uncounted: bool = Field(description="Its source leaves out cached tokens, so an estimate may be too high.")
     service_tier: str | None
     other_usage: dict[str, int]
-    reported_cost_usd: float | None = Field(description="Null if nothing, or only a zero, was reported.")
+    uncounted: list[str] = Field(description="What bears on its bill though nothing counted it.")
+    reported_cost_usd: float | None = Field(description="Null if nothing, or only a gateway's zero, was reported.")
     historical_cost_usd: float | None = Field(description="What another tool once booked, or null. Never summed.")
 
 
@@ -57,7 +58,10 @@ class Call(Figures):
     user: str | None
     tags: dict[str, str]
     response_id: str | None
+    api: str | None = Field(description="Such as `chat` or `messages`, if its source said.")
     status: Status
+    error: str | None = Field(description="If it failed, the HTTP status and the provider's error code.")
+    truncated: bool = Field(description="The output limit cut its reply off.")
     call_count: int = Field(description="1, unless an imported row stands for several calls.")
     input_tokens: int | None
     output_tokens: int | None
@@ -93,6 +97,7 @@ class Call(Figures):
             "cache_hit": bool(known.cache_hit),
             "service_tier": usage and usage.service_tier,
             "other_usage": usage.other if usage else {},
+            "uncounted": known.beyond_counts,
             "reported_cost_usd": optional_usd(known.reported_nano),
             "historical_cost_usd": optional_usd(known.historical_nano),
         }

@@ -9,6 +9,7 @@ from aisoc_cost.admin import prices as own_prices
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.figures import Figures, figures
+from aisoc_cost.cost.usage import Unit
 from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.server.api.access import Admin, ReaderOrAdmin
 from aisoc_cost.server.dependencies import Id
@@ -21,7 +22,8 @@ class OwnPrice(BaseModel):
     since: date | None
     service_tier: str | None
     standing: own_prices.PriceStatus = Field(description="Whether it applies to a call made now.")
-    rates: dict[str, str] = Field(description="Dollars per million tokens, or per thousand uses.")
+    rates: dict[str, str] = Field(description="Dollars per million tokens or characters, per hour, or per thousand.")
+    units: dict[str, Unit] = Field(description="What each kind is counted in.")
 
 
 class Repriced(BaseModel):
@@ -56,6 +58,7 @@ def list_prices(who: ReaderOrAdmin) -> list[OwnPrice]:
             service_tier=card.service_tier,
             standing=own_prices.standing(card, cards),
             rates={kind: f"{usd:f}" for kind, usd in card.rates.items()},
+            units={kind: card.unit(kind) for kind in card.rates},
         )
         for card in cards
     ]

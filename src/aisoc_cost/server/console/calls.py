@@ -10,7 +10,7 @@ from aisoc_cost.cost import fixes
 from aisoc_cost.cost.states import Estimated, NotMeasured, State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.read.calls import Sort
-from aisoc_cost.prices.card import Card, itemised
+from aisoc_cost.prices.card import itemised
 from aisoc_cost.reports import calls
 from aisoc_cost.reports.breakdown import key_names
 from aisoc_cost.reports.exports.calls import as_csv
@@ -85,10 +85,7 @@ def show_call(request: Request, who: Member, call_id: SegmentId) -> Response:
     if isinstance(cost, NotMeasured):
         remedy = fixes.for_call(known, cost, who.tenant_name)
     elif isinstance(cost, Estimated) and cost.price and known.usage:
-        lines = [
-            (model, kind, count, usd, Card(cost.price.source, model, {kind: usd}).charge({kind: count}))
-            for model, kind, count, usd in itemised(known.usage, cost.price)
-        ]
+        lines = itemised(known.usage, cost.price)
     return render(
         request,
         "call.html",

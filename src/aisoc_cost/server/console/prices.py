@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from aisoc_cost.admin import prices
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.usage import PART_OF
+from aisoc_cost.cost.usage import KINDS, MAIN_KINDS, Unit
 from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.card import Card
@@ -21,11 +21,10 @@ from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 
-_USUAL_KINDS = ("input", "output", "cache_read", "cache_write")
-_FEES = ("web_searches", "web_search_previews", "storage_searches", "code_sessions", "generated_images")
-_RARE_KINDS = (*PART_OF, *_FEES, "grounded_prompts", "requests")
-# The form's other fields are rates, each named for its kind.
-_NOT_RATES = ("model", "since", "service_tier", "kind", "rate", "editing", "preview")
+_RARE_KINDS = [kind for kind in KINDS if kind not in MAIN_KINDS]
+# The form's other fields are rates, each named for its kind, and the units of those that we do not know.
+_NOT_RATES = ("model", "since", "service_tier", "kind", "rate", "unit", "editing", "preview")
+_UNIT_OF = "unit:"
 _SUGGESTIONS = 200
 
 router = APIRouter()
@@ -36,13 +35,15 @@ def _page(
 ) -> Response:
     cards, called, unpriced = prices.own(who), prices.called(who), prices.unpriced(who)
     lacking = [kind for missing, _ in unpriced if missing.model == typed.get("model") for kind in missing.kinds]
-    kinds = dict.fromkeys([*_USUAL_KINDS, *lacking, *(name for name in typed if name not in _NOT_RATES)])
+    kinds = dict.fromkeys([*MAIN_KINDS, *lacking, *filter(_is_rate, typed)])
     return render(
         request,
         "prices.html",
         status,
         typed=typed,
         kinds=kinds,
+        known_units=KINDS,
+        units={unit.value: unit.rate for unit in Unit},
         more_kinds=[kind for kind in _RARE_KINDS if kind not in kinds],
         cards=[(card, prices.standing(card, cards), prices.unmatched(card, called)) for card in cards],
         slot_of=_slot_of,
@@ -51,6 +52,10 @@ def _page(
         lists=price_lists.status(app.settings, prices.book(who, app.filer.books)),
         **{"problem": None, "invalid": None, "outcome": None} | values,
     )
+
+
+def _is_rate(field: str) -> bool:
+    return field not in _NOT_RATES and not field.startswith(_UNIT_OF)
 
 
 def _slot_of(card: Card) -> dict[str, str]:
@@ -76,9 +81,9 @@ def list_prices(
     cards = [card for card in prices.own(who) if _slot_of(card) == slot]
     if not cards:
         raise NotFound("There is no such price. It may have been removed.")
-    return _page(
-        request, who, app, {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()} | slot | {"editing": "yes"}
-    )
+    rates = {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()}
+    units = {_UNIT_OF + kind: unit.value for kind, unit in cards[0].units.items()}
+    return _page(request, who, app, rates | units | slot | {"editing": "yes"})
 
 
 @router.post("/prices")
@@ -98,13 +103,15 @@ def set_price(request: Request, who: Editor, app: CurrentApp, typed: Typed) -> R
 
 def _price(typed: dict[str, str]) -> NewPrice:
     """When editing, the form showed every rate, so a blank one is removed. Otherwise it is left as it is."""
-    rates = {kind: usd or None for kind, usd in typed.items() if kind not in _NOT_RATES and (usd or "editing" in typed)}
+    rates = {kind: usd or None for kind, usd in typed.items() if _is_rate(kind) and (usd or "editing" in typed)}
+    units = {name.removeprefix(_UNIT_OF): unit for name, unit in typed.items() if name.startswith(_UNIT_OF) and unit}
     if bool(typed.get("kind")) != bool(typed.get("rate")):
         raise UserError("For another kind, give both its name and its rate.")
     if typed.get("kind"):
         rates[typed["kind"]] = typed["rate"]
+        units |= {typed["kind"]: typed["unit"]} if typed.get("unit") else {}
     slot = {name: typed.get(name) or None for name in ("model", "since", "service_tier")}
-    return NewPrice.model_validate(slot | {"other": rates})
+    return NewPrice.model_validate(slot | {"other": rates, "units": units})
 
 
 def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str, str]:

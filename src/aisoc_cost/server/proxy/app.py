@@ -58,8 +58,10 @@ class Proxy:
                 api = messages.API
             # Codex retries a 402 five times whatever its headers say, and stops at a 400.
             status = 400 if error.status == 402 and _is_codex(headers) else error.status
-            advice = [(name.encode(), value.encode()) for name, value in error.headers.items()]
-            await respond(send, status, [JSON, *extra, *advice], api.error_body(error))
+            own, body = api.error_reply(error)
+            await respond(
+                send, status, [*extra, *((name.encode(), value.encode()) for name, value in own.items())], body
+            )
         except ClientDisconnect:
             pass
 

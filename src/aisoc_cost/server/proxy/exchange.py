@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from starlette.types import Receive, Send
 
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Outcome
-from aisoc_cost.cost.models import runs_on_own_hardware
+from aisoc_cost.cost.models import is_moving_alias, runs_on_own_hardware
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.states import Measured
-from aisoc_cost.dialects import charges, protocol
+from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadGateway
@@ -58,9 +58,7 @@ class Exchange:
             try:
                 if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                     return Failure(response.status, response.headers, await response.read())
-                reader = ReplyReader(
-                    response.status, response.headers, hide_usage=request.hides_usage, whole_lines=request.wants_receipt
-                )
+                reader = request.reader(response.status, response.headers)
                 headers = returned_headers(response.status, response.headers)
                 if reader.streamed:
                     self._admitted.watch(reader)
@@ -80,8 +78,10 @@ class Exchange:
     def settle_failure(self, failure: Failure) -> None:
         if failure.status is None:
             outcome = Outcome.UNKNOWN if failure.may_be_billed else Outcome.FAILED
-            return self._admitted.settle(replace(self._admitted.call, outcome=outcome))
-        reader = ReplyReader(failure.status, failure.headers)
+            return self._admitted.settle(
+                replace(self._admitted.call, outcome=outcome, error=f"connection_{failure.fault}")
+            )
+        reader = self._request.reader(failure.status, failure.headers)
         reader.feed(failure.body)
         reader.finish()
         self._admitted.settle(self._evidence(reader))
@@ -174,7 +174,7 @@ class Exchange:
 
     async def _settle(self, reader: ReplyReader, cut: Outcome | None = None) -> None:
         call, admitted = self._evidence(reader, cut), self._admitted
-        if call.at_least and not call.at_least.input:
+        if call.at_least and not (call.at_least.input or call.miscounted):
             # For all we know, the whole prompt came from the provider's cache.
             asked = await off_loop(self._request.fewest_tokens)
             call = replace(call, at_least=replace(call.at_least, input=asked, cache_read=asked))
@@ -186,8 +186,7 @@ class Exchange:
             return admitted.settle(call)
 
         def priced(figure: Figure) -> Evidence:
-            report, notes = charges.gateway_report(*figure), {"own_rates": own_rates}
-            return replace(call, report=charges.best_report(report, reader.block, notes, from_provider=True))
+            return reader.priced(call, *figure, own_rates=own_rates)
 
         size = search_context_size(self._request.keys) if call.usage.other else None
         return await admitted.settle_direct(call, Question(target, reader.model, call.usage, size), priced)
@@ -199,8 +198,8 @@ class Exchange:
         call = reader.evidence(self._admitted.call, latency_ms, provider=provider, url=url, cut=cut)
         if target is None or target.pinned_by:
             return call
-        # A key that the gateway never gets, such as `fallbacks`, can have another model answer.
-        if request.unlisted_key is not None:
+        # A key that the gateway never gets, such as `fallbacks`, can have another model answer. So can an alias.
+        if request.unlisted_key is not None or is_moving_alias(target.model):
             return replace(call, via_gateway=True)
         return replace(call, via_gateway=True, resolved_model=target.model, named_by_reply=False)
 

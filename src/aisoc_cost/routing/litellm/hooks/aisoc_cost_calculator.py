@@ -14,14 +14,16 @@ Json = dict[str, Any]
 
 # LiteLLM's name for each kind of usage that it has a rate for.
 _INPUT = {"input_audio": "audio_tokens", "input_image": "image_tokens", "input_video": "video_tokens"}
-_INPUT |= dict.fromkeys(("maps_queries", "maps_prompts"), "google_maps_grounding_requests")
 _OUTPUT = {"output_audio": "audio_tokens", "output_image": "image_tokens", "output_video": "video_tokens"}
-_SEARCHES = ("web_searches", "web_search_previews", "grounding_queries", "grounded_prompts")
+_SEARCHES = ("web_searches", "web_search_previews", "grounded_prompts")
 
 
 def price(asked: Json, counts: Json) -> tuple[float, float, float]:
     """Dollars: the total, the total before any discount or margin, and tools' fees. Zeros if it has no price."""
     logging, other = _logging(asked["model"]), counts.get("other", {})
+    # Its own entry for one of Google's moving aliases has the rates of whichever model that once stood for.
+    is_alias = asked["provider"] == "gemini" and asked["model"].endswith("-latest")
+    model = (is_alias and asked["answered_by"]) or asked["model"]
     tier, *surcharges = (counts.get("service_tier") or "").split("+")
     searches = max(other.get(kind, 0) for kind in _SEARCHES)
     items = ["web_search_call"] * searches + ["file_search_call"] * other.get("storage_searches", 0)
@@ -36,7 +38,7 @@ def price(asked: Json, counts: Json) -> tuple[float, float, float]:
         output = [{"type": kind, "status": "completed"} for kind in items]
         total = litellm.completion_cost(
             ResponsesAPIResponse.model_construct(**facts, output=output) if items else ModelResponse(**facts),
-            model=asked["model"],
+            model=model,
             call_type="completion",
             custom_llm_provider=asked["provider"],
             custom_pricing=asked["own_rates"],
