@@ -844,7 +844,7 @@ export interface components {
              * Subject
              * @enum {string}
              */
-            subject: "ledger" | "tenant" | "key" | "price" | "budget" | "bill" | "statement";
+            subject: "ledger" | "tenant" | "key" | "grant" | "person" | "price" | "budget" | "bill" | "statement";
             /** Change */
             change: string;
         };
@@ -1787,41 +1787,6 @@ export interface components {
             /** Measured Run Count */
             measured_run_count: number;
         };
-        /**
-         * KeyLabels
-         * @description In a change, a field that is left out stays as it is.
-         */
-        KeyLabels: {
-            /**
-             * Name
-             * @description What to call the key in reports.
-             */
-            name?: string | null;
-            /**
-             * User
-             * @description The user of all of its calls.
-             */
-            user?: string | null;
-            /**
-             * Tags
-             * @description Tags on all of its calls.
-             * @default {}
-             */
-            tags?: {
-                [key: string]: string;
-            };
-            /**
-             * Models
-             * @description Globs for the models that it may call. With none, any.
-             * @default []
-             */
-            models?: string[];
-            /**
-             * Expires
-             * @description The last day on which it works, in its tenant's time zone.
-             */
-            expires?: string | null;
-        };
         /** KeyShape */
         KeyShape: {
             /**
@@ -1853,6 +1818,12 @@ export interface components {
              * @description The last day on which it works, in its tenant's time zone.
              */
             expires?: string | null;
+            /**
+             * Subscription
+             * @description A monthly plan covers its calls. It is set only when it is made.
+             * @default false
+             */
+            subscription?: boolean;
             /** Id */
             id: string;
             /**
@@ -1874,6 +1845,11 @@ export interface components {
             last_used_at: string | null;
             /** Revoked At */
             revoked_at: string | null;
+            /**
+             * Is Personal
+             * @description Its user made it, so their grant sets its scopes, labels and end.
+             */
+            is_personal: boolean;
             /**
              * Old Secret Until
              * @description Null if it has never been rotated.
@@ -1911,6 +1887,12 @@ export interface components {
              * @description The last day on which it works, in its tenant's time zone.
              */
             expires?: string | null;
+            /**
+             * Subscription
+             * @description A monthly plan covers its calls. It is set only when it is made.
+             * @default false
+             */
+            subscription?: boolean;
             /** Id */
             id: string;
             /**
@@ -1932,6 +1914,11 @@ export interface components {
             last_used_at: string | null;
             /** Revoked At */
             revoked_at: string | null;
+            /**
+             * Is Personal
+             * @description Its user made it, so their grant sets its scopes, labels and end.
+             */
+            is_personal: boolean;
             /**
              * Old Secret Until
              * @description Null if it has never been rotated.
@@ -2150,14 +2137,16 @@ export interface components {
              */
             expires?: string | null;
             /**
-             * Scopes
-             * @default [
-             *       "call",
-             *       "ingest",
-             *       "read"
-             *     ]
+             * Subscription
+             * @description A monthly plan covers its calls. It is set only when it is made.
+             * @default false
              */
-            scopes?: components["schemas"]["Scope"][];
+            subscription?: boolean;
+            /**
+             * Scopes
+             * @description A new key gets `call`, `ingest` and `read`, or if it has a user, `own` in place of `read`.
+             */
+            scopes?: components["schemas"]["Scope"][] | null;
         };
         /**
          * NewPrice
@@ -4694,7 +4683,7 @@ export interface operations {
         };
         requestBody: {
             content: {
-                "application/json": components["schemas"]["KeyLabels"];
+                "application/json": components["schemas"]["NewKey"];
             };
         };
         responses: {

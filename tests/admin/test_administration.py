@@ -33,9 +33,9 @@ def test_a_key_is_the_operators_or_a_tenants(server, options):
 
 def test_a_key_is_made_relabelled_used_and_revoked_and_each_change_is_logged(server, tenant):
     made = tenant.write("/keys", {"name": "agent", "user": "ada", "tags": {"team": "red"}})
-    assert (made["scopes"], made["last_used_at"]) == (["call", "ingest", "read"], None)
+    assert (made["scopes"], made["last_used_at"]) == (["call", "ingest", "own"], None)
     changed = tenant.write(f"/keys/{made['id']}", {"user": None, "models": ["aisoc-*"]}, "PATCH")
-    assert changed | {"key": made["key"]} == made | {"user": None, "models": ["aisoc-*"]}
+    assert changed | {"key": made["key"]} == made | {"user": None, "models": ["aisoc-*"], "scopes": ["call", "ingest"]}
     server.cli("keys", "set", made["id"], "--tag", "team=blue")
     agent = Tenant(server, tenant.name, made["key"])
     assert [agent.chat(model).status_code for model in ("aisoc-triage", "gpt-4o")] == [200, 403]
@@ -50,7 +50,7 @@ def test_a_key_is_made_relabelled_used_and_revoked_and_each_change_is_logged(ser
     log = changes(tenant)
     assert [actor for actor, _ in log] == [admin, "the command line", admin, admin]
     assert log[0][1] == f"Revoked key {title}."
-    assert log[3][1] == f"Made key {title}, with scopes call, ingest, read; user ada; tags team=red."
+    assert log[3][1] == f"Made key {title}, with scopes call, ingest, own; user ada; tags team=red."
     assert made["key"] not in tenant.cli("audit") + tenant.cli("keys", "list") + tenant.get("/api/v1/keys").text
     first = tenant.read("/audit", limit=3)
     assert changes(tenant, cursor=first["next_cursor"]) == log[3:]

@@ -17,15 +17,16 @@ from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, keys
 from aisoc_cost.ledger.audit import Actor
-from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, DEFAULT_SCOPES_WITH_USER, NO_TENANT, OPERATOR_SCOPES, Key, Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT, time_zone_of
 
 ALLOWS = {
     Scope.CALL: "Call models through the proxy",
     Scope.INGEST: "Report calls and traces, and write to runs",
-    Scope.READ: "See costs, in the console and the API",
-    Scope.ADMIN: "Change keys, prices, budgets, bills and the time zone",
+    Scope.OWN: "See its user's costs only",
+    Scope.READ: "See everyone's costs",
+    Scope.ADMIN: "Change keys, access, prices, budgets, bills and the time zone",
     Scope.GATEWAY: "Send a gateway's callback, which may settle any tenant's call",
 }
 MAX_GRACE_SECONDS = 30 * 86_400
@@ -42,6 +43,7 @@ class KeyLabels(BaseModel):
     tags: dict[str, str] = Field({}, description="Tags on all of its calls.")
     models: tuple[str, ...] = Field((), description="Globs for the models that it may call. With none, any.")
     expires: date | None = Field(None, description="The last day on which it works, in its tenant's time zone.")
+    subscription: bool = Field(False, description="A monthly plan covers its calls. It is set only when it is made.")
 
     @classmethod
     def typed(
@@ -97,6 +99,7 @@ class KeyShape(KeyLabels):
     created_at: datetime
     last_used_at: datetime | None = Field(description="To within five minutes.")
     revoked_at: datetime | None
+    is_personal: bool = Field(description="Its user made it, so their grant sets its scopes, labels and end.")
     old_secret_until: datetime | None = Field(description="Null if it has never been rotated.")
 
     @classmethod
@@ -104,6 +107,7 @@ class KeyShape(KeyLabels):
         return cls(
             **{name: getattr(key, name) for name in KeyLabels.model_fields},
             id=key.id,
+            is_personal=key.is_personal,
             tenant=key.tenant_name or None,
             scopes=sorted(key.scopes),
             created_at=clock.to_datetime(key.created_at),
@@ -129,6 +133,11 @@ def listed(who: Principal) -> list[Key]:
         return keys.listed(db, who.reach)
 
 
+def default_scopes(labels: KeyLabels) -> tuple[Scope, ...]:
+    scopes = DEFAULT_SCOPES_WITH_USER if labels.user else DEFAULT_SCOPES
+    return tuple(scope for scope in scopes if not (labels.subscription and scope is Scope.CALL))
+
+
 def create(who: Principal, labels: KeyLabels, scopes: Collection[Scope], seed: str | None = None) -> Made:
     """A form that is sent twice has the same `seed`, and gets the same key."""
     with who.write() as db:
@@ -146,26 +155,17 @@ def add(
     by: Actor,
     tenant_id: int,
     labels: KeyLabels,
-    scopes: Collection[Scope] = DEFAULT_SCOPES,
+    scopes: Collection[Scope],
     seed: str | None = None,
 ) -> Made:
     """An operator key is made in NO_TENANT."""
-    _require_manager(by, scopes)
-    if not scopes:
-        raise UserError("Choose at least one scope, or the key could do nothing.")
-    if (Scope.OPERATOR in scopes) != (tenant_id == NO_TENANT):
-        raise UserError("An operator key belongs to no tenant, and any other key to one. Name a tenant only for those.")
-    if Scope.OPERATOR in scopes:
-        if not set(scopes) <= set(OPERATOR_SCOPES):
-            raise UserError("An operator key makes no calls, so it takes no other scope.")
-        scopes = OPERATOR_SCOPES
     secret = keys.new_secret(seed)
     zone = time_zone_of(db, EVERY_TENANT if tenant_id == NO_TENANT else tenant_id)
-    key = labels.put_on(Key(keys.id_of(secret), tenant_id, "", frozenset(scopes), time_zone=zone))
+    key = labels.put_on(Key(keys.id_of(secret), tenant_id, "", _checked(by, tenant_id, scopes), time_zone=zone))
     if keys.store(db, secret, key):
         _check_labels(db, by, key)
         audit.record(db, by, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")
-    return _with_secret(db, secret)
+    return with_secret(db, secret)
 
 
 def rotate(who: Principal, key_id: str, rotation: Rotation, seed: str | None = None) -> Made:
@@ -176,28 +176,32 @@ def rotate(who: Principal, key_id: str, rotation: Rotation, seed: str | None = N
             raise Conflict(
                 f"Key {key.title} {'is revoked' if key.revoked_at else 'has expired'}, so it cannot be rotated."
             )
+        _refuse_if_personal(key)
         if key.id != who.key_id:
             # Whoever rotates a key can call with it, as if they had made it.
             _check_labels(db, who, key)
         if keys.rotate(db, secret := keys.new_secret(seed, key.id), clock.now() + grace * clock.SECOND):
             old = f"works for another {length(grace)}" if grace else "has stopped"
             audit.record(db, who, key.tenant_id, "key", f"Rotated key {key.title}. Its old secret {old}.")
-        return _with_secret(db, secret)
+        return with_secret(db, secret)
 
 
-def _with_secret(db: Connection, secret: str) -> Made:
+def with_secret(db: Connection, secret: str) -> Made:
     if (key := keys.live(db, keys.digest(secret))) is None:
         raise Conflict("This form was sent before, and the secret that it made has stopped working. Start again.")
     return Made(key, secret)
 
 
-def relabel(who: Principal, key_id: str, labels: KeyLabels) -> Key:
-    """Calls already made keep the user and tags that they had."""
+def relabel(who: Principal, key_id: str, labels: KeyLabels, scopes: Collection[Scope] | None = None) -> Key:
+    """Calls already made keep the user and tags that they had. A key that loses its user loses the scope own."""
     with who.write() as db:
         old = changeable(db, who, key_id)
         if old.revoked_at:
             raise Conflict(f"Key {old.title} is revoked, so it cannot be changed.")
-        new = labels.put_on(old)
+        _refuse_if_personal(old)
+        new = labels.put_on(old if scopes is None else replace(old, scopes=_checked(who, old.tenant_id, scopes)))
+        if scopes is None and not new.user:
+            new = replace(new, scopes=new.scopes - {Scope.OWN} or new.scopes)
         if new != old:
             keys.relabel(db, new)
             _check_labels(db, who, new, old)
@@ -239,11 +243,33 @@ def _require_manager(by: Actor, scopes: Collection[Scope]) -> None:
         raise Forbidden("Only the operator can make or change gateway keys and operator keys.")
 
 
+def _checked(by: Actor, tenant_id: int, scopes: Collection[Scope]) -> frozenset[Scope]:
+    _require_manager(by, scopes)
+    if not scopes:
+        raise UserError("Choose at least one scope, or the key could do nothing.")
+    if (Scope.OPERATOR in scopes) != (tenant_id == NO_TENANT):
+        raise UserError("An operator key belongs to no tenant, and any other key to one. Name a tenant only for those.")
+    if Scope.OPERATOR in scopes and not set(scopes) <= set(OPERATOR_SCOPES):
+        raise UserError("An operator key makes no calls, so it takes no other scope.")
+    return frozenset(OPERATOR_SCOPES if Scope.OPERATOR in scopes else scopes)
+
+
+def _refuse_if_personal(key: Key) -> None:
+    if key.is_personal:
+        raise Conflict(f"{key.user} made key {key.title}, and it follows their grant. Change the grant, or revoke it.")
+
+
 def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -> None:
     if key.is_operator and (key.user or key.tags or key.models):
         raise UserError("An operator key makes no calls, so it takes a name, but no user, tags or models.")
+    if old and old.subscription != key.subscription:
+        raise UserError("Whether a key is a subscription's is set when it is made. Make another.")
+    if key.subscription and key.scopes & {Scope.CALL, *_OVER_ALL_TENANTS}:
+        raise UserError("A subscription's key only reports calls, so it cannot have the scope call or gateway.")
+    if Scope.OWN in key.scopes and not key.user:
+        raise UserError("The scope own shows one user's calls, so a key that has it needs a user.")
     has_new_labels = old is None or (old.user, old.tags) != (key.user, key.tags)
-    if has_new_labels and key.scopes & {Scope.CALL, Scope.INGEST}:
+    if (key.scopes if has_new_labels or old is None else key.scopes - old.scopes) & {Scope.CALL, Scope.INGEST}:
         check_unlocked(db, by, key.tenant_id, "keys")
 
 
@@ -257,6 +283,7 @@ def described(key: Key) -> str:
         "user": [key.user] if key.user else [],
         "tags": key.tag_pairs,
         "models": key.models,
+        "calls covered by": ["a subscription"] if key.subscription else [],
         "last day": [str(key.expires)] if key.expires else [],
     }
     return "; ".join(f"{name} {', '.join(values)}" for name, values in parts.items() if values)

@@ -1,12 +1,23 @@
-"""Signing in to the console and out of it."""
+"""Signing in to the console and out of it: by the operator's link, by a key, or as a person."""
 
 from typing import NamedTuple
 
-from aisoc_cost.errors import Unauthorized
-from aisoc_cost.ledger import keys, sessions
+from sqlalchemy import Connection
+
+from aisoc_cost.admin import roles
+from aisoc_cost.admin.roles import Access
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.evidence import MAX_ID_LENGTH
+from aisoc_cost.errors import Forbidden, NotFound, Unauthorized
+from aisoc_cost.ledger import audit, grants, keys, people, sessions, tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.keys import Scope
+from aisoc_cost.ledger.grants import Role
+from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.people import Identity, Person
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.tenants import EVERY_TENANT
+
+_MOST_NAMED = 3
 
 
 class Session(NamedTuple):
@@ -26,19 +37,107 @@ def by_key(database: Database, secret: str) -> Session:
     with database.read() as db:
         key = keys.live(db, keys.digest(secret.strip()))
     if key is None:
-        raise Unauthorized("That key is unknown or revoked.")
+        raise Unauthorized("That key is unknown, expired or revoked.")
     if key.scopes.isdisjoint({Scope.OWN, Scope.READ, Scope.ADMIN}):
         raise Unauthorized("That key cannot sign in, since it has none of the scopes own, read and admin.")
     with database.write() as db:
         return Session(Principal.of_key(database, key), sessions.start(db, key.id))
 
 
-def principal_of(database: Database, token: str) -> Principal | None:
+def by_identity(database: Database, identity: Identity, called: str, nonce: str) -> Session:
+    """`called` is what the provider calls them, verified or not. `nonce` is good for one session."""
+    with database.write() as db:
+        # Before any refusal, so that the keys of someone who has left a group stop too.
+        if person := people.refresh(db, identity):
+            tenants.lock(db, {one.tenant_id for one in people.memberships_of(db, person.name)})
+            roles.update_keys(db, keys.of_user(db, person.name), {person.name: person})
+    with database.write() as db:
+        has_grant = roles.granted(grants.every(db), identity)
+        if has_grant and person is None:
+            person = _add(db, identity, called)
+        if person is None or not (access := roles.in_force(db, person)):
+            problem = "has been disabled" if has_grant else "has not been given access"
+            raise Forbidden(f"The account {called} {problem}. Ask {_whom_to_ask(db, identity)}.")
+        entered = [one.tenant_id for one in people.memberships_of(db, person.name) if one.tenant_id in access]
+        who = _enter(db, database, person, access[NO_TENANT if NO_TENANT in access else min(entered[:1] or access)])
+        if (token := people.start_session(db, person.name, who.owner_id, nonce)) is None:
+            raise Unauthorized("That sign-in has been used already. Sign in again.")
+        return Session(who, token)
+
+
+def principal_of(database: Database, token: str) -> Principal:
+    """A person's role is worked out anew each time, so that a changed grant applies to open sessions."""
     with database.read() as db:
-        key = sessions.key_of(db, token)
-    return Principal.of_key(database, key) if key else None
+        if key := sessions.key_of(db, token):
+            return Principal.of_key(database, key)
+        if (session := people.in_session(db, token)) is None:
+            raise Unauthorized("Your session has ended. Sign in again to go on." if token else "")
+        person, tenant_id = session
+        access = roles.in_force(db, person)
+    if (theirs := access.get(NO_TENANT) or access.get(tenant_id)) is None:
+        raise Unauthorized("Your access has been changed. Sign in again, or ask an admin.")
+    return _principal(database, person, theirs)
+
+
+def other_tenants(who: Principal) -> list[str]:
+    """Those that a person can switch to. An operator enters any tenant by its address."""
+    if who.person is None or who.is_operator:
+        return []
+    with who.read_own() as db:
+        return sorted({one.grant.tenant_name for one in roles.in_force(db, who.person).values()} - {who.tenant_name})
+
+
+def switch(who: Principal, token: str, tenant_name: str) -> None:
+    with who.write(Scope.OWN) as db:
+        theirs = {one.grant.tenant_name: one for one in roles.in_force(db, who.person).values()} if who.person else {}
+        if who.person is None or tenant_name not in theirs:
+            raise NotFound("You have no role in a tenant of that name.")
+        people.move_session(db, token, _enter(db, who.database, who.person, theirs[tenant_name]).owner_id)
 
 
 def end(database: Database, token: str) -> None:
     with database.write() as db:
         sessions.end(db, token)
+        people.end_session(db, token)
+
+
+def _add(db: Connection, identity: Identity, called: str) -> Person:
+    """A name carries its history, so an address is the name only if it is verified and nobody has had it."""
+    mark = keys.digest(f"{identity.issuer} {identity.subject}")
+    marked = [f"{called[: MAX_ID_LENGTH - len(mark) - 1]}#{mark[:size]}" for size in (4, len(mark))]
+    for name in filter(None, [identity.email, *marked]):
+        people.add(db, name, identity)
+    person = people.refresh(db, identity)
+    assert person
+    return person
+
+
+def _enter(db: Connection, database: Database, person: Person, access: Access) -> Principal:
+    who = _principal(database, person, access)
+    if all(one.tenant_id != who.owner_id for one in people.memberships_of(db, person.name)):
+        audit.record(db, who, who.owner_id, "person", f"Signed in for the first time, with the role {access.role}.")
+    people.enter(db, person.name, who.owner_id)
+    return who
+
+
+def _principal(database: Database, person: Person, access: Access) -> Principal:
+    return Principal(
+        database=database,
+        title=person.name,
+        scopes=roles.SCOPES[access.role],
+        reach=EVERY_TENANT if access.role is Role.OPERATOR else access.grant.tenant_id,
+        tenant_name=access.grant.tenant_name,
+        user=person.name,
+        person=person,
+    )
+
+
+def _whom_to_ask(db: Connection, identity: Identity) -> str:
+    """Anyone may have an account at the provider, so only admins at the asker's own domain are named."""
+    admins = [
+        person.identity.email
+        for person in people.at_domain(db, identity.domain or "")
+        if person.identity.email
+        if any(Scope.ADMIN in roles.SCOPES[access.role] for access in roles.in_force(db, person).values())
+    ]
+    return f"an admin: {wording.first_few(admins, _MOST_NAMED)}" if admins else "whoever runs this server"

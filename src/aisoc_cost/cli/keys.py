@@ -7,7 +7,7 @@ import typer
 from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable, validated
 from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Scope
+from aisoc_cost.ledger.keys import Scope
 
 app = typer.Typer()
 
@@ -16,6 +16,10 @@ Name = Annotated[str | None, typer.Option(help="What to call the key in reports.
 User = Annotated[str | None, typer.Option(help="The user of all of its calls.")]
 Tags = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="A tag on all of its calls.")]
 Models = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="It may call only such models.")]
+Scopes = Annotated[
+    list[str] | None,
+    typer.Option(help="call, ingest, own, read, admin or gateway.  [default: call, ingest, and own or read]"),
+]
 Expires = Annotated[str | None, typer.Option(metavar="DAY", help="Its last day, such as 2027-06-30.")]
 
 
@@ -23,14 +27,13 @@ Expires = Annotated[str | None, typer.Option(metavar="DAY", help="Its last day, 
 def create(
     tenant: Annotated[str | None, typer.Option(help="The tenant's name.")] = None,
     operator: Annotated[bool, typer.Option("--operator", help="A key over all tenants, which makes no calls.")] = False,
-    scope: Annotated[
-        list[str] | None, typer.Option(help="call, ingest, read, admin or gateway.  [default: the first three]")
-    ] = None,
+    scope: Scopes = None,
     name: Name = None,
     user: User = None,
     tag: Tags = None,
     model: Models = None,
     expires: Expires = None,
+    subscription: Annotated[bool, typer.Option("--subscription", help="A monthly plan covers its calls.")] = False,
     data_dir: DataDir = None,
 ) -> None:
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
@@ -38,10 +41,9 @@ def create(
 
     if operator == (tenant is not None) or (operator and scope):
         raise UserError("Give either --tenant, with any --scope, or --operator.")
-    for unknown in set(scope or ()) - set(keys.ALLOWS):
-        raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(keys.ALLOWS)}.")
-    scopes = [Scope.OPERATOR] if operator else [Scope(one) for one in scope or DEFAULT_SCOPES]
     labels = keys.KeyLabels.typed(name, user, tag, model, expires)
+    labels.subscription = subscription
+    scopes = [Scope.OPERATOR] if operator else _scopes(scope) or keys.default_scopes(labels)
     who = open_ledger(data_dir)
     made = keys.create(who, labels, scopes) if tenant is None else keys.create_with_tenant(who, tenant, labels, scopes)
     typer.echo(made.secret)
@@ -50,6 +52,7 @@ def create(
 @app.command("set")
 def relabel(
     key_id: KeyId,
+    scope: Annotated[list[str] | None, typer.Option(help="Repeat it for each scope that the key is to have.")] = None,
     name: Name = None,
     user: User = None,
     tag: Tags = None,
@@ -57,13 +60,13 @@ def relabel(
     expires: Expires = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Replace some of a key's labels, its models or its last day. An empty value removes them."""
+    """Replace some of a key's labels, its models, its scopes or its last day. An empty value removes them."""
     from aisoc_cost.admin import keys
 
     labels = keys.KeyLabels.typed(name, user, tag, model, expires)
-    if not labels.model_fields_set:
-        raise UserError("Give at least one of --name, --user, --tag, --model and --expires.")
-    key = keys.relabel(open_ledger(data_dir), key_id, labels)
+    if not labels.model_fields_set and not scope:
+        raise UserError("Give at least one of --scope, --name, --user, --tag, --model and --expires.")
+    key = keys.relabel(open_ledger(data_dir), key_id, labels, _scopes(scope) or None)
     typer.echo(printable(f"Key {key.title} has {keys.described(key)}."))
 
 
@@ -89,7 +92,7 @@ def list_keys(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
         (
             key.id,
             key.tenant_name or "(all)",
-            " ".join(sorted(key.scopes)),
+            " ".join(sorted(key.scopes)) + " (subscription)" * key.subscription,
             written(key.created_at),
             "live" if key.is_live else "revoked" if key.revoked_at else "expired",
             written(key.used_at) if key.used_at else "",
@@ -112,3 +115,11 @@ def revoke(key_id: KeyId, data_dir: DataDir = None) -> None:
 
     key = keys.revoke(open_ledger(data_dir), key_id)
     typer.echo(printable(f"Revoked key {key.id} of {keys.owner(key)}."))
+
+
+def _scopes(names: list[str] | None) -> list[Scope]:
+    from aisoc_cost.admin.keys import ALLOWS
+
+    for unknown in set(names or ()) - set(ALLOWS):
+        raise UserError(f"{unknown!r} is not a scope. Repeat --scope for each of: {', '.join(ALLOWS)}.")
+    return [Scope(name) for name in names or ()]

@@ -14,7 +14,7 @@ from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 Actor = Principal | Literal["the server"]
 SERVER: Actor = "the server"
-Subject = Literal["ledger", "tenant", "key", "price", "budget", "bill", "statement"]
+Subject = Literal["ledger", "tenant", "key", "grant", "person", "price", "budget", "bill", "statement"]
 
 _a = audit_log.c
 

@@ -41,6 +41,7 @@ class Scope(StrEnum):
 
 
 DEFAULT_SCOPES = (Scope.CALL, Scope.INGEST, Scope.READ)
+DEFAULT_SCOPES_WITH_USER = (Scope.CALL, Scope.INGEST, Scope.OWN)
 OPERATOR_SCOPES = (Scope.OPERATOR, Scope.READ, Scope.ADMIN)
 
 
@@ -61,6 +62,10 @@ class Key(Struct, frozen=True):
     old_until: Micros | None = None
     """When the secret from before its last rotation stops working."""
     time_zone: str = "UTC"
+    is_personal: bool = False
+    """Its user made it while signed in."""
+    subscription: bool = False
+    """A plan that is paid by the month covers all of its calls."""
 
     @property
     def is_live(self) -> bool:
@@ -94,7 +99,13 @@ class Key(Struct, frozen=True):
             tags = dict(islice(tags.items(), MAX_TAGS)) if trim else tags
             if len(tags) > MAX_TAGS:
                 check_tags(tags)
-        return replace(call, key_id=self.id, user=self.user or call.user, tags=tags)
+        return replace(
+            call,
+            key_id=self.id,
+            user=self.user or call.user,
+            tags=tags,
+            subscription=call.subscription or self.subscription,
+        )
 
 
 def digest(secret: str) -> str:
@@ -126,7 +137,8 @@ def new_secret(seed: str | None = None, key_id: str | None = None) -> str:
 def store(db: Connection, secret: str, key: Key) -> bool:
     """False if there is such a key already."""
     row = {"id": key.id, "digest": digest(secret), "tenant_id": key.tenant_id, "created_at": clock.now()}
-    adding = upsert(db.dialect, keys).values(**row, **_labels(key), scopes=" ".join(sorted(key.scopes)))
+    row |= {"is_personal": key.is_personal, "subscription": key.subscription}
+    adding = upsert(db.dialect, keys).values(**row, **_labels(key))
     return db.scalar(adding.on_conflict_do_nothing().returning(keys.c.id)) is not None
 
 
@@ -142,14 +154,18 @@ def relabel(db: Connection, key: Key) -> None:
     db.execute(update(keys).where(keys.c.id == key.id).values(_labels(key)))
 
 
-def _labels(key: Key) -> dict[str, object]:
+def check_labels(key: Key) -> None:
     check_tags(key.tags)
     if not all(text is None or is_text(text) for text in (key.name, key.user, *key.models)):
         raise UserError(f"A key's name, its user and each of its models must have 1 to {MAX_ID_LENGTH} characters.")
     if len(key.models) > MAX_MODELS:
         raise UserError(f"A key lists at most {MAX_MODELS} models. Use a pattern, such as gpt-*.")
+
+
+def _labels(key: Key) -> dict[str, object]:
+    check_labels(key)
     row = {"name": key.name, "user": key.user, "tags": write_tags(key.tags), "expires_at": key.expires_at}
-    return {**row, "models": as_list(key.models) if key.models else None}
+    return {**row, "scopes": " ".join(sorted(key.scopes)), "models": as_list(key.models) if key.models else None}
 
 
 def id_of(key_or_id: str) -> str:
@@ -168,6 +184,17 @@ def note_use(db: Connection, key_id: str) -> None:
 
 def listed(db: Connection, tenant_id: Reach) -> list[Key]:
     return _find(db) if tenant_id is EVERY_TENANT else _find(db, keys.c.tenant_id == tenant_id)
+
+
+def of_user(db: Connection, user: str) -> list[Key]:
+    """In every tenant."""
+    return _find(db, keys.c.user == user)
+
+
+def owners(db: Connection, tenant_id: int) -> dict[str, str]:
+    """By id, the person who made each personal key, revoked or not."""
+    found = select(keys.c.id, keys.c.user).where(keys.c.tenant_id == tenant_id, keys.c.is_personal)
+    return dict(db.execute(found).all())
 
 
 def key_names(db: Connection, tenant_id: Reach) -> dict[str, str]:
@@ -207,6 +234,8 @@ def _find(db: Connection, *conditions: Condition) -> list[Key]:
             expires_at=row.expires_at,
             old_until=row.old_until,
             time_zone=row.time_zone or "UTC",
+            is_personal=row.is_personal,
+            subscription=row.subscription,
         )
         for row in db.execute(query.order_by(keys.c.created_at))
     ]

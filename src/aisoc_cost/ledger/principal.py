@@ -15,6 +15,7 @@ from aisoc_cost.errors import Forbidden, UserError
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.people import Person
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
@@ -30,6 +31,8 @@ class Principal(Struct, frozen=True, kw_only=True):
     user: str | None = None
     key: Key | None = None
     """The key that was presented, or signed in with."""
+    person: Person | None = None
+    """Set if they signed in through the identity provider."""
 
     @classmethod
     def of_key(cls, database: Database, key: Key) -> "Principal":
@@ -54,10 +57,6 @@ class Principal(Struct, frozen=True, kw_only=True):
         return Scope.OPERATOR in self.scopes
 
     @property
-    def id(self) -> str | None:
-        return self.key_id
-
-    @property
     def key_id(self) -> str | None:
         return self.key.id if self.key else None
 
@@ -80,7 +79,14 @@ class Principal(Struct, frozen=True, kw_only=True):
         return self.user
 
     def require(self, *any_of: Scope) -> None:
+        if self.person and self.scopes.isdisjoint(any_of):
+            raise Forbidden("Your role does not allow this. An admin can give you another.")
         require(self.scopes, *any_of)
+
+    def as_member(self) -> "Principal":
+        """Narrowed to their own calls, whatever else they may see."""
+        self.require(Scope.OWN, Scope.READ)
+        return replace(self, scopes=frozenset({Scope.OWN}))
 
     def in_one_tenant(self) -> "Principal":
         if self.reach is EVERY_TENANT:

@@ -55,6 +55,7 @@ class Keyring:
             problem = "That key is unknown, expired or revoked" if secret else "No key was sent"
             raise Unauthorized(
                 f"{problem}. Send one from `aisoc-cost keys create` as `Authorization: Bearer` or `x-api-key`."
+                " If you made it on your own page, signing in there again may renew it."
             )
         require(caller.key.scopes, *any_of)
         return caller
@@ -67,9 +68,8 @@ class Keyring:
         """The key that a request presents, whatever its scopes, or else whoever its browser signed in as."""
         if presented(dict(request.scope["headers"])):
             return await self.of_key(request, *Scope)
-        token = request.cookies.get(cookie_name(request), "")
-        if (who := await run_in_threadpool(sessions.principal_of, self._database, token)) is None:
-            raise Unauthorized("Sign in with a key to see this page.")
+        token = session_tokens(request)[0]
+        who = await run_in_threadpool(sessions.principal_of, self._database, token)
         if who.key:
             self._note_use(who.key)
         return who
@@ -116,6 +116,11 @@ def cookie_name(request: Request) -> str:
     """A browser shares cookies between the ports of a host, so each server's has its port in its name."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"aisoc_session_{port}" if port.isascii() and port.isdigit() else "aisoc_session"
+
+
+def session_tokens(request: Request) -> list[str]:
+    """The first is in force. In the demo, the operator's own waits behind that of a person whose view they borrow."""
+    return request.cookies.get(cookie_name(request), "").split(".")
 
 
 async def entered(who: Principal, tenant: str | None) -> Principal:

@@ -42,6 +42,9 @@ keys = Table(
     Column("tags", Text),
     Column("models", Text),
     Column("used_at", BigInteger),
+    # Its user made it while signed in, so their grant sets its scopes, its labels and its end.
+    required("is_personal", Boolean, "false"),
+    required("subscription", Boolean, "false"),
     Column("expires_at", BigInteger),
     # The secret from before the last rotation, and when it stops working.
     Column("old_digest", Name),

@@ -11,7 +11,7 @@ from aisoc_cost.admin import audit, keys, tenants
 from aisoc_cost.admin.keys import KeyLabels, KeyShape, Rotation
 from aisoc_cost.cost import clock
 from aisoc_cost.ledger.audit import Subject
-from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Scope
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.api.access import Operator, WideAdmin, key_with
 from aisoc_cost.server.dependencies import Cursor, PathId
@@ -31,7 +31,13 @@ class TenantShape(TenantSettings):
 
 
 class NewKey(KeyLabels):
-    scopes: tuple[Scope, ...] = DEFAULT_SCOPES
+    scopes: tuple[Scope, ...] | None = Field(
+        None, description="A new key gets `call`, `ingest` and `read`, or if it has a user, `own` in place of `read`."
+    )
+
+    @property
+    def labels(self) -> KeyLabels:
+        return KeyLabels(**self.model_dump(exclude={"scopes"}, exclude_unset=True))
 
 
 class MadeKey(KeyShape):
@@ -77,13 +83,13 @@ def list_keys(who: WideAdmin) -> list[KeyShape]:
 @router.post("/keys")
 def create_key(who: WideAdmin, new: NewKey) -> MadeKey:
     """Only the operator may ask for the scope `gateway` or, naming no tenant, `operator`."""
-    key, secret = keys.create(who, KeyLabels(**new.model_dump(exclude={"scopes"})), new.scopes)
+    key, secret = keys.create(who, new.labels, keys.default_scopes(new) if new.scopes is None else new.scopes)
     return MadeKey(**dict(KeyShape.of(key)), key=secret)
 
 
 @router.patch("/keys/{key_id}")
-def relabel_key(who: WideAdmin, key_id: PathId, labels: KeyLabels) -> KeyShape:
-    return KeyShape.of(keys.relabel(who, key_id, labels))
+def relabel_key(who: WideAdmin, key_id: PathId, change: NewKey) -> KeyShape:
+    return KeyShape.of(keys.relabel(who, key_id, change.labels, change.scopes))
 
 
 @router.post("/keys/{key_id}/rotate")

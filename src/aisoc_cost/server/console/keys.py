@@ -21,6 +21,13 @@ from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import PathId
 
 PATH = "/admin/keys"
+# Whose costs a new key may see is one choice, and its other scopes are boxes to tick.
+SEES = {
+    "default": "Its user's, or everyone's if it has no user",
+    "own": "Its user's",
+    "read": "Everyone's",
+    "": "Nobody's",
+}
 
 router = APIRouter(prefix=PATH)
 
@@ -48,9 +55,11 @@ def _tags_in(line: str) -> list[str]:
 
 def _list(request: Request, who: Principal, status: int = 200, **values: Any) -> Response:
     found, zone = keys.listed(who), who.time_zone()
-    scopes = {scope: words for scope, words in keys.ALLOWS.items() if keys.may_manage(who, [scope])}
+    scopes = {
+        scope: words for scope, words in keys.ALLOWS.items() if scope not in SEES and keys.may_manage(who, [scope])
+    }
     blank: dict[str, Any] = {"typed": {}, "chosen": DEFAULT_SCOPES, "problem": None, "done": None, "made": None}
-    shown = {"found": found[::-1], "zone": zone, "scopes": scopes, "may_manage": keys.may_manage}
+    shown = {"found": found[::-1], "zone": zone, "scopes": scopes, "sees": SEES, "may_manage": keys.may_manage}
     return render(request, "keys.html", status, **shown | blank | values, request_id=secrets.token_hex())
 
 
@@ -70,7 +79,11 @@ def create_key(
 ) -> Response:
     try:
         seed = seed_of(request, typed, scope, request_id=typed.get("request_id"))
-        return _list(request, who, made=keys.create(who, _labels(typed), scope, seed))
+        labels = _labels(typed)
+        labels.subscription = bool(typed.get("subscription"))
+        sees = {"default": Scope.OWN if labels.user else Scope.READ, "own": Scope.OWN, "read": Scope.READ}
+        scopes = [*scope, *filter(None, [sees.get(typed.get("sees", ""))])]
+        return _list(request, who, made=keys.create(who, labels, scopes, seed))
     except UserError as error:
         return _list(request, who, error.status, typed=typed, chosen=scope, problem=str(error))
 
