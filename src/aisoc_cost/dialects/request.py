@@ -12,6 +12,7 @@ from msgspec import Meta
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
 from aisoc_cost.dialects import protocol, raw_json, responses
 from aisoc_cost.dialects.api import JSON
+from aisoc_cost.dialects.prefix import SHORTEST_BODY, read_prefix
 from aisoc_cost.dialects.reader import MOST_CHARACTERS_PER_TOKEN, ReplyReader
 from aisoc_cost.dialects.reply import text_length
 from aisoc_cost.dialects.routes import Route
@@ -57,6 +58,7 @@ class Request:
         headers: Mapping[bytes, bytes],
         allowed_keys: frozenset[str],
         query: str = "",
+        digest_key: str = "",
     ) -> None:
         """Raises a UserError that names what is wrong with it."""
         self.route, self.api, self.method = route, route.api, route.method
@@ -82,6 +84,7 @@ class Request:
         self.hides_usage = self.stream and self.api.usage_is_optional and not self._options.get("include_usage")
         self.unlisted_key = None if allowed_keys.issuperset(self.keys) else self._first_unlisted(allowed_keys)
         """The first body key that a provider may get, and a gateway may not."""
+        self.prefix = read_prefix(self.keys, digest_key) if digest_key and len(body) >= SHORTEST_BODY else None
 
     @classmethod
     def sized(cls, *given: Any) -> "Request":

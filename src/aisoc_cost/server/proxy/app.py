@@ -50,7 +50,7 @@ class Proxy:
                 models = await unmetered.models(self._app, self.client, caller.key, route)
                 return await respond(send, 200, [JSON], models)
             async with self._app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
-                request = await self._request(caller.key, route, body, headers, scope["query_string"].decode("latin-1"))
+                request = await self._request(caller, route, body, headers, scope["query_string"].decode("latin-1"))
                 await self._serve(caller, request, headers, receive, send, extra)
         except UserError as error:
             api = route.api if route else chat.API
@@ -66,12 +66,13 @@ class Proxy:
             pass
 
     async def _request(
-        self, key: keys.Key, route: Route, body: bytes, headers: Mapping[bytes, bytes], query: str
+        self, caller: Caller, route: Route, body: bytes, headers: Mapping[bytes, bytes], query: str
     ) -> Request:
         """The request, once it is known to name no model or response that is not the key's."""
+        key = caller.key
         if route.kind == "stored":
             route = await stored.with_model(self._app, key.tenant_id, route)
-        given = (route, body, headers, self._allowed[route.api], query)
+        given = (route, body, headers, self._allowed[route.api], query, caller.digest_key)
         request = await off_loop(Request.sized, *given) if is_heavy(body) else Request(*given)
         if key.models:
             for model in (request.model, *request.size.models):

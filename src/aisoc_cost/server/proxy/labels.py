@@ -25,8 +25,8 @@ def pending_call(request: Request, headers: Mapping[bytes, bytes], key: Key) -> 
     try:
         unlabelled = _ALL.isdisjoint(headers) and request.user is None and request.tags is None
         labels = {} if unlabelled else _labels(request, headers)
-        call_id, api = mint_call_id(now), request.api.name
-        return key.label(Evidence(call_id, Source.REPLY, Outcome.PENDING, now, request.model, api=api, **labels))
+        labels |= {"api": request.api.name, "prefix": request.prefix}
+        return key.label(Evidence(mint_call_id(now), Source.REPLY, Outcome.PENDING, now, request.model, **labels))
     except UserError as error:
         raise BadRequest(str(error)) from None
 
