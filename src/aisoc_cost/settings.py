@@ -73,6 +73,7 @@ class Settings(BaseModel, frozen=True):
     budget_wait_seconds: float = Field(30, gt=0, le=600)
     webhook_url: Url | None = None
     public_url: Url | None = None
+    operator_name: str | None = Field(None, max_length=200)
 
     @property
     def price_mirror(self) -> str | None:

@@ -69,10 +69,14 @@ NEEDS = {
         GET /api/v1/events
         GET /api/v1/metrics/funnel
         GET /api/v1/statements/{month}
+        GET /api/v1/statements/{month}/charge
+        GET /api/v1/statements/{month}/charge.csv
+        GET /api/v1/statements/{month}/charge.pdf
         GET /api/v1/statements/{month}/statement.csv
         GET /api/v1/statements/{month}/statement.pdf
         GET /costs/reconciliation
         GET /costs/statements
+        GET /costs/statements/charge.{kind}
         GET /costs/statements/statement.{kind}
         GET /metrics
     """,
@@ -111,19 +115,27 @@ NEEDS = {
         PATCH /api/v1/tenants/{name}
         POST /budgets/edit
         POST /budgets/remove
+        POST /costs/reconciliation/remove
         POST /costs/reconciliation/upload
+        GET /costs/statements/close
         POST /costs/statements/close
         POST /prices
         POST /prices/remove
     """,
     "operator": """
         POST /api/v1/tenants
+        DELETE /api/v1/tenants/{name}/terms
+        GET /api/v1/tenants/{name}/terms
+        PUT /api/v1/tenants/{name}/terms
         DELETE /api/v1/webhook
         GET /api/v1/webhook
         PUT /api/v1/webhook
         POST /budgets/webhook
         POST /costs/reconciliation/accounts
         POST /costs/reconciliation/accounts/remove
+        GET /costs/statements/all
+        POST /costs/statements/all
+        GET /costs/statements/all.zip
         GET /tenants
         POST /tenants
     """,

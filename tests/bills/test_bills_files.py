@@ -83,7 +83,8 @@ def test_each_sample_gives_its_totals(tenant, name):
 def test_importing_a_day_again_replaces_it_and_no_other(tenant, tmp_path):
     tenant.cli("bills", "import", SAMPLES / ANTHROPIC)
     (tmp_path / "later.csv").write_text(HEADER + "2026-09-15,Claude Haiku 4.5,20.00\n")
-    output = tenant.cli("bills", "import", tmp_path / "later.csv")
+    assert "pass --replace" in tenant.cli("bills", "import", tmp_path / "later.csv", ok=False)
+    output = tenant.cli("bills", "import", tmp_path / "later.csv", "--replace")
     assert re.search(r"2026-09-15 +\$20\.00 +\$13\.22", output)
     assert billed(tenant) == {"2026-09-14": Decimal("4.81"), "2026-09-15": 20}
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from aisoc_cost.bills.causes import causes, summary
 from aisoc_cost.bills.verdicts import Calls, judge
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.bills import Bill
 
@@ -20,6 +21,10 @@ PATH = "/costs/reconciliation"
 
 def day(ago):
     return str(datetime.now(UTC).date() - timedelta(ago))
+
+
+def shown(ago):
+    return wording.day(datetime.now(UTC).date() - timedelta(ago))
 
 
 def on(ago):
@@ -93,7 +98,7 @@ def test_the_gap_that_nothing_covers_comes_first(planted):
     gaps = planted.read(PATH)["gaps"]
     assert [gap["day"] for gap in gaps] == [day(6), day(3), day(5), day(40)]
     assert gaps[0]["summary"] == (
-        f"openai billed $77.00 for {day(6)}, 10.0 times the $7.70 measured. $69.30 is unexplained."
+        f"OpenAI billed $77.00 for {shown(6)}, against $7.70 measured. $69.30 is unexplained."
     )
 
 
@@ -105,9 +110,38 @@ def test_a_gap_says_what_could_account_for_it_and_keeps_estimates_apart(planted)
         0.00036,
         1,
     )
-    mini = ["~$0.00036", "provider is unknown", "to gpt-4o-mini that never came through"]
-    parts = [*mini, "$30.00 billed for <b>o3</b>", "to <b>o3</b> that never came through", "$1.00"]
+    parts = ["to gpt-4o-mini that never came", "$30.00 billed for <b>o3</b>", "to <b>o3</b> that never came"]
+    parts += ["provider is unknown", "$1.00", "~$0.00036"]
     assert all(part in cause for part, cause in zip(parts, gap["causes"], strict=True))
+
+
+def test_the_period_s_total_is_of_the_days_that_have_a_bill(planted):
+    total = planted.read(PATH, **{"from": day(2), "to": day(1)})["total"]
+    assert total["billed_usd"] == 9080
+    assert total["total_cost_usd"] == 9000
+    assert total["unexplained_usd"] == 80
+
+
+def test_a_gateway_s_margin_is_the_first_cause_if_it_fits_the_gap_and_none_if_it_cannot(tenant, tmp_path):
+    at_list = {"input_tokens": 0, "output_tokens": 100_000_000}
+    tenant.report(measured(72, **at_list, **on(2)), measured(60, **at_list, **on(3)))
+    lines = [(2, "gpt-4o-mini, output", 60), (3, "gpt-4o-mini, output", 50)]
+    tenant.cli("bills", "import", *bill_files(tmp_path, lines))
+    assert re.fullmatch(r"A margin that the gateway adds.* ~\$12.00 above list.", row(tenant, 2)["causes"][0])
+    assert "margin" not in " ".join(row(tenant, 3)["causes"])
+
+
+def test_a_bill_can_be_removed_by_command_or_on_the_page(tenant, tmp_path):
+    files = bill_files(tmp_path, [(2, "o3", 1), (3, "o3", 2)], [(2, "Claude Sonnet 4", 4)])
+    tenant.cli("bills", "import", *files)
+    assert "Say which days" in tenant.cli("bills", "remove", ok=False)
+    removed = tenant.cli("bills", "remove", "--provider", "openai", "--from", day(2), "--to", day(2))
+    assert "Removed 1 daily bill from OpenAI" in removed
+    form = {"first": day(3), "last": day(3)}
+    tenant.post(f"{PATH}/remove", data=form)
+    assert tenant.read(PATH)["total"]["billed_usd"] == 6
+    tenant.post(f"{PATH}/remove", data=form | {"confirmed": "yes"})
+    assert tenant.read(PATH)["total"]["billed_usd"] == 4
 
 
 def test_a_day_with_no_bill_is_not_a_zero(planted):
@@ -233,14 +267,14 @@ def test_the_default_window_reaches_back_to_old_bills(tenant):
     ]
     assert len(tenant.read(PATH, month="2026-09")["days"]) == 2
     assert "bill by UTC day" in tenant.get(f"/api/v1{PATH}?time_zone=Europe/Berlin").text
-    assert tenant.read(PATH, window_days=30)["summary"].startswith("No bill covers this window.")
+    assert tenant.read(PATH, window_days=30)["summary"].startswith("No bill covers this period.")
     assert tenant.get(f"/api/v1{PATH}?window_days=0").status_code == 422
 
 
 def test_the_command_leads_with_the_gap_and_gives_the_api_s_json(planted):
     lines = planted.cli("reconcile").splitlines()
     assert lines[0].endswith("4 gaps in 8 daily bills.")
-    assert lines[2].startswith("openai billed $77.00")
+    assert lines[2].startswith("OpenAI billed $77.00")
     assert [day(1), "openai", "no", "bill", "$1.00", "—", "0", "—", "no", "bill"] in map(str.split, lines)
     assert json.loads(planted.cli("reconcile", "--json", "--days", 3)) == planted.read(PATH, window_days=3)
 
@@ -249,15 +283,19 @@ def test_a_planted_gap_is_the_first_thing_on_the_page(planted, browser):
     phone = {"width": 375, "height": 667}
     with browser.new_page(viewport=phone, extra_http_headers={"x-api-key": planted.key}) as page:
         page.goto(planted.server.url + PATH)
-        first = page.locator("main > .heading + *")
-        assert first.inner_text().startswith(f"openai billed $77.00 for {day(6)}, 10.0 times the $7.70 measured.")
+        assert (
+            page.locator(".answer").inner_text().startswith("The bills come to $9,782.60, against $9,017.31 measured.")
+        )
+        first = page.locator("main > .head + *")
+        assert first.inner_text().startswith(f"OpenAI billed $77.00 for {shown(6)}, against $7.70 measured.")
         assert first.bounding_box()["y"] + first.bounding_box()["height"] < phone["height"]
         assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
         assert "<b>o3</b>" in page.get_by_role("region", name="That day by model").inner_text()
-        assert page.get_by_role("row", name=day(2)).get_by_text("matches").is_visible()
+        page.get_by_text("Every day").click()
+        assert page.get_by_role("row", name=f"{shown(2)} ·").get_by_text("matches").is_visible()
         assert page.get_by_role("row", name="o3").get_by_text("bill higher").is_visible()
-        assert "no bill" in page.get_by_role("row", name=day(1)).inner_text()
-        page.get_by_role("link", name=day(4)).click()
+        assert "no bill" in page.get_by_role("row", name=f"{shown(1)} ·").inner_text()
+        page.get_by_role("link", name=shown(4), exact=True).click()
         assert "matches with estimates" in first.inner_text()
 
 
@@ -293,7 +331,7 @@ def test_a_shared_account_is_checked_against_all_its_tenants_and_only_the_operat
 def test_an_upload_takes_the_admin_scope_and_changes_a_held_day_only_if_allowed(server, tenant):
     def upload(client, usd, padding=0, **fields):
         text = f"usage_date_utc,cost_usd\n{day(2)},{usd}\n" + (" " * 50_000 + "\n") * padding
-        return client.post(f"{PATH}/upload", files={"files": ("<bill>.csv", text)}, data=fields)
+        return client.post(f"{PATH}/upload", files={"files": ("<bill>.csv", text)}, data=fields, follow_redirects=True)
 
     with server.tenant(tenant.name, ["read"]) as reader, server.tenant(tenant.name, ["admin"]) as admin:
         assert upload(reader, 1).status_code == 403
@@ -302,7 +340,7 @@ def test_an_upload_takes_the_admin_scope_and_changes_a_held_day_only_if_allowed(
     assert "&lt;bill&gt;.csv&#39;: line 2" in upload(tenant, "two").text
     assert upload(tenant, 3).status_code == 409
     assert row(tenant, 2, "anthropic")["billed_usd"] == 2
-    assert "anthropic billed $3.00" in upload(tenant, 3, overwrite="yes").text
+    assert "Anthropic billed $3.00" in upload(tenant, 3, overwrite="yes").text
     assert tenant.post(f"{PATH}/upload", content=iter([b"no size"])).status_code == 413
     # The server's log must show no traceback for an upload that is given up.
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
@@ -320,9 +358,9 @@ def test_the_operator_makes_an_account_and_uploads_its_bill_in_the_browser(serve
         page.get_by_role("button", name="Save the account").click()
         page.get_by_label("Files").set_input_files(bill_files(tmp_path, [(2, "gpt-4.1, input", 30)]))
         page.get_by_role("button", name="Upload").click()
-        page.get_by_text("10.0 times the $3.00 measured").wait_for()
+        page.get_by_text("The bills come to $30.00, against $3.00 measured").wait_for()
         page.get_by_role("row", name="in the browser").get_by_role("button", name="Remove").click()
         page.get_by_text("Its bills are deleted with it.").wait_for()
-        page.get_by_role("button", name="Remove").click()
+        page.get_by_role("button", name="Remove", exact=True).click()
         page.get_by_role("heading", name="Shared provider accounts").wait_for()
         assert "in the browser" not in page.content()

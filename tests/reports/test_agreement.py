@@ -92,7 +92,7 @@ def test_a_random_mix_adds_up_alike_everywhere(tenant, seed):
     exported = tenant.cli("export", "calls")
     assert exported.splitlines() == tenant.get("/calls.csv").text.splitlines()
     assert from_csv(exported, "state", lambda row: row["measured_cost_usd"] + row["estimated_cost_usd"]) == truth
-    focus = from_csv(tenant.cli("export", "focus"), "x_CostProvenance", lambda row: row["BilledCost"])
+    focus = from_csv(tenant.cli("export", "focus", "--estimates"), "x_CostProvenance", lambda row: row["BilledCost"])
     assert focus + Totals(unpriced_count=truth.unpriced_count) == truth
 
     gauges = {"aisoc_cost_usd": Counter(), "aisoc_calls": Counter()}

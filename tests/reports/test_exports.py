@@ -31,7 +31,7 @@ def test_focus_rows_are_complete_and_unpriced_calls_are_counted_apart(server, te
         unpriced(),
         unpriced(),
     )
-    command = [*COMMAND, "export", "focus", "--tenant", tenant.name]
+    command = [*COMMAND, "export", "focus", "--tenant", tenant.name, "--estimates"]
     done = subprocess.run(command, env=server.env, capture_output=True, text=True, check=True)
     assert "Left out 2 unpriced calls" in done.stderr
     first, *others = rows = list(csv.DictReader(io.StringIO(done.stdout)))
@@ -62,6 +62,30 @@ def test_focus_rows_are_complete_and_unpriced_calls_are_counted_apart(server, te
         "ChargePeriodEnd": "2027-01-01T00:00:00Z",
     }.items() <= first.items()
     assert json.loads(first["Tags"]) == {"run_id": "a;b", "team": "red", "tag:step": "x"}
+
+
+def test_focus_bills_only_measured_money_in_the_months_of_the_statement(server, tenant):
+    server.cli("tenants", "set", tenant.name, "--time-zone", "Europe/Berlin")
+    tenant.report(measured(1, started_at="2026-10-31T22:30:00Z"), measured(2, started_at="2026-10-31T23:30:00Z"))
+    tenant.report(estimated())
+    command = [*COMMAND, "export", "focus", "--tenant", tenant.name]
+    done = subprocess.run(command, env=server.env, capture_output=True, text=True, check=True)
+    assert "Left out 1 estimated call" in done.stderr
+    starts = {row["BilledCost"]: row["BillingPeriodStart"] for row in csv.DictReader(io.StringIO(done.stdout))}
+    assert starts == {"1.0": "2026-09-30T22:00:00Z", "2.0": "2026-10-31T23:00:00Z"}
+
+
+def test_a_call_s_row_names_its_measured_money_key_tier_and_source(server, tenant):
+    tenant.write(f"/keys/{tenant.key.split('-')[-2]}", {"name": "nightly"}, "PATCH")
+    tenant.report(measured(1, service_tier="flex"))
+    [row] = csv.DictReader(io.StringIO(tenant.get("/calls.csv").text))
+    assert "total_cost_usd" not in row
+    assert {
+        "measured_cost_usd": "1",
+        "key_name": "nightly",
+        "service_tier": "flex",
+        "source": "batch",
+    }.items() <= row.items()
 
 
 def test_a_past_month_has_only_its_own_calls_runs_and_cases(tenant):

@@ -80,6 +80,34 @@ def test_a_call_that_gains_a_label_after_closing_moves_between_lines(server, ten
     assert {one["by"][label]: one["total_cost_usd"] for one in found["adjustments"]} == {None: -5, "late": 5}
 
 
+def test_no_total_that_people_read_has_a_negative_count(adjusted):
+    assert statement(adjusted, "11")["total"]["display"]["note"].endswith("· 1 call not priced")
+    for path in ("/costs/statements", "/costs/statements/close"):
+        page = adjusted.get(path, params={"month": "2026-11"}).text
+        assert "-1 call" not in page
+        assert "$7.42" in page
+
+
+def test_renaming_a_key_changes_no_closed_statement(tenant):
+    key = f"/keys/{tenant.key.split('-')[-2]}"
+    tenant.write(key, {"name": "before"}, "PATCH")
+    tenant.report(measured(5, **at("10-05")), measured(5, **at("11-05")))
+    close(tenant, "10")
+    tenant.write(key, {"name": "after"}, "PATCH")
+    names = [statement(tenant, month, group_by="key")["lines"][0]["key_name"] for month in ("10", "11")]
+    assert names == ["before", "after"]
+
+
+def test_a_month_keeps_each_of_very_many_tag_names(tenant):
+    tenant.report(*(measured(1, tags={f"name-{number}": "x"}, **at("10-05")) for number in range(2_000)))
+    close(tenant, "10")
+    tenant.report(measured(2, tags={"name-1999": "y"}, **at("10-06")))
+    close(tenant, "11")
+    october, november = (statement(tenant, month, group_by="tag:name-1999") for month in ("10", "11"))
+    assert {line["by"]["tag:name-1999"]: line["total_cost_usd"] for line in october["lines"]} == {None: 1999, "x": 1}
+    assert [line["by"] for line in november["adjustments"]] == [{"tag:name-1999": "y"}]
+
+
 def test_lines_beyond_the_limit_are_summed(adjusted):
     found = statement(adjusted, "11", group_by="user", limit=1)
     assert figures(found["rest"]) == (0, 0, 0.00036, 1, 1)
@@ -108,7 +136,7 @@ def test_the_pdf_and_the_command_show_the_states_apart(adjusted):
     for text in (PdfReader(io.BytesIO(pdf)).pages[0].extract_text(), adjusted.cli(*show)):
         words = " ".join(text.split())
         assert "Nov 1 – 30, 2026 (UTC). Open" in words
-        assert "Total $7.42 2 ~$0.30 3 -1" in words
+        assert "Total $7.42 2 ~$0.30 3 1" in words
         assert "2026-10: ada +$0.42 +1 — — —" in words
         assert "<b>cy</b> — — ~$0.00036 1 —" in words
     assert json.loads(adjusted.cli(*show, "--json")) == statement(adjusted, "11", group_by="user")
@@ -168,16 +196,18 @@ def test_a_month_is_read_downloaded_and_closed_in_the_browser(tenant, browser):
     with browser.new_page(viewport=phone, extra_http_headers={"x-api-key": tenant.key}) as page:
         page.goto(f"{tenant.server.url}/costs/statements?month=2026-10")
         page.get_by_label("Lines by").select_option("tag:team")
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download CSV").click()
+        assert "tag:team,<b>red</b>,,5,1" in download.value.path().read_text()
         page.get_by_role("button", name="Show").click()
         assert "$5.00" in page.get_by_role("row", name="<b>red</b>").inner_text()
         assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
-        address = page.get_by_role("link", name="Download CSV").get_attribute("href")
-        assert "tag:team,<b>red</b>,,5,1" in tenant.get(address).text
-        page.get_by_role("button", name="Close this month").click()
+        page.get_by_role("link", name="Close this month").click()
         assert statement(tenant, "10")["closed_at"] is None
         page.get_by_role("button", name="Close the month").click()
-        page.get_by_text("Closed on").wait_for()
+        page.get_by_text("October 2026 is closed").wait_for()
         tenant.report(measured(0.42, **at("10-06")))
+        page.get_by_role("main").get_by_role("link", name=tenant.name).click()
         page.get_by_role("link", name="Nov 2026").click()
         assert "+$0.42" in page.get_by_role("row", name="2026-10: aisoc-summary").inner_text()
 

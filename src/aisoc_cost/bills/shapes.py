@@ -7,15 +7,18 @@ from pydantic import BaseModel, Field
 
 from aisoc_cost.bills.causes import causes, summary
 from aisoc_cost.bills.reconcile import Reconciliation
-from aisoc_cost.bills.verdicts import DayRow, Row, Verdict
+from aisoc_cost.bills.verdicts import Compared, DayRow, Row, Verdict
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.figures import Figures, figures, optional_usd
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
-class Billed(Figures):
+class BilledSum(Figures):
     billed_usd: float | None = Field(description="Null when there is no bill.")
     unexplained_usd: float | None = Field(description="The bill less the measured money. Null when there is no bill.")
+
+
+class Billed(BilledSum):
     verdict: Verdict
     traced: Figures = Field(description="Calls known only from traces. They are in no other figure.")
 
@@ -41,6 +44,7 @@ class BillGap(BaseModel):
 class CostReconciliation(BaseModel):
     period: PeriodShape
     summary: str
+    total: BilledSum = Field(description="Over the providers and days that have a bill.")
     gaps: list[BillGap] = Field(description="The days on which bill and ledger differ, the largest difference first.")
     days: list[BilledDay] = Field(description="Each provider and day with a bill or a hosted call, newest first.")
 
@@ -48,12 +52,16 @@ class CostReconciliation(BaseModel):
     def of(cls, found: Reconciliation) -> "CostReconciliation":
         gaps = [BillGap(provider=row.provider, day=clock.to_date(row.day), summary=summary(row)) for row in found.gaps]
         days = [_day(row) for row in found.days]
-        return cls(period=PeriodShape.of(found.period), summary=found.summary, gaps=gaps, days=days)
+        total = BilledSum(**_sum(found.total))
+        return cls(period=PeriodShape.of(found.period), summary=found.summary, total=total, gaps=gaps, days=days)
+
+
+def _sum(of: Compared) -> dict[str, Any]:
+    return figures(of.totals) | {"billed_usd": optional_usd(of.billed), "unexplained_usd": optional_usd(of.unexplained)}
 
 
 def _billed(row: Row) -> dict[str, Any]:
-    amounts = {"billed_usd": optional_usd(row.billed), "unexplained_usd": optional_usd(row.unexplained)}
-    return figures(row.totals) | amounts | {"verdict": row.verdict, "traced": figures(row.traced)}
+    return _sum(row) | {"verdict": row.verdict, "traced": figures(row.traced)}
 
 
 def _day(row: DayRow) -> BilledDay:

@@ -1,4 +1,4 @@
-"""Storing the bills of several files or pages: all of them, or none."""
+"""Storing the bills of several files or pages, all of them or none, and removing bills."""
 
 from collections.abc import Iterable
 
@@ -6,14 +6,20 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from aisoc_cost.bills import accounts
+from aisoc_cost.bills.causes import provider_name
+from aisoc_cost.bills.verdicts import billed_amount
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.cost.period import Period
-from aisoc_cost.errors import Conflict, UserError
+from aisoc_cost.errors import Conflict, NotFound, UserError
 from aisoc_cost.ledger import audit, bills
 from aisoc_cost.ledger.bills import Bill, Owner
 from aisoc_cost.ledger.keys import NO_TENANT
 from aisoc_cost.ledger.principal import Principal
+
+
+class WouldReplace(Conflict):
+    """Each door adds how to allow it."""
 
 
 class Stored(Struct, frozen=True):
@@ -23,9 +29,7 @@ class Stored(Struct, frozen=True):
     period: Period | None
 
 
-def store(
-    who: Principal, account: str | None, sourced: Iterable[tuple[str, Bill]], *, overwrite: bool = True
-) -> Stored:
+def store(who: Principal, account: str | None, sourced: Iterable[tuple[str, Bill]], *, overwrite: bool) -> Stored:
     """Each bill comes with the name of its file or page."""
     owner = accounts.owner_for(who, account)
     # Reading can take minutes, during which the ledger must not be locked.
@@ -39,19 +43,43 @@ def _replace(
 ) -> Stored:
     before = bills.replace(db, owner, found)
     days = [(bill, old) for bill in found if (old := before.get((bill.provider, bill.day))) or bill.lines]
-    changed = [bill for bill, old in days if old and old.nano != bill.nano]
+    changed = [(bill, old) for bill, old in days if old and old.nano != bill.nano]
     if changed and not overwrite:
-        raise Conflict(
-            f"This would change {wording.counted(len(changed), 'daily bill')} already held, starting with"
-            f" {changed[0].provider}'s for {clock.to_date(changed[0].day)}. Allow replacing, and send it again."
+        new, old = changed[0]
+        raise WouldReplace(
+            f"Nothing was stored, because it would change {wording.counted(len(changed), 'daily bill')} already held."
+            f" {provider_name(new.provider)}'s for {clock.to_date(new.day)} would go from {billed_amount(old.nano)}"
+            f" to {billed_amount(new.nano)}."
         )
     dates = [clock.to_date(bill.day) for bill in found if bill.lines]
     notes.append(f"Stored {wording.counted(len(dates), 'daily bill')}{'' if dates else ': there was no spend'}.")
     if days:
-        tenant_id, account = (owner, "") if isinstance(owner, int) else (NO_TENANT, f" for the account {owner}")
-        change = f"Stored {wording.counted(len(dates), 'daily bill')}{account}, changing {len(changed):,} already held."
-        audit.record(db, who, tenant_id, "bill", change)
+        change = f"Stored {wording.counted(len(dates), 'daily bill')}, changing {len(changed):,} already held"
+        _record(db, who, owner, change)
     return Stored(days, notes, Period(min(dates), max(dates)) if dates else None)
+
+
+def remove(who: Principal, account: str | None, period: Period, provider: str | None) -> str:
+    """Without a provider, every provider's bills for the period go. Returns what was removed, in words."""
+    owner = accounts.owner_for(who, account)
+    with who.write() as db:
+        held = bills.between(db, owner, clock.to_day(period.first), clock.to_day(period.last)).values()
+        going = [bill for bill in held if provider in (None, bill.provider)]
+        whose = f" from {provider_name(provider)}" if provider else ""
+        if not going:
+            raise NotFound(f"There is no bill{whose} for {period.label}.")
+        bills.replace(db, owner, [Bill(bill.provider, bill.day, {}) for bill in going])
+        amount = billed_amount(sum(bill.nano or 0 for bill in going))
+        change = f"Removed {wording.counted(len(going), 'daily bill')}{whose} for {period.label}, of {amount}"
+        _record(db, who, owner, change)
+    return f"{change}."
+
+
+def _record(db: Connection, who: Principal, owner: Owner, change: str) -> None:
+    if isinstance(owner, int):
+        audit.record(db, who, owner, "bill", f"{change}.")
+    else:
+        audit.record(db, who, NO_TENANT, "bill", f"{change}, in the account {owner}.")
 
 
 def _each_day_once(sourced: Iterable[tuple[str, Bill]]) -> tuple[list[Bill], list[str]]:

@@ -56,24 +56,17 @@ class Calls(Struct, frozen=True):
     """They may be sampled, or paid for by subscription, so no verdict rests on them."""
     unattributed: Mapping[str, Totals]
     """Those whose provider is unknown, under "" if their model is too."""
+    above_list: Mapping[str, NanoUsd] = {}
+    """How far the measured money is above the list price, for the models that have one."""
 
 
-class Row(Struct, frozen=True, kw_only=True):
+class Compared(Struct, frozen=True, kw_only=True):
     """A billed amount, or None for no bill, and the calls that it should be for."""
 
     billed: NanoUsd | None
     unexplained: NanoUsd | None
     """The bill less what was measured. An estimate may suggest where that went, but explains nothing for sure."""
-    verdict: Verdict
     totals: Totals
-    traced: Totals
-    unattributed: Totals
-
-    @property
-    def gap_nano(self) -> NanoUsd:
-        """The size of a gap. It mixes two kinds of money, so it ranks and is never shown."""
-        unexplained = self.unexplained or 0
-        return abs(unexplained if unexplained < 0 else unexplained - self.totals.estimated_nano)
 
     @property
     def shown_billed(self) -> str:
@@ -82,6 +75,19 @@ class Row(Struct, frozen=True, kw_only=True):
     @property
     def shown_unexplained(self) -> str:
         return wording.DASH if self.unexplained is None else wording.dollars(self.unexplained)
+
+
+class Row(Compared, frozen=True, kw_only=True):
+    verdict: Verdict
+    traced: Totals
+    unattributed: Totals
+    above_list: NanoUsd | None
+
+    @property
+    def gap_nano(self) -> NanoUsd:
+        """The size of a gap. It mixes two kinds of money, so it ranks and is never shown."""
+        unexplained = self.unexplained or 0
+        return abs(unexplained if unexplained < 0 else unexplained - self.totals.estimated_nano)
 
 
 class ModelRow(Row, frozen=True, kw_only=True):
@@ -142,6 +148,7 @@ def judge(bill: Bill, calls: Calls, in_ledger: bool) -> DayRow:
         totals=totals,
         traced=Totals.sum(calls.traced.values()),
         unattributed=Totals.sum(calls.unattributed.values()),
+        above_list=sum(calls.above_list.values()) if calls.above_list else None,
         models=models,
     )
 
@@ -197,6 +204,7 @@ def _by_model(bill: Bill, calls: Calls, tolerance: _Tolerance) -> list[ModelRow]
                 totals=totals,
                 traced=calls.traced.get(name, nothing),
                 unattributed=Totals.sum(calls.unattributed.get(one, nothing) for one in {name, ""}),
+                above_list=calls.above_list.get(name),
             )
         )
     return sorted(_with_tools(rows, tolerance), key=lambda row: (not row.verdict.is_gap, -row.gap_nano))

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Collection
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -22,16 +23,30 @@ COMMANDS = {
     "export": ("exports.app", "Write calls as CSV to standard output."),
     "sign-in": ("tenants.sign_in", "Print a link that signs the operator in to the console."),
     "audit": ("tenants.list_changes", "Show who changed what, newest first."),
-    "tenants": ("tenants.app", "List tenants, and set their time zones."),
+    "tenants": ("tenants.app", "List, rename and remove tenants, and set their terms."),
     "keys": ("keys.app", "Make, label, list and revoke keys."),
     "budget": ("budget.app", "Show and change a tenant's budgets, and its webhook."),
     "prices": ("prices.app", "Set your own prices, and update the published list."),
     "bills": ("bills.app", "Bring in what OpenAI and Anthropic billed."),
     "reconcile": ("bills.reconcile_bills", "Set the providers' bills beside the ledger."),
-    "statement": ("statements.app", "A tenant's statement for a calendar month."),
+    "statement": ("statements.app", "A month's statement and charge, and closing it."),
     "import": ("history.app", "Bring in history from AiSOC or LiteLLM."),
     "db": ("db.app", "Back up, move, check and prune the ledger."),
 }
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"aisoc-cost {version('aisoc-cost')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def application(loaded: Collection[str]) -> typer.Typer:
@@ -43,6 +58,7 @@ def application(loaded: Collection[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_options)
     for name, (place, summary) in COMMANDS.items():
         module, _, attribute = place.partition(".")
         command = getattr(import_module(f"{__name__}.{module}"), attribute) if name in loaded else lambda: None

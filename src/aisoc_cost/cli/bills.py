@@ -7,28 +7,25 @@ from typing import Annotated, Literal
 
 import typer
 
-from aisoc_cost.bills import accounts
+from aisoc_cost.bills import accounts, storing
 from aisoc_cost.bills.causes import causes, summary
 from aisoc_cost.bills.files import read_file
 from aisoc_cost.bills.reconcile import reconcile
 from aisoc_cost.bills.shapes import CostReconciliation
-from aisoc_cost.bills.storing import store
-from aisoc_cost.bills.verdicts import Row, billed_amount
+from aisoc_cost.bills.verdicts import Compared, Row, billed_amount
 from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
-    Days,
-    From,
-    Month,
-    To,
+    TenantName,
     open_ledger,
-    period_request,
+    period_options,
     print_json,
     print_table,
     printable,
 )
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.bills import Bill
 from aisoc_cost.ledger.principal import Principal
@@ -36,52 +33,71 @@ from aisoc_cost.settings import Settings
 
 GAPS_EXPLAINED = 3
 
-ForTenant = Annotated[str | None, typer.Option("--tenant", help="The tenant whose bill it is.")]
+Provider = Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Only this provider.")]
 ForAccount = Annotated[str | None, typer.Option("--account", help="Or the shared account whose bill it is.")]
 
 app = typer.Typer()
 
 
-def _open(data_dir: Path | None, tenant: str | None, account: str | None) -> Principal:
-    if (tenant is None) == (account is None):
-        raise UserError("Say whose bill it is, with either --tenant or --account.")
-    return open_ledger(data_dir, tenant)
+def _open(data_dir: Path | None, tenant: str, account: str | None) -> Principal:
+    if tenant and account:
+        raise UserError("Say whose bill it is with either --tenant or --account, and not both.")
+    return open_ledger(data_dir, tenant if account is None else None)
 
 
 @app.command("import")
 def import_files(
     files: Annotated[list[Path], typer.Argument(help="Cost exports, as CSV, .xlsx or JSON.", readable=False)],
-    tenant: ForTenant = None,
+    tenant: TenantName,
     account: ForAccount = None,
     date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="For dates such as 03/04/2026.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Allow it to change a day that is already held.")] = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Store all of the files, or none. A day that is already held is replaced."""
+    """Store all of the files, or none."""
     found = ((repr(str(path)), bill) for path in files for bill in read_file(path, date_order))
-    _store(data_dir, tenant, account, found)
+    try:
+        _store(data_dir, tenant, account, found, replace)
+    except storing.WouldReplace as error:
+        raise UserError(f"{error} To allow that, pass --replace.") from None
 
 
 @app.command("fetch")
+@period_options(in_utc=True)
 def fetch_bills(
-    tenant: ForTenant = None,
+    tenant: TenantName,
+    asked: PeriodRequest,
     account: ForAccount = None,
-    provider: Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Only this one.")] = None,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
+    provider: Provider = None,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for each page.")] = 60,
     data_dir: DataDir = None,
 ) -> None:
     """Read the admin APIs, with OPENAI_ADMIN_KEY and ANTHROPIC_ADMIN_KEY, whichever are set."""
     from aisoc_cost.bills.fetch import fetch
 
-    period = period_request(days, month, first, last, None).resolve("UTC")
-    _store(data_dir, tenant, account, fetch(provider, period, timeout))
+    _store(data_dir, tenant, account, fetch(provider, asked.resolve("UTC"), timeout), overwrite=True)
 
 
-def _store(data_dir: Path | None, tenant: str | None, account: str | None, sourced: Iterable[tuple[str, Bill]]) -> None:
-    stored = store(_open(data_dir, tenant, account), account, sourced)
+@app.command()
+@period_options(in_utc=True)
+def remove(
+    tenant: TenantName,
+    asked: PeriodRequest,
+    account: ForAccount = None,
+    provider: Provider = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Remove the bills of some days. No call changes."""
+    if not (period := asked.given("UTC")):
+        raise UserError("Say which days, with --month, --days, or --from and --to.")
+    typer.echo(storing.remove(_open(data_dir, tenant, account), account, period, provider))
+
+
+def _store(
+    data_dir: Path | None, tenant: str, account: str | None, sourced: Iterable[tuple[str, Bill]], overwrite: bool
+) -> None:
+    who = _open(data_dir, tenant, account)
+    stored = storing.store(who, account, sourced, overwrite=overwrite)
     rows = [
         (bill.provider, clock.to_date(bill.day), billed_amount(bill.nano), billed_amount(old.nano) if old else "")
         for bill, old in stored.days
@@ -90,7 +106,7 @@ def _store(data_dir: Path | None, tenant: str | None, account: str | None, sourc
         print_table(("Provider", "Day", "Billed", "Replaces"), rows)
     typer.echo("\n".join(stored.notes))
     if period := stored.period:
-        words = ["--tenant", tenant] if tenant else ["--account", str(account)]
+        words = ["--account", account] if account else ["--tenant", who.tenant_name]
         words += ["--data-dir", str(data_dir)] if data_dir else []
         options = f"{shlex.join(words)} --from {period.first} --to {period.last}"
         typer.echo(f"To compare with the ledger: aisoc-cost reconcile {options}")
@@ -112,30 +128,30 @@ def share(
     print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in accounts.listed(who)])
 
 
+@period_options(in_utc=True)
 def reconcile_bills(
-    tenant: ForTenant = None,
+    tenant: TenantName,
+    asked: PeriodRequest,
     account: ForAccount = None,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
     as_json: AsJson = False,
     data_dir: DataDir = None,
 ) -> None:
     """Set the providers' bills beside the ledger, the largest gap first. By default, the latest year of bills."""
-    who, asked = _open(data_dir, tenant, account), period_request(days, month, first, last, None)
+    who = _open(data_dir, tenant, account)
     found = reconcile(who, account, asked, SelfHosted(Settings.load(data_dir=data_dir).self_hosted_models))
     if as_json:
         return print_json(CostReconciliation.of(found))
     any_traced = any(day.traced.calls for day in found.days)
 
-    def beside(row: Row) -> tuple[object, ...]:
+    def beside(row: Compared) -> tuple[object, ...]:
         ledger = (wording.measured(row.totals).amount, wording.estimated(row.totals).amount)
-        traced = [wording.display(row.traced).amount] * any_traced
-        return row.shown_billed, *ledger, f"{row.totals.unpriced_count:,}", row.shown_unexplained, *traced
+        traced = [wording.display(row.traced).amount if isinstance(row, Row) else ""] * any_traced
+        unpriced = f"{row.totals.unpriced_count:,}"
+        return row.shown_billed, *ledger, unpriced, row.shown_unexplained, *traced
 
     header = ("Billed", "Measured", "Estimated", "Not priced", "Unexplained", *["Traced"] * any_traced, "Verdict")
-    typer.echo(f"{found.period.heading}: {found.summary}\n")
+    answer = f"{found.answer} {found.summary}" if found.billed_days else found.summary
+    typer.echo(f"{found.period.heading}: {answer}\n")
     for gap in found.gaps[:GAPS_EXPLAINED]:
         typer.echo(f"{printable(summary(gap))}\nWhat could account for it:")
         typer.echo("".join(f"  - {printable(cause)}\n" for cause in causes(gap)), nl=not gap.models)
@@ -144,5 +160,6 @@ def reconcile_bills(
             print_table(("Model", *header), rows)
     if found.days:
         every_day = [(clock.to_date(row.day), row.provider, *beside(row), row.verdict.label) for row in found.days]
-        print_table(("Day", "Provider", *header), every_day, "Every day")
+        total = [("Total", "billed days", *beside(found.total), "")] if found.billed_days else []
+        print_table(("Day", "Provider", *header), [*every_day, *total], "Every day")
     return None

@@ -1,7 +1,9 @@
 """What the commands share: their options, opening the ledger, and printing tables."""
 
-from collections.abc import Iterable, Sequence
+import inspect
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,30 +14,63 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cost.wording import first_few
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.settings import Settings, first_problem
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
-TenantName = Annotated[str, typer.Option("--tenant", help="The tenant's name.")]
+# No tenant has an empty name, so that stands for the ledger's only one.
+SOLE_TENANT = ""
+_TENANT_HELP = "The tenant's name. It is not needed if there is only one."
+TenantName = Annotated[
+    str, typer.Option("--tenant", default_factory=lambda: SOLE_TENANT, show_default=False, help=_TENANT_HELP)
+]
 OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tenant.  [default: all]")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 
-Days = Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Whole days, ending today.")]
-Month = Annotated[str | None, typer.Option("--month", help="One month, such as 2026-12.")]
-From = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The first day.")]
-To = Annotated[datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day.  [default: today]")]
 TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europe/Berlin.  [default: the tenant's]")]
 
 Model = TypeVar("Model", bound=BaseModel)
+Command = Callable[..., None]
 
 
-def period_request(
-    days: int | None, month: str | None, first: datetime | None, last: datetime | None, time_zone: str | None
+def _period(
+    *,
+    days: Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Whole days, ending today.")] = None,
+    month: Annotated[str | None, typer.Option("--month", help="One month, such as 2026-12.")] = None,
+    first: Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The first day.")] = None,
+    last: Annotated[
+        datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day.  [default: today]")
+    ] = None,
+    time_zone: TimeZone = None,
 ) -> PeriodRequest:
-
     return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None, time_zone)
+
+
+def period_options(*, in_utc: bool = False) -> Callable[[Command], Command]:
+    """Give a command the options that name a period, in place of its parameter `asked`, which gets their answer."""
+    options = dict(inspect.signature(_period).parameters)
+    if in_utc:
+        del options["time_zone"]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            asked = _period(**{name: given.pop(name) for name in options})
+            command(asked=asked, **given)
+
+        parameters = [
+            option.replace(kind=option.KEYWORD_ONLY)
+            for name, own in inspect.signature(command).parameters.items()
+            for option in (options.values() if name == "asked" else [own])
+        ]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {one.name: one.annotation for one in parameters}
+        return run
+
+    return decorate
 
 
 def open_ledger(data_dir: Path | None, tenant: str | None = None) -> Principal:
@@ -44,7 +79,19 @@ def open_ledger(data_dir: Path | None, tenant: str | None = None) -> Principal:
 
 
 def as_operator(database: Database, tenant: str | None = None) -> Principal:
-    return Principal.operator(database, "the command line").enter(tenant)
+    who = Principal.operator(database, "the command line")
+    return who.enter(sole_tenant(who) if tenant == SOLE_TENANT else tenant)
+
+
+def sole_tenant(who: Principal) -> str:
+    from aisoc_cost.admin import tenants
+
+    names = tenants.names(who)
+    if not names:
+        raise UserError("This ledger has no tenant yet. `aisoc-cost up` makes the first, or check --data-dir.")
+    if len(names) > 1:
+        raise UserError(f"Say which tenant, with --tenant. There are: {first_few(names, 10)}.")
+    return names[0]
 
 
 def validated(model: type[Model], given: dict[str, Any], **options: str) -> Model:

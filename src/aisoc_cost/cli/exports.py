@@ -2,21 +2,12 @@
 
 import sys
 from collections.abc import Iterable
+from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import (
-    DataDir,
-    Days,
-    From,
-    Month,
-    TenantName,
-    TimeZone,
-    To,
-    open_ledger,
-    period_request,
-)
-from aisoc_cost.cost.wording import counted
+from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, period_options
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.exports.focus import Focus
 
@@ -24,37 +15,24 @@ app = typer.Typer()
 
 
 @app.command()
-def calls(
-    tenant: TenantName,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
-    time_zone: TimeZone = None,
-    data_dir: DataDir = None,
-) -> None:
+@period_options()
+def calls(tenant: TenantName, asked: PeriodRequest, data_dir: DataDir = None) -> None:
     """Every call, oldest first. An unpriced call's money cells are empty."""
-    who = open_ledger(data_dir, tenant)
-    _stream(as_csv(who, period_request(days, month, first, last, time_zone), {}))
+    _stream(as_csv(open_ledger(data_dir, tenant), asked, {}))
 
 
 @app.command()
+@period_options()
 def focus(
     tenant: TenantName,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
-    time_zone: TimeZone = None,
+    asked: PeriodRequest,
+    estimates: Annotated[bool, typer.Option("--estimates", help="Put estimates into BilledCost too.")] = False,
     data_dir: DataDir = None,
 ) -> None:
-    """FOCUS 1.2 rows. Unpriced and traced calls are left out, and their counts go to standard error."""
-    who = open_ledger(data_dir, tenant)
-    asked = period_request(days, month, first, last, time_zone)
-    _stream(rows := Focus(who, asked))
-    typer.echo(f"Left out {counted(rows.unpriced, 'unpriced call')}: FOCUS has no row for an unknown cost.", err=True)
-    if rows.traced:
-        typer.echo(f"Left out {counted(rows.traced, 'traced call')}: a trace is no basis for a charge.", err=True)
+    """FOCUS 1.2 rows of the measured calls. The counts of those left out go to standard error."""
+    _stream(rows := Focus(open_ledger(data_dir, tenant), asked, with_estimates=estimates))
+    for sentence in rows.left_out:
+        typer.echo(sentence, err=True)
 
 
 def _stream(pieces: Iterable[str]) -> None:

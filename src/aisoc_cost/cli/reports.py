@@ -9,13 +9,9 @@ from msgspec.structs import astuple
 from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
-    Days,
-    From,
-    Month,
-    TimeZone,
-    To,
+    TenantName,
     open_ledger,
-    period_request,
+    period_options,
     print_json,
     print_table,
     printable,
@@ -24,7 +20,6 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters, parse_filters, parse_group_by
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports import breakdown, change, dashboard
@@ -33,16 +28,13 @@ from aisoc_cost.settings import Settings
 Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
 
 
+@period_options()
 def report(
-    tenant: Annotated[str | None, typer.Option(help="The tenant's name. With --by tenant it may be left out.")] = None,
+    tenant: TenantName,
+    asked: PeriodRequest,
     by: Annotated[
         list[str] | None, typer.Option(help="A dimension to group by, such as user, tag:team or day.")
     ] = None,
-    days: Days = None,
-    month: Month = None,
-    first: From = None,
-    last: To = None,
-    time_zone: TimeZone = None,
     key: Only = None,
     user: Only = None,
     tag: Annotated[list[str] | None, typer.Option(help="Only calls with this tag, written name=value.")] = None,
@@ -66,10 +58,9 @@ def report(
     models = {"provider": provider, "model": model, "resolved_model": resolved_model}
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
     filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
-    asked, group_by = period_request(days, month, first, last, time_zone), parse_group_by(by or ())
-    if tenant is None and ("tenant" not in group_by or why or against_month):
-        raise UserError("Name a tenant with --tenant, or compare all of them with --by tenant.")
-    who = open_ledger(data_dir, tenant)
+    group_by = parse_group_by(by or ())
+    compares_tenants = not tenant and "tenant" in group_by and not (why or against_month)
+    who = open_ledger(data_dir, None if compares_tenants else tenant)
     if why or against_month:
         _change(who, asked, filters, against_month, as_json)
     elif group_by or filters:

@@ -1,16 +1,32 @@
 """`statement`."""
 
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from aisoc_cost.admin import month_end
+from aisoc_cost.admin.month_end import MonthEnd
 from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_ledger, print_json, print_table, printable
+from aisoc_cost.cost import charge_wording
+from aisoc_cost.cost.dimensions import check_dimension
+from aisoc_cost.cost.terms import parse_rates
 from aisoc_cost.errors import UserError
-from aisoc_cost.reports.statements import documents, months
+from aisoc_cost.reports.exports.document import Document
+from aisoc_cost.reports.statements import charge_documents, charges, documents, months
+from aisoc_cost.reports.statements.documents import File, FileKind
+from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION, DIMENSIONS
 from aisoc_cost.reports.statements.shapes import MonthStatement
+from aisoc_cost.settings import Settings
 
 Month = Annotated[str, typer.Option("--month", help="Such as 2026-12, in the tenant's time zone.")]
+By = Annotated[str, typer.Option("--by", help="What the lines are by, such as user or tag:team.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most lines to print.")]
+AsCsv = Annotated[bool, typer.Option("--csv", help="Print every line as CSV.")]
+Pdf = Annotated[Path | None, typer.Option("--pdf", help="Write a PDF to this file.", readable=False)]
+Rate = Annotated[list[str] | None, typer.Option("--rate", help="What one dollar buys, such as EUR=0.92. Repeat it.")]
 
 app = typer.Typer()
 
@@ -19,39 +35,123 @@ app = typer.Typer()
 def show(
     tenant: TenantName,
     month: Month,
-    by: Annotated[str, typer.Option(help="A dimension, such as user or tag:team.")] = "model",
-    limit: Annotated[int, typer.Option(min=1, help="The most lines to print.")] = 100,
+    by: By = DEFAULT_DIMENSION,
+    limit: Limit = 100,
     as_json: AsJson = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print every line as CSV.")] = False,
-    pdf: Annotated[Path | None, typer.Option(help="Write a PDF to this file.", readable=False)] = None,
+    as_csv: AsCsv = False,
+    pdf: Pdf = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Print a month's calls, and its adjustments to earlier months."""
-    if as_json + as_csv + bool(pdf) > 1:
-        raise UserError("Give only one of --json, --csv and --pdf.")
+    """Print a month's calls at cost, and its adjustments to earlier months."""
     who = open_ledger(data_dir, tenant)
-    if as_csv:
-        return typer.echo(documents.file(who, month, by, "csv").content, nl=False)
-    if pdf:
-        try:
-            pdf.write_bytes(documents.file(who, month, by, "pdf").content)
-        except OSError as error:
-            raise UserError(f"{str(pdf)!r} cannot be written: {error.strerror}.") from None
-        return None
-    with who.read() as db:
-        found = months.read(db, who.tenant_id, month, by, limit)
-    if as_json:
-        return print_json(MonthStatement.of(found))
-    typer.echo(f"{printable(documents.title(found))}\n{documents.subtitle(found)}\n")
-    for title, first_column, rows, remark in documents.tables(found):
-        print_table((first_column, *documents.COLUMNS), [(row.label, *row.cells) for row in rows], printable(title))
-        typer.echo(f"{remark}\n\n" if remark else "", nl=False)
-    return None
+    if _wants_file(as_json, as_csv, pdf):
+        return _give_file(lambda kind: documents.file(who, month, by, kind), pdf)
+    found = months.read(who, month, by, limit)
+    return print_json(MonthStatement.of(found)) if as_json else _print(documents.as_document(found))
 
 
 @app.command()
-def close(tenant: TenantName, month: Month, data_dir: DataDir = None) -> None:
-    """Keep a past month's figures for good. Later changes to it become adjustments."""
-    who = open_ledger(data_dir, tenant)
-    closed = months.close(who.database, who, who.tenant_id, month)
-    typer.echo(f"Closed {closed.month}. Any later change to it will be an adjustment on the first open month after it.")
+def charge(
+    tenant: TenantName,
+    month: Month,
+    by: By = DEFAULT_DIMENSION,
+    limit: Limit = 100,
+    rate: Rate = None,
+    as_json: AsJson = False,
+    as_csv: AsCsv = False,
+    pdf: Pdf = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Print a month's amount due, under the tenant's terms. Until the month is closed it is a draft."""
+    who, rates = open_ledger(data_dir, tenant), parse_rates(rate or ())
+    name = Settings.load(data_dir=data_dir).operator_name
+    if _wants_file(as_json, as_csv, pdf):
+        return _give_file(lambda kind: charge_documents.file(who, month, by, kind, rates, name), pdf)
+    found = charges.read(who, month, by, limit, rates, name)
+    return print_json(found) if as_json else _print(charge_documents.as_document(found))
+
+
+@app.command()
+def close(
+    tenant: TenantName,
+    month: Month,
+    every: Annotated[bool, typer.Option("--all", help="Close it for every tenant.")] = False,
+    rate: Rate = None,
+    out: Annotated[Path | None, typer.Option(help="Write each charge to this folder, as PDF and CSV.")] = None,
+    by: By = DEFAULT_DIMENSION,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the month, and close nothing.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    data_dir: DataDir = None,
+) -> None:
+    """Keep a past month's figures, terms and exchange rates for good. Later changes to it become adjustments."""
+    if every and tenant:
+        raise UserError("Give --tenant or --all, and not both.")
+    check_dimension(by, DIMENSIONS)
+    who, rates = open_ledger(data_dir, None if every else tenant), parse_rates(rate or ())
+    settings = Settings.load(data_dir=data_dir)
+    found = month_end.review(who, month, rates, settings)
+    _print_review(found)
+    if lacking := [currency for currency in found.currencies if currency not in rates]:
+        options = " ".join(f"--rate {currency}=RATE" for currency in lacking)
+        raise UserError(f"There is no default exchange rate. Say what one dollar buys, with {options}.")
+    if out:
+        # A folder that cannot be made must stop the command while the month is still open.
+        _writing(out, lambda: out.mkdir(parents=True, exist_ok=True))
+    if dry_run:
+        typer.echo(printable(f"Nothing was closed. {found.obstacle or ''}").strip())
+    elif found.still_open or not (every or out):
+        if found.still_open and not found.obstacle and not yes and sys.stdin.isatty():
+            typer.confirm(f"Close {found.month} for {printable(found.whom)}? It cannot be reopened", abort=True)
+        month_end.close(who, month, rates, settings)
+        typer.echo(f"Closed {found.month} for {printable(found.whom)}. Any later change to it will be an adjustment.")
+    if out:
+        for file in month_end.files(who, month, by, rates, settings):
+            _write(out / file.name, file)
+            typer.echo(f"Wrote {out / file.name}")
+
+
+def _print_review(found: MonthEnd) -> None:
+    has_terms = any(row.terms for row in found.rows)
+    rows = []
+    for row in found.rows:
+        due = charge_wording.charge(row.charge.amount_due, row.charge.currency) if row.charge else "needs a rate"
+        charged = (due, str(charge_wording.of_margin(row.margin_totals))) if row.margin_totals else ("no terms", "")
+        rows.append((row.cost.label, "open" if row.is_open else "closed", *row.cost.cells, *charged * has_terms))
+    if len(rows) > 1:
+        charged = (" and ".join(found.due), str(charge_wording.of_margin(found.margin_totals)))
+        rows.append(("Total", "", *found.cost.cells, *charged * has_terms))
+    typer.echo(printable(found.answer))
+    print_table(("Tenant", "Month", *documents.COLUMNS, *("Charge", "Margin") * has_terms), rows)
+    if found.checks:
+        typer.echo("Before you close it:\n" + "".join(f"  - {printable(check.words)}\n" for check in found.checks))
+
+
+def _print(found: Document) -> None:
+    typer.echo("\n".join(map(printable, (found.title, found.subtitle, "", found.answer, *found.notes, ""))))
+    for section in found.sections:
+        print_table(section.header, filter(None, [*section.rows, section.total]), printable(section.title))
+        typer.echo(f"{section.remark}\n\n" if section.remark else "", nl=False)
+
+
+def _wants_file(as_json: bool, as_csv: bool, pdf: Path | None) -> bool:
+    if as_json + as_csv + bool(pdf) > 1:
+        raise UserError("Give only one of --json, --csv and --pdf.")
+    return as_csv or bool(pdf)
+
+
+def _give_file(make: Callable[[FileKind], File], pdf: Path | None) -> None:
+    if pdf:
+        _write(pdf, make("pdf"))
+    else:
+        typer.echo(make("csv").content, nl=False)
+
+
+def _write(path: Path, file: File) -> None:
+    _writing(path, lambda: path.write_bytes(file.content))
+
+
+def _writing(path: Path, step: Callable[[], object]) -> None:
+    try:
+        step()
+    except OSError as error:
+        raise UserError(f"{str(path)!r} cannot be written: {error.strerror}.") from None

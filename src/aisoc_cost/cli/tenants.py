@@ -4,35 +4,51 @@ from typing import Annotated
 
 import typer
 
+from aisoc_cost.admin import tenants, terms
 from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table
 from aisoc_cost.cost.clock import written
+from aisoc_cost.cost.period import check_zone
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.settings import Settings
 
 app = typer.Typer()
 
+Name = Annotated[str, typer.Argument(help="The tenant's name.")]
+
 
 @app.command("list")
 def list_tenants(data_dir: DataDir = None) -> None:
-    """Show each tenant and its time zone."""
-    from aisoc_cost.admin import tenants
-
-    found = tenants.listed(open_ledger(data_dir))
-    print_table(("Tenant", "Time zone"), [(tenant.name, tenant.time_zone) for tenant in found])
+    """Show each tenant, with its time zone and terms."""
+    who = open_ledger(data_dir)
+    rows = [(one.name, one.time_zone, terms.get(who.enter(one.name)) or "") for one in tenants.listed(who)]
+    print_table(("Tenant", "Time zone", "Terms"), rows)
 
 
 @app.command("set")
 def set_tenant(
-    tenant: Annotated[str, typer.Argument(help="The tenant's name.")],
-    time_zone: Annotated[str, typer.Option(help="Such as Europe/Berlin.")],
+    tenant: Name,
+    time_zone: Annotated[str | None, typer.Option(help="Whose days its reports follow, such as Europe/Berlin.")] = None,
+    markup: Annotated[str | None, typer.Option(metavar="PERCENT", help="What its charges add to the cost.")] = None,
+    currency: Annotated[str | None, typer.Option(metavar="CODE", help="That of its charges, such as EUR.")] = None,
+    charge_estimates: Annotated[bool | None, typer.Option(help="Charge estimated calls too.")] = None,
+    no_terms: Annotated[bool, typer.Option("--no-terms", help="Take its terms away.")] = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Set the time zone whose days and months a tenant's reports follow."""
-    from aisoc_cost.admin.tenants import set_time_zone
-
-    set_time_zone(open_ledger(data_dir, tenant), time_zone)
-    typer.echo(f"The time zone of {tenant} is {time_zone}.")
+    """Set a tenant's time zone, or the terms that turn its statements into charges. What you leave out stays."""
+    sets_terms = (markup, currency, charge_estimates) != (None, None, None)
+    if sets_terms and no_terms:
+        raise UserError("--no-terms takes the terms away, so it cannot go with an option that sets them.")
+    if not (sets_terms or no_terms or time_zone):
+        raise UserError("Say what to set: --time-zone, --markup, --currency, --charge-estimates or --no-terms.")
+    who, time_zone = open_ledger(data_dir, tenant), time_zone and check_zone(time_zone)
+    if sets_terms:
+        typer.echo(f"The terms of {who.tenant_name} are: {terms.change(who, markup, currency, charge_estimates)}.")
+    elif no_terms:
+        terms.remove(who)
+        typer.echo(f"{who.tenant_name} has no terms, so its open months will have no charge.")
+    if time_zone:
+        typer.echo(f"The time zone of {who.tenant_name} is {tenants.set_time_zone(who, time_zone).time_zone}.")
 
 
 def sign_in(

@@ -49,8 +49,7 @@ class Terms(Struct, frozen=True):
     @property
     def units_per_nano(self) -> Fraction:
         """The charge for a nano-dollar of cost, in the currency's smallest unit."""
-        if self.rate is None:
-            raise UserError(f"A charge in {self.currency} needs an exchange rate, such as {self.currency}=0.92.")
+        assert self.rate is not None
         return (1 + self.markup) * Fraction(self.rate) * Fraction(10 ** DECIMALS[self.currency], NANO_PER_USD)
 
     def margin(self, nano: NanoUsd) -> NanoUsd:

@@ -84,7 +84,9 @@ async def add(app: AppState) -> None:
         await asyncio.to_thread(_cap, app, tenant_id, customer.budgets)
         # A call that is reported after its month was closed shows as an adjustment on the next statement.
         closed = Period.month_of(clock.to_date(clock.today()), customer.time_zone).previous.previous
-        await asyncio.to_thread(months.close, app.database, audit.SERVER, tenant_id, f"{closed.first:%Y-%m}")
+        await asyncio.to_thread(
+            months.close, Principal.operator(app.database, "the server").enter(customer.name), f"{closed.first:%Y-%m}"
+        )
         late = next(call for call in calls if call.started_at > closed.start and call.step == "report")
         await app.writer.file([(tenant_id, replace(late, call_id=f"{late.call_id}-late"))])
 

@@ -1,14 +1,25 @@
-"""Downloads that the API and the console share, named after text that a caller chose."""
+"""Downloads that the API and the console share. They are named after text that a caller chose."""
 
 import re
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import quote
 
-from fastapi import Response
+from fastapi import Depends, Query, Response
 
+from aisoc_cost.cost.terms import Rates, parse_rates
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports import document, summary
-from aisoc_cost.reports.statements import documents
+from aisoc_cost.reports.statements.documents import File
+
+_MEDIA_TYPES = {"pdf": "application/pdf", "csv": "text/csv", "md": "text/markdown", "zip": "application/zip"}
+_RATE = Query(description="For an open month: what one dollar buys in the tenant's currency, such as `EUR=0.92`.")
+
+
+def _rates(rate: Annotated[list[str] | None, _RATE] = None) -> Rates:
+    return parse_rates(rate or ())
+
+
+ExchangeRates = Annotated[Rates, Depends(_rates)]
 
 
 def attachment(file_name: str) -> dict[str, str]:
@@ -19,12 +30,9 @@ def attachment(file_name: str) -> dict[str, str]:
 
 def run_summary(who: Principal, run_id: str, kind: Literal["md", "pdf"]) -> Response:
     found = summary.of(who, run_id)
-    headers = attachment(f"investigation-{run_id}.{kind}")
-    if kind == "pdf":
-        return Response(document.pdf(found), media_type="application/pdf", headers=headers)
-    return Response(document.markdown(found), media_type="text/markdown", headers=headers)
+    content = document.pdf(found) if kind == "pdf" else document.markdown(found).encode()
+    return download(File(f"investigation-{run_id}.{kind}", content))
 
 
-def statement(who: Principal, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> Response:
-    file = documents.file(who, month, dimension, kind)
-    return Response(file.content, headers=attachment(file.name), media_type=file.media_type)
+def download(file: File) -> Response:
+    return Response(file.content, headers=attachment(file.name), media_type=_MEDIA_TYPES[file.name.rpartition(".")[2]])

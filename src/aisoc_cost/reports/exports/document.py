@@ -16,12 +16,19 @@ class Section(msgspec.Struct):
     remark: str = ""
     numbers_from: int | None = None
     """In the PDF, this column and those after it are set to the right."""
+    total: list[str] = []
+    """A last row, which stands out."""
 
 
 class Document(msgspec.Struct):
     title: str
     sections: list[Section]
     subtitle: str = ""
+    answer: str = ""
+    """The one sentence that it is read for."""
+    notes: list[str] = []
+    """They stand under the answer."""
+    sender: str | None = "aisoc-cost"
 
 
 def markdown(document: Document) -> str:

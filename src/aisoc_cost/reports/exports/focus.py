@@ -34,9 +34,9 @@ _LABELS = ("run_id", "case_id", "step")
 
 
 class Focus:
-    def __init__(self, who: Principal, asked: PeriodRequest, *, with_estimates: bool = True) -> None:
+    def __init__(self, who: Principal, asked: PeriodRequest, *, with_estimates: bool) -> None:
         self._database, self._only, self._with_estimates = who.database, select(who, asked, {}), with_estimates
-        self.unpriced = self.traced = self._estimated = 0
+        self._unpriced = self._traced = self._estimated = 0
         with who.read() as db:
             self._key_names = key_names(db, who.tenant_id)
             self._calendar = Calendar(db, who.tenant_id)
@@ -53,9 +53,9 @@ class Focus:
                 if month is None or known.started_at >= month.until:
                     month = self._calendar.month_at(known.started_at)
                 if known.origin == Source.TRACE:
-                    self.traced += known.call_count
+                    self._traced += known.call_count
                 elif not isinstance(cost, Measured | Estimated):
-                    self.unpriced += known.call_count
+                    self._unpriced += known.call_count
                 elif isinstance(cost, Measured) or self._with_estimates:
                     rows.append(self._row(call, cost, month))
                 else:
@@ -67,8 +67,8 @@ class Focus:
         """A sentence for each kind of call that has been passed over."""
         kinds = (
             (self._estimated, "estimated call", "BilledCost is for billed money. --estimates adds them"),
-            (self.unpriced, "unpriced call", "FOCUS has no row for an unknown cost"),
-            (self.traced, "traced call", "a trace is no basis for a charge"),
+            (self._unpriced, "unpriced call", "FOCUS has no row for an unknown cost"),
+            (self._traced, "traced call", "a trace is no basis for a charge"),
         )
         return [f"Left out {wording.counted(count, noun)}: {why}." for count, noun, why in kinds if count]
 

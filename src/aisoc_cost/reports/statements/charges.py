@@ -12,8 +12,10 @@ from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.terms import Rates, Terms, amount, apportion, rounded
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
-from aisoc_cost.reports.statements.months import Line, Statement, month_title
+from aisoc_cost.reports.statements import months
+from aisoc_cost.reports.statements.months import Line, Statement
 from aisoc_cost.reports.statements.shapes import heading
 
 ChargedState = Literal["measured", "estimated"]
@@ -87,13 +89,22 @@ class _Part(NamedTuple):
         return self.state == "estimated" and self.terms is not None and not self.terms.charge_estimates
 
 
+def read(
+    who: Principal, month: str, dimension: str, limit: int | None, rates: Rates, operator_name: str | None
+) -> Charge:
+    # A draft would show the terms as they are now, and at any exchange rate.
+    if not who.is_operator and not months.calendar(who).month(month).closed_at:
+        raise NotFound("There is no charge, because the month is not closed.")
+    return charge(months.read(who, month, dimension, None), rates, operator_name, limit)
+
+
 def charge(found: Statement, rates: Rates, operator_name: str | None, limit: int | None) -> Charge:
     """`found` has every line. A closed month has its own rate and operator's name, and takes no other."""
     terms = terms_of(found, rates)
     if terms is None:
-        why = "was closed with no terms" if found.month.closed_at else "has no terms"
-        raise NotFound(f"There is no charge, because {found.tenant_name}'s {month_title(found.month.month)} {why}.")
-    _ = terms.units_per_nano  # It refuses if there is no rate, even for a month with no calls.
+        why = "had no terms when the month was closed" if found.month.closed_at else "has no terms"
+        raise NotFound(f"There is no charge, because {found.tenant.name} {why}.")
+    months.check_rate(found.tenant, terms)
     parts = list(_parts(found, terms))
     charged = [part for part in parts if not part.is_left_out]
     due = [(part, part.terms) for part in charged if part.terms and part.terms.currency == terms.currency]

@@ -1,7 +1,9 @@
 """A statement as tables, for the page, the command, the PDF and the CSV. Each state has its own columns."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.dimensions import dimension_name
@@ -9,86 +11,49 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports import document, sheets
 from aisoc_cost.reports.statements import months
-from aisoc_cost.reports.statements.months import Line, Section, Statement
+from aisoc_cost.reports.statements.months import Line, Section, Statement, month_title
 
 PDF_LINES = 1_000
 COLUMNS = ("Measured", "Calls", "Estimated", "Calls", "Not measured")
+AT_COST = "Amounts are in US dollars, at cost. Estimates are not billed amounts, and are never added to measured money."
 _CSV_COLUMNS = (
     *("tenant", "month", "status", "kind", "of_month", "dimension", "value", "name"),
     *sheets.MONEY_COLUMNS,
     *("input_tokens", "output_tokens"),
 )
 
+FileKind = Literal["pdf", "csv"]
+
 
 class File(NamedTuple):
     name: str
-    media_type: str
     content: bytes
 
 
 class Row(NamedTuple):
     label: str
     totals: Totals
-    is_change: bool = False
+    kind: Literal["sum", "change", "net"] = "sum"
+    """A net sum includes changes, so like them it may have money and no call."""
     line: Line | None = None
 
     @property
     def cells(self) -> tuple[str, ...]:
         """Under `COLUMNS`."""
-        return wording.columns(self.totals, signed=self.is_change)
+        cells = wording.columns(self.totals, signed=self.kind != "sum")
+        return cells if self.kind == "change" else tuple(cell.lstrip("+") for cell in cells)
 
 
 class Table(NamedTuple):
     title: str
     first_column: str
     rows: list[Row]
+    total: Row | None = None
     remark: str = ""
 
 
-def tables(found: Statement) -> list[Table]:
-    own, changes = found.own, found.adjustments
-    total = [Row("Total", found.total)]
-    if changes.count:
-        total[:0] = [Row("This month's calls", own.total), Row("Adjustments", changes.total, True)]
-    name = dimension_name(found.dimension)
-    heading = name[0].upper() + name[1:]
-    every = [
-        Table("Summary", "Part", total, _remark(own.total)),
-        Table(f"By {name}", heading, _rows(found, own, name, is_change=False)),
-        Table(
-            "Adjustments",
-            f"Month and {name}",
-            _rows(found, changes, name, is_change=True),
-            "These are late calls and new prices for months that were already closed.",
-        ),
-        Table(
-            "Traced calls",
-            "Part",
-            [Row("Not in the total", found.traced)] if found.traced != Totals() else [],
-            "These calls are known only from traces, which may be sampled, or paid for by subscription.",
-        ),
-    ]
-    return [table for table in every if table.rows]
-
-
-def _remark(own: Totals) -> str:
-    remark = "Amounts are in US dollars. Estimates are not billed amounts, and are never added to measured money."
-    unseen = f" Neither includes this month's {wording.counted(own.unpriced_count)} with no known cost."
-    return remark + unseen if own.unpriced_count else remark
-
-
-def _rows(found: Statement, part: Section, name: str, *, is_change: bool) -> list[Row]:
-    rows = []
-    for line in sorted(part.lines, key=lambda line: line.value or "") if found.dimension == "day" else part.lines:
-        label = line.value or f"No {name}"
-        label = f"{found.names[label]} ({label})" if label in found.names else label
-        rows.append(Row(f"{line.month}: {label}" if is_change else label, line.totals, is_change, line))
-    others = part.count - len(part.lines)
-    return rows + [Row(wording.counted(others, "other"), part.rest, is_change)] * bool(others)
-
-
 def title(found: Statement) -> str:
-    return f"Statement for {found.tenant_name}, {found.period.first:%B %Y}"
+    return f"Statement for {found.tenant_name}, {month_title(found.month.month)}"
 
 
 def subtitle(found: Statement) -> str:
@@ -97,19 +62,80 @@ def subtitle(found: Statement) -> str:
     return f"{found.period.heading}. {status}."
 
 
-def file(who: Principal, month: str, dimension: str, kind: Literal["pdf", "csv"]) -> File:
-    with who.read() as db:
-        found = months.read(db, who.tenant_id, month, dimension, PDF_LINES if kind == "pdf" else None)
-    name = f"statement-{found.tenant_name}-{found.month.month}.{kind}"
-    return File(name, "application/pdf", _pdf(found)) if kind == "pdf" else File(name, "text/csv", _csv(found).encode())
+def answer(found: Statement) -> str:
+    month = month_title(found.month.month)
+    if not found.own.count and not found.adjustments.count:
+        return f"There are no calls in {month}."
+    measured, _, estimated, _, _ = Row("", found.shown_total, "net").cells
+    amounts = {"measured": measured, "estimated": estimated}
+    spent = " and ".join(f"{amount} {state}" for state, amount in amounts.items() if amount != wording.DASH)
+    return f"{month} comes to {spent or 'an unknown amount'}{', with adjustments' if found.adjustments.count else ''}."
 
 
-def _pdf(found: Statement) -> bytes:
+def heading_of(dimension: str) -> str:
+    name = dimension_name(dimension)
+    return name[0].upper() + name[1:]
+
+
+def by_dimension(found: Statement) -> Table:
+    total = Row("This month's calls" if found.adjustments.count else "Total", found.own.total)
+    name = dimension_name(found.dimension)
+    return Table(f"By {name}", heading_of(found.dimension), _rows(found, found.own, "sum"), total)
+
+
+def other_tables(found: Statement) -> list[Table]:
+    """Those that follow the month's own lines."""
+    changes, tables = found.adjustments, []
+    if changes.count:
+        remark = "These are late calls and new prices for months that were already closed."
+        first_column = f"Month and {dimension_name(found.dimension)}"
+        parts = [Row("This month's calls", found.own.total), Row("Adjustments", changes.total, "change")]
+        tables.append(Table("Adjustments", first_column, _rows(found, changes, "change"), remark=remark))
+        tables.append(Table("Together", "Part", parts, Row("Total", found.shown_total, "net")))
+    if found.traced != Totals():
+        remark = "These calls are known only from traces, which may be sampled, or paid for by subscription."
+        row = Row("Not in the total", found.traced, "net" if found.traced.calls > 0 else "change")
+        tables.append(Table("Traced calls", "Part", [row], remark=remark))
+    return tables
+
+
+def _rows(found: Statement, part: Section, kind: Literal["sum", "change"]) -> list[Row]:
+    rows = []
+    for line in sorted(part.lines, key=lambda line: line.value or "") if found.dimension == "day" else part.lines:
+        label = found.label(line.value)
+        rows.append(Row(f"{line.month}: {label}" if kind == "change" else label, line.totals, kind, line))
+    others = part.count - len(part.lines)
+    return rows + [Row(wording.counted(others, "other"), part.rest, kind)] * bool(others)
+
+
+def as_document(found: Statement) -> document.Document:
     sections = [
-        document.Section(name, [first, *COLUMNS], [[row.label, *row.cells] for row in rows], 0, remark, numbers_from=1)
-        for name, first, rows, remark in tables(found)
+        document.Section(
+            title=table.title,
+            header=[table.first_column, *COLUMNS],
+            rows=[[row.label, *row.cells] for row in table.rows],
+            total=[table.total.label, *table.total.cells] if table.total else [],
+            remark=table.remark,
+            wide_column=0,
+            numbers_from=1,
+        )
+        for table in (by_dimension(found), *other_tables(found))
+        if table.rows
     ]
-    return document.pdf(document.Document(title(found), sections, subtitle(found)))
+    notes = [f"{wording.counts(found.shown_total)}.", AT_COST] if sections else []
+    return document.Document(title(found), sections, subtitle=subtitle(found), answer=answer(found), notes=notes)
+
+
+def file(who: Principal, month: str, dimension: str, kind: FileKind) -> File:
+    found = months.read(who, month, dimension, PDF_LINES if kind == "pdf" else None)
+    content = document.pdf(as_document(found)) if kind == "pdf" else _csv(found).encode()
+    return File(file_name("statement", who, found.month.month, kind), content)
+
+
+def file_name(what: str, who: Principal, month: str, kind: FileKind) -> str:
+    """No two tenants get the same name, and none can lead out of its folder."""
+    tenant = re.sub(r"[^\w. -]", lambda found: quote(found[0], safe=""), who.tenant_name)
+    return f"{what}-{tenant}-{month}.{kind}"
 
 
 def _csv(found: Statement) -> str:

@@ -5,7 +5,7 @@ is an adjustment on the first open month after it. So the statements add up to t
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 
 import msgspec
 from msgspec import Struct
@@ -16,16 +16,16 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.dimensions import OF_A_CALL, TAG, check_dimension, dimension_name
 from aisoc_cost.cost.evidence import Source
-from aisoc_cost.cost.period import Period, local_date
-from aisoc_cost.cost.terms import NO_RATES, Rates
+from aisoc_cost.cost.period import Period, local_date, local_today
+from aisoc_cost.cost.terms import NO_RATES, Rates, Terms
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict, Forbidden, UserError
 from aisoc_cost.ledger import audit, statements, tenants
-from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import key_names
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read import ranking
-from aisoc_cost.ledger.read.query import Query
+from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query
 from aisoc_cost.ledger.statements import Lines, Month, kept
 from aisoc_cost.ledger.tenants import Tenant
 
@@ -97,8 +97,39 @@ class Statement(Struct, frozen=True):
         return f"{self.names[value]} ({value})" if value in self.names else value
 
 
-def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int | None) -> Statement:
+def read(who: Principal, name: str, dimension: str, limit: int | None) -> Statement:
     """`limit` bounds the lines, and likewise the adjustments."""
+    with who.read() as db:
+        return _read(db, who.tenant_id, name, dimension, limit)
+
+
+def dimensions(who: Principal, found: Statement) -> list[str]:
+    """Those that its lines could be by."""
+    with who.read() as db:
+        tags = ledger.tag_names(db, Query.over(who.tenant_id, found.period))[:DEFAULT_LIMIT]
+    return list(dict.fromkeys([*DIMENSIONS, *(TAG + name for name in tags), found.dimension]))
+
+
+def calendar(who: Principal) -> "Calendar":
+    with who.read() as db:
+        return Calendar(db, who.tenant_id)
+
+
+def last_month(who: Principal) -> str:
+    """The one that has just ended, and so is next to be closed."""
+    return month_name(Period.month_of(local_today(who.time_zone())).previous)
+
+
+def open_before(who: Principal, name: str) -> list[str]:
+    """The earlier months that have calls and are still open, oldest first."""
+    with who.read() as db:
+        known = Calendar(db, who.tenant_id)
+        earlier = Query(who.tenant_id, None, known.month(name).since, {"source": METERED}, known.tenant.time_zone)
+        called = ledger.by_value(db, earlier, "month")
+    return sorted(month for month in called if month and month < name and month not in known.closed)
+
+
+def _read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int | None) -> Statement:
     known = _Statements(db, tenant_id)
     month = known.month(name)
     changes = known.adjustments(month, check_dimension(dimension, DIMENSIONS))
@@ -118,21 +149,15 @@ def read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int |
     )
 
 
-def close(
-    database: Database,
-    by: audit.Actor,
-    tenant_id: int,
-    name: str,
-    rates: Rates = NO_RATES,
-    operator_name: str | None = None,
-) -> Month:
+def close(who: Principal, name: str, rates: Rates = NO_RATES, operator_name: str | None = None) -> Month:
+    tenant_id = who.tenant_id
     # Summing can take a while, so it holds no lock. A call that arrives meanwhile becomes an adjustment.
-    with database.read() as db:
+    with who.read() as db:
         known = _Statements(db, tenant_id)
         month = known.month(name)
-        check_can_close(by, known.tenant, month, rates)
+        check_can_close(who, known.tenant, month, rates)
         encoded = {place: statements.encode(lines) for place, lines in known.to_keep(month) if lines}
-    with database.write() as db:
+    with who.write() as db:
         tenant = tenants.get_locked(db, tenant_id)
         if statements.closed(db, tenant_id) != known.closed or statements.terms(db, tenant_id) != month.terms:
             raise Conflict("A month was closed meanwhile, or the terms changed. Look at the statement again.")
@@ -144,20 +169,25 @@ def close(
             operator_name=operator_name,
         )
         statements.close(db, tenant_id, month, key_names(db, tenant_id), encoded)
-        audit.record(db, by, tenant_id, "statement", f"Closed the statement for {month.month}.")
+        audit.record(db, who, tenant_id, "statement", f"Closed the statement for {month.month}.")
     return month
 
 
-def check_can_close(by: audit.Actor, tenant: Tenant, month: Month, rates: Rates) -> None:
+def check_can_close(who: Principal, tenant: Tenant, month: Month, rates: Rates) -> None:
     if month.closed_at:
         raise Conflict(f"{month.month} was closed on {clock.written(month.closed_at)}.")
-    if month.terms and not audit.is_operator(by):
+    if month.terms and not who.is_operator:
         raise Forbidden("The operator charges for this tenant's calls, so only the operator can close its months.")
     if month.until > clock.now():
         raise Conflict(f"{month.month} has not ended in {month.time_zone}. Close it when it has.")
-    if month.terms and month.terms.at(rates).rate is None:
-        currency = month.terms.currency
-        raise UserError(f"{tenant.name} is charged in {currency}. Give the rate: what one dollar buys in {currency}.")
+    if month.terms:
+        check_rate(tenant, month.terms.at(rates))
+
+
+def check_rate(tenant: Tenant, terms: Terms) -> None:
+    if terms.rate is None:
+        currency = terms.currency
+        raise UserError(f"{tenant.name} is charged in {currency}. Give what one dollar buys, as {currency}=RATE.")
 
 
 class Calendar:
@@ -200,7 +230,7 @@ class _Statements(Calendar):
         # A filter that leaves nothing out would only keep runs and cases from their quicker way.
         if self._now(month, _TRACED)[None] == _NOTHING:
             query = replace(query, filters={})
-        found = ranking.ranked(self._db, query, [dimension], limit)
+        found = ledger.breakdown(self._db, query, [dimension], limit)
         shown = [Line(month.month, group.by[dimension], kept(group.totals)) for group in found.groups]
         return Section(kept(found.total), shown, kept(found.rest), found.group_count)
 
@@ -304,8 +334,8 @@ def month_name(period: Period) -> str:
     return f"{period.first:%Y-%m}"
 
 
-def month_title(name: str) -> str:
-    return f"{Period.month(name).first:%B %Y}"
+def month_title(name: str, *, short: bool = False) -> str:
+    return date.fromisoformat(f"{name}-01").strftime("%b %Y" if short else "%B %Y")
 
 
 def neighbours(name: str) -> tuple[str, str]:

@@ -23,6 +23,7 @@ from aisoc_cost.server.api import (
     reconciliation,
     run_log,
     statements,
+    terms,
     traces,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
@@ -61,6 +62,7 @@ class Api(FastAPI):
             admin,
             reconciliation,
             statements,
+            terms,
         ):
             api.include_router(module.router)
         for router in (api, metrics.router, traces.router):

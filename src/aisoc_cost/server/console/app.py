@@ -22,6 +22,7 @@ from aisoc_cost.server.console import (
     investigations,
     keys,
     models,
+    month_end,
     prices,
     reconciliation,
     sign_in,
@@ -35,7 +36,7 @@ from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
 _REPORTS = (dashboard, explore, change, forecast, calls, investigations, budgets, reconciliation, statements)
-_ADMINISTRATION = (sign_in, connect, tenants, keys, prices, models, audit)
+_ADMINISTRATION = (sign_in, connect, tenants, month_end, keys, prices, models, audit)
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self';"
     b" base-uri 'none'"

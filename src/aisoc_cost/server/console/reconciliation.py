@@ -5,23 +5,22 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import RedirectResponse
 from msgspec.structs import replace
 from starlette.datastructures import FormData, UploadFile
 from starlette.requests import ClientDisconnect
 
 from aisoc_cost.admin import tenants
-from aisoc_cost.bills import accounts, causes
+from aisoc_cost.bills import accounts, causes, storing
 from aisoc_cost.bills.files import read_stream
 from aisoc_cost.bills.lines import MAX_FILE_BYTES
 from aisoc_cost.bills.reconcile import reconcile
-from aisoc_cost.bills.storing import store
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import NotFound, TooLarge, UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT
+from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Operator, WideEditor, WideViewer
 from aisoc_cost.server.console.forms import Confirmed, Text
 from aisoc_cost.server.console.links import link
@@ -34,7 +33,7 @@ from aisoc_cost.server.state import AppState
 PATH = "/costs/reconciliation"
 # This route reads its own body, once it has checked the key, and keeps it on disk.
 UPLOAD_PATH = f"{PATH}/upload"
-GAPS_SHOWN = 10
+GAPS_SHOWN = 5
 
 router = APIRouter(prefix=PATH)
 
@@ -50,7 +49,7 @@ def reconciliation(
     day: date | None = None,
 ) -> Response:
     # Another page's time zone may come along with its period, and bills are always by UTC day.
-    return _page(request, who, app, account, replace(asked, time_zone=None), (provider, day) if day else None)
+    return _page(request, who, app, account, replace(asked, time_zone=None), (provider or "", day) if day else None)
 
 
 def _page(
@@ -59,11 +58,18 @@ def _page(
     app: AppState,
     account: str | None,
     asked: PeriodRequest,
-    chosen: tuple[str | None, date] | None = None,
+    chosen: tuple[str, date] | None = None,
     status: int = 200,
     **values: Any,
 ) -> Response:
-    values = {"problem": None, "stored": None, "typed": {}, "found": None, "account": account} | values
+    values = {
+        "problem": None,
+        "done": None,
+        "account_problem": None,
+        "typed": {},
+        "found": None,
+        "account": account,
+    } | values
     if who.is_operator:
         values |= {"accounts": accounts.listed(who), "tenants": tenants.names(who)}
     if Scope.READ not in who.scopes or (account is None and who.reach is EVERY_TENANT):
@@ -71,12 +77,13 @@ def _page(
     found = reconcile(who, account, asked, app.filer.self_hosted)
     focus = next(iter(found.gaps), None)
     if chosen:
-        billed = (row for row in found.days if row.billed is not None)
-        if not (focus := next((row for row in billed if (row.provider, clock.to_date(row.day)) == chosen), None)):
+        by_day = {(row.provider, clock.to_date(row.day)): row for row in found.billed_days}
+        if not (focus := by_day.get(chosen)):
             raise NotFound("This period holds no bill from that provider for that day.")
     shown = asked if asked.given("UTC") else PeriodRequest(first=found.period.first, last=found.period.last)
     values |= {"found": found, "focus": focus, "others": [gap for gap in found.gaps if gap is not focus][:GAPS_SHOWN]}
-    return render(request, "reconciliation.html", status, view=View(who.reach, "UTC", shown), words=causes, **values)
+    values |= {"view": View(who.reach, "UTC", shown), "words": causes}
+    return render(request, "reconciliation.html", status, **values)
 
 
 @router.post("/upload")
@@ -99,11 +106,36 @@ def _store(request: Request, who: Principal, app: AppState, account: str | None,
             raise UserError("Choose a file to upload.")
         order = typed.get("date_order")
         found = [(repr(name), bill) for name, file in files for bill in read_stream(file, str(name), order)]
-        stored = store(who, account, found, overwrite="overwrite" in typed)
+        stored = storing.store(who, account, found, overwrite="overwrite" in typed)
     except UserError as error:
-        return _page(request, who, app, account, PeriodRequest(), None, error.status, problem=str(error), typed=typed)
-    days = PeriodRequest(first=stored.period.first, last=stored.period.last) if stored.period else PeriodRequest()
-    return _page(request, who, app, account, days, stored=stored)
+        how = " To allow that, tick the box and choose the files again." * isinstance(error, storing.WouldReplace)
+        return _page(
+            request, who, app, account, PeriodRequest(), None, error.status, problem=f"{error}{how}", typed=typed
+        )
+    days = {"from": stored.period.first, "to": stored.period.last} if stored.period else {}
+    *repeats, outcome = stored.notes
+    if Scope.READ not in who.scopes:
+        return _page(request, who, app, account, PeriodRequest(), done=outcome)
+    return feedback.done(link(PATH, account=account, **days), outcome, " ".join(repeats))
+
+
+@router.post("/remove")
+def remove_bills(
+    request: Request,
+    who: WideEditor,
+    first: Annotated[date, Form()],
+    last: Annotated[date, Form()],
+    provider: Text = "",
+    account: Text = "",
+    confirmed: Confirmed = False,
+) -> Response:
+    period, back = PeriodRequest(first=first, last=last).resolve("UTC"), link(PATH, account=account)
+    if not confirmed:
+        whose = f"{causes.provider_name(provider)}'s bill" if provider else "every bill"
+        fields = {"first": first, "last": last, "provider": provider, "account": account}
+        consequence = "No call changes, and a bill can be brought in again."
+        return confirm(request, f"Remove {whose} for {period.label}?", consequence, "Remove", back, fields)
+    return feedback.done(back, storing.remove(who, account or None, period, provider or None))
 
 
 @router.post("/accounts")
@@ -117,9 +149,9 @@ def share(
     try:
         account = accounts.share(who, name.strip(), members or ())
     except UserError as error:
-        typed = {"name": name, "members": members or ()}
-        return _page(request, who, app, None, PeriodRequest(), None, error.status, problem=str(error), typed=typed)
-    return RedirectResponse(link(PATH, account=account.name, tenant=None), 303)
+        values = {"typed": {"name": name, "members": members or ()}, "account_problem": str(error)}
+        return _page(request, who, app, None, PeriodRequest(), None, error.status, **values)
+    return feedback.done(link(PATH, account=account.name, tenant=None), "The account is saved.")
 
 
 @router.post("/accounts/remove")
@@ -128,4 +160,4 @@ def remove_account(request: Request, who: Operator, name: Text, confirmed: Confi
         consequence = "Its bills are deleted with it. No call changes."
         return confirm(request, f"Remove the account {name}?", consequence, "Remove", link(PATH), {"name": name})
     accounts.remove(who, name)
-    return RedirectResponse(link(PATH), 303)
+    return feedback.done(link(PATH), "The account is removed.")
