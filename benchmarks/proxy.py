@@ -1,6 +1,6 @@
 """The default install beside Portkey, TensorZero and LiteLLM, each on one core, in front of the same upstream.
 
-Needs Linux, wrk, nginx and npm. The contenders take turns; each figure is a median over the rounds, and each ratio a
+Needs Linux, wrk, nginx and npm. `--earlier` adds another version of aisoc-cost, from a checkout of it. The contenders take turns; each figure is a median over the rounds, and each ratio a
 median of ratios within a round. Every reply is checked, and every call that we answered must be measured in the ledger.
 """
 
@@ -31,7 +31,8 @@ from benchmarks.rig import LOAD_CORE, MEASURED_CORE, cpu_seconds, on_core, peak_
 PORTKEY, TENSORZERO = ("@portkey-ai/gateway@1.15.2", "@hono/node-server@1.14.1"), "tensorzero==2026.6.0"
 MODEL, AGENTS_MODEL = "aisoc-summary", "agent"
 INPUT_USD, OUTPUT_USD, GATEWAYS_USD = 1.5e-7, 6e-7, 0.00036
-OURS, ALONE = "aisoc-cost as installed", "the proxy alone"
+OURS, ALONE, VARIED = "aisoc-cost as installed", "the proxy alone", "with a varying temperature"
+EARLIER, EARLIER_VARIED = "the earlier version", f"the earlier version {VARIED}"
 
 # nginx fills in random digits, so that the counts differ from call to call and still add up.
 USAGE = """{"prompt_tokens": 1${a}000, "completion_tokens": 1${bc}, "total_tokens": 1${a}1${bc},
@@ -56,12 +57,18 @@ function init(args)
   wrong = 0
   wrk.headers["content-type"] = "application/json"
   local body = io.open(args[1]):read("*a")
+  varied = body:find("VARIED", 1, true) and body
+  math.randomseed(os.time())
   for key in io.lines(args[2]) do
     wrk.headers["authorization"] = "Bearer " .. key
     table.insert(requests, wrk.format("POST", nil, nil, body))
   end
 end
-function request() turn = turn + 1; return requests[turn % #requests + 1] end
+function request()
+  if varied then return wrk.format("POST", nil, nil, (varied:gsub('"VARIED"', math.random()))) end
+  turn = turn + 1
+  return requests[turn % #requests + 1]
+end
 function response(status, headers, body)
   if status ~= 200 or not body:find("benign", 1, true) then wrong = wrong + 1 end
 end
@@ -94,6 +101,8 @@ class Contender:
     headers: tuple[str, ...] = ()
     model: str = MODEL
     prompt_bytes: int = 2_000
+    settings: dict = field(default_factory=dict)
+    warm_up_seconds: int = 2
     agent: dict | None = None
     """The model and headers with which it reaches the slow upstream, if it takes part in that test."""
     answered: int = 0
@@ -105,7 +114,7 @@ class Contender:
     def load(self, folder, connections, seconds):
         """Requests a second, and the median and 99th percentile in milliseconds."""
         prompt = [{"role": "user", "content": "Is it benign? " * (self.prompt_bytes // 14)}]
-        (folder / "body").write_text(json.dumps(chat(self.model, messages=prompt, max_tokens=300)))
+        (folder / "body").write_text(json.dumps(chat(self.model, messages=prompt, max_tokens=300, **self.settings)))
         (folder / "keys").write_text("\n".join(tenant.key for tenant in self.tenants) or "sk-bench")
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "20s", "-s", folder / "wrk.lua"]
         command += [*(f"-H{header}" for header in self.headers), f"{self.url}/chat/completions"]
@@ -178,6 +187,7 @@ def start_ours(stack, upstreams):
     return [
         Contender(OURS, *place, [server.tenant()], agent={"model": AGENTS_MODEL}),
         Contender("with a budget", *place, [capped]),
+        Contender(VARIED, *place, [server.tenant()], settings={"temperature": "VARIED"}),
         Contender("with run, case and step", *place, [server.tenant()], labels),
         Contender("over 1,000 tenants", *place, [server.tenant() for _ in range(1_000)]),
         Contender("with 1 MB prompts", *place, [server.tenant()], prompt_bytes=10**6),
@@ -186,15 +196,35 @@ def start_ours(stack, upstreams):
     ]
 
 
-def start_portkey(stack, cache, upstreams):
-    port, script = free_port(), cache / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
-    env = os.environ | {"NODE_ENV": "production", "TRUSTED_CUSTOM_HOSTS": "127.0.0.1"}
-    node = stack.enter_context(program(MEASURED_CORE, port, "node", script, f"--port={port}", "--headless", env=env))
-    fast, slow = (("x-portkey-provider: openai", f"x-portkey-custom-host: {url}") for url in upstreams.values())
-    place = (f"http://127.0.0.1:{port}/v1", node.pid, [], fast)
+def start_earlier(stack, checkout, upstreams):
+    server = stack.enter_context(product(MEASURED_CORE, gateway_config(upstreams), PYTHONPATH=checkout / "src"))
+    # Only its own commands can write its ledger.
+    made = (server.cli("keys", "create", "--scope", "call", "--scope", "read", "--tenant", name) for name in "ab")
+    one, other = (Tenant(server, None, re.search(r"sk-aisoc-\S+", output)[0]) for output in made)
+    place = (f"{server.url}/v1", server.process.pid)
     return [
-        Contender("Portkey", *place, agent={"model": AGENTS_MODEL, "headers": slow}),
-        Contender("Portkey with 1 MB prompts", *place, prompt_bytes=10**6),
+        Contender(EARLIER, *place, [one], agent={"model": AGENTS_MODEL}),
+        Contender(EARLIER_VARIED, *place, [other], settings={"temperature": "VARIED"}),
+    ]
+
+
+def start_portkey(stack, cache, upstreams):
+    """It needs ten seconds to warm up, and stays slow for a while after large prompts. So each load has a process."""
+    script = cache / "portkey/node_modules/@portkey-ai/gateway/build/start-server.js"
+    env = os.environ | {"NODE_ENV": "production", "TRUSTED_CUSTOM_HOSTS": "127.0.0.1"}
+    fast, slow = (("x-portkey-provider: openai", f"x-portkey-custom-host: {url}") for url in upstreams.values())
+
+    def start(name, **more):
+        port = free_port()
+        node = stack.enter_context(
+            program(MEASURED_CORE, port, "node", script, f"--port={port}", "--headless", env=env)
+        )
+        return Contender(name, f"http://127.0.0.1:{port}/v1", node.pid, [], fast, warm_up_seconds=10, **more)
+
+    # The agents' calls come after the last round of small ones.
+    return [
+        start("Portkey", agent={"model": AGENTS_MODEL, "headers": slow}),
+        start("Portkey with 1 MB prompts", prompt_bytes=10**6),
     ]
 
 
@@ -242,6 +272,9 @@ def report(by_name):
     compare("Added latency at p50, to Portkey's", OURS, "Portkey", added(0), most=1.5)
     compare("Added latency at p99, to Portkey's", OURS, "Portkey", added(1), most=0.25)
     compare("CPU for a coding agent's call, to Portkey's", OURS, "Portkey", lambda one: one.agents_cpu, most=0.25)
+    compare("CPU for a coding agent's call, to TensorZero's", OURS, "TensorZero", lambda one: one.agents_cpu, most=0.66)
+    compare("Requests a second, to the earlier version's", OURS, EARLIER, rates, least=1)
+    compare("The same, with a varying temperature", VARIED, EARLIER_VARIED, rates, least=1)
     compare("Requests a second, to TensorZero's", OURS, "TensorZero", rates)
     compare("The proxy alone, to TensorZero", ALONE, "TensorZero", rates, least=0.6)
     compare("Requests a second, to LiteLLM's", OURS, "LiteLLM", rates, least=20)
@@ -268,6 +301,7 @@ def main():
     parser.add_argument("--seconds", type=int, default=3)
     parser.add_argument("--agent-rounds", type=int, default=2)
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the contenders whose names match")
+    parser.add_argument("--earlier", type=Path, metavar="CHECKOUT")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
     options, cache = parser.parse_args(), Settings.load().cache_dir
@@ -279,12 +313,13 @@ def main():
         nginx = start_upstream(stack, folder)
         upstreams = {MODEL: nginx.url, AGENTS_MODEL: f"http://127.0.0.1:{slow_port}/v1"}
         contenders = start_ours(stack, upstreams)
+        contenders += start_earlier(stack, options.earlier.absolute(), upstreams) if options.earlier else []
         if not options.no_peers:
             contenders += start_portkey(stack, cache, upstreams) + start_tensorzero(stack, folder, cache, upstreams)
             contenders += start_litellm(stack, folder, upstreams) if re.search(options.only, "LiteLLM") else []
         pid, contenders = contenders[0].pid, [nginx, *(one for one in contenders if re.search(options.only, one.name))]
         for contender in contenders:
-            contender.load(folder, 8, 2)
+            contender.load(folder, 32, contender.warm_up_seconds)
             contender.cpu_once_idle()
         for _ in range(options.rounds):
             for contender in contenders:
