@@ -1,7 +1,9 @@
 """The default install beside Portkey, TensorZero and LiteLLM, each on one core, in front of the same upstream.
 
-Needs Linux, wrk, nginx and npm. `--earlier` adds another version of aisoc-cost, from a checkout of it. The contenders take turns; each figure is a median over the rounds, and each ratio a
-median of ratios within a round. Every reply is checked, and every call that we answered must be measured in the ledger.
+Needs Linux, wrk, nginx and npm. `--earlier` adds another version of aisoc-cost, from a checkout of it.
+
+The contenders take turns; each figure is a median over the rounds, and each ratio a median of ratios within a round.
+Every reply is checked, and every call that we answered must be measured in the ledger.
 """
 
 import argparse

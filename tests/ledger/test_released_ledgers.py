@@ -3,8 +3,10 @@
 import gzip
 import json
 import re
+import sqlite3
 import subprocess
 import tempfile
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
@@ -22,7 +24,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import keys, prices, tenants
+from aisoc_cost.ledger import keys, ownership, prices, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.migrations import REVISIONS
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value, totals
@@ -105,6 +107,15 @@ def test_it_opens_whole(own_server, request, revision, kind):
     server.cli("db", "verify")
     assert "sk-aisoc-" not in server.output
     assert "acme" in httpx2.get(server.cli("sign-in").strip(), follow_redirects=True).text
+
+
+def test_what_a_tenant_owned_in_schema_0007_stays_its_own(tmp_path):
+    (path := tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0007.sqlite.gz").read_bytes()))
+    with closing(sqlite3.connect(path)) as old, old:
+        # As that version wrote it for the container cntr_1.
+        old.execute("INSERT INTO spans VALUES (-5015657384603951183, 2, NULL, 1 << 62, NULL)")
+    with closing(Database.open(Settings(data_dir=tmp_path, database_url=None))) as database, database.read() as db:
+        assert ownership.tenants(db, ["cntr_1", "cntr_2"]) == {("cntr_1", 2)}
 
 
 def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_guess(tmp_path, caplog):

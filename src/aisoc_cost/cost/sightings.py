@@ -47,10 +47,6 @@ def custom_host(run_id: str) -> int:
     return link(CUSTOM_HOST, run_id)
 
 
-def store(store_id: str) -> int:
-    return link("store", store_id)
-
-
 def combine(one: Evidence, other: Evidence) -> Evidence:
     """The best of each part of two twins. Their order and any repeats make no difference."""
     twins, outcome = (one, other), max(one.outcome, other.outcome)

@@ -1,6 +1,18 @@
 """The tables. Times are microseconds and days are UTC days since 1970; money is nano-dollars."""
 
-from aisoc_cost.ledger.schema import access, bills, budgets, calls, people, prices, runs, statements, totals, traces
+from aisoc_cost.ledger.schema import (
+    access,
+    bills,
+    budgets,
+    calls,
+    owners,
+    people,
+    prices,
+    runs,
+    statements,
+    totals,
+    traces,
+)
 from aisoc_cost.ledger.schema.columns import metadata
 
 __all__ = [
@@ -9,6 +21,7 @@ __all__ = [
     "budgets",
     "calls",
     "metadata",
+    "owners",
     "people",
     "prices",
     "runs",

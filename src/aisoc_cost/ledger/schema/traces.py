@@ -1,7 +1,4 @@
-"""How traced calls are related, so that a twin that arrives later is recognised.
-
-A row with no parent and no call may instead mark something that its tenant has been seen to use, such as a container.
-"""
+"""How traced calls are related, so that a twin that arrives later is recognised."""
 
 from sqlalchemy import BigInteger, Column, Index, Integer, Table
 

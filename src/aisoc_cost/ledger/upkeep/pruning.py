@@ -12,7 +12,7 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import buckets, schema, tenants
+from aisoc_cost.ledger import buckets, ownership, schema, tenants
 from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.measures import PRICE
@@ -74,8 +74,9 @@ def _prune_some(db: Connection, tenant: tenants.Tenant, before: Day) -> int:
         db.execute(
             delete(table).where(table.c.tenant_id == tenant_id, table.c.width.in_(widths), table.c.start < until)
         )
-    proxied = [row.response_id for row in rows if row.response_id and row.call_id.startswith(MINTED_PREFIX)]
-    twins.prune(db, tenant_id, until, proxied)
+    twins.prune(db, tenant_id, until)
+    proxied = [row for row in rows if row.response_id and row.call_id.startswith(MINTED_PREFIX)]
+    ownership.record(db, [(row.response_id, tenant_id, row.user) for row in proxied])
     return len(gone)
 
 
@@ -96,8 +97,8 @@ def _freeze(database: Database, tenant: tenants.Tenant, before: Day) -> None:
         unfiled = db.scalars(select(open_calls.c.evidence).where(open_calls.c.tenant_id == tenant.id)).all()
         if any(msgspec.json.decode(call, type=Evidence).started_at < before * DAY for call in unfiled):
             raise Conflict(
-                f"Tenant {tenant.name} has calls from before {clock.to_date(before)} that a crash left open."
-                " Start the server, which files them, and prune again."
+                f"Tenant {tenant.name} has calls from before {clock.to_date(before)} that a crash left open, or a"
+                " provider's batch in progress. Prune again once a running server has filed them."
             )
         db.execute(
             update(schema.access.tenants)

@@ -13,7 +13,7 @@ from aisoc_cost.cost.evidence import Evidence, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import measures, prices, rows, tenants
+from aisoc_cost.ledger import measures, ownership, prices, rows, tenants
 from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
@@ -46,6 +46,7 @@ class Filer:
         if any(tenant.frozen_before for tenant in owners.values()):
             entries = [entry for entry in entries if _is_open_day(owners[entry[0]], entry[1])]
         entries, repeats = twins.sift(db, entries)
+        ownership.record(db, [(one, tenant_id, call.user) for tenant_id, call in entries for one in call.stores])
         self.remove(db, {*moved, *repeats})
         keys = [(tenant_id, evidence.call_id) for tenant_id, evidence in entries]
         stored = _stored(db, keys)

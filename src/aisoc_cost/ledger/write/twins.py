@@ -1,6 +1,6 @@
 """Finding the traced calls that the ledger has, or is about to have, by another way. Lock the tenants first."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -8,16 +8,15 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, Integer, Row, bindparam, delete, select
 
 from aisoc_cost.cost.clock import CLOCK_SKEW, Micros
-from aisoc_cost.cost.evidence import Evidence, Source
+from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host, store
+from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host
 from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.columns import Name
 from aisoc_cost.ledger.schema.traces import spans
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, const, given_rows
 
-_NEVER_BUILT_ON = "chatcmpl-"
 _write_spans = BulkInsert(spans)
 _PROXIED = (
     select(calls.c.id)
@@ -35,7 +34,7 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
     sightings = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, Sighting)]
     others = [entry for entry in entries if not isinstance(entry[1], Sighting)] if sightings else entries
     gone = _outranked_by(db, others)
-    _write_spans(db, [row for entry in others if entry[1].conversation or entry[1].stores for row in _marks(*entry)])
+    _write_spans(db, _conversations(others))
     if not sightings:
         return entries, gone
     gone |= _repeats_of_relatives(db, sightings) | _known_otherwise(db, sightings, others)
@@ -43,22 +42,17 @@ def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set
     return [*others, *kept, *_at_custom_hosts(db, sightings, kept)], gone
 
 
-def prune(db: Connection, tenant_id: int, before: Micros, response_ids: Iterable[str]) -> None:
-    """`response_ids` are those of the proxied calls that have gone. They stay their tenant's."""
+def prune(db: Connection, tenant_id: int, before: Micros) -> None:
     db.execute(delete(spans).where(spans.c.tenant_id == tenant_id, spans.c.started_at < before))
-    _write_spans(db, [_ownership(tenant_id, one) for one in response_ids if not one.startswith(_NEVER_BUILT_ON)])
 
 
-def _marks(tenant_id: int, call: Evidence) -> Iterator[tuple[Any, ...]]:
+def _conversations(entries: Sequence[Entry]) -> list[tuple[Any, ...]]:
     """As a span of its own, a proxied conversation stands for the later events that name it as their parent."""
-    yield from (_ownership(tenant_id, one) for one in call.stores)
-    if call.conversation:
-        yield conversation(call.conversation), tenant_id, None, call.started_at, None
-
-
-def _ownership(tenant_id: int, own_id: str) -> tuple[Any, ...]:
-    """It is dated so that it is never pruned, since the provider may keep the thing for longer than we keep calls."""
-    return store(own_id), tenant_id, None, 2**62, None
+    return [
+        (conversation(call.conversation), tenant_id, None, call.started_at, None)
+        for tenant_id, call in entries
+        if call.conversation
+    ]
 
 
 def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:

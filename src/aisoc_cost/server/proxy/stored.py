@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from aisoc_cost.dialects.responses import ledger_id, providers_id
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.errors import NotFound
-from aisoc_cost.ledger.read import responses
+from aisoc_cost.ledger import ownership
 from aisoc_cost.server.state import AppState
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ Asked = TypeVar("Asked")
 async def with_model(app: AppState, tenant_id: int, route: Route) -> Route:
     """The route to one of the tenant's responses, with the model that made it, since that decides where it is kept."""
     response_id = route.response_id or ""
-    model = (await _read(app, responses.makers, _own(response_id))).get(tenant_id)
+    model = (await _read(app, ownership.makers, _own(response_id))).get(tenant_id)
     if model is None:
         raise _unknown(response_id)
     return replace(route, model=model)
@@ -31,7 +31,7 @@ async def refuse_others(app: AppState, tenant_id: int, stored_ids: list[str]) ->
     # Streams come first, since one that ends meanwhile is then found in the ledger.
     streams = app.streams.values()
     held = {(own, owner) for owner, reply in streams for own in given.keys() & {reply.response_id, *reply.stores}}
-    held |= await _read(app, responses.owners, given)
+    held |= await _read(app, ownership.tenants, given)
     for own, _ in held:
         if (own, tenant_id) not in held:
             raise _unknown(given[own])
