@@ -65,7 +65,6 @@ FILER = Filer(SelfHosted())
 USES = {
     "filing": lambda db, size: FILER.file(db, made(range(size, size + 9))),
     "filing in a run of many cases": lambda db, size: FILER.file(db, [(2, replace(made([size])[0][1], run_id="long"))]),
-    "merging": lambda db, size: FILER.file(db, made(range(size - 9, size), source=Source.CALLBACK)),
     "filing a span": lambda db, size: FILER.file(db, [(1, Sighting(*astuple(made([size], 0, Source.TRACE)[0][1])))]),
     "finding another tenant's row": lambda db, _: owners.shared(db, ["c1"]),
     "the dashboard": lambda db, _: dashboard.read(db, 1, PeriodRequest(time_zone="Europe/Berlin"), FILER.books, None),
@@ -95,6 +94,8 @@ USES = {
             {"model": "m", "state": State.ESTIMATED},
         )
     },
+    # It comes last, since it puts a file out of date.
+    "merging": lambda db, size: FILER.file(db, made(range(size - 9, size), source=Source.CALLBACK)),
 }
 
 

@@ -87,6 +87,11 @@ class Extent(NamedTuple):
     swept_at: Micros
     has_open_calls: bool
 
+    @property
+    def whole_pruned_days(self) -> tuple[Micros, Micros]:
+        """Its two ends, moved so that they split no pruned day."""
+        return self.outside_pruned(self.since), self.outside_pruned(self.until)
+
     def outside_pruned(self, edge: Micros) -> Micros:
         """An edge that splits no pruned day. Such a day counts whole, on the side where its noon (UTC) is."""
         return edge if edge >= self.frozen_before * DAY else floor(edge + DAY // 2 - 1, DAY)

@@ -262,7 +262,7 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     world.live()
     world.live()
     pending = {"source": Source.REPLY, "outcome": Outcome.PENDING}
-    pending |= dict.fromkeys(("usage", "report", "at_least", "latency_ms"))
+    pending |= dict.fromkeys(("usage", "report", "at_least", "latency_ms", "error"))
     names = [(None, None)] * 3 + [("r1", "case 1"), ("new run", "new case"), ("new run", None)]
     flying = [
         world.call(**pending, started_at=world.now - age, run_id=run_id, case_id=case_id)

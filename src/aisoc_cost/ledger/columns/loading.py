@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, Dialect, Table, Text, bindparam, cast, func, select
+from sqlalchemy import Connection, Dialect, Select, Table, Text, bindparam, cast, func, select
 
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.ledger import measures
@@ -16,7 +16,7 @@ from aisoc_cost.ledger.columns.layout import COLUMNS, time_of
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import pruned_totals
 from aisoc_cost.ledger.selection import Extent, Query
-from aisoc_cost.ledger.sql import Condition, among, as_list, const
+from aisoc_cost.ledger.sql import Expression, as_list, by_keys, const
 
 ROWS_AT_ONCE = 20_000
 # With no more calls than this, runs, cases or users are read sooner through their index than from the files.
@@ -33,26 +33,29 @@ def lookup(query: Query) -> Lookup | None:
     return next(((name, values) for name, values in named if None not in values), None)
 
 
-def finds_few(db: Connection, extent: Extent, by: Lookup) -> bool:
-    given = _parameters(extent, extent.since, extent.until, by) | {"skipped": MOST_BY_INDEX}
-    return db.scalar(_row_after(db.dialect, calls, by[0], in_order=False), given) is None
+def by_index(db: Connection, extent: Extent, by: Lookup, names: tuple[str, ...]) -> list[Piece] | None:
+    """The filed calls that have these values, or None if they are too many."""
+    (dimension, values), (since, until) = by, extent.whole_pruned_days
+    given = _parameters(extent, since, until) | {"keys": as_list(set(values)), "skipped": MOST_BY_INDEX}
+    tables = _tables(extent, since)
+    if any(db.scalar(_row_after(db.dialect, table, dimension), given) is not None for table in tables):
+        return None
+    return [db.execute(_arrays(db.dialect, table, names, dimension), given).one() for table in tables]
 
 
-def filed(
-    db: Connection, extent: Extent, since: Micros, until: Micros, names: tuple[str, ...], by: Lookup | None
-) -> Iterator[Piece]:
-    """The calls and the pruned sums of a stretch of time that splits no pruned day."""
-    for table in (calls, pruned_totals) if since < extent.frozen_before * DAY else (calls,):
+def between(db: Connection, extent: Extent, since: Micros, until: Micros, names: tuple[str, ...]) -> Iterator[Piece]:
+    """All filed calls of a stretch of time that splits no pruned day."""
+    for table in _tables(extent, since):
         start = since
         while start < until:
-            given = _parameters(extent, start, until, by)
-            cut = db.scalar(_row_after(db.dialect, table, by and by[0]), given | {"skipped": ROWS_AT_ONCE})
+            given = _parameters(extent, start, until)
+            cut = db.scalar(_row_after(db.dialect, table, None), given | {"skipped": ROWS_AT_ONCE})
             start = until if cut is None else cut + 1
-            yield db.execute(_arrays(db.dialect, table, names, by and by[0]), given | {"until": start}).one()
+            yield db.execute(_arrays(db.dialect, table, names, None), given | {"until": start}).one()
 
 
 def in_flight(db: Connection, extent: Extent, names: tuple[str, ...]) -> Piece:
-    given = _parameters(extent, extent.since, extent.until, None)
+    given = _parameters(extent, extent.since, extent.until)
     return db.execute(_arrays(db.dialect, open_calls, names, None), given).one()
 
 
@@ -80,29 +83,35 @@ def _concatenated(pieces: list[list[str]]) -> list[str]:
     return [f"[{','.join(array[1:-1] for array in column)}]" for column in zip(*pieces, strict=True)]
 
 
-def _parameters(extent: Extent, since: Micros, until: Micros, by: Lookup | None) -> dict[str, Any]:
-    given = {"tenant_id": extent.tenant_id, "frozen_before": extent.frozen_before * DAY, "since": since, "until": until}
-    return given | {"values": as_list(by[1] if by else ())}
+def _tables(extent: Extent, since: Micros) -> list[Table]:
+    return [calls, pruned_totals] if since < extent.frozen_before * DAY else [calls]
 
 
-def _chosen(dialect: Dialect, table: Table, indexed: str | None) -> list[Condition]:
+def _parameters(extent: Extent, since: Micros, until: Micros) -> dict[str, Any]:
+    return {"tenant_id": extent.tenant_id, "frozen_before": extent.frozen_before * DAY, "since": since, "until": until}
+
+
+def _chosen(dialect: Dialect, table: Table, indexed: str | None, *columns: Expression) -> Select[Any]:
     at = time_of(table)
-    found = [table.c.tenant_id == bindparam("tenant_id"), at >= bindparam("since"), at < bindparam("until")]
-    found += [among(dialect, "values", table.c[indexed])] if indexed else []
-    return [*found, measures.NOT_FILED] if table is open_calls else found
+    found = select(*columns).where(table.c.tenant_id == bindparam("tenant_id"))
+    in_time: list[Any] = [at >= bindparam("since"), at < bindparam("until")]
+    # SQLite would otherwise take the index of times for the quicker.
+    found = found.where(*(map(func.likely, in_time) if indexed and dialect.name == "sqlite" else in_time))
+    found = found.where(measures.NOT_FILED) if table is open_calls else found
+    return by_keys(dialect, found, table.c[indexed]) if indexed else found
 
 
 @lru_cache(maxsize=64)
-def _row_after(dialect: Dialect, table: Table, indexed: str | None, *, in_order: bool = True) -> Any:
+def _row_after(dialect: Dialect, table: Table, indexed: str | None) -> Any:
     """The time of the row that comes after so many are skipped."""
-    found = select(time_of(table)).where(*_chosen(dialect, table, indexed)).limit(const(1)).offset(bindparam("skipped"))
-    return found.order_by(time_of(table)) if in_order else found
+    found = _chosen(dialect, table, indexed, time_of(table)).limit(const(1)).offset(bindparam("skipped"))
+    return found if indexed else found.order_by(time_of(table))
 
 
 @lru_cache(maxsize=256)
 def _arrays(dialect: Dialect, table: Table, names: tuple[str, ...], indexed: str | None) -> Any:
-    def array(name: str) -> Any:
-        value = COLUMNS[name].value(dialect, table)
-        return func.json_group_array(value) if dialect.name == "sqlite" else cast(func.json_agg(value), Text)
-
-    return select(func.count(), *map(array, names)).where(*_chosen(dialect, table, indexed))
+    values = (COLUMNS[name].value(dialect, table).label(f"value_{place}") for place, name in enumerate(names))
+    rows = _chosen(dialect, table, indexed, *values).subquery().c
+    if dialect.name == "sqlite":
+        return select(func.count(), *map(func.json_group_array, rows))
+    return select(func.count(), *(cast(func.json_agg(column), Text) for column in rows))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from sqlalchemy import Connection
 
-from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.cost.clock import DAY
 from aisoc_cost.errors import Unavailable, first_line
 from aisoc_cost.ledger.columns import dimensions, loading, slices
 from aisoc_cost.ledger.columns.duck import literal
@@ -98,18 +98,18 @@ class Scan:
     def _in_no_file(self, extent: Extent, names: tuple[str, ...], paths: list[str]) -> Iterator[loading.Piece]:
         """Adds to `paths` the files that hold the rest of the tenant's calls."""
         db, by = self._db, loading.lookup(self._query)
-        since, until = map(extent.outside_pruned, (extent.since, extent.until))
-        gaps: list[tuple[Micros, Micros]] = []
-        if not (by and loading.finds_few(db, extent, by)):
-            for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():
-                if one.end > since:
-                    gaps.append((since, one.start))
-                    paths.append(path)
-                    since = one.end
-        for start, end in (*gaps, (since, until)):
-            yield from loading.filed(db, extent, start, end, names, by)
         if self._in_flight and extent.has_open_calls:
             yield loading.in_flight(db, extent, names)
+        if by and (pieces := loading.by_index(db, extent, by, names)):
+            yield from pieces
+            return
+        since, until = extent.whole_pruned_days
+        for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():
+            if one.end > since:
+                yield from loading.between(db, extent, since, one.start, names)
+                paths.append(path)
+                since = one.end
+        yield from loading.between(db, extent, since, until, names)
 
     def _check_time(self) -> None:
         if time.monotonic() > self._deadline:

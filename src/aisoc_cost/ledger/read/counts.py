@@ -41,7 +41,7 @@ def top_steps(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[
     """By their number of calls."""
     s, counts, old_until = old_step_counts.c, Counter[str](), tenant.pruned_by_0001 * DAY
     for extent in extents(db, query) if old_until and not query.filters else ():
-        since, until = extent.outside_pruned(extent.since), extent.outside_pruned(extent.until)
+        since, until = extent.whole_pruned_days
         old = select(s.step, total(s.call_count)).where(s.tenant_id == tenant.id, s.start >= since, s.start < until)
         counts.update(dict(db.execute(old.group_by(s.step)).all()))
     newer = replace(query, since=max(query.since or 0, old_until))

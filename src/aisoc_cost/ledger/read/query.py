@@ -108,7 +108,8 @@ def _refuse_if_forgotten(question: Question, tenants: list[Extent]) -> None:
     if named.difference({"step", "source"}, *_KEPT_BY_0001):
         return
     for tenant in tenants:
-        if tenant.outside_pruned(tenant.since) < min(tenant.pruned_by_0001 * DAY, tenant.outside_pruned(tenant.until)):
+        since, until = tenant.whole_pruned_days
+        if since < min(until, tenant.pruned_by_0001 * DAY):
             raise UserError(
                 f"The days before {clock.to_date(tenant.pruned_by_0001)} were pruned by a version that kept too little"
                 f" to split them by {' and '.join(sorted(labels))}. Choose a later period."

@@ -24,7 +24,7 @@ def each_run(tenant_id: Any, *conditions: Condition, case_id: str | None = None)
     if case_id is None:
         return EVERY_RUN.where(_r.tenant_id == tenant_id, *conditions)
     served = _served(tenant_id, case_id)
-    rows = served.join(runs, (_r.tenant_id == tenant_id) & (_r.run_id == served.c.run_id))
+    rows = served.join(runs, (_r.tenant_id == served.c.tenant_id) & (_r.run_id == served.c.run_id))
     sums = {name: func.coalesce(_t[name], served.c[name]) for name in TOTALS}
     return _as_in_funnel(sums).select_from(rows.outerjoin(run_totals, _ITS_TOTALS & served.c.whole)).where(*conditions)
 
@@ -58,12 +58,15 @@ def _served(tenant_id: int, case_id: str) -> CTE:
 
     def of_the_case(table: Table) -> Select[Any]:
         sums = ((const(0) if table is runs else measure(table, name)).label(name) for name in TOTALS)
-        return select(table.c.run_id, *sums).where(table.c.tenant_id == tenant_id, table.c.case_id == case_id)
+        return select(*table.c["tenant_id", "run_id"], *sums).where(
+            table.c.tenant_id == tenant_id, table.c.case_id == case_id
+        )
 
     rows = union_all(*map(of_the_case, (calls, pruned_totals, runs))).subquery().c
     others = (
         exists().where(t.tenant_id == tenant_id, t.run_id == rows.run_id, t.case_id != case_id)
         for t in (calls.c, pruned_totals.c)
     )
-    found = select(rows.run_id, and_(*map(not_, others)).label("whole"), *(total(rows[n]).label(n) for n in TOTALS))
-    return found.group_by(rows.run_id).cte("served").prefix_with("MATERIALIZED")
+    run = (rows.tenant_id, rows.run_id)
+    found = select(*run, and_(*map(not_, others)).label("whole"), *(total(rows[n]).label(n) for n in TOTALS))
+    return found.group_by(*run).cte("served").prefix_with("MATERIALIZED")

@@ -64,7 +64,6 @@ pruned_totals = Table(
     *(required(name, BigInteger) for name in (*TOTALS, *COMPARISONS)),
     Index("pruned_by_run", "tenant_id", "run_id", "start", **where("run_id IS NOT NULL")),
     Index("pruned_by_case", "tenant_id", "case_id", "start", **where("case_id IS NOT NULL")),
-    sqlite_with_rowid=False,
 )
 # Schema 0001 kept only a count for each step, so this is all that is known of the steps of the days that it pruned.
 old_step_counts = sums_table("old_step_counts", [key("start", BigInteger), key("step")], "call_count")

@@ -36,8 +36,13 @@ _LISTED, _SUMMED = ", ".join(SUMS), ", ".join(f"sum({name})" for name in SUMS)
 
 
 def upgrade() -> None:
-    for name in ("api", "service_tier", "error"):
-        op.add_column("pruned_totals", sa.Column(name, NAME))
+    is_sqlite = op.get_bind().dialect.name == "sqlite"
+    # In a table with no rowid, SQLite would prefer the primary key to the new indexes.
+    with op.batch_alter_table(
+        "pruned_totals", recreate="always" if is_sqlite else "never", table_kwargs={"sqlite_with_rowid": True}
+    ) as pruned:
+        for name in ("api", "service_tier", "error"):
+            pruned.add_column(sa.Column(name, NAME))
     _fold_into_pruned("run_totals", "run_id", ("model", "resolved_model"))
     _fold_into_pruned("case_totals", "case_id", ("run_id",))
     for name in ("run", "case"):
