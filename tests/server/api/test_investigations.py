@@ -1,3 +1,4 @@
+import html
 import re
 from urllib.parse import quote
 
@@ -83,7 +84,8 @@ def test_the_timeline_pages_through_every_event_and_call_in_order(tenant):
     for path in pages:
         page = tenant.get(path).text
         shown += map(int, re.findall(r"item-(\d+)", page))
-        pages += re.findall(r'rel="next" href="(.*?)"', page)
+        pages += map(html.unescape, re.findall(r'rel="next" href="(.*?)"', page))
+        assert len(pages) <= 3
     assert (shown, len(pages)) == (list(range(250)), 3)
 
 
