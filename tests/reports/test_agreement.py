@@ -104,7 +104,7 @@ def test_a_random_mix_adds_up_alike_everywhere(tenant, seed):
     by_gateway = sum(state == "not_measured" and "resolved_model" in call for call, state, _ in calls)
     truth += Totals(gateway_unpriced_count=by_gateway)
     for text in in_words(tenant):
-        for shown in (wording.measured(truth), wording.estimated(truth), wording.unpriced(truth)):
+        for shown in (wording.measured(truth), wording.estimated(truth), wording.not_measured(truth)):
             assert f"{shown.amount} {shown.note}" in text
 
 

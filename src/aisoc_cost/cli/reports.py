@@ -119,10 +119,12 @@ def _dashboard(who: Principal, asked: PeriodRequest, reference: str | None, limi
     headline = {
         "Measured": wording.measured(overall.totals),
         "Estimated": wording.estimated(overall.totals),
-        "Not measured": wording.unpriced(overall.totals),
-        "Cost per run": wording.per_run(overall.per_run),
-        "BYOK savings": wording.imputed(overall.imputed.savings_nano, overall.imputed.count),
+        "Not measured": wording.not_measured(overall.totals),
     }
+    if overall.runs:
+        headline["Cost per run"] = dashboard.cost_per_run(who, board.period, overall)
+    if board.has_byok:
+        headline["BYOK savings"] = wording.imputed(overall.imputed.savings_nano, overall.imputed.count)
     models = [
         (one.name, resolved or "", *_cost(totals))
         for one in board.models

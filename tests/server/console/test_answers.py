@@ -66,6 +66,7 @@ def test_a_runs_mean_cost_leads_with_the_estimate_where_that_is_most_of_it(tenan
     tenant.report(estimated(**large))
     for path in ("/costs/dashboard", "/investigations"):
         assert "~$2.50 estimated, mean of 3 runs · plus $0.010 measured" in words(tenant.get(path).text)
+    assert "~$2.50" in tenant.cli("report")
     assert tenant.read("/metrics/funnel")["cost_per_investigation_display"]["amount"] == "~$2.50"
 
 
@@ -122,7 +123,7 @@ def test_the_period_outlasts_opening_a_call_and_its_run(page, tenant):
 
 def test_verdicts_and_the_byok_panel_appear_only_once_they_have_a_use(tenant):
     tenant.report(measured(model="gpt-4o-mini", run_id="r", case_id="k"))
-    assert "BYOK" not in tenant.get("/costs/dashboard").text
+    assert "BYOK" not in tenant.get("/costs/dashboard").text + tenant.cli("report")
     assert "Verdict" not in tenant.get("/investigations").text
     tenant.report(local(model="qwen"))
     tenant.write("/investigations/r/finish", {"verdict": "benign"})

@@ -19,7 +19,7 @@ def of(who: Principal, run_id: str) -> Document:
     totals = run.totals
     facts = {
         "Case": run.case_id,
-        "Status": run.status + (", left deterministic-only" if run.deterministic_only else ""),
+        "Status": run.status + (", stopped by a cap" if run.deterministic_only else ""),
         "Verdict": run.verdict,
         "Started": clock.written(run.started_at),
         "Finished": run.completed_at and clock.written(run.completed_at),
@@ -30,7 +30,7 @@ def of(who: Principal, run_id: str) -> Document:
     cost = [
         ["Measured", *msgspec.structs.astuple(wording.measured(totals))],
         ["Estimated", *msgspec.structs.astuple(wording.estimated(totals))],
-        ["Not measured", *msgspec.structs.astuple(wording.unpriced(totals))],
+        ["Not measured", *msgspec.structs.astuple(wording.not_measured(totals))],
     ]
     models = [
         [one.model, one.resolved_model or wording.DASH, wording.tokens(one.totals), str(wording.display(one.totals))]
