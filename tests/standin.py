@@ -197,7 +197,7 @@ class Seen:
 
     @property
     def body(self):
-        return json.loads(self.raw)
+        return json.loads(self.raw) if self.raw.lstrip().startswith(b"{") else {}
 
 
 class Standin(ThreadingHTTPServer):
@@ -267,8 +267,8 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             self.end_headers()
             for piece in pieces:
-                if isinstance(piece, str):
-                    self.wfile.write(b"%x\r\n%s\r\n" % (len(piece.encode()), piece.encode()))
+                if isinstance(piece := piece.encode() if isinstance(piece, str) else piece, bytes):
+                    self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
                 else:
                     _pause(piece)
             if not reply.cut:

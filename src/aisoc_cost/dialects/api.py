@@ -54,6 +54,10 @@ class Api:
     framing: type[Framing] = Body
     """That of a successful reply whose content type has none of its own."""
     model_in_path = False
+    cloud: str | None = None
+    """The provider whose own addresses these are. Only a deployment there answers them."""
+    is_relayed = False
+    """The gateway signs the body and relays it unread, so no key can steer it. It reports a cut stream as whole."""
     usage_is_optional = False
     """A stream has counts only if `stream_options` asks for them."""
     counts: ClassVar[dict[str, frozenset[str]]] = {}
@@ -82,6 +86,9 @@ class Api:
     def streams(self, path: str, query: str, settings: Json) -> bool:
         """Whether a request asks for a stream. Raises a UserError if its reply could not be metered."""
         return bool(settings.get("stream"))
+
+    def check_headers(self, headers: Mapping[bytes, bytes]) -> None:
+        """Raises a UserError for a header that would be dropped, though it changes the call."""
 
     def error_reply(self, error: UserError) -> tuple[dict[str, str], bytes]:
         """Headers and a body, in the form that this API's clients show to their user."""

@@ -1,6 +1,9 @@
 """How a reply's bytes divide into events. Fed in any split, a framing finds the same events, and keeps one at most."""
 
+import re
+import struct
 from typing import Protocol
+from zlib import crc32
 
 from aisoc_cost.dialects import protocol
 
@@ -83,7 +86,49 @@ class ServerSentEvents(Framing):
         return not self._hid_last_line
 
 
-_BY_CONTENT_TYPE: dict[str, type[Framing]] = {"text/event-stream": ServerSentEvents}
+class AwsEventStream(Framing):
+    """Binary frames: two lengths and a checksum, headers, a payload and a checksum. Only whole frames are passed on."""
+
+    _PRELUDE, _CHECKSUM = struct.Struct(">III"), struct.Struct(">I")
+    # A header of text has its name, the byte 7, and the length of its value.
+    _TYPE = re.compile(rb":(event-type|exception-type|error-code)\x07\x00(.)", re.DOTALL)
+
+    def feed(self, chunk: bytes, listener: Listener) -> bytes:
+        self._buffer += chunk
+        buffer, start = self._buffer, 0
+        while len(buffer) - start >= self._PRELUDE.size:
+            length, headers_length, _ = self._PRELUDE.unpack_from(buffer, start)
+            if not self._PRELUDE.size < length <= MAX_LINE_BYTES:
+                start = len(buffer)  # It is no frame, and the caller's own parser will say so.
+            elif start + length <= len(buffer):
+                frame = bytes(buffer[start + self._PRELUDE.size : start + length - self._CHECKSUM.size])
+                self._read(frame[:headers_length], frame[headers_length:], listener)
+                start += length
+            else:
+                break
+        passed, self._buffer = bytes(buffer[:start]), buffer[start:]
+        return passed
+
+    def _read(self, headers: bytes, payload: bytes, listener: Listener) -> None:
+        """The listener gets a payload under the name of its type, as boto3 gives it."""
+        if found := self._TYPE.search(headers):
+            kind = headers[found.end() : found.end() + ord(found[2])]
+            is_event = found[1] == b"event-type"
+            listener.event(b'{"%s": %s}' % (kind, payload) if is_event else b'{"error": {"code": "%s"}}' % kind)
+
+    @classmethod
+    def exception(cls, kind: str, payload: bytes) -> bytes:
+        named = {b":message-type": b"exception", b":exception-type": kind.encode()}
+        headers = b"".join(b"%c%s\x07\x00%c%s" % (len(key), key, len(value), value) for key, value in named.items())
+        lengths = struct.pack(">II", cls._PRELUDE.size + len(headers + payload) + cls._CHECKSUM.size, len(headers))
+        frame = lengths + cls._CHECKSUM.pack(crc32(lengths)) + headers + payload
+        return frame + cls._CHECKSUM.pack(crc32(frame))
+
+
+_BY_CONTENT_TYPE: dict[str, type[Framing]] = {
+    "text/event-stream": ServerSentEvents,
+    "application/vnd.amazon.eventstream": AwsEventStream,
+}
 
 
 def of(content_type: str, otherwise: type[Framing]) -> type[Framing]:

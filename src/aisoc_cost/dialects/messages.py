@@ -70,7 +70,7 @@ def _step(block: Json) -> Usage:
     return Usage(asked, count(block, "output_tokens"), read, written, kinds(block, _BLOCK), model=model)
 
 
-class _Message(Event):
+class Message(Event):
     """Or an event of its stream."""
 
     type: Any = None
@@ -87,7 +87,7 @@ class _Message(Event):
 
 
 class MessagesReply(Reply):
-    event: ClassVar[type[Event]] = _Message
+    event: ClassVar[type[Event]] = Message
     _is_billed: bool | None = None
     """As the reason for its stop tells."""
     _unbilled_models: frozenset[str] = frozenset()
@@ -99,14 +99,14 @@ class MessagesReply(Reply):
             self._read_blocks(objects([event.content_block]))
         elif event.type == "message_delta":
             self.answered = True
-            self._read_ending(msgspec.convert(event.delta if isinstance(event.delta, dict) else {}, _Message))
+            self._read_ending(msgspec.convert(event.delta if isinstance(event.delta, dict) else {}, Message))
             if isinstance(event.usage, dict):
                 self.block = self.block | {key: value for key, value in event.usage.items() if value is not None}
                 self.counted = event.usage.get("output_tokens") is not None
         elif event.type == "error":
             self.error = self.error or "error"
         elif isinstance(event.message, dict):
-            self._read_message(msgspec.convert(event.message, _Message))
+            self._read_message(msgspec.convert(event.message, Message))
         elif not self.streamed:
             self._read_message(event)
 
@@ -122,7 +122,7 @@ class MessagesReply(Reply):
             return None  # Several models declined, each for a reason of its own.
         return self._is_billed if may_be_a_refusal(model, usage) else True
 
-    def _read_message(self, message: _Message) -> None:
+    def _read_message(self, message: Message) -> None:
         self.model, self.response_id = name(message.model), ledger_id(message.id)
         if isinstance(message.usage, dict):
             self.block, self.tier = message.usage, message.usage.get("service_tier")
@@ -130,7 +130,7 @@ class MessagesReply(Reply):
         self._read_blocks(objects(message.content))
         self._read_ending(message)
 
-    def _read_ending(self, ending: _Message) -> None:
+    def _read_ending(self, ending: Message) -> None:
         self.truncated = ending.stop_reason in ("max_tokens", "model_context_window_exceeded")
         if ending.stop_reason == "refusal":
             self._is_billed = _refusal_is_billed(ending.stop_details)

@@ -132,7 +132,8 @@ class ReplyReader:
             usage, miscounted = None, True
         outcome = self._outcome(usage is not None or miscounted, cut)
         # The gateway's record of such a stream says that all went well.
-        ended_early = self.streamed and cut is None and usage is None and outcome != Outcome.SUCCESS
+        ended_early = self.streamed and usage is None and outcome != Outcome.SUCCESS
+        ended_early = ended_early and (cut is None or self._api.is_relayed)
         guessed = charges.is_guess(notes, streamed=self.streamed) or (via_gateway and ended_early)
         has_floor = miscounted or (self.streamed and (guessed or usage is None))
         is_billed = reply.is_billed(resolved or "", usage) if outcome == Outcome.SUCCESS else True
@@ -190,7 +191,7 @@ class ReplyReader:
             raise ValueError("text with no output count")
         if reply.tools:
             usage.other = dict(reply.tools) | usage.other
-        host = region(url or self._headers.get("x-litellm-model-api-base"))
+        host = region(url or self._headers.get("x-litellm-model-api-base"), self._headers.get("x-litellm-model-name"))
         if reply.tier or host or notes:
             usage.service_tier = service_tier(notes.get("tier") or reply.tier, host, usage.service_tier)
         return usage

@@ -66,6 +66,7 @@ class Request:
         self._body, self._headers, self._query = body, headers, query
         self.allowed_keys = allowed_keys
         self._size: Size | None = None
+        self.api.check_headers(headers)
         try:
             content_type = headers.get(b"content-type", b"").decode("latin-1")
             self.keys = self.api.fields(body, content_type) if route.method == "POST" else {}
@@ -82,7 +83,8 @@ class Request:
         self.stream = self.api.streams(route.path, query, settings)
         self._options = settings.get("stream_options") or {}
         self.hides_usage = self.stream and self.api.usage_is_optional and not self._options.get("include_usage")
-        self.unlisted_key = None if allowed_keys.issuperset(self.keys) else self._first_unlisted(allowed_keys)
+        is_listed = self.api.is_relayed or allowed_keys.issuperset(self.keys)
+        self.unlisted_key = None if is_listed else self._first_unlisted(allowed_keys)
         """The first body key that a provider may get, and a gateway may not."""
         self.prefix = read_prefix(self.keys, digest_key) if digest_key and len(body) >= SHORTEST_BODY else None
 

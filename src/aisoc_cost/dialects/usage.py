@@ -23,6 +23,9 @@ _STANDARD_TIERS = frozenset(
     {"", "default", "standard", "standard_only", "auto", "on_demand", "global", "not_available", "unspecified"}
 )
 _REGIONAL_HOST = re.compile(r"(^|//)[\w-]+\.api\.openai\.com(?![\w.-])")
+# From Claude 4.5, Vertex charges more at any location but `global`.
+_NEWER_CLAUDE = re.compile(r"claude-(?!3|\w+-4(-1)?(@|-20|$))")
+_VERTEX_REGION = re.compile(r"-aiplatform\.googleapis\.com|aiplatform\.\w+\.rep\.|/locations/(?!global/)")
 _MONEY_OR_TIME = re.compile(r"^_|_duration$|(^|_)(costs?|price|time|timings?|ms|latency|per_second)(_|$)")
 _DEEPEST_COUNT = 4
 _NOTHING: Json = {}
@@ -53,9 +56,12 @@ def service_tier(*names: object) -> str | None:
     return "+".join(dict.fromkeys(special)) or None
 
 
-def region(url: object) -> str | None:
+def region(url: object, model: object = None) -> str | None:
     """A tier for a host that charges more than the list, which has only the global rate."""
-    return "regional" if isinstance(url, str) and _REGIONAL_HOST.search(url) else None
+    if not isinstance(url, str):
+        return None
+    is_regional = _REGIONAL_HOST.search(url) or (_NEWER_CLAUDE.search(str(model)) and _VERTEX_REGION.search(url))
+    return "regional" if is_regional else None
 
 
 def count(block: Json, key: str) -> int:

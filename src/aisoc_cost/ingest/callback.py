@@ -151,7 +151,7 @@ class Record(msgspec.Struct):
         counts = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
         if usage := blocks.read_usage(block) or blocks.read_usage(counts):
             tier = stated_tier or (self.cost_breakdown or {}).get("service_tier")
-            usage.service_tier = service_tier(tier, region(self.api_base), usage.service_tier)
+            usage.service_tier = service_tier(tier, region(self.api_base, self.model), usage.service_tier)
         return usage
 
     def earlier_attempts(self, call: Evidence) -> list[Evidence]:

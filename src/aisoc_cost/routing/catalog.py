@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -12,6 +13,7 @@ from msgspec import Struct
 
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.dialects.usage import Json, name, objects, part
+from aisoc_cost.errors import NotFound
 
 _FALLBACK_TYPES = ("general", "context_window", "content_policy")
 _TIMEOUT = aiohttp.ClientTimeout(10)
@@ -74,6 +76,19 @@ class Catalog:
                     if match := re.match(re.escape(alias).replace(r"\*", "(.*)"), spelling):
                         return [(entry, _model(entry, match)) for entry in self._entries[alias]]
         return []
+
+    def name_at(self, cloud: str, asked: str) -> str:
+        """The name that serves a call in a cloud's own API, whose clients send its id for a model, or else a name."""
+
+        def served(one: str) -> set[str]:
+            models = [model or "" for _, model in self.entries(one)]
+            return set(models) if all(model.startswith(cloud) for model in models) else set()
+
+        by_model = (one for one in self.names if any(model.endswith(f"/{asked}") for model in served(one)))
+        for candidate in chain([asked] if asked in self._entries else (), by_model, (f"{cloud}/{asked}", asked)):
+            if served(candidate):
+                return candidate
+        raise NotFound(f"No deployment serves {asked!r} at {cloud}. Add {cloud}/{asked} to the gateway's config.")
 
     def plain_fallbacks(self, model: str) -> list[str]:
         """The names that the bundled gateway would try after any failure, in order, with their own fallbacks."""

@@ -21,9 +21,9 @@ RETRY_SECONDS, LONGEST_RETRY_SECONDS = (0.5, 1), 10
 
 _TRY_AGAIN, _ADAPTABLE = (429, 503, 529), (400, 404, 422)
 # For any other provider than these, the gateway runs the tool itself, with further calls that it does not tie to ours.
-_IMITATED: dict[object, tuple[str, str, tuple[str, ...]]] = {
-    MESSAGES: ("advisor", "advisor", ("anthropic",)),
-    RESPONSES: ("storage_searches", "file_search", ("openai", "azure", "x-ai")),
+_IMITATED = {
+    MESSAGES.name: ("advisor", "advisor", ("anthropic",)),
+    RESPONSES.name: ("storage_searches", "file_search", ("openai", "azure", "x-ai")),
 }
 _REASONING_MODEL = re.compile(r"(^|/)(o\d|gpt-[5-9])")
 # OpenAI's one 400 that comes after the model has run.
@@ -118,8 +118,8 @@ class Routes:
     def _through_gateway(self, request: Request, name: str, why: str, **steering: object) -> Destination:
         """`steering` has body keys that are for the gateway itself."""
         request.check_for_gateway()
-        if request.route.kind == "metered" and request.api in _IMITATED and "tools" in request.keys:
-            prefix, tool, providers = _IMITATED[request.api]
+        if request.route.kind == "metered" and request.api.name in _IMITATED and "tools" in request.keys:
+            prefix, tool, providers = _IMITATED[request.api.name]
             reached = {split(one.model)[0] for one in self.deployments(request.model) if one.model}
             if not reached.issubset(providers) and any(kind.startswith(prefix) for kind in request.size.tools):
                 raise BadRequest(f"{name}'s provider has no {tool} tool, and the gateway's own cannot be metered.")

@@ -37,7 +37,7 @@ class App:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope["path"]
-        if path.startswith(routes.PREFIXES) and path not in api.LARGE_BODY_PATHS:
+        if path[1:].partition("/")[0] in routes.FIRST_SEGMENTS and path not in api.LARGE_BODY_PATHS:
             return await self.proxy(scope, receive, send)
         # Routes match the path as it was sent, so that an id in it may hold an encoded slash.
         scope["path"] = scope["raw_path"].decode("latin-1")

@@ -132,6 +132,8 @@ def presented(headers: Mapping[bytes, bytes]) -> str:
     scheme, _, bearer = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
     if scheme.lower() == "bearer" and (bearer := bearer.strip()).startswith(KEY_PREFIX):
         return bearer
+    if scheme == "AWS4-HMAC-SHA256":  # Our key is the access key's id. The signature is for AWS, and is ignored.
+        return bearer.partition("Credential=")[2].partition("/")[0]
     # The headers of Anthropic's, Azure's and Google's clients.
     own = headers.get(b"x-api-key") or headers.get(b"api-key") or headers.get(b"x-goog-api-key", b"")
     return own.decode("latin-1") or bearer

@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
+from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -87,6 +87,8 @@ async def _problem(request: Request, error: Exception) -> Response:
     if isinstance(error, Redirect):
         return RedirectResponse(str(error))
     if isinstance(error, HTTPException):
+        if "text/html" not in request.headers.get("accept", ""):
+            return JSONResponse({"error": {"message": f"{error.detail}."}}, error.status_code)
         return render(request, "problem.html", error.status_code, problem=f"{error.detail}.")
     known = as_user_error(error)
     if known.status == 401:

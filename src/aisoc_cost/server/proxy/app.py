@@ -31,7 +31,9 @@ class Proxy:
     def __init__(self, app: AppState) -> None:
         self._app = app
         self.client = Client()
-        self._allowed = {api: api.keys.union(app.settings.extra_body_keys) for api in routes.APIS}
+        self._allowed = {
+            api: api.keys.union(app.settings.extra_body_keys) for api in (*routes.APIS, *routes.CLOUD_APIS)
+        }
         self.busy: Counter[int] = Counter()
         """Calls in progress, by tenant."""
         self.last_call = 0.0
@@ -43,9 +45,9 @@ class Proxy:
             _refuse_plan_login(headers)
             caller = await self._app.keyring.caller(presented(headers), keys.Scope.CALL)
             if b"sec-websocket-key" in headers:
-                raise NoWebSocket(f"WebSockets are not served. These routes are: {routes.SERVED}.")
+                raise NoWebSocket(f"WebSockets are not served. {routes.why_not_served(scope['path'])}")
             if route is None:
-                raise NotFound(f"Only these routes are served, since no other can be metered: {routes.SERVED}.")
+                raise NotFound(routes.why_not_served(scope["path"]))
             if route.kind == "models":
                 models = await unmetered.models(self._app, self.client, caller.key, route)
                 return await respond(send, 200, [JSON], models)
@@ -74,6 +76,8 @@ class Proxy:
             route = await stored.with_model(self._app, key.tenant_id, route)
         given = (route, body, headers, self._allowed[route.api], query, caller.digest_key)
         request = await off_loop(Request.sized, *given) if is_heavy(body) else Request(*given)
+        if cloud := route.api.cloud:
+            request.model = self._app.gateway.catalog.name_at(cloud, request.model)
         if key.models:
             for model in (request.model, *request.size.models):
                 if not key.may_call(model):

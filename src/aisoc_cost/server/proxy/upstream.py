@@ -14,6 +14,8 @@ _RETURNED = (
     "anthropic-",
     "openai-model",
     "x-codex-",
+    "x-amzn-errortype",
+    "x-amzn-requestid",
 )
 # These name the operator's account.
 _WITHHELD = ("anthropic-organization", "anthropic-workspace")

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -83,4 +84,14 @@ litellm.disable_hf_tokenizer_download = True
 wrap("router:Router.should_retry_this_error", _retry_only_refusals)
 wrap("responses.utils:ResponsesAPIRequestUtils._build_responses_api_response_id", _providers_own_id)
 proxy_server.app.middleware_stack = functools.partial(_serve, proxy_server.app.middleware_stack)
-hook = CustomLogger()
+
+
+class Hook(CustomLogger):  # type: ignore[misc]
+    async def async_pre_call_deployment_hook(self, kwargs: Json, call_type: object) -> Json:
+        """LiteLLM leaves the `converse/` of a model such as `bedrock/converse/ID` in the path that it relays."""
+        if isinstance(path := kwargs.get("endpoint"), str):
+            kwargs["endpoint"] = re.sub(r"(?<=model/)(converse|invoke)/", "", path, count=1)
+        return kwargs
+
+
+hook = Hook()
