@@ -162,6 +162,46 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/costs/savings": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Savings
+         * @description Waste in the period's calls: whose it is, what it cost, and the change that would end it.
+         */
+        get: operations["get_savings"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/costs/what-if": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get What If
+         * @description The same tokens at the rates of another model, another tier, or both.
+         */
+        get: operations["get_what_if"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/investigations": {
         parameters: {
             query?: never;
@@ -640,6 +680,60 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/statements/{month}/charge": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Charge
+         * @description The amount due under the tenant's terms. Until the month is closed it is a draft, for the operator alone.
+         */
+        get: operations["get_charge"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/statements/{month}/charge.pdf": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Charge Pdf */
+        get: operations["get_charge_pdf"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/statements/{month}/charge.csv": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Charge Csv */
+        get: operations["get_charge_csv"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/statements/{month}/close": {
         parameters: {
             query?: never;
@@ -651,10 +745,32 @@ export interface paths {
         put?: never;
         /**
          * Close Statement
-         * @description Keep a past month's figures for good.
+         * @description Keep a past month's figures for good. Where the tenant has terms, only the operator can.
          */
         post: operations["close_statement"];
         delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/tenants/{name}/terms": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Terms */
+        get: operations["get_terms"];
+        /**
+         * Set Terms
+         * @description They apply to every month that is still open.
+         */
+        put: operations["set_terms"];
+        post?: never;
+        /** Remove Terms */
+        delete: operations["remove_terms"];
         options?: never;
         head?: never;
         patch?: never;
@@ -821,6 +937,24 @@ export interface components {
              */
             state: "ok" | "soft" | "deterministic_only";
         };
+        /** ArithmeticLine */
+        ArithmeticLine: {
+            /** What */
+            what: string;
+            /**
+             * Tokens
+             * @description Null if the line is not a number of tokens times a rate.
+             */
+            tokens: number | null;
+            /**
+             * Rate
+             * @description The mean, for a million tokens.
+             * @example $0.75 per million
+             */
+            rate: string | null;
+            /** @description Below zero for what the fix would cost. */
+            amount: components["schemas"]["Estimate"];
+        };
         /** AuditEntry */
         AuditEntry: {
             /**
@@ -953,6 +1087,33 @@ export interface components {
              * @description Without its date. Null for charges that name no model.
              */
             model: string | null;
+        };
+        /** BilledSum */
+        BilledSum: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /**
+             * Billed Usd
+             * @description Null when there is no bill.
+             */
+            billed_usd: number | null;
+            /**
+             * Unexplained Usd
+             * @description The bill less the measured money. Null when there is no bill.
+             */
+            unexplained_usd: number | null;
         };
         /**
          * Budget
@@ -1177,10 +1338,25 @@ export interface components {
             /** Response Id */
             response_id: string | null;
             /**
+             * Api
+             * @description Such as `chat` or `messages`, if its source said.
+             */
+            api: string | null;
+            /**
              * Status
              * @enum {string}
              */
             status: "pending" | "unknown" | "failed" | "cancelled" | "success";
+            /**
+             * Error
+             * @description If it failed, the HTTP status and the provider's error code.
+             */
+            error: string | null;
+            /**
+             * Truncated
+             * @description The output limit cut its reply off.
+             */
+            truncated: boolean;
             /**
              * Call Count
              * @description 1, unless an imported row stands for several calls.
@@ -1253,8 +1429,13 @@ export interface components {
                 [key: string]: number;
             };
             /**
+             * Uncounted
+             * @description What bears on its bill though nothing counted it.
+             */
+            uncounted: string[];
+            /**
              * Reported Cost Usd
-             * @description Null if nothing, or only a zero, was reported.
+             * @description Null if nothing, or only a gateway's zero, was reported.
              */
             reported_cost_usd: number | null;
             /**
@@ -1361,6 +1542,85 @@ export interface components {
             cause: components["schemas"]["Cause"];
             /** Explanation */
             explanation: string;
+        };
+        /** Charge */
+        Charge: {
+            /** Tenant */
+            tenant: string;
+            /** Month */
+            month: string;
+            period: components["schemas"]["PeriodShape"];
+            /**
+             * Closed At
+             * @description Null for a draft, which only the operator sees.
+             */
+            closed_at: string | null;
+            /**
+             * Operator
+             * @description Who it is from: `AISOC_OPERATOR_NAME`.
+             */
+            operator: string | null;
+            /** Group By */
+            group_by: string;
+            /**
+             * Currency
+             * @example EUR
+             */
+            currency: string;
+            /**
+             * Amount Due
+             * @description Decimal text, with as many decimals as the currency has. The lines add up to it.
+             * @example 1204.37
+             */
+            amount_due: string;
+            /** Lines */
+            lines: components["schemas"]["ChargeLine"][];
+            /** Apart */
+            apart: components["schemas"]["ShownApart"][];
+            /**
+             * Left Out
+             * @description Calls that are not charged.
+             */
+            left_out: components["schemas"]["aisoc_cost__reports__statements__charges__LeftOut"][];
+        };
+        /** ChargeLine */
+        ChargeLine: {
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "line" | "adjustment";
+            /**
+             * State
+             * @description Whether the amount rests on measured money, or on an estimate.
+             * @enum {string}
+             */
+            state: "measured" | "estimated";
+            /**
+             * Month
+             * @description The month in which the calls were made.
+             */
+            month: string;
+            /**
+             * By
+             * @description Null for the sum of the lines beyond `limit`.
+             */
+            by: {
+                [key: string]: string | null;
+            } | null;
+            /** Label */
+            label: string;
+            /**
+             * Call Count
+             * @description In an adjustment it is a difference, and may be negative.
+             */
+            call_count: number;
+            /**
+             * Amount
+             * @description Decimal text, with as many decimals as the currency has.
+             * @example 104.37
+             */
+            amount: string;
         };
         /** Close */
         Close: {
@@ -1474,6 +1734,8 @@ export interface components {
             period: components["schemas"]["PeriodShape"];
             /** Summary */
             summary: string;
+            /** @description Over the providers and days that have a bill. */
+            total: components["schemas"]["BilledSum"];
             /**
              * Gaps
              * @description The days on which bill and ledger differ, the largest difference first.
@@ -1484,6 +1746,28 @@ export interface components {
              * @description Each provider and day with a bill or a hosted call, newest first.
              */
             days: components["schemas"]["BilledDay"][];
+        };
+        /** CostSavings */
+        CostSavings: {
+            period: components["schemas"]["PeriodShape"];
+            /** Summary */
+            summary: string;
+            spend: components["schemas"]["Figures"];
+            /** @description Of all the findings. No call counts in two. */
+            saving: components["schemas"]["Estimate"];
+            /**
+             * Findings
+             * @description The largest first.
+             */
+            findings: components["schemas"]["Finding"][];
+            /** @description What cache reads have saved, less what cache writes added. */
+            saved_by_caching: components["schemas"]["Estimate"];
+            list_price: components["schemas"]["ListPrice"];
+            /**
+             * Blind Spots
+             * @description What the findings cannot see.
+             */
+            blind_spots: string[];
         };
         /** CoverageGap */
         CoverageGap: {
@@ -1570,7 +1854,27 @@ export interface components {
          * @description Why a reported cost was not believed.
          * @enum {string}
          */
-        Doubt: "guessed_counts" | "extra_charges" | "old_price";
+        Doubt: "guessed_counts" | "impossible_counts" | "extra_charges" | "old_price";
+        /**
+         * Estimate
+         * @description A sum that nobody was billed, so all of its money is estimated. Its unpriced calls are those it cannot see.
+         */
+        Estimate: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+        };
         /** Event */
         Event: {
             /** Id */
@@ -1634,6 +1938,61 @@ export interface components {
             /** Unpriced Call Count */
             unpriced_call_count: number;
             display: components["schemas"]["Display"];
+        };
+        /** Finding */
+        Finding: {
+            kind: components["schemas"]["Kind"];
+            /**
+             * Cause
+             * @description What sets it apart within its kind.
+             * @example expired
+             * @example priority
+             */
+            cause: string;
+            /**
+             * Certainty
+             * @enum {string}
+             */
+            certainty: "proven" | "likely";
+            /**
+             * By
+             * @description The model, and the step, user or key unless it is spread over many.
+             */
+            by: {
+                [key: string]: string;
+            };
+            /** Title */
+            title: string;
+            /**
+             * Whose
+             * @description `by` in words.
+             */
+            whose: string;
+            /** Fix */
+            fix: string;
+            /** @description Over the period, net of what the fix costs. */
+            saving: components["schemas"]["Estimate"];
+            low: components["schemas"]["Estimate"];
+            high: components["schemas"]["Estimate"];
+            /**
+             * Arithmetic
+             * @description The lines add up to `saving`.
+             */
+            arithmetic: components["schemas"]["ArithmeticLine"][];
+            /** Weeks */
+            weeks: components["schemas"]["Week"][];
+            /**
+             * Filters
+             * @description Add these to the request's own to list the calls.
+             */
+            filters: {
+                [key: string]: string;
+            };
+            /**
+             * Run Id
+             * @description For waste within runs, the run of one of its most expensive calls.
+             */
+            run_id: string | null;
         };
         /** Finish */
         Finish: {
@@ -1855,6 +2214,23 @@ export interface components {
              * @description Null if it has never been rotated.
              */
             old_secret_until: string | null;
+        };
+        /**
+         * Kind
+         * @enum {string}
+         */
+        Kind: "unread_cache" | "broken_cache" | "uncached_prefix" | "premium_tier" | "long_prompt" | "wasted_calls";
+        /**
+         * ListPrice
+         * @description How the list price of the period's calls divides.
+         */
+        ListPrice: {
+            input: components["schemas"]["Estimate"];
+            cache_write: components["schemas"]["Estimate"];
+            cache_read: components["schemas"]["Estimate"];
+            output: components["schemas"]["Estimate"];
+            /** @description And all else that is not billed by the token. */
+            tools: components["schemas"]["Estimate"];
         };
         /** MadeKey */
         MadeKey: {
@@ -2150,7 +2526,9 @@ export interface components {
         };
         /**
          * NewPrice
-         * @description Dollars per million tokens, or per thousand uses of a tool. A rate left out stays, and a null one goes.
+         * @description Dollars per million tokens or characters, per hour of audio, or per thousand uses or images.
+         *
+         *     A rate left out stays, and a null one goes.
          */
         NewPrice: {
             /**
@@ -2179,6 +2557,14 @@ export interface components {
              */
             other?: {
                 [key: string]: number | string | null;
+            };
+            /**
+             * Units
+             * @description For each kind in `other` that is not a known one.
+             * @default {}
+             */
+            units?: {
+                [key: string]: components["schemas"]["Unit"];
             };
             /**
              * Since
@@ -2212,10 +2598,17 @@ export interface components {
             standing: "in_force" | "upcoming" | "replaced";
             /**
              * Rates
-             * @description Dollars per million tokens, or per thousand uses.
+             * @description Dollars per million tokens or characters, per hour, or per thousand.
              */
             rates: {
                 [key: string]: string;
+            };
+            /**
+             * Units
+             * @description What each kind is counted in.
+             */
+            units: {
+                [key: string]: components["schemas"]["Unit"];
             };
         };
         /** PeriodShape */
@@ -2286,7 +2679,7 @@ export interface components {
             model: string;
             /**
              * Rates
-             * @description Dollars per million tokens, or per thousand searches or requests.
+             * @description Dollars per million tokens or characters, per hour, or per thousand.
              */
             rates: {
                 [key: string]: string;
@@ -2307,7 +2700,7 @@ export interface components {
          * @description Why a call has none.
          * @enum {string}
          */
-        Reason: "no_published_price" | "model_unknown" | "no_usage" | "bypassed_gateway" | "failed" | "in_flight" | "outcome_unknown" | "recorded_before_provenance";
+        Reason: "no_published_price" | "model_unknown" | "no_usage" | "bypassed_gateway" | "failed" | "subscription" | "in_flight" | "outcome_unknown" | "recorded_before_provenance";
         /**
          * Repriced
          * @description The calls whose cost changed, or in a dry run would.
@@ -2358,7 +2751,7 @@ export interface components {
          * @description Why a call has an amount.
          * @enum {string}
          */
-        Rule: "cache_hit" | "declared_self_hosted" | "reported" | "cancelled_stream" | "self_hosted" | "list_price" | "own_price";
+        Rule: "cache_hit" | "declared_self_hosted" | "reported" | "not_billed" | "cancelled_stream" | "self_hosted" | "list_price" | "own_price";
         /** Run */
         Run: {
             /**
@@ -2493,6 +2886,34 @@ export interface components {
          * @enum {string}
          */
         Scope: "call" | "ingest" | "own" | "read" | "admin" | "gateway" | "operator";
+        /**
+         * ShownApart
+         * @description A change to a month that was closed in another currency, or with no terms. It is not in the amount due.
+         */
+        ShownApart: {
+            /** Month */
+            month: string;
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "measured" | "estimated";
+            /**
+             * Call Count
+             * @description A difference, which may be negative.
+             */
+            call_count: number;
+            /**
+             * Currency
+             * @description Null if that month had no terms.
+             */
+            currency: string | null;
+            /**
+             * Amount
+             * @description In that currency. Null if that month had no terms.
+             */
+            amount: string | null;
+        };
         /** Stage */
         Stage: {
             /**
@@ -2641,6 +3062,30 @@ export interface components {
             /** Name */
             name: string;
         };
+        /** TenantTerms */
+        TenantTerms: {
+            /**
+             * Markup Percent
+             * @description Decimal text. A negative one is a discount.
+             * @example 15
+             */
+            markup_percent: string;
+            /**
+             * Currency
+             * @default USD
+             */
+            currency?: string;
+            /**
+             * Charge Estimates
+             * @default false
+             */
+            charge_estimates?: boolean;
+        };
+        /**
+         * Unit
+         * @enum {string}
+         */
+        Unit: "tokens" | "characters" | "seconds" | "images" | "uses";
         /**
          * Verdict
          * @enum {string}
@@ -2674,6 +3119,75 @@ export interface components {
              * @description Null if the tenant has none. The rest of the address is never shown.
              */
             host: string | null;
+        };
+        /** Week */
+        Week: {
+            /**
+             * First
+             * Format: date
+             * @description Its Monday, or the period's first day.
+             */
+            first: string;
+            /** @description Over all of the owner's priced calls to the model in that week. */
+            waste: components["schemas"]["Estimate"];
+            per_call: components["schemas"]["Display"];
+        };
+        /** WhatIf */
+        WhatIf: {
+            period: components["schemas"]["PeriodShape"];
+            /** As Model */
+            as_model: string | null;
+            /** As Tier */
+            as_tier: string | null;
+            /** Summary */
+            summary: string;
+            /** @description What the calls in `would_cost` really cost. */
+            actual: components["schemas"]["Figures"];
+            /** @description The same tokens at the other rates. Its unpriced calls are `left_out`. */
+            would_cost: components["schemas"]["Estimate"];
+            /** Left Out */
+            left_out: components["schemas"]["aisoc_cost__savings__shapes__LeftOut"][];
+            /** Warnings */
+            warnings: string[];
+        };
+        /** LeftOut */
+        aisoc_cost__reports__statements__charges__LeftOut: {
+            /**
+             * Reason
+             * @enum {string}
+             */
+            reason: "estimated" | "not_measured" | "traced";
+            /** Call Count */
+            call_count: number;
+            /** Words */
+            words: string;
+        };
+        /**
+         * LeftOut
+         * @description What these calls really cost.
+         */
+        aisoc_cost__savings__shapes__LeftOut: {
+            /**
+             * Total Cost Usd
+             * @description Measured money only.
+             */
+            total_cost_usd: number;
+            /** Measured Call Count */
+            measured_call_count: number;
+            /** Estimated Cost Usd */
+            estimated_cost_usd: number;
+            /** Estimated Call Count */
+            estimated_call_count: number;
+            /** Unpriced Call Count */
+            unpriced_call_count: number;
+            display: components["schemas"]["Display"];
+            /**
+             * Reason
+             * @enum {string}
+             */
+            reason: "no_counts" | "too_long" | "other_kind" | "no_rate";
+            /** Explanation */
+            explanation: string;
         };
         /** Batch */
         Batch: {
@@ -2742,6 +3256,17 @@ export interface components {
             tags?: {
                 [key: string]: string;
             } | null;
+            /** @default null */
+            api?: string | null;
+            /** @default null */
+            error?: string | null;
+            /**
+             * @description The output limit cut the reply off.
+             * @default false
+             */
+            truncated?: boolean;
+            /** @default null */
+            uncounted?: string[] | null;
         };
         /**
          * ReportedStep
@@ -3279,6 +3804,154 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["TenantEvent"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_savings: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+                /** @description A key's id or name. */
+                key?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                user?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                provider?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                resolved_model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                step?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                case_id?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                run_id?: string[] | null;
+                state?: components["schemas"]["State"][] | null;
+                source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
+                reason?: components["schemas"]["Reason"][] | null;
+                /** @description Written as name=value. */
+                tag?: string[] | null;
+                /** @description Calls that lack a label, such as `tag:env`. */
+                without?: string[] | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CostSavings"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_what_if: {
+        parameters: {
+            query?: {
+                as_model?: string | null;
+                as_tier?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+                /** @description A key's id or name. */
+                key?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                user?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                provider?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                resolved_model?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                step?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                case_id?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                run_id?: string[] | null;
+                state?: components["schemas"]["State"][] | null;
+                source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
+                reason?: components["schemas"]["Reason"][] | null;
+                /** @description Written as name=value. */
+                tag?: string[] | null;
+                /** @description Calls that lack a label, such as `tag:env`. */
+                without?: string[] | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["WhatIf"];
                 };
             };
             /** @description Client Error */
@@ -5000,11 +5673,159 @@ export interface operations {
             };
         };
     };
+    get_charge: {
+        parameters: {
+            query?: {
+                /** @description One dimension, such as `user` or `tag:team`. */
+                group_by?: string;
+                /** @description The most lines, and the most adjustments. */
+                limit?: number;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description For an open month: what one dollar buys in the tenant's currency, such as `EUR=0.92`. */
+                rate?: string[] | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Charge"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_charge_pdf: {
+        parameters: {
+            query?: {
+                /** @description One dimension, such as `user` or `tag:team`. */
+                group_by?: string;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description For an open month: what one dollar buys in the tenant's currency, such as `EUR=0.92`. */
+                rate?: string[] | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/pdf": unknown;
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_charge_csv: {
+        parameters: {
+            query?: {
+                /** @description One dimension, such as `user` or `tag:team`. */
+                group_by?: string;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description For an open month: what one dollar buys in the tenant's currency, such as `EUR=0.92`. */
+                rate?: string[] | null;
+            };
+            header?: never;
+            path: {
+                /** @description In the tenant's time zone. */
+                month: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "text/csv": unknown;
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     close_statement: {
         parameters: {
             query?: {
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
+                /** @description For an open month: what one dollar buys in the tenant's currency, such as `EUR=0.92`. */
+                rate?: string[] | null;
             };
             header?: never;
             path: {
@@ -5023,6 +5844,140 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["MonthStatement"];
                 };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    get_terms: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantTerms"] | null;
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    set_terms: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TenantTerms"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantTerms"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    remove_terms: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description Client Error */
             "4XX": {

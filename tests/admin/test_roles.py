@@ -28,6 +28,8 @@ NEEDS = {
         GET /api/v1/costs/change
         GET /api/v1/costs/dashboard
         GET /api/v1/costs/forecast
+        GET /api/v1/costs/savings
+        GET /api/v1/costs/what-if
         GET /api/v1/investigations
         GET /api/v1/investigations/costs/aggregate
         GET /api/v1/investigations/{run_id}
@@ -44,6 +46,9 @@ NEEDS = {
         GET /costs/explore
         GET /costs/explore.csv
         GET /costs/forecast
+        GET /costs/savings
+        GET /costs/savings/largest
+        GET /costs/what-if
         GET /investigations
         GET /investigations/{run_id}
         GET /investigations/{run_id}/summary.md
@@ -144,6 +149,7 @@ NEEDED = {line.strip(): set(scopes.split()) for scopes, lines in NEEDS.items() f
 GUARDED = [route for route in ROUTES if route[1] not in OPEN_TO_ALL]
 SECRET, AMOUNT = "colleague", 731.37
 PROBES = {
+    "as_model": ["gpt-4.1"],
     "group_by": ["user", "key", "run_id", "case_id", "step", "tag:team", f"tag:{SECRET}"],
     "user": [SECRET, SECRET.upper(), SECRET[:-1]],
     "key": [SECRET.upper()],

@@ -18,6 +18,7 @@ COMMANDS = {
     "gateway": ("serve.gateway", "The bundled LiteLLM gateway."),
     "doctor": ("doctor.doctor", "Show each alias's model, route and state."),
     "report": ("reports.report", "Show who spent what, or why it changed."),
+    "savings": ("savings.savings", "Find waste, or price the same calls on another model."),
     "forecast": ("forecast.show_forecast", "Estimate this month's cost at its end."),
     "alerts": ("forecast.list_alerts", "Show the alerts that the server has raised."),
     "export": ("exports.app", "Write calls as CSV to standard output."),

@@ -13,6 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from aisoc_cost.cost.dimensions import Filters, parse_filters
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.wording import first_few
 from aisoc_cost.errors import UserError
@@ -31,6 +32,7 @@ OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tena
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 
 TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europe/Berlin.  [default: the tenant's]")]
+Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
 
 Model = TypeVar("Model", bound=BaseModel)
 Command = Callable[..., None]
@@ -49,28 +51,54 @@ def _period(
     return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None, time_zone)
 
 
-def period_options(*, in_utc: bool = False) -> Callable[[Command], Command]:
-    """Give a command the options that name a period, in place of its parameter `asked`, which gets their answer."""
-    options = dict(inspect.signature(_period).parameters)
-    if in_utc:
-        del options["time_zone"]
+def _filters(
+    *,
+    key: Only = None,
+    user: Only = None,
+    tag: Annotated[list[str] | None, typer.Option(help="Only calls with this tag, written name=value.")] = None,
+    provider: Only = None,
+    model: Only = None,
+    resolved_model: Only = None,
+    step: Only = None,
+    case_id: Only = None,
+    run_id: Only = None,
+    state: Only = None,
+    source: Only = None,
+    reason: Only = None,
+    without: Annotated[list[str] | None, typer.Option(help="Only calls that lack this label.")] = None,
+) -> Filters:
+    models = {"provider": provider, "model": model, "resolved_model": resolved_model}
+    labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
+    return parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
+
+
+def _options(parameter: str, read: Callable[..., object], *left_out: str) -> Callable[[Command], Command]:
+    """Give a command the options that `read` takes, in place of one parameter, which gets what `read` makes of them."""
+    options = {name: option for name, option in inspect.signature(read).parameters.items() if name not in left_out}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def run(**given: Any) -> None:
-            asked = _period(**{name: given.pop(name) for name in options})
-            command(asked=asked, **given)
+            answer = read(**{name: given.pop(name) for name in options})
+            command(**given, **{parameter: answer})
 
         parameters = [
             option.replace(kind=option.KEYWORD_ONLY)
             for name, own in inspect.signature(command).parameters.items()
-            for option in (options.values() if name == "asked" else [own])
+            for option in (options.values() if name == parameter else [own])
         ]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {one.name: one.annotation for one in parameters}
         return run
 
     return decorate
+
+
+def period_options(*, in_utc: bool = False) -> Callable[[Command], Command]:
+    return _options("asked", _period, *(["time_zone"] if in_utc else []))
+
+
+filter_options = _options("filters", _filters)
 
 
 def open_ledger(data_dir: Path | None, tenant: str | None = None) -> Principal:

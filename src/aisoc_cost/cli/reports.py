@@ -10,6 +10,7 @@ from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
     TenantName,
+    filter_options,
     open_ledger,
     period_options,
     print_json,
@@ -17,7 +18,7 @@ from aisoc_cost.cli.common import (
     printable,
 )
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.dimensions import Filters, parse_filters, parse_group_by
+from aisoc_cost.cost.dimensions import Filters, parse_group_by
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.prices import PriceBooks
@@ -25,29 +26,16 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports import breakdown, change, dashboard
 from aisoc_cost.settings import Settings
 
-Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
-
 
 @period_options()
+@filter_options
 def report(
     tenant: TenantName,
     asked: PeriodRequest,
+    filters: Filters,
     by: Annotated[
         list[str] | None, typer.Option(help="A dimension to group by, such as user, tag:team or day.")
     ] = None,
-    key: Only = None,
-    user: Only = None,
-    tag: Annotated[list[str] | None, typer.Option(help="Only calls with this tag, written name=value.")] = None,
-    provider: Only = None,
-    model: Only = None,
-    resolved_model: Only = None,
-    step: Only = None,
-    case_id: Only = None,
-    run_id: Only = None,
-    state: Only = None,
-    source: Only = None,
-    reason: Only = None,
-    without: Annotated[list[str] | None, typer.Option(help="Only calls that lack this label.")] = None,
     why: Annotated[bool, typer.Option("--why", help="Say why spend changed from the period before.")] = False,
     against_month: Annotated[str | None, typer.Option(help="With --why, the month to compare with.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most groups to show.")] = 100,
@@ -55,9 +43,6 @@ def report(
     data_dir: DataDir = None,
 ) -> None:
     """Print the dashboard's figures, or with --by or a filter, who spent what. The period is 30 days by default."""
-    models = {"provider": provider, "model": model, "resolved_model": resolved_model}
-    labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
-    filters = parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
     group_by = parse_group_by(by or ())
     compares_tenants = not tenant and "tenant" in group_by and not (why or against_month)
     who = open_ledger(data_dir, None if compares_tenants else tenant)

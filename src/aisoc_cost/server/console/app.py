@@ -25,6 +25,7 @@ from aisoc_cost.server.console import (
     month_end,
     prices,
     reconciliation,
+    savings,
     sign_in,
     statements,
     tenants,
@@ -35,7 +36,7 @@ from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
-_REPORTS = (dashboard, explore, change, forecast, calls, investigations, budgets, reconciliation, statements)
+_REPORTS = (dashboard, explore, change, savings, forecast, calls, investigations, budgets, reconciliation, statements)
 _ADMINISTRATION = (sign_in, connect, tenants, month_end, keys, prices, models, audit)
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self';"
@@ -68,7 +69,7 @@ def create(state: AppState) -> ASGIApp:
 
 
 def _protections(path: str) -> list[tuple[bytes, bytes]]:
-    framed_by = b"'self'" if path == connect.FRAME else b"'none'"
+    framed_by = b"'self'" if path in (connect.FRAME, savings.FRAME) else b"'none'"
     return [
         (b"content-security-policy", _POLICY + b"; frame-ancestors " + framed_by),
         (b"x-content-type-options", b"nosniff"),

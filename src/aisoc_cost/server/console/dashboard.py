@@ -9,6 +9,7 @@ from aisoc_cost.cost.totals import Average
 from aisoc_cost.reports import breakdown, explore
 from aisoc_cost.reports.breakdown import MAX_LIMIT
 from aisoc_cost.reports.dashboard import by_model, cost_per_run
+from aisoc_cost.savings import report
 from aisoc_cost.server.console import chart, connect, tiles
 from aisoc_cost.server.console.access import Member
 from aisoc_cost.server.console.pages import render
@@ -18,6 +19,8 @@ from aisoc_cost.server.parameters import PeriodParameters
 from aisoc_cost.trends import forecast
 
 MODELS_SHOWN, GAPS_SHOWN = 25, 8
+# With more calls than this, the page does not wait for the largest finding, which then loads in a frame.
+SAVINGS_AT_ONCE = 10_000
 
 router = APIRouter()
 
@@ -37,6 +40,7 @@ def dashboard(
     # A page with nothing priced shows no amount at all, and a period that is over has nothing ahead.
     looks_ahead = not board.period.is_past and total.calls > total.unpriced_count
     outlook = forecast.of(who, caps=False) if looks_ahead else None
+    is_small = total.calls <= SAVINGS_AT_ONCE
 
     def opens(day: Period, state: State) -> str:
         one_day = view.during(day)
@@ -51,6 +55,7 @@ def dashboard(
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         forecast=outlook,
+        savings=report.of(who, asked, {}, app.filer.books, app.settings) if is_small else None,
         per_run=per_run,
         per_run_change=tiles.of_average(board.overall.per_run, earlier) if is_measured_mean else "",
         top=explore.top_labels(who, board.period),

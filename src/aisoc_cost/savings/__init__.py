@@ -1,0 +1,1 @@
+"""Where to save: findings of waste, what-ifs, and what caching has already saved."""
