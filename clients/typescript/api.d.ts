@@ -386,7 +386,7 @@ export interface paths {
         get: operations["get_budget"];
         /**
          * Set Tenant Budget
-         * @description Set the fields that are given, and leave the others as they are.
+         * @description Set the fields that are given, and leave the others as they are. Another `window` makes another budget.
          */
         put: operations["set_tenant_budget"];
         post?: never;
@@ -417,7 +417,7 @@ export interface paths {
         post?: never;
         /**
          * Remove Budget
-         * @description Remove the budget that the query names, and list those that are left.
+         * @description Remove the budget that the query names, and list those that are left. A locked one keeps its lock.
          */
         delete: operations["remove_budget"];
         options?: never;
@@ -462,6 +462,26 @@ export interface paths {
         post?: never;
         /** Remove Webhook */
         delete: operations["remove_webhook"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/webhook/test": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Test Webhook
+         * @description Send a `test` event. If the webhook does not take it, the reply is a 502 that says why.
+         */
+        post: operations["test_webhook"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -936,6 +956,11 @@ export interface components {
              * @enum {string}
              */
             state: "ok" | "soft" | "deterministic_only";
+            /**
+             * Replaced
+             * @description The caps that do not apply, because its own budget has them.
+             */
+            replaced: string[];
         };
         /** ArithmeticLine */
         ArithmeticLine: {
@@ -1117,7 +1142,7 @@ export interface components {
         };
         /**
          * Budget
-         * @description The state, message and `lifts_at` take in every budget that covers the caller. The figures are the tenant's.
+         * @description For a key with `read` or `admin`. The figures are those of the fullest budget for the whole tenant.
          */
         Budget: {
             /** @description `unpriced_call_count` is the hosted calls whose cost the budget cannot see. */
@@ -1132,19 +1157,24 @@ export interface components {
             state: "ok" | "soft" | "deterministic_only";
             /**
              * Use Llm
-             * @description False if a call to a hosted model would be refused.
+             * @description False if a cap would refuse a hosted call, or long-held holds would fail it.
              */
             use_llm: boolean;
             /** Message */
             message: string;
+            /** Lifts At */
+            lifts_at: string | null;
+            /**
+             * Budgets
+             * @description Each that covers the caller, with their allowance.
+             */
+            budgets: (components["schemas"]["BudgetSummary"] | components["schemas"]["SharedBudget"])[];
             caps: components["schemas"]["CapsInForce"];
             /**
              * Window Start
              * Format: date-time
              */
             window_start: string;
-            /** Lifts At */
-            lifts_at: string | null;
             /**
              * Open Hold Count
              * @description Calls in flight that hold a part of a budget.
@@ -1156,10 +1186,35 @@ export interface components {
              */
             refused_call_count: number;
             /**
-             * Budgets
-             * @description Each budget that covers the caller, with the caller's allowance.
+             * Change
+             * @description After a change, what was done, and which other budgets apply.
              */
-            budgets: components["schemas"]["BudgetSummary"][];
+            change?: string | null;
+        };
+        /**
+         * BudgetAnswer
+         * @description It takes in every budget that covers the caller.
+         */
+        BudgetAnswer: {
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "ok" | "soft" | "deterministic_only";
+            /**
+             * Use Llm
+             * @description False if a cap would refuse a hosted call, or long-held holds would fail it.
+             */
+            use_llm: boolean;
+            /** Message */
+            message: string;
+            /** Lifts At */
+            lifts_at: string | null;
+            /**
+             * Budgets
+             * @description Each that covers the caller, with their allowance.
+             */
+            budgets: (components["schemas"]["BudgetSummary"] | components["schemas"]["SharedBudget"])[];
         };
         /** BudgetChange */
         BudgetChange: {
@@ -1178,11 +1233,22 @@ export interface components {
              */
             hard_tokens?: number | null;
             /**
+             * Rpm
+             * @description Calls in any minute, self-hosted ones included.
+             */
+            rpm?: number | null;
+            /**
+             * Tpm
+             * @description Tokens in any minute, self-hosted ones included.
+             */
+            tpm?: number | null;
+            /**
              * Window
+             * @description With what it covers, this names the budget. A week starts on Monday.
              * @default rolling
              * @enum {string}
              */
-            window?: "rolling" | "day" | "month";
+            window?: "day" | "week" | "month" | "rolling";
             /**
              * Window Seconds
              * @description The length of a rolling window.
@@ -1191,7 +1257,7 @@ export interface components {
             window_seconds?: number;
             /**
              * Time Zone
-             * @description For a calendar day or month. Null follows the tenant's.
+             * @description For a calendar window. Null follows the tenant's.
              */
             time_zone?: string | null;
             /**
@@ -1199,6 +1265,16 @@ export interface components {
              * @description For hosted models with no price. If null, a cap on money refuses those behind a wildcard.
              */
             unpriced?: ("allow" | "refuse") | null;
+            /**
+             * Expires
+             * @description Its last day. After that, it is removed.
+             */
+            expires?: string | null;
+            /**
+             * Contact
+             * @description The last sentence of a refusal, which says whom to ask. Null follows the tenant's budget.
+             */
+            contact?: string | null;
             /**
              * Locked
              * @description Only the operator can lock a budget, or change a locked one.
@@ -1217,6 +1293,11 @@ export interface components {
              * @example each:key
              */
             covers: string;
+            /**
+             * Window
+             * @enum {string}
+             */
+            window: "day" | "week" | "month" | "rolling";
             /** Locked */
             locked: boolean;
             /**
@@ -1245,14 +1326,19 @@ export interface components {
             allowance_count: number;
             /**
              * Refused Call Count
-             * @description By this budget, in its window.
+             * @description By this budget, in its window. Null if they may be others'.
              */
-            refused_call_count: number;
+            refused_call_count: number | null;
             /**
              * Warning
              * @description After a change, it names the keys that can avoid this budget.
              */
             warning?: string | null;
+            /**
+             * Change
+             * @description After a change, what was done, and which other budgets apply.
+             */
+            change?: string | null;
         };
         /** Budgets */
         Budgets: {
@@ -1480,11 +1566,15 @@ export interface components {
             run_usd: number | null;
             /** Hard Tokens */
             hard_tokens: number | null;
+            /** Rpm */
+            rpm: number | null;
+            /** Tpm */
+            tpm: number | null;
             /**
              * Window
              * @enum {string}
              */
-            window: "rolling" | "day" | "month";
+            window: "day" | "week" | "month" | "rolling";
             /** Window Seconds */
             window_seconds: number;
             /** Time Zone */
@@ -1494,6 +1584,10 @@ export interface components {
              * @enum {string}
              */
             unpriced: "allow" | "refuse";
+            /** Expires */
+            expires: string | null;
+            /** Contact */
+            contact: string | null;
         };
         /** CaseCost */
         CaseCost: {
@@ -2887,6 +2981,26 @@ export interface components {
          */
         Scope: "call" | "ingest" | "own" | "read" | "admin" | "gateway" | "operator";
         /**
+         * SharedBudget
+         * @description A budget that covers other callers too, as a key without `read` sees it.
+         */
+        SharedBudget: {
+            /** Covers */
+            covers: string;
+            /**
+             * Window
+             * @enum {string}
+             */
+            window: "day" | "week" | "month" | "rolling";
+            /**
+             * State
+             * @enum {string}
+             */
+            state: "ok" | "soft" | "deterministic_only";
+            /** Lifts At */
+            lifts_at: string | null;
+        };
+        /**
          * ShownApart
          * @description A change to a month that was closed in another currency, or with no terms. It is not in the amount due.
          */
@@ -3119,6 +3233,11 @@ export interface components {
              * @description Null if the tenant has none. The rest of the address is never shown.
              */
             host: string | null;
+            /**
+             * Problem
+             * @description Why the last event did not get through, or null.
+             */
+            problem: string | null;
         };
         /** Week */
         Week: {
@@ -4526,7 +4645,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Budget"];
+                    "application/json": components["schemas"]["Budget"] | components["schemas"]["BudgetAnswer"];
                 };
             };
             /** @description Client Error */
@@ -4597,6 +4716,8 @@ export interface operations {
     reset_tenant_budget: {
         parameters: {
             query?: {
+                /** @description Needed if there are budgets over several windows. */
+                window?: ("day" | "week" | "month" | "rolling") | null;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
             };
@@ -4730,6 +4851,8 @@ export interface operations {
     remove_budget: {
         parameters: {
             query?: {
+                /** @description Needed if there are budgets over several windows. */
+                window?: ("day" | "week" | "month" | "rolling") | null;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
                 /** @description A key's id or name. */
@@ -4905,6 +5028,47 @@ export interface operations {
         };
     };
     remove_webhook: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Webhook"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    test_webhook: {
         parameters: {
             query?: {
                 /** @description For an operator key: the tenant's name. */

@@ -135,6 +135,7 @@ NEEDS = {
         DELETE /api/v1/webhook
         GET /api/v1/webhook
         PUT /api/v1/webhook
+        POST /api/v1/webhook/test
         POST /budgets/webhook
         POST /costs/reconciliation/accounts
         POST /costs/reconciliation/accounts/remove

@@ -11,7 +11,7 @@ from harness import ago, chat, estimated, eventually, local, measured, unpriced
 from standin import USAGE, Reply, chunk, sse
 
 from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.cost import clock
+from aisoc_cost.cost import clock, wording
 
 HOSTED = {"x-litellm-model-name": "openai/gpt-4o-mini"}
 
@@ -70,7 +70,10 @@ def test_a_call_that_waits_too_long_gets_a_retryable_503(own_server, upstream):
         pool.submit(tenant.chat, upstream.answers(Reply({}, delay=answer)))
         eventually(lambda: tenant.read("/budget")["open_hold_count"])
         waited, free = tenant.chat("aisoc-report"), tenant.chat("aisoc-triage")
+        asked = tenant.read("/budget")
         answer.set()
+    assert asked["use_llm"] is False
+    assert "is held by calls in flight" in asked["message"]
     assert (waited.status_code, "retry-after" in waited.headers, free.status_code) == (503, True, 200)
     assert (tenant.read("/budget")["state"], tenant.read("/budget")["refused_call_count"]) == ("ok", 0)
 
@@ -104,7 +107,9 @@ def test_the_real_clients_raise_once_with_the_budget_spend_cap_and_lifting_time(
     spent = datetime.now(UTC).replace(second=30, microsecond=0) - timedelta(hours=3)
     tenant.report(measured(0.1, started_at=ago(hours=20)), measured(0.9, started_at=spent.isoformat()), measured(0.5))
     lifts = f"{spent + timedelta(days=1, seconds=30):%Y-%m-%dT%H:%M:%SZ}"
-    words = f"deterministic_only: The budget for the rolling day has reached its hard cap of $1.00. Spend: $1.50 (measured over 3 calls). It lifts at {lifts}."  # noqa: E501
+    when = wording.moment(clock.to_micros(datetime.fromisoformat(lifts)), "UTC")
+    words = "The 24-hour budget for the tenant has reached its hard cap of $1.00. Spent: $1.50 (3 calls measured)."
+    words += f" It lifts {when}. Self-hosted models still answer. For more, ask an admin."
     with pytest.raises(openai.APIStatusError) as refused:
         openai.OpenAI(base_url=f"{server.url}/v1", api_key=tenant.key).chat.completions.create(**chat("aisoc-report"))
     assert (refused.value.status_code, refused.value.code, refused.value.body["lifts_at"]) == (
@@ -154,7 +159,11 @@ def test_a_calendar_day_follows_its_time_zone(tenant):
 
 @pytest.mark.parametrize(
     ("window", "start", "end"),
-    [("day", "2026-03-28T23:00Z", "2026-03-29T22:00Z"), ("month", "2026-02-28T23:00Z", "2026-03-31T22:00Z")],
+    [
+        ("day", "2026-03-28T23:00Z", "2026-03-29T22:00Z"),
+        ("week", "2026-03-22T23:00Z", "2026-03-29T22:00Z"),
+        ("month", "2026-02-28T23:00Z", "2026-03-31T22:00Z"),
+    ],
 )
 def test_a_calendar_window_across_a_change_of_the_clocks(window, start, end):
     start, now, end = (clock.to_micros(datetime.fromisoformat(text)) for text in (start, "2026-03-29T12:34:56.7Z", end))
@@ -165,7 +174,7 @@ def test_a_cap_for_one_run_stops_a_loop_and_no_other_run(tenant):
     cap(tenant, run_usd=0.012)
     assert race(tenant, 40, headers={"x-aisoc-run-id": "loop"}, max_tokens=300) == {200: 4, 402: 36}
     refusal = tenant.chat("aisoc-report", {"x-aisoc-run-id": "loop"}).json()["error"]
-    assert (refusal["budget"], "cap of $0.012. Spend: $0.012" in refusal["message"]) == ("run_cap", True)
+    assert (refusal["budget"], "cap of $0.012. Spent: $0.012" in refusal["message"]) == ("run_cap", True)
     assert [tenant.chat("aisoc-report", labels).status_code for labels in ({"x-aisoc-run-id": "next"}, None)] == [
         200,
         200,
@@ -178,7 +187,7 @@ def test_a_token_cap_sees_unpriced_calls(tenant):
     cap(tenant, hard_tokens=6_000, hard_usd=100)
     assert race(tenant, 30, "aisoc-hunt", max_tokens=300) == {200: 4, 402: 26}
     refusal = tenant.chat("aisoc-hunt").json()["error"]
-    assert (refusal["budget"], "6,000 hosted tokens" in refusal["message"], bool(refusal["lifts_at"])) == (
+    assert (refusal["budget"], "tokens of 6,000" in refusal["message"], bool(refusal["lifts_at"])) == (
         "token_cap",
         True,
         True,
@@ -249,7 +258,7 @@ def test_the_webhook_fires_once_for_each_crossing_and_is_retried(own_server, ups
     eventually(lambda: len(taken) >= 5)
     assert [body["event"] for body in taken] == ["soft", "tripped", "unpriced", "soft", "tripped"]
     assert taken[0]["text"].startswith(
-        "aisoc-cost, tenant &lt;!channel&gt;: The budget for the rolling day has reached its soft cap"
+        "aisoc-cost, tenant &lt;!channel&gt;: The 24-hour budget for the tenant has reached its soft cap"
     )
     assert "s3cret" not in server.output
 

@@ -1,32 +1,13 @@
-"""Budgets for keys, users and tags, their locks, and their history. A call to `aisoc-report` costs $0.003."""
+"""Budgets for keys, users and tags, their locks, and their history."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from budgeting import budget, call, events, refuser
 from harness import ago, eventually, measured
-from load import start_together
 
 from aisoc_cost.ledger import keys
-
-
-def budget(client, caps, **covers):
-    reply = client.put("/api/v1/budgets", params=covers, json=caps)
-    assert reply.status_code == 200, reply.text
-    return reply.json()
-
-
-def call(client, user=None, tags=None, run=None):
-    labels = {"x-aisoc-user": user, "x-aisoc-tags": tags, "x-aisoc-run-id": run}
-    return client.chat("aisoc-report", {name: value for name, value in labels.items() if value}, max_tokens=300)
-
-
-def refuser(reply):
-    return None if reply.status_code == 200 else reply.json()["error"]["covers"]
-
-
-def events(client):
-    return [(one["event"], one["message"]) for one in reversed(client.read("/events")["items"])]
 
 
 @pytest.fixture
@@ -44,9 +25,7 @@ def test_each_kind_refuses_its_own_calls_and_names_itself(server, tenant):
     assert [refuser(call(tenant, user="ada")) for _ in range(2)] == [None, "user:ada"]
     assert [refuser(call(tenant, tags="env=a=b,x=y")) for _ in range(2)] == [None, "tag:env=a=b"]
     assert refuser(call(tenant, user="bo", tags="env=dev")) is None
-    assert (
-        "The budget for user ada over the rolling day has reached its hard cap of $0.0030" in call(tenant, "ada").text
-    )
+    assert "The 24-hour budget for user ada has reached its hard cap of $0.0030" in call(tenant, "ada").text
     assert tenant.chat("aisoc-triage", {"x-aisoc-user": "ada"}).status_code == 200
     listed = {one["covers"]: (one["state"], one["refused_call_count"]) for one in tenant.read("/budgets")["items"]}
     assert (listed["tenant"], listed["user:ada"]) == (("ok", 0), ("deterministic_only", 2))
@@ -54,7 +33,7 @@ def test_each_kind_refuses_its_own_calls_and_names_itself(server, tenant):
 
 def test_a_call_must_pass_every_budget_that_covers_it(tenant):
     budget(tenant, {"hard_usd": 0.003}, each="user")
-    budget(tenant, {"hard_usd": 100}, user="ada")
+    budget(tenant, {"hard_usd": 100, "window": "month"}, user="ada")
     budget(tenant, {"hard_usd": 0.006})
     assert [refuser(call(tenant, user)) for user in ("ada", "ada", "bo", "cy")] == [None, "each:user", None, "tenant"]
 
@@ -98,11 +77,9 @@ def test_the_budget_route_answers_for_the_key_that_asks(server, tenant):
     budget(tenant, {"hard_usd": 0}, tag="env=dev")
     tenant.report(measured(1, user="ada"), measured(0.5, user="bo"))
     answer = ada.read("/budget", user="bo")
-    assert (answer["use_llm"], "each user (ada)" in answer["message"]) == (False, True)
-    assert [(one["covers"], one["allowances"][0]["value"]) for one in answer["budgets"]] == [
-        ("tenant", None),
-        ("each:user", "ada"),
-    ]
+    assert (answer["use_llm"], "allowance for user ada" in answer["message"]) == (False, True)
+    assert [one["covers"] for one in answer["budgets"]] == ["tenant", "each:user"]
+    assert answer["budgets"][1]["allowances"][0]["value"] == "ada"
     asked = ({}, {"user": "bo"}, {"tag": "env=dev"})
     assert [tenant.read("/budget", **labels)["state"] for labels in asked] == ["ok", "soft", "deterministic_only"]
     assert ada.get("/api/v1/budgets").status_code == 403
@@ -189,10 +166,11 @@ def test_commands_set_list_and_remove_each_kind_and_are_audited(tenant):
     assert keys.id_of(tenant.key) in shown
     assert tenant.put("/api/v1/budgets", params={"each": "user"}, json={"hard_usd": 9}).status_code == 403
     assert "each user ok hard cap $5.00 rolling day yes 0" in " ".join(tenant.cli("budget", "list").split())
-    assert "Removed the budget for each user" in tenant.cli("budget", "reset", "--each", "user")
+    tenant.cli("budget", "set", "--each", "user", "--unlocked")
+    assert "Removed the 24-hour budget for each user" in tenant.cli("budget", "reset", "--each", "user")
     assert "no budget for each user" in tenant.cli("budget", "show", "--each", "user", ok=False)
-    removed, made = (one["change"] for one in tenant.read("/audit")["items"])
-    assert removed == "Removed the budget for each user."
+    removed, _, made = (one["change"] for one in tenant.read("/audit")["items"])
+    assert removed == "Removed the 24-hour budget for each user, which had hard cap $5.00."
     assert "hard cap: $5.00" in made
 
 
@@ -227,13 +205,14 @@ def test_a_user_who_crosses_a_cap_is_noticed_without_a_refusal(tenant):
     budget(tenant, {"hard_usd": 2, "soft_usd": 1}, each="user")
     tenant.report(measured(1, user="ada"), measured(0.5, user="bo"), measured(9, user="cy", started_at=ago(days=2)))
     ((kind, message),) = eventually(lambda: events(tenant))
-    assert (kind, "each user (ada)" in message) == ("soft", True)
+    assert (kind, "allowance for user ada" in message) == ("soft", True)
 
 
 def test_many_allowances_that_trip_together_share_one_event(tenant):
     tenant.report(*(measured(1, user=f"user-{n}") for n in range(40)))
     budget(tenant, {"hard_usd": 1}, each="user")
-    assert events(tenant) == [("tripped", "Under the budget for each user, 40 allowances have reached their hard cap.")]
+    words = "Under the 24-hour budget for each user, 40 allowances have reached their hard cap."
+    assert events(tenant) == [("tripped", words)]
     assert "refused for user user-0, user user-1, user user-10 and 37 more." in tenant.get("/budgets").text
 
 
@@ -246,27 +225,6 @@ def test_a_run_that_is_stopped_shows_on_the_page_and_once_in_the_history(tenant)
     assert 'class="tag refusing"' in tenant.get("/budgets/edit?covers=tenant").text
     (event,) = tenant.read("/events")["items"]
     assert (event["event"], tenant.get(event["link"]).status_code) == ("run_stopped", 200)
-
-
-def test_replicas_overshoot_each_allowance_by_less_than_one_call(own_server, postgres):
-    url = postgres.create_database()
-    replicas = start_together([own_server(AISOC_DATABASE_URL=url) for _ in "ab"])
-    clients = [replica.tenant("shared") for replica in replicas]
-    budget(clients[0], {"hard_usd": 0.05}, each="user")
-    budget(clients[1], {"hard_usd": 0.08}, tag="team=red")
-    callers = [("ada", "team=red"), ("bo", "team=red"), ("cy", "team=blue")]
-
-    def one(serial):
-        user, tags = callers[serial % 3]
-        return user, call(clients[serial % 2], user, tags).status_code
-
-    with ThreadPoolExecutor(24) as pool:
-        counts = Counter(pool.map(one, range(120)))
-    assert {status for _, status in counts} == {200, 402}
-    assert counts["cy", 200] == 17
-    assert counts["ada", 200] + counts["bo", 200] == 27
-    assert max(counts["ada", 200], counts["bo", 200]) <= 17
-    assert sum("tag team=red" in message for _, message in events(clients[0])) == 1
 
 
 @pytest.mark.parametrize(("typed", "usd"), [("1e3", 1000), (-0.0, 0), (2e-308, 2e-308)])

@@ -19,12 +19,26 @@ def test_only_the_operator_sets_one_and_its_address_is_never_shown(server, tenan
         assert tenant.request(method, "/api/v1/webhook", json={"url": url}).status_code == 403
     assert tenant.post("/budgets/webhook", data={"url": url}).status_code == 403
     assert "http://" in operator.put("/api/v1/webhook", params=named, json={"url": "ftp://a"}).json()["detail"]
-    assert operator.put("/api/v1/webhook", params=named, json={"url": url}).json() == {"host": "127.0.0.1"}
+    assert operator.put("/api/v1/webhook", params=named, json={"url": url}).json()["host"] == "127.0.0.1"
     shown = [operator.get(path, params=named).text for path in ("/budgets", "/api/v1/audit")]
     assert ("a webhook at" in shown[0], "Set the webhook" in shown[1]) == (True, True)
     assert "s3cret" not in "".join(shown)
     assert "webhook" not in tenant.get("/budgets").text
-    assert operator.delete("/api/v1/webhook", params=named).json() == {"host": None}
+    assert operator.delete("/api/v1/webhook", params=named).json()["host"] is None
+
+
+def test_a_failing_one_shows_and_can_be_tested(server, tenant, upstream):
+    operator, named = server.operator(), {"tenant": tenant.name}
+    assert "no webhook is set" in operator.post("/api/v1/webhook/test", params=named).json()["detail"]
+    upstream.scripts["/failing"] = Reply(status=404)
+    operator.put("/api/v1/webhook", params=named, json={"url": f"{upstream.url}/failing"})
+    assert "not reaching" not in tenant.get("/budgets").text
+    add_event(tenant, "Lost.")
+    eventually(lambda: "not reaching the webhook: it answered with status 404" in tenant.get("/budgets").text)
+    assert "status 404" in operator.post("/budgets/webhook", params=named, data={"test": "yes"}).text
+    upstream.scripts["/failing"] = Reply()
+    assert "It took the test." in tenant.cli("budget", "webhook", "--test")
+    assert operator.read("/webhook", **named)["problem"] is None
 
 
 def test_each_tenants_events_go_once_to_its_own_and_a_slow_one_holds_up_no_other(server, upstream):

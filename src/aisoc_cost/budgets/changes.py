@@ -1,27 +1,37 @@
 """Setting and removing budgets, and keeping a tenant's admin from getting round one that the operator has locked."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets import history, standing
-from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.budgets.policy import TENANT, Budget, Policy, name_of
+from aisoc_cost.budgets.caps import LIMITS, Caps
+from aisoc_cost.budgets.policy import EACH_KEY, EACH_USER, TENANT, Budget, Policy, in_ledger, name_of
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.labels import is_text, parse_tags
-from aisoc_cost.errors import Forbidden, NotFound, UserError
+from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, budgets, keys, tenants
+from aisoc_cost.ledger.budgets import BudgetId, Stored
+from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.settings import Settings
 
 MAX_BUDGETS = 10_000
 _MOST_KEYS_NAMED = 10
 _LOCKED_BY = {
-    "keys": "make or relabel a key that calls",
+    "keys": "make, relabel or rotate a key that calls",
+    "grants": "change who gets in",
     "prices": "change prices",
     "time_zone": "change the time zone",
 }
+
+
+class Saved(NamedTuple):
+    id: BudgetId
+    change: str
+    """What was done, in words."""
 
 
 def covers_of(
@@ -53,7 +63,7 @@ def covers_of(
 def _key_id(db: Connection, tenant_id: int, named: str) -> str:
     known = keys.listed(db, tenant_id)
     found = [one for one in known if one.id == keys.id_of(named)]
-    found = found or [one for one in known if one.name == named and not one.revoked_at]
+    found = found or [one for one in known if one.name == named and one.is_live]
     if not found:
         raise NotFound("This tenant has no key with that id or name.")
     if len(found) > 1:
@@ -62,48 +72,179 @@ def _key_id(db: Connection, tenant_id: int, named: str) -> str:
 
 
 def set_budget(
-    db: Connection, by: audit.Actor, tenant_id: int, covers: str, changes: Caps, locked: bool | None = None
-) -> Budget:
+    db: Connection,
+    by: audit.Actor,
+    tenant_id: int,
+    covers: str,
+    changes: Caps,
+    locked: bool | None = None,
+    *,
+    must_exist: bool | None = None,
+) -> Saved:
     """Set the fields that `changes` was given. A hard cap may always be lowered, to stop spending at once."""
-    tenant = tenants.get_locked(db, tenant_id)
-    stored, before = budgets.stored(db, tenant_id), Policy.read(db, tenant).budgets.get(covers)
-    own, was_locked = stored.get(covers, ("{}", False))
-    _check_actor(by, covers, was_locked or bool(locked))
-    if covers not in stored and len(stored) >= MAX_BUDGETS:
+    remove_ended(db, tenant := tenants.get_locked(db, tenant_id))
+    policy, stored = Policy.read(db, tenant), budgets.stored(db, tenant_id)
+    allowances = _allowances_over(db, policy, covers)
+    changes = _with_window(policy, covers, changes, allowances)
+    name = BudgetId(covers, changes.window)
+    before, row = policy.budgets.get(name), stored.get(name, Stored())
+    _check_actor(by, covers, row.locked or bool(locked))
+    if must_exist and not before:
+        raise Conflict(f"Someone has removed this budget for {name_of(covers)}. Add it again if you want it.")
+    if must_exist is False and before and not before.caps.is_empty:
+        raise Conflict(f"There is a {before.title.removeprefix('the ')} already. Change it from the list.")
+    if name not in stored and len(stored) >= MAX_BUDGETS:
         raise UserError(f"A tenant has at most {MAX_BUDGETS:,} budgets. One for each user or key counts as one.")
-    own = Caps.model_validate_json(own).overlaid(changes).model_dump_json(exclude_unset=True)
-    budgets.save(db, tenant_id, covers, own, was_locked if locked is None else locked)
-    after = Policy.read(db, tenant).get(covers)
-    if changes.soft_usd is not None and after.caps.hard_usd is not None and changes.soft_usd > after.caps.hard_usd:
-        raise UserError("The soft cap is above the hard cap, so it could never warn. Lower it, or raise the hard cap.")
-    if covers != TENANT and after.caps.is_empty:
-        raise UserError(f"The budget for {after.name} would have no cap. Give it one, or remove it.")
-    _record(db, before, after)
-    described = "; ".join(f"{name.lower()}: {value}" for name, value in after.caps.described)
-    change = f"Set the budget for {after.name} ({described}; {'locked' if after.locked else 'not locked'})."
+    own = Caps.model_validate_json(row.caps).overlaid(changes)
+    if lock := next((one for one in allowances if one.locked and _loosens(changes, own, one.caps)), None):
+        if not audit.is_operator(by):
+            raise Forbidden(f"The operator has locked {lock.title}, so only they can give {name_of(covers)} more.")
+        locked = locked is not False
+    stacked = " ".join(cap for cap in row.stacked.split() if cap not in changes.model_fields_set)
+    row = replace(row, caps=own.model_dump_json(exclude_unset=True), stacked=stacked)
+    budgets.save(db, tenant_id, name, row if locked is None else replace(row, locked=locked))
+    after = next(budget for budget in in_ledger(db, tenant) if budget.id == name)
+    if after.caps.is_empty and not (before and before.caps.is_empty):
+        _check_empty(after, is_added=not before and any(not one.caps.is_empty for one in policy.of(covers)))
+    _check_caps(after, changes)
+    _record(db, policy, tenant, name)
+    change = _described(before if before and not before.caps.is_empty else None, after)
     audit.record(db, by, tenant_id, "budget", change)
+    return Saved(name, change)
+
+
+def _allowances_over(db: Connection, policy: Policy, covers: str) -> list[Budget]:
+    """The budgets for each user or key that a budget for this user or key could replace."""
+    kind, _, value = covers.partition(":")
+    if kind == "key":
+        key = keys.get(db, value)
+        return policy.of(EACH_KEY) + ([] if key and key.user else policy.of(EACH_USER))
+    return policy.of(EACH_USER) if kind == "user" else []
+
+
+def _with_window(policy: Policy, covers: str, changes: Caps, allowances: list[Budget]) -> Caps:
+    """Unless it is named, the window is that of the only such budget, or for a new one that of its allowance."""
+    given = changes.model_fields_set
+    if "window" in given or "window_seconds" in given:
+        window = changes.window
+    elif policy.of(covers):
+        window = policy.get(covers).caps.window
+    elif len(windows := dict.fromkeys(one.caps.window for one in allowances)) > 1:
+        raise UserError(f"Several allowances cover {name_of(covers)}. Name the window: {' or '.join(windows)}.")
+    else:
+        window = next(iter(windows), "rolling")
+    same = [one.caps for one in allowances if one.caps.window == window == "rolling"]
+    is_new = BudgetId(covers, window) not in policy.budgets
+    like = Caps(window_seconds=same[0].window_seconds) if same and is_new else Caps()
+    return like.overlaid(changes).overlaid(Caps(window=window))
+
+
+def _loosens(changes: Caps, own: Caps, allowance: Caps) -> bool:
+    """Whether a change to someone's own budget would give them more than an allowance does."""
+    both = changes.rules & allowance.rules if own.has_window_of(allowance) else frozenset()
+    more = any(getattr(changes, name) > getattr(allowance, name) for name in both if name in LIMITS)
+    return more or (bool(both) and changes.unpriced == "allow" and allowance.unpriced == "refuse")
+
+
+def _check_empty(budget: Budget, *, is_added: bool) -> None:
+    if is_added:
+        raise UserError(f"Another window makes another budget, and {budget.title} would have no cap. Give it one.")
+    if budget.covers != TENANT:
+        raise UserError(f"The budget for {budget.name} would have no cap. Give it one, or remove it.")
+
+
+def _check_caps(budget: Budget, changes: Caps) -> None:
+    caps = budget.caps
+    if changes.soft_usd is not None and caps.hard_usd is not None and changes.soft_usd > caps.hard_usd:
+        raise UserError("The soft cap is above the hard cap, so it could never warn. Lower it, or raise the hard cap.")
+    if caps.expires and budget.covers == TENANT:
+        raise UserError("The budget for the whole tenant cannot have a last day.")
+    if budget.has_ended:
+        raise UserError(f"{caps.expires} is past. Choose today or a later day, or remove the budget.")
+
+
+def _described(before: Budget | None, after: Budget) -> str:
+    old, new = (
+        {**dict(one.caps.described), "Locked": "yes" if one.locked else "no"} if one else {} for one in (before, after)
+    )
+    if before is None:
+        return f"Added {after.title} ({'; '.join(f'{name.lower()}: {value}' for name, value in new.items())})."
+    moved = [
+        f"{name.lower()} from {old.get(name, 'none')} to {new.get(name, 'none')}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]
+    return f"Changed {after.title}: {'; '.join(moved)}." if moved else f"Saved {after.title}, with the same caps."
+
+
+def remove_budget(db: Connection, by: audit.Actor, tenant_id: int, covers: str, window: str | None = None) -> Saved:
+    """The server's defaults then apply to the tenant again. A locked budget loses its caps, and keeps its lock."""
+    policy = Policy.read(db, tenant := tenants.get_locked(db, tenant_id))
+    before = policy.get(covers, window)
+    _check_actor(by, covers, before.locked)
+    if before.locked:
+        row = budgets.stored(db, tenant_id)[before.id]
+        budgets.save(db, tenant_id, before.id, Stored(locked=True, takes_defaults=row.takes_defaults))
+    else:
+        budgets.remove(db, tenant_id, before.id)
+    stays = before.id in _record(db, policy, tenant, before.id).budgets
+    if not stays:
+        history.record_removal(db, before)
+    had = ", ".join(f"{name.lower()} {size}" for name, size in before.caps.limits) or "no cap"
+    change = f"{'Reset' if stays else 'Removed'} {before.title}, which had {had}."
+    change += " It stays locked." if before.locked else ""
+    audit.record(db, by, tenant_id, "budget", change)
+    return Saved(before.id, change)
+
+
+def ended(db: Connection, tenant: Tenant) -> list[Budget]:
+    return [budget for budget in in_ledger(db, tenant) if budget.has_ended]
+
+
+def remove_ended(db: Connection, tenant: Tenant) -> None:
+    """They have stopped applying already. Lock the tenant first."""
+    for budget in ended(db, tenant):
+        budgets.remove(db, tenant.id, budget.id)
+        history.record_removal(db, budget, "has ended")
+        audit.record(db, audit.SERVER, tenant.id, "budget", f"Removed {budget.title}, whose last day has passed.")
+
+
+def _record(db: Connection, before: Policy, tenant: Tenant, name: BudgetId) -> Policy:
+    """Under the old caps and then the new, so that a trip is in the history however soon it is lifted."""
+    after, now = Policy.read(db, tenant), clock.now()
+    kind, _, value = name.covers.partition(":")
+    for policy in (before, after):
+        found = standing.of_budgets(db, [policy.budgets[name]] if name in policy.budgets else [], now)
+        replaceable = _allowances_over(db, policy, name.covers)
+        found += standing.read(
+            db, [one.allowance_of(value if one.dimension == kind else None) for one in replaceable], now
+        )
+        history.record(db, tenant.id, found)
     return after
 
 
-def remove_budget(db: Connection, by: audit.Actor, tenant_id: int, covers: str) -> None:
-    """The tenant's own budget goes back to the server's defaults."""
-    tenant = tenants.get_locked(db, tenant_id)
-    before = Policy.read(db, tenant).get(covers)
-    _check_actor(by, covers, before.locked)
-    budgets.remove(db, tenant_id, covers)
-    _record(db, before, after := Policy.read(db, tenant).budgets.get(covers))
-    if after is None:
-        history.record_removal(db, before)
-    change = (
-        "Reset the tenant's budget to the server's defaults." if after else f"Removed the budget for {before.name}."
-    )
-    audit.record(db, by, tenant_id, "budget", change)
-
-
-def _record(db: Connection, *versions: Budget | None) -> None:
-    """Under the old caps and then the new, so that a trip is in the history however soon it is lifted."""
-    for budget in filter(None, versions):
-        history.record(db, budget.tenant_id, standing.of_budgets(db, [budget], clock.now()))
+def relations(db: Connection, policy: Policy, budget: Budget) -> list[str]:
+    """How it stands to the other budgets for the same calls, in words."""
+    notes = [
+        f"T{one.title[1:]} applies too." for one in policy.of(budget.covers) if one is not budget and one.caps.limits
+    ]
+    for each in _allowances_over(db, policy, budget.covers):
+        calls = " for calls with no user" if each.dimension != budget.dimension else ""
+        replaced = (
+            each.replaced_for(budget.dimension, budget.value) if budget.caps.has_window_of(each.caps) else frozenset()
+        )
+        if names := [words.lower() for name, words in LIMITS.items() if name in replaced]:
+            notes.append(f"It replaces the {' and '.join(names)} of {each.title}{calls}.")
+        if kept := [words.lower() for name, words in LIMITS.items() if name in each.caps.rules - replaced]:
+            why = ""
+            if not budget.caps.has_window_of(each.caps):
+                why = ", as its window differs"
+            elif each.locked and not budget.locked:
+                why = ", as it is locked"
+            elif budget.stacked & each.caps.rules:
+                why = ", as this budget is from before one could replace it. Set the cap again to replace it"
+            notes.append(f"T{each.title[1:]} still applies{calls}, with its {' and '.join(kept)}{why}.")
+    return notes
 
 
 def _check_actor(by: audit.Actor, covers: str, locked: bool) -> None:
@@ -112,7 +253,7 @@ def _check_actor(by: audit.Actor, covers: str, locked: bool) -> None:
 
 
 def check_unlocked(
-    db: Connection, by: audit.Actor, tenant_id: int, change: Literal["keys", "prices", "time_zone"]
+    db: Connection, by: audit.Actor, tenant_id: int, change: Literal["keys", "grants", "prices", "time_zone"]
 ) -> None:
     """Refuse a tenant's admin a change that could get round a locked budget."""
     if audit.is_operator(by):
@@ -121,10 +262,11 @@ def check_unlocked(
         caps = budget.caps
         affected = {
             "keys": budget.covers != TENANT,
+            "grants": True,
             "prices": caps.hard_usd is not None or caps.run_usd is not None or caps.unpriced == "refuse",
             "time_zone": caps.window != "rolling",
         }
-        if budget.locked and affected[change]:
+        if budget.locked and not caps.is_empty and affected[change]:
             raise Forbidden(f"The budget for {budget.name} is locked, so only the operator can {_LOCKED_BY[change]}.")
 
 
@@ -135,7 +277,7 @@ def loophole(db: Connection, budget: Budget) -> str | None:
     free = [
         key.title
         for key in keys.listed(db, budget.tenant_id)
-        if keys.Scope.CALL in key.scopes and not key.revoked_at
+        if keys.Scope.CALL in key.scopes and key.is_live
         if not (key.user if label == "user" else key.tags.get(label.removeprefix(TAG)))
     ]
     if not free:

@@ -32,12 +32,12 @@ def moved(db: Connection, tenant_id: int, standings: Iterable[Standing]) -> list
 def record(db: Connection, tenant_id: int, standings: Iterable[Standing]) -> None:
     crossings: dict[tuple[Budget, str], list[Standing]] = defaultdict(list)
     for was, one in moved(db, tenant_id, standings):
-        budgets.save_state(db, tenant_id, *one.allowance.id, one.state)
+        budgets.save_state(db, tenant_id, one.allowance.id, one.state)
         for kind in _kinds(was, one):
             crossings[one.allowance.budget, kind].append(one)
     for (budget, kind), crossed in crossings.items():
         if len(crossed) > MOST_EVENTS:
-            messages = [f"Under the budget for {budget.name}, {len(crossed):,} allowances have {_TOGETHER[kind]}."]
+            messages = [f"Under {budget.title}, {len(crossed):,} allowances have {_TOGETHER[kind]}."]
         else:
             messages = [_message(db, kind, one) for one in crossed]
         for message in messages:
@@ -53,10 +53,10 @@ def _kinds(was: str, now: Standing) -> list[str]:
 
 
 def _message(db: Connection, kind: str, one: Standing) -> str:
-    soft = one.allowance.budget.caps.soft_nano
+    soft = one.allowance.caps.soft_nano
     if kind == "soft" and one.state != "soft" and soft is not None:
         return f"{one.allowance.title} has passed its soft cap of {wording.dollars(soft)}."
-    return one.sentence(one.lifts_at(db))
+    return one.sentence(one.lifts_at(db), stored=True)
 
 
 def record_refusal(db: Connection, refused: Refused, why: str) -> None:
@@ -73,7 +73,7 @@ def record_refusal(db: Connection, refused: Refused, why: str) -> None:
         events.add_event(db, budget.tenant_id, "model_refused", why, link=PAGE, key=key, notify=False)
 
 
-def record_removal(db: Connection, budget: Budget) -> None:
-    if "deterministic_only" in budgets.forget_states(db, budget.tenant_id, budget.covers):
-        message = f"The budget for {budget.name} was removed."
+def record_removal(db: Connection, budget: Budget, how: str = "was removed") -> None:
+    if "deterministic_only" in budgets.forget_states(db, budget.tenant_id, budget.id):
+        message = f"T{budget.title[1:]} {how}."
         events.add_event(db, budget.tenant_id, "lifted", message, link=PAGE, notify=False)

@@ -5,8 +5,7 @@ most its last reading plus the turnover since. While even that is under the cap,
 calls, and no query is needed.
 """
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from sqlalchemy import Connection
 
@@ -17,6 +16,7 @@ from aisoc_cost.budgets.standing import Standing
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger.read import holds
 from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.ledger.write.open_calls import NEVER
 
 MOST_READINGS = 100_000
 
@@ -41,12 +41,12 @@ class Meter:
         held = dict.fromkeys(asked, Amount(*holds.of_tenant(db, tenant.id)))
 
         def could_be_full(one: Allowance) -> bool:
-            return bool(spent[one].plus(held[one]).plus(asked[one]).reaches(one.budget.caps))
+            return bool(spent[one].plus(held[one]).plus(asked[one]).reaches(one.caps))
 
         unread = [one for one in asked if one not in spent]
         spent |= self._refresh(db, unread, turnover, now)
         near = list(filter(could_be_full, asked))
-        held |= _held(db, tenant.id, near)
+        held |= standing.held(db, near, now, NEVER)
         stale = [one for one in filter(could_be_full, near) if not self._is_current(one, spent[one], now)]
         return spent | self._refresh(db, stale, turnover, now), held
 
@@ -67,15 +67,3 @@ class Meter:
         if moved or len(self.standings) > MOST_READINGS:
             self.standings, self._less_turnover = {}, {}
         self._read_at = now
-
-
-def _held(db: Connection, tenant_id: int, allowances: Iterable[Allowance]) -> Amounts:
-    by_dimension = defaultdict(list)
-    for one in allowances:
-        if one.budget.dimension:
-            by_dimension[one.budget.dimension].append(one)
-    held: Amounts = {}
-    for dimension, group in by_dimension.items():
-        found = holds.by_value(db, tenant_id, dimension)
-        held |= {one: Amount(*found.get(one.value, ())) for one in group}
-    return held

@@ -1,6 +1,6 @@
 """Budgets and events as JSON, for the API and the command line."""
 
-from datetime import datetime
+from datetime import date, datetime
 
 from pydantic import BaseModel, Field
 
@@ -23,10 +23,14 @@ class CapsInForce(BaseModel):
     soft_usd: float | None
     run_usd: float | None
     hard_tokens: int | None
+    rpm: int | None
+    tpm: int | None
     window: Window
     window_seconds: int
     time_zone: str
     unpriced: Unpriced
+    expires: date | None
+    contact: str | None
 
     @classmethod
     def of(cls, caps: Caps) -> "CapsInForce":
@@ -64,10 +68,17 @@ class Allowance(Use):
         description="The user, key id or tag value. Null for the tenant, and for calls with none."
     )
     state: BudgetState
+    replaced: list[str] = Field(description="The caps that do not apply, because its own budget has them.")
+
+    @classmethod
+    def of(cls, one: Standing) -> "Allowance":
+        replaced = sorted(one.allowance.replaced)
+        return cls(value=one.allowance.value, state=one.state, replaced=replaced, **dict(_use(one)))
 
 
 class BudgetSummary(BaseModel):
     covers: str = Field(examples=["tenant", "key:1a2b3c4d5e", "user:ada", "tag:env=prod", "each:user", "each:key"])
+    window: Window
     locked: bool
     state: BudgetState = Field(description="The worst of its allowances.")
     caps: CapsInForce
@@ -75,23 +86,26 @@ class BudgetSummary(BaseModel):
     window_start: datetime
     allowances: list[Allowance] = Field(description=f"The fullest first, and at most {MOST_ALLOWANCES}.")
     allowance_count: int
-    refused_call_count: int = Field(description="By this budget, in its window.")
+    refused_call_count: int | None = Field(description="By this budget, in its window. Null if they may be others'.")
     warning: str | None = Field(None, description="After a change, it names the keys that can avoid this budget.")
+    change: str | None = Field(None, description="After a change, what was done, and which other budgets apply.")
 
     @classmethod
-    def of(cls, summary: Summary, warning: str | None = None) -> "BudgetSummary":
+    def of(cls, summary: Summary, warning: str | None = None, change: str | None = None) -> "BudgetSummary":
         budget, shown = summary.budget, summary.standings[:MOST_ALLOWANCES]
         return cls(
             covers=budget.covers,
+            window=budget.caps.window,
             locked=budget.locked,
             state=summary.state,
             caps=CapsInForce.of(budget.caps),
             allows_unpriced_wildcards=budget.caps.unpriced == "allow",
             window_start=clock.to_datetime(summary.since),
-            allowances=[Allowance(value=one.allowance.value, state=one.state, **dict(_use(one))) for one in shown],
+            allowances=list(map(Allowance.of, shown)),
             allowance_count=len(summary.standings),
             refused_call_count=summary.refusals.total(),
             warning=warning,
+            change=change,
         )
 
 
@@ -99,34 +113,77 @@ class Budgets(BaseModel):
     items: list[BudgetSummary]
 
 
-class Budget(Use):
-    """The state, message and `lifts_at` take in every budget that covers the caller. The figures are the tenant's."""
+class SharedBudget(BaseModel):
+    """A budget that covers other callers too, as a key without `read` sees it."""
+
+    covers: str
+    window: Window
+    state: BudgetState
+    lifts_at: datetime | None
+
+
+class BudgetAnswer(BaseModel):
+    """It takes in every budget that covers the caller."""
 
     state: BudgetState
-    use_llm: bool = Field(description="False if a call to a hosted model would be refused.")
+    use_llm: bool = Field(description="False if a cap would refuse a hosted call, or long-held holds would fail it.")
     message: str
-    caps: CapsInForce
-    window_start: datetime
     lifts_at: datetime | None
-    open_hold_count: int = Field(description="Calls in flight that hold a part of a budget.")
-    refused_call_count: int = Field(description="In the window. They were never made, so they have no state.")
-    budgets: list[BudgetSummary] = Field(description="Each budget that covers the caller, with the caller's allowance.")
+    budgets: list[BudgetSummary | SharedBudget] = Field(
+        description="Each that covers the caller, with their allowance."
+    )
 
     @classmethod
-    def of(cls, answer: BudgetCheck) -> "Budget":
+    def of(cls, answer: BudgetCheck) -> "BudgetAnswer":
+        return cls(
+            state=answer.state,
+            use_llm=answer.use_llm,
+            message=answer.message,
+            lifts_at=_optional_time(answer.lifts_at),
+            budgets=[_as_seen(summary, answer) for summary in answer.covering],
+        )
+
+
+def _as_seen(summary: Summary, answer: BudgetCheck) -> BudgetSummary | SharedBudget:
+    budget, allowance = summary.budget, summary.standings[0].allowance
+    if not answer.may_see(allowance):
+        lifts_at = _optional_time(answer.lifts[allowance])
+        return SharedBudget(covers=budget.covers, window=budget.caps.window, state=summary.state, lifts_at=lifts_at)
+    seen = BudgetSummary.of(summary)
+    if budget.is_for_each and not answer.may_see(answer.covering[0].standings[0].allowance):
+        seen.refused_call_count = None
+    return seen
+
+
+def _optional_time(instant: clock.Micros | None) -> datetime | None:
+    return None if instant is None else clock.to_datetime(instant)
+
+
+class Budget(BudgetAnswer, Use):
+    """For a key with `read` or `admin`. The figures are those of the fullest budget for the whole tenant."""
+
+    caps: CapsInForce
+    window_start: datetime
+    open_hold_count: int = Field(description="Calls in flight that hold a part of a budget.")
+    refused_call_count: int = Field(description="In the window. They were never made, so they have no state.")
+    change: str | None = Field(None, description="After a change, what was done, and which other budgets apply.")
+
+    @classmethod
+    def of(cls, answer: BudgetCheck, change: str | None = None) -> "Budget":
         own = answer.covering[0]
         return cls(
+            **dict(BudgetAnswer.of(answer)),
             **dict(_use(own.standings[0])),
-            state=answer.state,
-            use_llm=answer.state != "deterministic_only",
-            message=answer.message,
             caps=CapsInForce.of(own.budget.caps),
             window_start=clock.to_datetime(own.since),
-            lifts_at=None if answer.lifts_at is None else clock.to_datetime(answer.lifts_at),
             open_hold_count=answer.open_holds,
             refused_call_count=answer.refused_calls,
-            budgets=list(map(BudgetSummary.of, answer.covering)),
+            change=change,
         )
+
+
+def as_seen(answer: BudgetCheck) -> Budget | BudgetAnswer:
+    return (Budget if answer.may_see(answer.covering[0].standings[0].allowance) else BudgetAnswer).of(answer)
 
 
 class TenantEvent(BaseModel):

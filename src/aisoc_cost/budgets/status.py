@@ -1,22 +1,31 @@
 """What someone who asks about a tenant's budgets is told."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 
 from msgspec import Struct
 from sqlalchemy import Connection
 
-from aisoc_cost.budgets import standing
-from aisoc_cost.budgets.policy import RUN, TENANT, Budget, Policy, name_of
+from aisoc_cost.budgets import policy, standing
+from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.budgets.policy import RUN, TENANT, Allowance, Budget, Policy
 from aisoc_cost.budgets.standing import STATES, BudgetState, Standing
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import HOUR, Micros
 from aisoc_cost.ledger import budgets, tenants
+from aisoc_cost.ledger.budgets import BudgetId
 from aisoc_cost.ledger.read import holds
+from aisoc_cost.ledger.write.open_calls import NEVER
 
-# These caps have no state that lasts, so only their refusals show that they are at work.
-_PASSING_CAUSES = {"run_cap": "by the cap for one run", "unpriced_model": "for a model with no price"}
+# These have no state that lasts, so only their refusals show that they are at work.
+_PASSING_CAUSES = {
+    "run_cap": "by the cap for one run",
+    "unpriced_model": "for a model with no price",
+    "large_batch": "as too large a batch",
+    "call_rate": "by a limit on calls a minute",
+    "token_rate": "by a limit on tokens a minute",
+}
 _MOST_NAMED = 3
 
 
@@ -30,50 +39,102 @@ class Summary(Struct, frozen=True):
     refusals: Counter[str]
     """The calls that it refused in its window, by cause."""
     refused_lately: bool
-    """In the last hour, by its cap for one run or for an unpriced model. Neither shows in its state."""
+    """In the last hour, for a cause that does not show in its state."""
 
     @property
     def state(self) -> BudgetState:
         states: list[BudgetState] = ["ok", *(one.state for one in self.standings)]
         return max(states, key=STATES.index)
 
+    @property
+    def share_used(self) -> float:
+        return self.standings[0].share_used if self.standings else 0
+
+
+class Labels(Struct, frozen=True):
+    """Those that a call would have."""
+
+    key_id: str | None = None
+    user: str | None = None
+    tags: Mapping[str, str] = {}
+    run_id: str | None = None
+
 
 class BudgetCheck(Struct, frozen=True):
     """Whether a call with certain labels would be admitted, and why."""
 
     state: BudgetState
+    use_llm: bool
     message: str
     lifts_at: Micros | None
+    lifts: Mapping[Allowance, Micros | None]
     covering: list[Summary]
-    """The tenant's own budget comes first."""
+    """The fullest of the tenant's own budgets comes first."""
+    may_see: Callable[[Allowance], bool]
     open_holds: int
     refused_calls: int
-    """By all of the tenant's budgets, in the window of its own."""
+    """By all of the tenant's budgets, in the window of the first."""
 
 
 def ask(
     db: Connection,
     tenant_id: int,
-    key_id: str | None = None,
-    user: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    run_id: str | None = None,
+    labels: Labels | None = None,
+    may_see: Callable[[Allowance], bool] = lambda _: True,
+    wait: Micros = 0,
+    window: str | None = None,
 ) -> BudgetCheck:
-    """Without a key, the answer is that of the tenant's own budget."""
-    allowances = Policy.read(db, tenants.get(db, tenant_id)).covering(key_id, user, tags, run_id)
-    standings = standing.read(db, allowances if key_id else allowances[:1], now := clock.now())
-    worst = max(standings, key=lambda one: STATES.index(one.state))
-    lifts_at = worst.lifts_at(db)
+    """Without labels, the answer is that of the tenant's own budgets. `window` puts one of those first.
+
+    `wait` is how long a call waits for others' holds. Holds that are older than that are likely to outlast it too.
+    """
+    found, now = Policy.read(db, tenants.get(db, tenant_id)), clock.now()
+    allowances = [budget.allowance() for budget in found.of(TENANT)]
+    if labels:
+        allowances = found.covering(labels.key_id, labels.user, labels.tags)
+        allowances += policy.for_run(allowances, labels.run_id)
+    standings = standing.read(db, allowances, now)
+    lifts = {one.allowance: one.lifts_at(db) for one in standings}
+    worst = max(standings, key=lambda one: (STATES.index(one.state), lifts[one.allowance] or NEVER))
+    use_llm = worst.state != "deterministic_only"
+    message = worst.sentence(lifts[worst.allowance], with_amounts=may_see(worst.allowance))
+    if labels and use_llm and (full := _held_full(db, standings, now, NEVER)):
+        use_llm = not _held_full(db, full, now, now - wait)
+        outlook = "would wait for them" if use_llm else "is likely to get a 503 until they end"
+        message = f"{full[0].allowance.title} is held by calls in flight, so a hosted call {outlook}."
     shown = [one for one in standings if one.allowance.budget.dimension != RUN]
     covering = _summarised(db, [one.allowance.budget for one in shown], shown, now)
-    refused = sum(counts.total() for counts in budgets.refusals(db, tenant_id, covering[0].since).values())
-    return BudgetCheck(worst.state, worst.sentence(lifts_at), lifts_at, covering, holds.count(db, tenant_id), refused)
+    own = (one for one in covering if one.budget.covers == TENANT)
+    first = max(own, key=lambda one: (one.budget.caps.window == window, one.share_used))
+    covering.sort(key=lambda one: one is not first)
+    refused = sum(counts.total() for counts in budgets.refusals(db, tenant_id, first.since).values())
+    lifts_at, open_holds = lifts[worst.allowance], holds.count(db, tenant_id)
+    return BudgetCheck(worst.state, use_llm, message, lifts_at, lifts, covering, may_see, open_holds, refused)
 
 
-def overview(db: Connection, tenant_id: int, covers: str | None = None) -> list[Summary]:
+def _held_full(db: Connection, standings: list[Standing], now: Micros, until: Micros) -> list[Standing]:
+    capped = [one for one in standings if one.allowance.caps.has_hard_cap]
+    held = standing.held(db, [one.allowance for one in capped], now, until)
+    return [one for one in capped if one.used.plus(held[one.allowance]).reaches(one.allowance.caps)]
+
+
+def of_users(db: Connection, tenant_id: int, users: Collection[str]) -> dict[str, list[Standing]]:
+    """Each user's own budgets and allowances, that of the keys which they have made included. The fullest first."""
+    found, users_of = Policy.read(db, tenants.get(db, tenant_id)), dict[Allowance, str]()
+    for user in users:
+        own = [one for one in found.covering(None, user, None) if one.budget.dimension == "user"]
+        own += [budget.allowance_of(policy.PERSON + user) for budget in found.of(policy.EACH_KEY)]
+        users_of |= dict.fromkeys(own, user)
+    standings: dict[str, list[Standing]] = {user: [] for user in users}
+    for one in sorted(standing.read(db, users_of, clock.now()), key=lambda one: -one.share_used):
+        standings[users_of[one.allowance]].append(one)
+    return standings
+
+
+def overview(db: Connection, tenant_id: int, only: BudgetId | None = None) -> list[Summary]:
     """Every budget with the tenant's own first, or the one that is named."""
-    policy, now = Policy.read(db, tenants.get(db, tenant_id)), clock.now()
-    wanted = [policy.get(covers)] if covers else list(policy.budgets.values())
+    found, now = Policy.read(db, tenants.get(db, tenant_id)), clock.now()
+    wanted = [found.get(*only)] if only else list(found.budgets.values())
     return _summarised(db, wanted, standing.of_budgets(db, wanted, now), now)
 
 
@@ -86,7 +147,7 @@ def _summarised(
     summaries = []
     for budget in wanted:
         since = budget.caps.span(now)[0]
-        in_window, lately = (refusals(db, budget.tenant_id, start)[budget.covers] for start in (since, now - HOUR))
+        in_window, lately = (refusals(db, budget.tenant_id, start)[budget.id] for start in (since, now - HOUR))
         summaries.append(Summary(budget, since, by_budget[budget], in_window, any(map(lately.get, _PASSING_CAUSES))))
     return summaries
 
@@ -94,10 +155,10 @@ def _summarised(
 def refusing(db: Connection, tenant_id: int) -> str | None:
     """Words for a banner, if calls are being refused. It reads no spend, so any page can afford it."""
     tripped = sorted(one for one, state in budgets.states(db, tenant_id).items() if state == "deterministic_only")
-    if (TENANT, "") in tripped:
+    if any(one.covers == TENANT for one in tripped):
         return "Every hosted call is being refused, because the tenant's budget has reached its cap."
     sentences = []
-    if names := list(dict.fromkeys(_whose(*one) for one in tripped)):
+    if names := list(dict.fromkeys(_whose(one.covers, one.value) for one in tripped)):
         sentences.append(f"Hosted calls are being refused for {wording.first_few(names, _MOST_NAMED)}.")
     recent = sum(budgets.refusals(db, tenant_id, clock.now() - HOUR).values(), Counter[str]())
     for cause, why in _PASSING_CAUSES.items():
@@ -107,7 +168,4 @@ def refusing(db: Connection, tenant_id: int) -> str | None:
 
 
 def _whose(covers: str, value: str) -> str:
-    kind, _, dimension = covers.partition(":")
-    if kind != "each":
-        return name_of(covers)
-    return f"{dimension} {value}" if value else f"callers with no {dimension}"
+    return Allowance(Budget.of(0, covers, Caps()), value or None).whose

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from sqlalchemy import Connection
 
-from aisoc_cost.budgets import history, standing
-from aisoc_cost.budgets.policy import Budget, Policy
+from aisoc_cost.budgets import changes, history, standing
+from aisoc_cost.budgets.policy import Policy
 from aisoc_cost.budgets.polling import poll
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.states import Reason
 from aisoc_cost.ledger import budgets, events, tenants
+from aisoc_cost.ledger.budgets import BudgetId
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.tenants import Tenant
@@ -47,12 +48,13 @@ class Watch:
 
     def _record_crossings(self, tenant_id: int) -> None:
         with self._database.read() as db:
-            moved = _moved(db, tenants.get(db, tenant_id))
-        if moved:
+            tenant = tenants.get(db, tenant_id)
+            moved, ended = _moved(db, tenant), changes.ended(db, tenant)
+        if moved or ended:
             # Look again under the tenant's lock, so that of several replicas only one records each change.
             with self._database.write() as db:
-                current = Policy.read(db, tenants.get_locked(db, tenant_id)).budgets
-                again = [current[budget.covers] for budget in moved if budget.covers in current]
+                changes.remove_ended(db, tenant := tenants.get_locked(db, tenant_id))
+                again = [budget for name, budget in Policy.read(db, tenant).budgets.items() if name in moved]
                 history.record(db, tenant_id, standing.of_budgets(db, again, clock.now()))
 
     def _look_for_unpriced(self, tenant_id: int) -> None:
@@ -66,9 +68,9 @@ class Watch:
             self._told[tenant_id] = today
 
 
-def _moved(db: Connection, tenant: Tenant) -> list[Budget]:
+def _moved(db: Connection, tenant: Tenant) -> set[BudgetId]:
     standings = standing.of_budgets(db, Policy.read(db, tenant).budgets.values(), clock.now())
-    return list(dict.fromkeys(one.allowance.budget for _, one in history.moved(db, tenant.id, standings)))
+    return {one.allowance.budget.id for _, one in history.moved(db, tenant.id, standings)}
 
 
 def _tell_of_unpriced(db: Connection, tenant_id: int, count: int) -> None:

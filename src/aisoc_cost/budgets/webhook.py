@@ -6,40 +6,21 @@ import logging
 from contextlib import suppress
 
 import aiohttp
-from sqlalchemy import Connection
 from yarl import URL
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import SECOND
-from aisoc_cost.errors import Unavailable, UserError
-from aisoc_cost.ledger import audit, events, tenants
+from aisoc_cost.errors import Unavailable
+from aisoc_cost.ledger import events, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.events import Event
-from aisoc_cost.settings import url_from
 
 POLL_SECONDS = 0.5
 TIMEOUT_SECONDS = 10
 # Doubling from a second, the last attempt comes after about a day and a half.
 MAX_ATTEMPTS = 18
-MAX_URL_LENGTH = 2_000
 
 log = logging.getLogger(__name__)
-
-
-def set_url(db: Connection, by: audit.Actor, tenant_id: int, url: str | None) -> None:
-    """Only the operator may call this, since it makes the server send requests to any address."""
-    if url is not None:
-        url_from("The webhook's address", url := url.strip())
-        if len(url) > MAX_URL_LENGTH or not url.isprintable():
-            raise UserError(f"The webhook's address has at most {MAX_URL_LENGTH:,} characters, all printable.")
-    events.save_webhook(db, tenant_id, url)
-    audit.record(db, by, tenant_id, "tenant", "Set the webhook." if url else "Removed the webhook.")
-
-
-def host(db: Connection, tenant_id: int) -> str | None:
-    """All that is ever shown of a tenant's webhook, because the rest of its address is a secret."""
-    url = events.webhook(db, tenant_id)
-    return URL(url).host if url else None
 
 
 class Sender:
@@ -67,8 +48,9 @@ class Sender:
         with suppress(Unavailable):
             while claimed := await asyncio.to_thread(self._claim, tenant_id):
                 event, tenant, url = claimed
-                done = url is None or await _post(session, url, event, self._body(event, tenant))
-                await asyncio.to_thread(self._finish, event, done)
+                nowhere = "no webhook is set" if event.kind == events.TEST else None
+                problem = await _post(session, url, event, self._body(event, tenant)) if url else nowhere
+                await asyncio.to_thread(self._finish, event, problem)
 
     def _claim(self, tenant_id: int) -> tuple[Event, str, str | None] | None:
         with self._database.write() as db:
@@ -78,10 +60,10 @@ class Sender:
                 return None
             return event, tenants.get(db, tenant_id).name, events.webhook(db, tenant_id) or self._default_url
 
-    def _finish(self, event: Event, done: bool) -> None:
-        done = done or event.attempts + 1 >= MAX_ATTEMPTS
+    def _finish(self, event: Event, problem: str | None) -> None:
+        done = not problem or event.kind == events.TEST or event.attempts + 1 >= MAX_ATTEMPTS
         with self._database.write() as db:
-            events.reschedule(db, event, None if done else clock.now() + 2**event.attempts * SECOND)
+            events.reschedule(db, event, None if done else clock.now() + 2**event.attempts * SECOND, problem)
 
     def _body(self, event: Event, tenant: str) -> dict[str, object]:
         link = event.link and str(self._console.join(URL(event.link, encoded=True)).update_query(tenant=tenant))
@@ -96,13 +78,16 @@ class Sender:
         }
 
 
-async def _post(session: aiohttp.ClientSession, url: str, event: Event, body: dict[str, object]) -> bool:
+async def _post(session: aiohttp.ClientSession, url: str, event: Event, body: dict[str, object]) -> str | None:
+    """What went wrong, if anything. An error's own text would quote the URL, which is a secret."""
     try:
         async with session.post(url, json=body, allow_redirects=False) as response:
             if response.status < 300:
-                return True
-            problem = f"status {response.status}"
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        problem = type(error).__name__  # Its text would quote the URL, which is a secret.
+                return None
+            problem = f"it answered with status {response.status}"
+    except TimeoutError:
+        problem = f"it did not answer within {TIMEOUT_SECONDS} seconds"
+    except (aiohttp.ClientError, ValueError) as error:
+        problem = f"it could not be reached ({type(error).__name__})"
     log.warning("The webhook did not take event %d (%s), attempt %d", event.id, problem, event.attempts + 1)
-    return False
+    return problem

@@ -6,7 +6,7 @@ import typer
 
 from aisoc_cost.admin import budgets
 from aisoc_cost.budgets import policy
-from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.budgets.caps import Caps, Window
 from aisoc_cost.cli.common import (
     AsJson,
     DataDir,
@@ -27,6 +27,7 @@ ForKey = Annotated[str | None, typer.Option("--key", help="The budget for this k
 ForUser = Annotated[str | None, typer.Option("--user", help="The budget for this user.")]
 ForTag = Annotated[str | None, typer.Option("--tag", help="The budget for calls with this tag, as name=value.")]
 ForEach = Annotated[str | None, typer.Option("--each", help="The budget for each user, or each key.")]
+WhichWindow = Annotated[Window | None, typer.Option(help="Needed if there are budgets over several windows.")]
 
 
 @app.command("set")
@@ -40,10 +41,16 @@ def set_caps(
     soft_usd: Annotated[str | None, typer.Option("--soft-usd", "--soft", help="Warn from here.")] = None,
     run_usd: Annotated[str | None, typer.Option("--run-usd", "--run", help="The cap for a single run.")] = None,
     hard_tokens: Annotated[str | None, typer.Option(help="A cap on hosted tokens, priced or not.")] = None,
-    window: Annotated[str | None, typer.Option(help="rolling, day or month.")] = None,
-    window_seconds: Annotated[str | None, typer.Option(help="The length of a rolling window.")] = None,
-    time_zone: Annotated[str | None, typer.Option(help="For a day or month.  [default: the tenant's]")] = None,
+    rpm: Annotated[str | None, typer.Option(help="The most calls in any minute.")] = None,
+    tpm: Annotated[str | None, typer.Option(help="The most tokens in any minute.")] = None,
+    window: Annotated[
+        str | None, typer.Option(help="day, week, month or rolling. Each is a budget of its own.")
+    ] = None,
+    window_seconds: Annotated[str | None, typer.Option(help="The length of a rolling window, such as 7d.")] = None,
+    time_zone: Annotated[str | None, typer.Option(help="For a calendar window.  [default: the tenant's]")] = None,
     unpriced: Annotated[str | None, typer.Option(help="allow or refuse hosted models with no price.")] = None,
+    expires: Annotated[str | None, typer.Option(metavar="DAY", help="Its last day, such as 2027-06-30.")] = None,
+    contact: Annotated[str | None, typer.Option(help="The sentence in a refusal that says whom to ask.")] = None,
     locked: Annotated[bool | None, typer.Option("--locked/--unlocked", help="Against the tenant's admins.")] = None,
     data_dir: DataDir = None,
 ) -> None:
@@ -56,8 +63,9 @@ def set_caps(
     caps = validated(Caps, {name: None if text.lower() == "none" else text for name, text in given.items()})
     who = open_ledger(data_dir, tenant)
     covers = budgets.covers_of(who, key, user, tag, each)
-    budgets.save(who, covers, caps, locked)
-    _show(who, covers)
+    saved = budgets.save(who, covers, caps, locked)
+    typer.echo(printable(saved.change))
+    _show(who, *saved.id)
 
 
 @app.command()
@@ -67,15 +75,12 @@ def reset(
     user: ForUser = None,
     tag: ForTag = None,
     each: ForEach = None,
+    window: WhichWindow = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Remove a budget. The tenant's own goes back to the server's defaults."""
+    """Remove a budget. The tenant's own goes back to the server's defaults, and a locked one stays locked."""
     who = open_ledger(data_dir, tenant)
-    covers = budgets.covers_of(who, key, user, tag, each)
-    budgets.remove(who, covers)
-    if covers == policy.TENANT:
-        return _show(who, covers)
-    return typer.echo(printable(f"Removed the budget for {policy.name_of(covers)}."))
+    typer.echo(printable(budgets.remove(who, budgets.covers_of(who, key, user, tag, each), window).change))
 
 
 @app.command()
@@ -85,19 +90,24 @@ def show(
     user: ForUser = None,
     tag: ForTag = None,
     each: ForEach = None,
+    window: WhichWindow = None,
     as_json: AsJson = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Show one budget's caps, and the spend against them."""
+    """Show the budgets of the tenant, or of one key, user or tag, and the spend against them."""
     who = open_ledger(data_dir, tenant)
     covers = budgets.covers_of(who, key, user, tag, each)
     if not as_json:
-        return _show(who, covers)
+        several = [] if window else [budget.caps.window for budget in budgets.policy(who).of(covers)]
+        for one in several or (window,):
+            _show(who, covers, one)
+        return
     from aisoc_cost.budgets import shapes
 
     if covers == policy.TENANT:
-        return print_json(shapes.Budget.of(budgets.check_tenant(who)))
-    return print_json(shapes.BudgetSummary.of(budgets.detail(who, covers).summary))
+        print_json(shapes.Budget.of(budgets.check_tenant(who, window)))
+    else:
+        print_json(shapes.BudgetSummary.of(budgets.detail(who, covers, window).summary))
 
 
 @app.command("list")
@@ -133,6 +143,7 @@ def list_events(
 def tenant_webhook(
     tenant: TenantName,
     url: Annotated[str | None, typer.Argument(help="`none` removes it, and `-` reads it from standard input.")] = None,
+    test: Annotated[bool, typer.Option("--test", help="Have the running server send it an event.")] = False,
     data_dir: DataDir = None,
 ) -> None:
     """Send the tenant's events to an address of its own. With no address, show where they go."""
@@ -140,13 +151,17 @@ def tenant_webhook(
     url = typer.get_text_stream("stdin").readline() if url == "-" else url
     if url is not None:
         budgets.set_webhook(who, None if url.lower() == "none" else url)
-    host = budgets.webhook_host(who)
+    if test:
+        budgets.test_webhook(who)
+    host, problem = budgets.webhook(who)
     typer.echo(f"Events go to {f'a webhook at {host}' if host else 'AISOC_WEBHOOK_URL, if the server has one'}.")
+    if test or problem:
+        typer.echo(f"The last event did not get through: {problem}." if problem else "It took the test.")
 
 
-def _show(who: Principal, covers: str) -> None:
-    summary, sentences, loophole = budgets.detail(who, covers)
-    budget, notes = summary.budget, [*sentences, *filter(None, [loophole, budgets.refusing(who)])]
+def _show(who: Principal, covers: str, window: str | None) -> None:
+    summary, sentences, relations, loophole = budgets.detail(who, covers, window)
+    budget, notes = summary.budget, [*sentences, *relations, *filter(None, [loophole, budgets.refusing(who)])]
     rows = [("For", budget.name), ("State", summary.state), *budget.caps.described]
     rows += [("Locked", "yes" if budget.locked else "no"), ("Refused calls", f"{summary.refusals.total():,}")]
     print_table(("Budget", who.tenant_name), rows)

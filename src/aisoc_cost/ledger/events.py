@@ -10,6 +10,8 @@ from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger.schema.budgets import budget_events, webhooks
 from aisoc_cost.ledger.sql import BulkInsert, upsert
 
+TEST = "test"
+
 _e = budget_events.c
 _save_webhook = BulkInsert(webhooks, replace=("url",))
 
@@ -21,6 +23,8 @@ class Event(Struct, frozen=True):
     message: str
     link: str | None
     attempts: int
+    problem: str | None
+    """Why the last attempt to send it failed."""
 
 
 _EVENTS = select(*(_e[name] for name in Event.__struct_fields__))
@@ -70,8 +74,16 @@ def claim(db: Connection, tenant_id: int, now: Micros, retry_at: Micros) -> Even
     return None
 
 
-def reschedule(db: Connection, event: Event, retry_at: Micros | None) -> None:
-    db.execute(update(budget_events).where(_e.id == event.id).values(notify_at=retry_at))
+def reschedule(db: Connection, event: Event, retry_at: Micros | None, problem: str | None) -> None:
+    db.execute(update(budget_events).where(_e.id == event.id).values(notify_at=retry_at, problem=problem))
+
+
+def last_tried(db: Connection, tenant_id: int, event_id: int | None = None) -> Event | None:
+    """The newest event, or the one that is named, of those that have been sent or have failed to be."""
+    tried = _EVENTS.where(_e.tenant_id == tenant_id, _e.attempts > 0, _e.notify_at.is_(None) | _e.problem.is_not(None))
+    tried = tried if event_id is None else tried.where(_e.id == event_id)
+    row = db.execute(tried.order_by(_e.id.desc()).limit(1)).first()
+    return Event(*row) if row else None
 
 
 def webhook(db: Connection, tenant_id: int) -> str | None:
@@ -80,6 +92,7 @@ def webhook(db: Connection, tenant_id: int) -> str | None:
 
 
 def save_webhook(db: Connection, tenant_id: int, url: str | None) -> None:
+    db.execute(update(budget_events).where(_e.tenant_id == tenant_id, _e.problem.is_not(None)).values(problem=None))
     if url is None:
         db.execute(delete(webhooks).filter_by(tenant_id=tenant_id))
     else:

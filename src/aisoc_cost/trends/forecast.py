@@ -140,7 +140,9 @@ def _reached_on(standing: Standing, cap: NanoUsd, spent: dict[date, NanoUsd], ba
     ahead = Period(today, Period.month_of(today).last).dates
     for day, nano in project({day: spent[day] for day in basis.dates}, ahead, spent[today]).expected.items():
         spent[day] = spent.get(day, 0) + nano
-        length = {"day": 1, "month": day.day}.get(caps.window, caps.window_seconds // _DAY_SECONDS)
+        length = {"day": 1, "week": day.isoweekday(), "month": day.day}.get(
+            caps.window, caps.window_seconds // _DAY_SECONDS
+        )
         if sum(spent[day - back * _DAY] for back in range(length)) >= cap:
             return day
     return None

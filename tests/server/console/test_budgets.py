@@ -38,7 +38,7 @@ def test_an_admin_adds_changes_and_removes_a_budget(page, tenant):
     expect(page.get_by_role("alert")).to_be_focused()
     page.get_by_label("Hard cap").fill("2.50")
     press(page, "Save")
-    expect(page.get_by_role("heading", level=1)).to_have_text(f"Budget for user {HOSTILE}")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Monthly budget for user {HOSTILE}")
     expect(page.get_by_text("120% used")).to_be_visible()
     assert tenant.read("/budget", user=HOSTILE)["use_llm"] is False
 

@@ -6,20 +6,42 @@ from aisoc_cost.ledger.schema.columns import Name, Serial, key, metadata, requir
 
 # The row of tenant 0 holds the server's defaults. `caps` is JSON, with only the fields that were set.
 budgets = Table(
-    "budgets", metadata, key("tenant_id", Integer), key("covers"), required("caps", Text), required("locked", Boolean)
+    "budgets",
+    metadata,
+    *(key("tenant_id", Integer), key("covers"), key("window_kind")),
+    required("caps", Text),
+    required("locked", Boolean),
+    # The names of the caps that were set under schema 0007, in which a user's or a key's budget replaced no allowance.
+    required("stacked", Text),
+    # The server's defaults fill in the tenant's rolling budget, unless a calendar one from that schema says this.
+    required("takes_defaults", Boolean),
 )
 
 # The allowances that were over a cap when last looked at. It serves the history, and never admission.
 budget_states = Table(
-    "budget_states", metadata, key("tenant_id", Integer), key("covers"), key("value"), required("state")
+    "budget_states",
+    metadata,
+    *(key("tenant_id", Integer), key("covers"), key("window_kind"), key("value")),
+    required("state"),
 )
 
 refusals = Table(
     "refusals",
     metadata,
-    *(key("tenant_id", Integer), key("minute", BigInteger), key("covers"), key("cause")),
+    *(key("tenant_id", Integer), key("minute", BigInteger), key("covers"), key("window_kind"), key("cause")),
     required("call_count", BigInteger),
     sqlite_with_rowid=False,
+)
+
+# The last minutes of the calls that rate limits cover. `budgets/rates.py` reads and writes `uses`.
+rate_log = Table(
+    "rate_log",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    required("tenant_id", Integer),
+    required("at", BigInteger),
+    required("uses", Text),
+    Index("rate_log_by_tenant", "tenant_id", "id"),
 )
 
 budget_events = Table(
@@ -36,6 +58,8 @@ budget_events = Table(
     Column("link", Text),
     # An event that has a key happens once, however many replicas notice it.
     Column("key", Name),
+    # Why the last attempt to send it failed.
+    Column("problem", Text),
     Index("budget_events_by_tenant", "tenant_id", "id"),
     Index("budget_events_by_key", "tenant_id", "key", unique=True),
     Index("budget_events_to_notify", "notify_at", **where("notify_at IS NOT NULL")),

@@ -6,14 +6,14 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from aisoc_cost.admin import budgets
-from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.budgets.caps import Caps, Window
 from aisoc_cost.budgets.policy import TENANT
-from aisoc_cost.budgets.shapes import Budget, Budgets, BudgetSummary, TenantEvent, TenantEvents
+from aisoc_cost.budgets.shapes import Budget, BudgetAnswer, Budgets, BudgetSummary, TenantEvent, TenantEvents, as_seen
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.api.access import Admin, Reader, ReaderOrAdmin, in_one_tenant
-from aisoc_cost.server.dependencies import Cursor, Id
+from aisoc_cost.server.dependencies import CurrentApp, Cursor, Id
 
 router = APIRouter(tags=["budget"])
 AnyKey = Annotated[Principal, Depends(in_one_tenant(Scope.READ, Scope.OWN, Scope.CALL, Scope.INGEST, Scope.ADMIN))]
@@ -32,6 +32,7 @@ class NewWebhook(BaseModel):
 
 class Webhook(BaseModel):
     host: str | None = Field(description="Null if the tenant has none. The rest of the address is never shown.")
+    problem: str | None = Field(description="Why the last event did not get through, or null.")
 
 
 def _covers(
@@ -45,31 +46,36 @@ def _covers(
 
 
 Covers = Annotated[str, Depends(_covers)]
+WhichWindow = Annotated[Window | None, Query(description="Needed if there are budgets over several windows.")]
 
 
 @router.get("/budget")
 def get_budget(
     who: AnyKey,
+    app: CurrentApp,
     run_id: Annotated[Id | None, Query(description="Apply the cap for one run too.")] = None,
     user: Annotated[Id | None, Query(description="The user that the call would name.")] = None,
     tag: Annotated[list[str] | None, Query(description="The tags that it would have, as name=value.")] = None,
-) -> Budget:
+) -> Budget | BudgetAnswer:
     """Whether this key's next hosted call would be admitted. The key's own labels outrank those that are given."""
-    return Budget.of(budgets.check(who, user, parse_tags(tag or ()), run_id))
+    wait = app.settings.budget_wait_seconds
+    return as_seen(budgets.check(who, user, parse_tags(tag or ()), run_id, wait_seconds=wait))
 
 
 @router.put("/budget")
-def set_tenant_budget(who: Admin, change: BudgetChange) -> Budget:
-    """Set the fields that are given, and leave the others as they are."""
-    set_budget(who, TENANT, change)
-    return get_budget(who)
+def set_tenant_budget(who: Admin, app: CurrentApp, change: BudgetChange) -> Budget:
+    """Set the fields that are given, and leave the others as they are. Another `window` makes another budget."""
+    saved = set_budget(who, TENANT, change)
+    return Budget.of(
+        budgets.check(who, wait_seconds=app.settings.budget_wait_seconds, window=saved.window), saved.change
+    )
 
 
 @router.delete("/budget")
-def reset_tenant_budget(who: Admin) -> Budget:
+def reset_tenant_budget(who: Admin, app: CurrentApp, window: WhichWindow = None) -> Budget:
     """Go back to the server's defaults."""
-    budgets.remove(who, TENANT)
-    return get_budget(who)
+    done = budgets.remove(who, TENANT, window)
+    return Budget.of(budgets.check(who, wait_seconds=app.settings.budget_wait_seconds), done.change)
 
 
 @router.get("/budgets")
@@ -80,15 +86,16 @@ def list_budgets(who: ReaderOrAdmin) -> Budgets:
 @router.put("/budgets")
 def set_budget(who: Admin, covers: Covers, change: BudgetChange) -> BudgetSummary:
     """Make or change the budget that the query names, or else the tenant's. Fields that are left out stay."""
-    budgets.save(who, covers, Caps(**change.model_dump(exclude={"locked"}, exclude_unset=True)), change.locked)
-    saved = budgets.detail(who, covers)
-    return BudgetSummary.of(saved.summary, saved.loophole)
+    caps = Caps(**change.model_dump(exclude={"locked"}, exclude_unset=True))
+    saved = budgets.save(who, covers, caps, change.locked)
+    detail = budgets.detail(who, *saved.id)
+    return BudgetSummary.of(detail.summary, detail.loophole, " ".join([saved.change, *detail.relations]))
 
 
 @router.delete("/budgets")
-def remove_budget(who: Admin, covers: Covers) -> Budgets:
-    """Remove the budget that the query names, and list those that are left."""
-    budgets.remove(who, covers)
+def remove_budget(who: Admin, covers: Covers, window: WhichWindow = None) -> Budgets:
+    """Remove the budget that the query names, and list those that are left. A locked one keeps its lock."""
+    budgets.remove(who, covers, window)
     return list_budgets(who)
 
 
@@ -103,13 +110,20 @@ def list_tenant_events(
 
 @router.get("/webhook")
 def get_webhook(who: OperatorInTenant) -> Webhook:
-    return Webhook(host=budgets.webhook_host(who))
+    return Webhook(**budgets.webhook(who)._asdict())
 
 
 @router.put("/webhook")
 def set_webhook(who: OperatorInTenant, new: NewWebhook) -> Webhook:
     """Send the tenant's events here, in place of the server's webhook."""
     budgets.set_webhook(who, new.url)
+    return get_webhook(who)
+
+
+@router.post("/webhook/test")
+def test_webhook(who: OperatorInTenant) -> Webhook:
+    """Send a `test` event. If the webhook does not take it, the reply is a 502 that says why."""
+    budgets.test_webhook(who)
     return get_webhook(who)
 
 

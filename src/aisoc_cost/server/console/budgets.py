@@ -4,33 +4,43 @@ from decimal import Decimal
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
-from pydantic import ValidationError
 from yarl import URL
 
 from aisoc_cost.admin import budgets, keys
-from aisoc_cost.budgets.caps import Caps
+from aisoc_cost.budgets.caps import LIMITS, Caps, Window
+from aisoc_cost.budgets.changes import Saved
 from aisoc_cost.budgets.policy import TENANT, Budget
+from aisoc_cost.cost.amounts import length
+from aisoc_cost.cost.period import DEFAULT_DAYS, Period
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.reports import filters
+from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
-from aisoc_cost.server.console.forms import Confirmed, Text, Typed
+from aisoc_cost.server.console.feedback import FieldError
+from aisoc_cost.server.console.forms import Typed, edited, to_edit
 from aisoc_cost.server.console.links import entered_tenant, link
 from aisoc_cost.server.console.pages import confirm, render
-from aisoc_cost.server.dependencies import Cursor
-from aisoc_cost.settings import first_problem
+from aisoc_cost.server.dependencies import Cursor, Id
 
 EVENTS, ROWS = 25, 100
 FIELDS = {
-    "hard_usd": "Hard cap, in dollars",
-    "soft_usd": "Soft cap, in dollars",
-    "run_usd": "Cap for one run, in dollars",
-    "hard_tokens": "Cap on hosted tokens",
+    **{name: f"{words}, in dollars" if name.endswith("_usd") else words for name, words in LIMITS.items()},
     "window": "Window",
-    "window_seconds": "Rolling window, in seconds",
-    "time_zone": "Time zone of a day or month",
+    "window_seconds": "Length of the window",
+    "time_zone": "Time zone",
     "unpriced": "Hosted models with no price",
+    "expires": "Last day",
+    "contact": "Whom to ask",
+}
+KINDS = {
+    "each:user": "Each user",
+    "each:key": "Each key",
+    "user": "One user",
+    "key": "One key",
+    "tag": "One tag",
+    TENANT: "The whole tenant",
 }
 
 router = APIRouter(prefix="/budgets")
@@ -42,19 +52,22 @@ def list_budgets(request: Request, who: ViewerOrEditor, cursor: Cursor = None) -
 
 
 def _overview(request: Request, who: Principal, code: int = 200, cursor: str | None = None, **values: Any) -> Response:
-    (_, *others), history = budgets.listed(who), budgets.history(who, EVENTS, cursor)
-    others.sort(key=lambda one: -max((standing.share_used for standing in one.standings), default=0))
-    values |= {
-        **_shared(who, budgets.detail(who, TENANT)),
+    found, history = budgets.listed(who), budgets.history(who, EVENTS, cursor)
+    fullest_first = sorted(found, key=lambda one: -one.share_used)
+    others = [one for one in fullest_first if one.budget.covers != TENANT]
+    shown = {
+        **_shared(who),
+        "own": [one for one in found if one.budget.covers == TENANT],
         "others": others[:ROWS],
         "other_count": len(others),
+        "fullest": next((one for one in fullest_first if one.budget.caps.limits), None),
+        "refused": sum(one.refusals.total() for one in found),
         "refusing": budgets.refusing(who),
-        "webhook_host": budgets.webhook_host(who) if who.is_operator else None,
-        "history": history.items,
+        "webhook": budgets.webhook(who),
+        "history": history,
         "event_link": _event_link,
-        "next_cursor": history.next_cursor,
     }
-    return render(request, "budgets.html", code, cursor=cursor, **{"problem": None, "url": ""} | values)
+    return render(request, "budgets.html", code, cursor=cursor, **{"problem": None, "url": ""} | shown | values)
 
 
 def _event_link(stored: str) -> str:
@@ -63,87 +76,121 @@ def _event_link(stored: str) -> str:
     return str(url.update_query(tenant=tenant) if tenant else url)
 
 
-def _shared(who: Principal, detail: budgets.Detail | None) -> dict[str, Any]:
-    return {
-        "summary": detail and detail.summary,
-        "message": detail.sentences[0] if detail and detail.summary.state != "ok" else None,
-        "loophole": detail and detail.loophole,
-        "key_titles": {key.id: key.title for key in keys.listed(who)},
-        "zone": who.time_zone(),
-    }
+def _shared(who: Principal) -> dict[str, Any]:
+    return {"key_titles": {key.id: key.title for key in keys.listed(who)}, "zone": who.time_zone()}
 
 
 @router.get("/edit")
-def show_budget(request: Request, who: ViewerOrEditor, covers: str = "", saved: bool = False) -> Response:
-    """Without `covers`, the form for a new budget."""
-    return _form(request, who, covers, saved=saved)
+def show_budget(
+    request: Request,
+    who: ViewerOrEditor,
+    covers: str = "",
+    window: Window | None = None,
+    kind: str = "",
+    name: Id | None = None,
+) -> Response:
+    """Without `covers`, the form for a new budget, which starts with the window of an allowance."""
+    if covers:
+        return _form(request, who, covers, window)
+    allowances = (one.caps for one in budgets.policy(who).budgets.values() if one.is_for_each)
+    like = next((caps for caps in allowances if window in (None, caps.window)), Caps(window=window or "month"))
+    typed = {"kind": kind, "name": name or "", "window": like.window, "window_seconds": length(like.window_seconds)}
+    return _form(request, who, "", None, typed=typed)
 
 
-def _form(request: Request, who: Principal, covers: str, code: int = 200, typed: Any = None, **values: Any) -> Response:
-    detail = budgets.detail(who, covers) if covers else None
-    values |= _shared(who, detail)
-    typed = typed or _as_typed(detail.summary.budget if detail else None, values["zone"])
-    blank = {"problem": None, "invalid": None, "saved": False}
-    return render(request, "budget.html", code, typed=typed, fields=FIELDS, rows=ROWS, **blank | values)
+def _form(
+    request: Request, who: Principal, covers: str, window: str | None, code: int = 200, **values: Any
+) -> Response:
+    shown: dict[str, Any] = _shared(who) | {"detail": None, "problem": None, "invalid": None, "names": {}}
+    if covers:
+        shown["detail"] = detail = budgets.detail(who, covers, window)
+        shown["typed"] = _as_typed(detail.summary.budget, shown["zone"])
+    elif Scope.READ in who.scopes:
+        shown["names"] = filters.suggestions(who, Period.last_days(DEFAULT_DAYS))
+    return render(
+        request, "budget.html", code, fields=FIELDS, limits=[*LIMITS], kinds=KINDS, rows=ROWS, **shown | values
+    )
 
 
-def _as_typed(budget: Budget | None, tenant_zone: str) -> dict[str, str]:
-    """The form's fields as it first shows them."""
-    caps = (budget.caps if budget else Caps()).model_dump(exclude_none=True)
-    typed = {name: f"{value:f}" if isinstance(value, Decimal) else str(value) for name, value in caps.items()}
-    typed |= {"time_zone": ""} if typed.get("time_zone") == tenant_zone else {}
-    return dict.fromkeys(FIELDS, "") | typed | {"locked": "yes" if budget and budget.locked else ""}
+def _as_typed(budget: Budget, tenant_zone: str) -> dict[str, str]:
+    caps = budget.caps
+    typed = dict.fromkeys(FIELDS, "") | {"locked": "yes" if budget.locked else ""}
+    for name, value in caps.model_dump(exclude_none=True).items():
+        typed[name] = f"{value:,f}" if isinstance(value, Decimal) else f"{value:,}" if name in LIMITS else str(value)
+    zone = "" if caps.time_zone == tenant_zone else typed["time_zone"]
+    return to_edit(typed | {"window_seconds": length(caps.window_seconds), "time_zone": zone})
 
 
 @router.post("/edit")
 def save_budget(request: Request, who: Editor, typed: Typed) -> Response:
-    covers = typed.get("covers", "")
+    covers, window = typed.get("covers", ""), typed.get("window")
     try:
-        saved = _save(who, covers, typed)
-    except ValidationError as error:
-        field, problem = first_problem(error)
-        return _form(request, who, covers, 422, typed, problem=f"{FIELDS[field]}: {problem}.", invalid=field)
+        saved = _edit(who, covers, typed) if covers else _add(who, typed)
     except UserError as error:
-        return _form(request, who, covers, error.status, typed, problem=str(error))
-    return RedirectResponse(link("/budgets/edit", covers=saved.covers, saved="yes"), 303)
+        invalid = error.field if isinstance(error, FieldError) else None
+        # Someone may have removed it meanwhile.
+        still_there = any(window in (None, one.caps.window) for one in budgets.policy(who).of(covers))
+        covers = covers if still_there else ""
+        return _form(request, who, covers, window, error.status, typed=typed, problem=str(error), invalid=invalid)
+    budget = budgets.get(who, *saved.id)
+    is_named = not covers and budget.value and budget.dimension != "key" and Scope.READ in who.scopes
+    warning = filters.unmatched(who, budget.dimension or "", budget.value or "") if is_named else None
+    return feedback.done(link("/budgets/edit", **saved.id._asdict()), "Saved. It applies from the next call.", warning)
 
 
-def _save(who: Principal, covers: str, typed: dict[str, str]) -> Budget:
-    # Only what was changed is set, so that the rest goes on following the server's defaults.
-    shown = _as_typed(budgets.get(who, covers) if covers else None, who.time_zone())
-    caps = Caps.model_validate(
-        {name: typed[name] or None for name in FIELDS if typed.get(name, shown[name]) != shown[name]}
-    )
-    if is_new := not covers:
-        kind, _, each = typed.get("kind", "").partition(":")
-        if kind not in ("user", "key", "tag", "each"):
-            raise UserError("Choose what the budget is for.")
-        covers = budgets.covers_of(who, **{kind: each or typed.get("name", "")})
-    locked = bool(typed.get("locked")) if who.is_operator else None
-    return budgets.save(who, covers, caps, locked, is_new=is_new)
+def _add(who: Principal, typed: dict[str, str]) -> Saved:
+    kind, name = typed.get("kind", ""), typed.get("name", "")
+    if kind not in KINDS:
+        raise FieldError("kind", "Choose what the budget is for.")
+    is_for_one = kind in ("user", "key", "tag")
+    if name and not is_for_one:
+        problem = f"“{KINDS[kind]}” takes no name. For {name} alone, choose one user, key or tag. Or clear the name."
+        raise FieldError("name", problem)
+    covers = budgets.covers_of(who, **{kind: name}) if is_for_one else kind
+    caps = _caps({name: text for name, text in typed.items() if text})
+    return budgets.save(who, covers, caps, bool(typed.get("locked")) or None, must_exist=False)
+
+
+def _edit(who: Principal, covers: str, typed: dict[str, str]) -> Saved:
+    """What was not edited stays as it now is, and goes on following the server's defaults."""
+    # A box that is not ticked is not sent.
+    changed = edited({"locked": ""} | typed if "was" in typed and who.is_operator else typed)
+    again = typed.get("replace", "").split()
+    caps = _caps(changed | {name: typed[name] for name in ("window", *again) if name in typed})
+    return budgets.save(who, covers, caps, bool(changed["locked"]) if "locked" in changed else None, must_exist=True)
+
+
+def _caps(typed: dict[str, str]) -> Caps:
+    """Without the page's script, a form also sends the field that its window does not use."""
+    unused = "time_zone" if typed.get("window", "rolling") == "rolling" else "window_seconds"
+    return feedback.parse(Caps, {name: typed[name] or None for name in FIELDS.keys() & typed.keys() - {unused}}, FIELDS)
 
 
 @router.post("/remove")
-def remove_budget(request: Request, who: Editor, covers: Text, confirmed: Confirmed = False) -> Response:
-    if confirmed:
-        budgets.remove(who, covers)
-        return RedirectResponse(link("/budgets"), 303)
-    name = budgets.get(who, covers).name
-    verb, after = ("Reset", "The server's defaults will apply, if it has any.") if covers == TENANT else ("Remove", "")
-    consequence = f"Its caps stop applying at once, so calls that it refuses now may go through. {after}"
-    back = link("/budgets/edit", covers=covers)
-    return confirm(request, f"{verb} the budget for {name}?", consequence, verb, back, {"covers": covers})
+def remove_budget(request: Request, who: Editor, typed: Typed) -> Response:
+    covers, window = typed.get("covers", ""), typed.get("window")
+    if typed.get("confirmed"):
+        return feedback.done(link("/budgets"), budgets.remove(who, covers, window).change)
+    budget = budgets.get(who, covers, window)
+    consequence = "Its caps stop applying at once, so calls that it refuses now may go through."
+    consequence += " The server's defaults will apply, if it has any." if covers == TENANT else ""
+    consequence += " It stays locked." if budget.locked else ""
+    verb, name = "Reset" if covers == TENANT or budget.locked else "Remove", budget.id._asdict()
+    return confirm(request, f"{verb} {budget.title}?", consequence, verb, link("/budgets/edit", **name), name)
 
 
 @router.post("/webhook")
 def set_webhook(request: Request, who: Editor, typed: Typed) -> Response:
-    """Without `url`, remove it."""
+    """With `test`, try it. Without `url`, remove it."""
     who.require(Scope.OPERATOR)
-    if "url" not in typed and not typed.get("confirmed"):
+    if typed.keys().isdisjoint({"url", "test", "confirmed"}):
         consequence = "This tenant's events will go to the server's webhook, if it has one."
         return confirm(request, "Remove the webhook?", consequence, "Remove", link("/budgets"), {})
     try:
+        if "test" in typed:
+            budgets.test_webhook(who)
+            return feedback.done(link("/budgets"), "The webhook took the test.")
         budgets.set_webhook(who, typed.get("url"))
     except UserError as error:
         return _overview(request, who, error.status, problem=str(error), url=typed.get("url"))
-    return RedirectResponse(link("/budgets"), 303)
+    return feedback.done(link("/budgets"), "The webhook is set." if "url" in typed else "The webhook is removed.")

@@ -15,7 +15,7 @@ class Gauge(NamedTuple):
 
 
 def gauges_of(standing: Standing) -> Iterator[Gauge]:
-    caps, spent = standing.allowance.budget.caps, standing.spent
+    caps, spent = standing.allowance.caps, standing.spent
     money = {"measured": spent.measured_nano, "estimated": spent.estimated_nano, "floor": spent.floor_nano}
     for name, cap in (("Hard cap", caps.hard_nano), ("Soft cap", caps.soft_nano)):
         if cap is not None:

@@ -32,7 +32,7 @@ async def run(
     extra: list[Header],
 ) -> None:
     """`extra` gets the headers that an error's reply should have."""
-    to, tenant_id, bundled = app.routes.destination(request), caller.key.tenant_id, app.gateway.bundled
+    to, bundled = app.routes.destination(request), app.gateway.bundled
     admitted: AdmittedCall | None = None
     failure: Failure | None = None
     # A run of the gateway that has been replaced is stopped only when it has no calls left.
@@ -42,11 +42,12 @@ async def run(
         while True:
             call = _routed(call, to)
             if admitted is None or admitted.is_settled:
-                hold = await app.admission.open(tenant_id, call, app.routes.deployments(to.name), request, caller.book)
+                deployments = app.routes.deployments(to.name)
+                opened = await app.admission.open(caller.key, call, deployments, request, caller.book)
                 if clock.now() - call.started_at > clock.SECOND and await _leaves(receive, 0.001):
                     return app.writer.release(call.call_id)
                 extra[:] = [(_CALL_ID, call.call_id.encode())]
-                admitted = AdmittedCall(app, caller, call, hold, bundled)
+                admitted = AdmittedCall(app, caller, call := opened.evidence, opened.hold, bundled)
             admitted.call, refusal = call, failure
             exchange = Exchange(request, admitted, to, client, receive, send)
             if (failure := await exchange.attempt()) is None:
