@@ -90,7 +90,7 @@ def test_a_run_has_run_away_only_against_many_others(tenant):
 
 
 def test_a_run_that_its_cap_stopped_is_waste(tenant):
-    tenant.cli("budget", "set", "--run", "--hard-usd", "2")
+    tenant.cli("budget", "set", "--run-usd", "2")
     tenant.report(*[plain(run_id="a:b") for _ in range(4)], plain(run_id="other"))
     assert tenant.chat("aisoc-summary", {"x-aisoc-run-id": "a:b"}).status_code == 402
     assert findings(tenant) == [("stopped_run", 2.03)]
