@@ -81,6 +81,16 @@ def test_calls_share_one_tunnel_through_the_proxy(network):
     assert "Proxy-Authorization: Basic YWRhOnBAc3M=" in head
 
 
+def test_a_plain_address_is_asked_of_the_proxy_with_its_password(own_server, upstream):
+    proxy = dict.fromkeys(("http_proxy", "HTTP_PROXY"), upstream.url.replace("//", "//ada:p%40ss@"))
+    pin = {"AISOC_MODEL_PIN_TRIAGE": "openai/gpt-4o", "AISOC_PROVIDER_URL_OPENAI": "http://provider.invalid/v1"}
+    agent = own_server(**proxy, **pin).start().tenant()
+    for _ in range(2):
+        assert "benign" in agent.chat("aisoc-triage").text
+        assert upstream.seen[-1].path == "http://provider.invalid/v1/chat/completions"
+        assert upstream.seen[-1].headers["proxy-authorization"] == "Basic YWRhOnBAc3M="
+
+
 def test_no_proxy_is_honoured(network):
     agent, proxy = network
     earlier = len(proxy.heads)

@@ -1,5 +1,6 @@
 """The providers that the proxy can call by itself, and how to address a model at one."""
 
+from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
@@ -54,7 +55,7 @@ TAKE_MAX_TOKENS = ("groq", "mistral", "xai", "cerebras", "deepinfra", "moonshot"
 _KEY_HEADERS = {"anthropic": "x-api-key", "azure": "api-key"}
 
 
-class Target(Struct, frozen=True, eq=False):
+class Target(Struct, frozen=True, eq=False, dict=True):
     """One model at one provider's account, which a pin or a deployment names."""
 
     provider: str
@@ -79,7 +80,7 @@ class Target(Struct, frozen=True, eq=False):
     obstacle: str | None = None
     """Why the gateway has to see its calls, if it does."""
 
-    @property
+    @cached_property
     def model(self) -> str:
         return concrete(self.name, self.provider) or f"{self.provider}/{self.name}"
 
@@ -92,7 +93,7 @@ class Target(Struct, frozen=True, eq=False):
         return f"{self.base}/openai{path}" if self.provider == "gemini" and api is not GEMINI else self.base + path
 
     def headers(self, api: Api, callers: dict[str, str]) -> dict[str, str]:
-        headers = {"user-agent": "aisoc-cost", **callers}
+        headers = dict(callers)
         if api is MESSAGES:
             headers.setdefault("anthropic-version", "2023-06-01")
         if self.key:

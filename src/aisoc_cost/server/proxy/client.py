@@ -1,4 +1,7 @@
-"""Carrying a request upstream. A failure says whether the request can have arrived, since then it may be billed."""
+"""Carrying a request upstream. A failure says whether the request can have arrived, since then it may be billed.
+
+It uses aiohttp's connector, writer and parser. A `ClientSession` on top of them would nearly treble their CPU.
+"""
 
 import asyncio
 import os
@@ -6,11 +9,14 @@ import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Literal
 
 import aiohttp
 import certifi
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
 
 CONNECT_SECONDS, SILENCE_SECONDS, KEEP_ALIVE_SECONDS = 6, 1_200, 60
@@ -19,8 +25,8 @@ CONNECT_SECONDS, SILENCE_SECONDS, KEEP_ALIVE_SECONDS = 6, 1_200, 60
 IDLE_SECONDS = {"http": 4, "https": 30}
 MOST_REDIRECTS = 3
 
-_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS)
-_UNREACHABLE = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.InvalidURL)
+_TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
+_CUT = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError)
 
 
 class Broken(Exception):
@@ -34,16 +40,22 @@ class Broken(Exception):
 class Reply:
     """Read its body, and then `close` it."""
 
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response, self.status = response, response.status
-        self.headers = {name.lower(): value for name, value in response.headers.items()}
-        self.close, self.abort = response.release, response.close
+    def __init__(self, connection: Connection, status: int, headers: dict[str, str], body: aiohttp.StreamReader):
+        self._connection, self._body, self.status, self.headers = connection, body, status, headers
+
+    def close(self) -> None:
+        """The connection is kept for another call if the whole reply has come."""
+        self._connection.release()
+
+    def abort(self) -> None:
+        self._body.set_exception(aiohttp.ClientConnectionError())
+        self._connection.close()
 
     async def next_part(self) -> bytes:
         """All that has come since the last part. Empty at the end."""
         try:
-            return await self._response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            return await self._body.readany()
+        except _CUT:
             raise Broken("broke off its reply") from None
 
     async def read(self) -> bytes:
@@ -54,22 +66,19 @@ class Reply:
 
     async def rest(self, seconds: float) -> None:
         """Let the next parts gather in the kernel, where they cost nothing."""
-        if (connection := self._response.connection) and (transport := connection.transport):
+        if not self._body.is_eof() and (transport := self._connection.transport):
             transport.pause_reading()
             try:
                 await asyncio.sleep(seconds)
             finally:
-                transport.resume_reading()
+                if not transport.is_closing():
+                    transport.resume_reading()
 
 
 class Client:
     def __init__(self) -> None:
-        self._sessions = {
-            scheme: aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, ssl=_tls(), socket_factory=_socket),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=_TIMEOUT,
-            )
+        self._connectors = {
+            scheme: aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, ssl=_tls(), socket_factory=_socket)
             for scheme, idle in IDLE_SECONDS.items()
         }
         self.open_streams = 0
@@ -78,33 +87,83 @@ class Client:
         self, method: str, address: str, headers: dict[str, str], body: bytes | AsyncIterable[bytes], *, outside: bool
     ) -> Reply:
         """Returns once the reply's headers have come. Only what is `outside` is reached through a corporate proxy."""
-        url, proxy = _way_to(address, outside)
-        headers["accept-encoding"] = "identity"
         for _ in range(MOST_REDIRECTS + 1):
+            way = _way_to(address, outside)
             try:
-                response = await self._sessions[url.scheme].request(
-                    method, url, headers=headers, data=body or None, proxy=proxy, allow_redirects=False
-                )
-            except (aiohttp.ClientError, ValueError, KeyError) as error:
-                raise _explained(error, proxy) from None
-            if response.status not in (307, 308) or not isinstance(body, bytes):
-                return Reply(response)
-            response.release()
-            # Any header may be a credential, so a redirect is followed only on the same host, and never out of TLS.
-            onward = url.join(URL(response.headers.get("location", "")))
-            if onward.origin() not in (url.origin(), url.origin().with_scheme("https")):
-                raise Broken(
-                    f"redirected the call to {onward.origin()}. If that is right, use it as its address", "refused"
-                )
-            url, proxy = _way_to(str(onward), outside)
+                connection = await self._connectors[way.url.scheme].connect(way, [], _TIMEOUT)
+            except (*_CUT, ValueError) as error:
+                raise _never_sent(error, way.proxy) from None
+            try:
+                reply = await _exchange(connection, method, way, headers, body)
+            except BaseException:
+                connection.close()
+                raise
+            if reply.status not in (307, 308) or not isinstance(body, bytes):
+                return reply
+            reply.close()
+            address = _redirected(address, reply.headers.get("location", ""))
         raise Broken("redirected the call too many times", "refused")
 
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        for connector in self._connectors.values():
+            await connector.close()
 
 
-def _explained(error: Exception, proxy: str | None) -> Broken:
+async def _exchange(
+    connection: Connection,
+    method: str,
+    way: aiohttp.ClientRequest,
+    headers: dict[str, str],
+    body: bytes | AsyncIterable[bytes],
+) -> Reply:
+    protocol, head = connection.protocol, way.headers.copy()
+    assert protocol is not None
+    protocol.set_response_params(read_until_eof=True, read_timeout=SILENCE_SECONDS)
+    writer = StreamWriter(protocol, way.loop)
+    head.update(headers)
+    head.update({"content-length": str(len(body))} if isinstance(body, bytes) else {"transfer-encoding": "chunked"})
+    target = way.url if way.proxy and not way.is_ssl() else way.url.raw_path_qs
+    try:
+        await writer.write_headers(f"{method} {target} HTTP/1.1", head)
+    except ValueError:
+        raise Broken("has a key or header that HTTP cannot carry", "refused") from None
+    # A server that refuses a request may answer and hang up before it has read all of it.
+    with suppress(ConnectionError, aiohttp.ClientConnectionError):
+        await _write(writer, body)
+    protocol.start_timeout()
+    try:
+        message, content = await protocol.read()
+        while message.code < 200:
+            message, content = await protocol.read()
+    except _CUT:
+        raise Broken("broke off its reply") from None
+    return Reply(connection, message.code, {name.lower(): value for name, value in message.headers.items()}, content)
+
+
+async def _write(writer: StreamWriter, body: bytes | AsyncIterable[bytes]) -> None:
+    if isinstance(body, bytes):
+        await writer.write(body, drain=False)
+    else:
+        writer.enable_chunking()
+        async for part in body:
+            try:
+                await asyncio.wait_for(writer.write(part), SILENCE_SECONDS)
+            except TimeoutError:
+                raise Broken("stopped reading the request") from None
+    writer.set_eof()
+
+
+def _redirected(address: str, location: str) -> str:
+    """Any header may be a credential, so a redirect is followed only on the same host, and never out of TLS."""
+    url, onward = URL(address, encoded=True), location[:200]
+    with suppress(ValueError):
+        if (joined := url.join(URL(location))).origin() in (url.origin(), url.origin().with_scheme("https")):
+            return str(joined)
+        onward = str(joined.origin())
+    raise Broken(f"redirected the call to {onward}. If that is right, use it as its address", "refused")
+
+
+def _never_sent(error: Exception, proxy: URL | None) -> Broken:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return Broken(
             f"has a certificate that failed verification ({getattr(error.certificate_error, 'verify_message', '')})."
@@ -113,21 +172,22 @@ def _explained(error: Exception, proxy: str | None) -> Broken:
         )
     if isinstance(error, aiohttp.ClientHttpProxyError):
         return Broken(f"could not be reached: the proxy in HTTPS_PROXY answered {error.status}", "refused")
-    if isinstance(error, _UNREACHABLE):
-        return Broken(f"could not be reached{' through the proxy' * bool(proxy)}", "unreachable")
-    if isinstance(error, aiohttp.ClientError):
-        return Broken("broke off its reply")
-    return Broken("has an address, key or header that HTTP cannot carry", "refused")
+    return Broken(f"could not be reached{' through the proxy' * bool(proxy)}", "unreachable")
 
 
 @lru_cache(maxsize=1024)
-def _way_to(address: str, outside: bool) -> tuple[URL, str | None]:
-    """aiohttp would look for a proxy again on every call, in a thread, and would send what it finds in .netrc."""
+def _way_to(address: str, outside: bool) -> aiohttp.ClientRequest:
+    """Where to connect, with the headers that follow from that."""
     url, proxies = URL(address, encoded=True), urllib.request.getproxies_environment()
+    if url.scheme not in IDLE_SECONDS or not url.host:
+        raise Broken("has an address that does not start with http:// or https://", "refused")
     is_local = url.scheme == "http" and url.host in ("localhost", "127.0.0.1", "::1")
     is_exempt = urllib.request.proxy_bypass_environment(url.host_port_subcomponent or "", proxies)  # type: ignore[attr-defined]
     proxy = None if is_local or is_exempt or not outside else proxies.get(url.scheme) or proxies.get("all")
-    return url, proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+    through = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+    way = aiohttp.ClientRequest("GET", url, proxy=through, loop=asyncio.get_running_loop())
+    way.headers.update({"accept-encoding": "identity", "user-agent": "aisoc-cost"})
+    return way
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:
