@@ -31,6 +31,21 @@ def test_each_kind_refuses_its_own_calls_and_names_itself(server, tenant):
     assert (listed["tenant"], listed["user:ada"]) == (("ok", 0), ("deterministic_only", 2))
 
 
+@pytest.mark.parametrize(
+    ("sent", "left"),
+    [
+        ({"tags": ["team:blue"]}, {}),
+        ({"metadata": {"tags": ["team:blue"]}}, {}),
+        ({"metadata": {"tags": ["team=blue"], "job": "7"}}, {"metadata": {"job": "7"}}),
+        ({"litellm_metadata": {"tags": ["team:blue"]}, "metadata": {"tags": "text"}}, {"metadata": {"tags": "text"}}),
+    ],
+)
+def test_a_tags_cap_applies_wherever_litellm_looks_for_tags(tenant, upstream, sent, left):
+    budget(tenant, {"hard_usd": 0.003}, tag="team=blue")
+    assert [refuser(tenant.chat("aisoc-report", **sent)) for _ in range(2)] == [None, "tag:team=blue"]
+    assert {key: value for key, value in upstream.seen[-1].body.items() if key in sent} == left
+
+
 def test_a_call_must_pass_every_budget_that_covers_it(tenant):
     budget(tenant, {"hard_usd": 0.003}, each="user")
     budget(tenant, {"hard_usd": 100, "window": "month"}, user="ada")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
-from msgspec import Meta
+from msgspec import Meta, Raw
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
 from aisoc_cost.dialects import protocol, raw_json, responses
@@ -16,13 +16,15 @@ from aisoc_cost.dialects.prefix import SHORTEST_BODY, read_prefix
 from aisoc_cost.dialects.reader import MOST_CHARACTERS_PER_TOKEN, ReplyReader
 from aisoc_cost.dialects.reply import text_length
 from aisoc_cost.dialects.routes import Route
-from aisoc_cost.dialects.size import Size
+from aisoc_cost.dialects.size import Size, members
 from aisoc_cost.dialects.usage import name
 from aisoc_cost.errors import BadRequest, UserError
 
 _RECEIPT = protocol.RECEIPT_HEADER.encode()
 _LIGHT_VALUES = 10_000
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# LiteLLM also looks for tags in these.
+_METADATA = frozenset({"metadata", "litellm_metadata"})
 _SETTINGS = {
     key: msgspec.json.Decoder(kind | None).decode
     for key, kind in dict[str, Any](
@@ -70,6 +72,7 @@ class Request:
         try:
             content_type = headers.get(b"content-type", b"").decode("latin-1")
             self.keys = self.api.fields(body, content_type) if route.method == "POST" else {}
+            inner_tags = [] if _METADATA.isdisjoint(self.keys) else self._take_inner_tags()
             self.earlier_ids = self.api.earlier_ids(self.keys)
         except (ValueError, RecursionError) as error:
             raise _invalid(error) from None
@@ -79,7 +82,8 @@ class Request:
             raise BadRequest(
                 f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters, without any of , ? # % \\ .."
             )
-        self.model, self.user, self.tags = model, settings.get("user"), settings.get("tags")
+        self.model, self.user = model, settings.get("user")
+        self.tags = [*(settings.get("tags") or ()), *inner_tags] or None
         self.stream = self.api.streams(route.path, query, settings)
         self._options = settings.get("stream_options") or {}
         self.hides_usage = self.stream and self.api.usage_is_optional and not self._options.get("include_usage")
@@ -163,6 +167,22 @@ class Request:
         with suppress(ValueError, RecursionError, UserError):
             return text_length(self.keys) // MOST_CHARACTERS_PER_TOKEN
         return 0
+
+    def _take_inner_tags(self) -> list[Any]:
+        """They leave the body as top-level tags do, and no provider takes a list there. Text stays: OpenAI keeps it."""
+        tags = []
+        for key in sorted(_METADATA.intersection(self.keys)):
+            inner = members(self.keys[key])
+            if "tags" in inner and raw_json.starts(inner["tags"], b"["):
+                if len(inner["tags"]) > raw_json.MAX_SETTING_BYTES:
+                    raise BadRequest(f"`{key}.tags` is over {raw_json.MAX_SETTING_BYTES // 1024} KiB long.")
+                tags += _SETTINGS["tags"](inner.pop("tags"))
+                if "tags" not in self.allowed_keys:
+                    self.keys[key] = Raw(msgspec.json.encode(inner))
+                    if not inner:
+                        del self.keys[key]
+                    self._body = msgspec.json.encode(self.keys)
+        return tags
 
     def _setting(self, key: str) -> Any:
         if len(self.keys[key]) > raw_json.MAX_SETTING_BYTES:

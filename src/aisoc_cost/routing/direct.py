@@ -27,6 +27,8 @@ _HARMLESS = {
 _SECTIONS = ("callback_settings", "environment_variables", "credential_list", "include", *_HARMLESS)
 # The calculator is told neither how long a call took nor how much of its output was reasoning.
 _RATE, _UNCOUNTED_RATE = re.compile(r"_cost_\w*(token|query)|_token_cost"), re.compile("_per_(second|reasoning)")
+# Without one of these, LiteLLM takes a deployment's `rpm` or `tpm` only for how many calls it may have in flight.
+_CHECKS_RATES = re.compile("enforce_model_rate_limits|enable_pre_call_checks': True|usage-based-routing")
 # LiteLLM rewrites these keys, and the provider might pass over them with no error.
 _REWRITTEN = {
     "deepseek": ("reasoning_effort", "thinking"),
@@ -123,6 +125,8 @@ def _obstacle(catalog: Catalog, config: Json, name: str, entry: Json) -> str | N
     # The proxy's own connections would not have these.
     unknown += [variable for variable in ("SSL_VERIFY", "SSL_CERTIFICATE") if os.environ.get(variable)]
     unknown += filter(re.compile("(?i)proxy|ssl").search, part(config, "environment_variables"))
+    if unknown and unknown[0] in ("rpm", "tpm") and not _CHECKS_RATES.search(str(config.get("router_settings"))):
+        return f"`{unknown[0]}` limits only its calls at once; for a limit a minute, use `budget set --{unknown[0]}`"
     if unknown:
         return f"it applies the setting `{unknown[0]}`"
     return "it has fallbacks of a kind that only it can choose" if catalog.has_special_fallbacks(name) else None

@@ -3,6 +3,7 @@
 import os
 import re
 import urllib.request
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,9 @@ _CALLBACK = "aisoc_cost_ledger"
 _HOOKS = ("aisoc_cost_hook.hook", "aisoc_cost_bundled.hook")
 # LiteLLM reads these before it looks values up in the environment, and none of them is a secret.
 _READ_EARLY = re.compile(r"model|model_name|include|callbacks|\w+_ref")
+# LiteLLM keeps to these only with a database of its own, or until it is next started. Each has its like in a budget.
+_MONEY_CAP = re.compile(r"(\w+_)?max_(\w+_)?budget(_per_\w+)?|\w+_budget_config")
+_BUDGET_FOR = {"user": " --each user", "key": " --each key", "tag": " --tag NAME=VALUE"}
 
 
 class _Entry(msgspec.Struct):
@@ -69,14 +73,42 @@ def load(data_dir: Path) -> dict[str, Any] | None:
         for entry in msgspec.convert(config, _Shape).model_list or ():
             if not isinstance(entry.litellm_params.get("model"), str):
                 raise msgspec.ValidationError(f"{entry.model_name} has no `model` in its `litellm_params`")
+        included = config.get("include") if isinstance(config.get("include"), list) else ()
+        _refuse_money_caps(
+            path, [config, *(yaml.safe_load((path.parent / str(name)).read_bytes()) for name in included or ())]
+        )
     except OSError as error:
-        raise UserError(f"Cannot use {path}: {error.strerror}. Check its permissions.") from None
+        raise UserError(f"Cannot use {error.filename or path}: {error.strerror}. Check its permissions.") from None
     except (yaml.YAMLError, msgspec.ValidationError) as error:
         # Not the parser's full message, which quotes the line and so perhaps a key.
         mark = getattr(error, "problem_mark", None)
         problem = f"line {mark.line + 1}: {getattr(error, 'problem', '')}" if mark else first_line(error)
         raise UserError(f"{path} is broken ({problem}). Fix it, or delete it to get a new one.") from None
     return config
+
+
+def _refuse_money_caps(path: Path, configs: list[Any]) -> None:
+    for name in _settings_in(configs):
+        if _MONEY_CAP.fullmatch(name.rpartition(".")[2]):
+            covers = next((option for word, option in _BUDGET_FOR.items() if word in name), "")
+            raise UserError(
+                f"{path} sets `{name}`, a cap that would not hold here. Remove it, and set a budget instead:"
+                f" `aisoc-cost budget set --tenant NAME{covers} --hard-usd DOLLARS --window month`."
+            )
+
+
+def _settings_in(config: Any) -> Iterator[str]:
+    """The name of each setting that has a value, after that of its section. YAML's references may form a loop."""
+    waiting, seen = [("", config)], set()
+    while waiting:
+        section, value = waiting.pop()
+        if isinstance(value, dict | list) and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, list):
+                waiting += [(section, item) for item in value]
+            else:
+                yield from (f"{section}.{name}".removeprefix(".") for name, item in value.items() if item)
+                waiting += [(str(name), item) for name, item in value.items()]
 
 
 def unset_variables(config: dict[str, Any] | None) -> list[str]:

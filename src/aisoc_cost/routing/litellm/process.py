@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import signal
 import socket
 from collections import deque
@@ -56,18 +57,18 @@ async def running(
         env=_DEFAULTS | inherited | variables | own,
         cwd=config.parent,
         stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.DEVNULL,
-        stderr=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.STDOUT,
         start_new_session=True,
     )
-    # Its errors can quote prompts, so they are never logged. Only one from before any call is shown.
+    # Its output can quote prompts, so it is never logged. Only a line from before any call is shown.
     errors: deque[bytes] = deque(maxlen=4)
     reading = asyncio.create_task(_keep_last(process, errors))
     try:
         url = f"http://127.0.0.1:{port}"
         if not await _comes_up(process, url, session):
-            lines = b"".join(errors).decode(errors="replace").splitlines()
-            cause = next((line.strip() for line in reversed(lines) if "Error" in line), "it gave no reason")
+            await asyncio.wait([reading], timeout=1)
+            cause = _cause(b"".join(errors).decode(errors="replace"), process.returncode)
             raise Unavailable(f"The gateway did not start ({cause[:300]}). Check gateway.yaml in the data folder.")
         yield url, process
     finally:
@@ -79,6 +80,17 @@ async def running(
         finally:
             _signal(process, signal.SIGKILL)
             reading.cancel()
+
+
+def _cause(output: str, status: int | None) -> str:
+    """Its last error, or else its last words, without colours or the password in an address."""
+    if status is None:
+        return f"it did not answer within {START_SECONDS} seconds"
+    if status < 0:
+        return f"it was killed by {signal.Signals(-status).name}"
+    plain = re.sub(r"://\S*@", "://", re.sub(r"\x1b\[[\d;]*m", "", output))
+    lines = [line.strip() for line in reversed(plain.splitlines()) if line.strip()]
+    return next((line for line in lines if "Error" in line), lines[0] if lines else f"it exited with status {status}")
 
 
 async def is_alive(session: aiohttp.ClientSession, url: str) -> bool:
@@ -99,8 +111,8 @@ async def _comes_up(process: asyncio.subprocess.Process, url: str, session: aioh
 
 
 async def _keep_last(process: asyncio.subprocess.Process, errors: deque[bytes]) -> None:
-    assert process.stderr
-    while chunk := await process.stderr.read(65_536):
+    assert process.stdout
+    while chunk := await process.stdout.read(65_536):
         errors.append(chunk)
 
 
