@@ -26,7 +26,7 @@ def test_an_operator_key_reads_any_tenant_groups_by_tenant_and_makes_no_calls(se
     assert tenant.read("/calls", tenant=tenant.name)["items"]
 
 
-@pytest.mark.parametrize("options", [(), ("--operator", "--tenant", "x"), ("--operator", "--user", "ada")])
+@pytest.mark.parametrize("options", [("--operator", "--tenant", "x"), ("--operator", "--user", "ada")])
 def test_a_key_is_the_operators_or_a_tenants(server, options):
     assert "operator" in server.cli("keys", "create", *options, ok=False)
 

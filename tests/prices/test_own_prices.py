@@ -59,7 +59,7 @@ def test_prices_are_dated_outrank_the_list_and_belong_to_one_tenant(server, tena
         ({"model": "ollama/qwen2:1.5b"}, "self-hosted"),
         ({"input": 0.000002}, "dollars per million tokens"),
         ({"output": 10_000_000}, "dollars per million tokens"),
-        ({"input": "2,50"}, "plain number"),
+        ({"input": "2,50"}, "a number with a point"),
         ({"input": -1}, "input"),
     ],
 )

@@ -24,7 +24,7 @@ _URL_FILE, _DEFAULT_URL = "server.url", "http://127.0.0.1:8400"
 
 def start(db: Connection, url: str) -> tuple[Tenant, str | None, str | None]:
     """The default tenant, with a key for it and the operator's link if no server has run on this ledger before."""
-    tenant = tenants.ensure(db, SERVER, DEFAULT_TENANT)
+    tenant = _default_tenant(db)
     # Of replicas that start together, only one is the first.
     stored_tenants.lock(db, [tenant.id])
     if audit.has_started(db):
@@ -32,6 +32,15 @@ def start(db: Connection, url: str) -> tuple[Tenant, str | None, str | None]:
     audit.record(db, SERVER, NO_TENANT, "ledger", "Started for the first time.")
     first = keys.add(db, SERVER, tenant.id, KeyLabels(name="first key"), (*DEFAULT_SCOPES, Scope.ADMIN))
     return tenant, first.secret, _link(db, SERVER, url)
+
+
+def _default_tenant(db: Connection) -> Tenant:
+    """Once it has been renamed or removed, the oldest tenant stands in for it."""
+    if tenant := stored_tenants.alike(db, DEFAULT_TENANT):
+        return tenant
+    if audit.has_started(db):
+        return min(stored_tenants.every(db), key=lambda tenant: tenant.id)
+    return tenants.ensure(db, SERVER, DEFAULT_TENANT)
 
 
 def sign_in_link(who: Principal, url: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from aisoc_cost.admin import tenants
 from aisoc_cost.bills import accounts
 from aisoc_cost.bills.reconcile import of_billed_days
-from aisoc_cost.cost import charge_wording, wording
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.terms import USD, Rates, Terms
@@ -82,7 +82,7 @@ class MonthEnd(Struct, frozen=True):
                 sums[row.charge.currency] += Decimal(row.charge.amount_due)
             elif row.terms:
                 return []
-        return [charge_wording.charge(amount, currency) for currency, amount in sorted(sums.items())]
+        return [wording.charge(amount, currency) for currency, amount in sorted(sums.items())]
 
     @property
     def whom(self) -> str:

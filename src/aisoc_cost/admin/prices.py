@@ -1,25 +1,29 @@
-"""Setting and removing a tenant's own prices, and finding the models that need one."""
+"""Setting and removing own prices, for one tenant or for all, and finding the models that need one."""
 
 from collections import Counter
 from difflib import get_close_matches
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY, Day
 from aisoc_cost.cost.models import split
 from aisoc_cost.cost.states import MissingRates, Reason
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.dialects.usage import service_tier
-from aisoc_cost.errors import NotFound, UserError
-from aisoc_cost.ledger import audit, prices, rows, tenants
+from aisoc_cost.errors import Forbidden, NotFound, UserError
+from aisoc_cost.ledger import audit, prices, rows, statements, tenants
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.ledger.upkeep.repricing import RepricedCalls, called_models, reprice
-from aisoc_cost.prices.book import PriceBook, price_keys
+from aisoc_cost.prices.book import PriceBook, price_keys, provider_key
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import NewPrice, price_name
 
@@ -36,9 +40,35 @@ class Repricing(Struct, frozen=True):
         return wording.repriced(self.change.before, self.change.after, self.dry_run)
 
 
+def owner(who: Principal, all_tenants: bool) -> Principal:
+    """As they act on the prices of their tenant, or on those for all tenants, which must be asked for by name."""
+    if not all_tenants:
+        return who.in_one_tenant()
+    who.require(Scope.OPERATOR)
+    return replace(who, reach=EVERY_TENANT, tenant_name="")
+
+
 def own(who: Principal) -> list[Card]:
+    """Those that apply in their tenant, which include those for all tenants."""
     with who.read() as db:
-        return prices.own(db, who.tenant_id)
+        return prices.own(db, who.owner_id)
+
+
+def why_fixed(who: Principal) -> str | None:
+    """Why an admin cannot change the tenant's prices."""
+    with who.read() as db:
+        try:
+            _check_may_change(db, who)
+        except Forbidden as error:
+            return str(error)
+    return None
+
+
+def _check_may_change(db: Connection, who: Principal) -> None:
+    if not who.is_operator:
+        check_unlocked(db, who, who.tenant_id, "prices")
+        if statements.terms(db, who.tenant_id):
+            raise Forbidden("The operator charges for this tenant's calls, so only the operator can set its prices.")
 
 
 def book(who: Principal, books: PriceBooks) -> PriceBook:
@@ -50,46 +80,57 @@ def book(who: Principal, books: PriceBooks) -> PriceBook:
 def called(who: Principal) -> list[tuple[str, str]]:
     """Each model that was asked for, with the one that answered."""
     with who.read() as db:
-        return called_models(db, who.tenant_id)
+        return called_models(db, who.reach)
 
 
 def set_price(who: Principal, price: NewPrice, *, dry_run: bool = False) -> Repricing:
-    tenant_id, models = who.tenant_id, called(who)
+    """`who` comes from `owner`, here and in `remove_price`."""
+    models = called(who)
     with who.read() if dry_run else who.write() as db:
         if not dry_run:
-            tenants.lock(db, [tenant_id])
-        check_unlocked(db, who, tenant_id, "prices")
-        card = price.card(existing := prices.own(db, tenant_id))
+            prices.lock(db, who.owner_id)
+        _check_may_change(db, who)
+        card = price.card(existing := prices.own(db, who.owner_id), all_tenants=who.reach is EVERY_TENANT)
         _refuse_alias(card.model, models)
+        replaced = [old for old in existing if old.slot == card.slot]
         if not dry_run:
-            prices.set_own(db, tenant_id, card)
-            was = "".join(f" It was {_rates(old)}." for old in existing if old.slot == card.slot)
-            audit.record(db, who, tenant_id, "price", f"Set the price of {title(card)} to {_rates(card)}.{was}")
-    supposing = [*(one for one in existing if one.slot != card.slot), card] if dry_run else None
-    return Repricing(
-        reprice(who.database, tenant_id, card.model, supposing=supposing), dry_run, unmatched(card, models)
-    )
+            prices.set_own(db, who.owner_id, card)
+            was = "".join(f" It was {_rates(old)}." for old in replaced)
+            audit.record(db, who, who.owner_id, "price", f"Set the price of {title(card)} to {_rates(card)}.{was}")
+    return Repricing(_reprice(who, card.model, replaced, [card], dry_run), dry_run, unmatched(card, models))
 
 
 def remove_price(
     who: Principal, model: str, since: Day | None, tier: str | None, *, dry_run: bool = False
 ) -> Repricing:
     """Remove the one price with this first day and tier, or given neither, all of the model's."""
-    tenant_id, model = who.tenant_id, price_name(model)
-    slot = None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier))
+    model, all_tenants = price_name(model), who.reach is EVERY_TENANT
+    slot = (
+        None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier), all_tenants)
+    )
     with who.read() if dry_run else who.write() as db:
-        check_unlocked(db, who, tenant_id, "prices")
-        cards = prices.own(db, tenant_id)
-        going = [card for card in cards if card.model == model and slot in (None, card.slot)]
+        _check_may_change(db, who)
+        named = [card for card in prices.own(db, who.owner_id) if card.model == model]
+        going = [card for card in named if card.all_tenants == all_tenants and slot in (None, card.slot)]
         for card in () if dry_run else going:
-            prices.remove_own(db, tenant_id, [card])
-            audit.record(db, who, tenant_id, "price", f"Removed the price of {title(card)}. It was {_rates(card)}.")
-    kept = [card for card in cards if card not in going]
+            prices.remove_own(db, who.owner_id, [card])
+            audit.record(db, who, who.owner_id, "price", f"Removed the price of {title(card)}. It was {_rates(card)}.")
     # Even with no such price, since an earlier removal may have been killed half way.
-    change = reprice(who.database, tenant_id, model, supposing=kept if dry_run else None)
+    change = _reprice(who, model, going, [], dry_run)
     if not going and not change.after.calls:
+        if not all_tenants and any(card.all_tenants for card in named):
+            raise NotFound(f"The price of {model} is for all tenants, so the operator must remove it for all.")
         raise NotFound(f"There is no such price for {model}. The list of own prices shows them.")
     return Repricing(change, dry_run)
+
+
+def _reprice(who: Principal, model: str, going: list[Card], coming: list[Card], dry_run: bool) -> RepricedCalls:
+    """In each tenant that the change reaches. A dry run supposes the change, which has not been made."""
+    with who.read() as db:
+        reached = [tenant.id for tenant in tenants.every(db)] if who.reach is EVERY_TENANT else [who.reach]
+        supposed = {one: [*(card for card in prices.own(db, one) if card not in going), *coming] for one in reached}
+    changes = [reprice(who.database, one, model, supposing=supposed[one] if dry_run else None) for one in reached]
+    return RepricedCalls(Totals.sum(one.before for one in changes), Totals.sum(one.after for one in changes))
 
 
 def price_unpriced(who: Principal) -> RepricedCalls:
@@ -103,8 +144,9 @@ def standing(card: Card, cards: list[Card]) -> PriceStatus:
     if card.since > now:
         return "upcoming"
     later = [one for one in cards if one.model == card.model and one.covers(now, card.service_tier, 0)]
-    overridden = {kind for one in later if one.since > card.since for kind in one.rates}
-    return "replaced" if overridden.issuperset(card.rates) else "in_force"
+    later = [one for one in later if one.precedence > card.precedence]
+    overridden = {kind for one in later for kind in one.rates}
+    return "replaced" if later and overridden.issuperset(card.rates) else "in_force"
 
 
 def unpriced(who: Principal) -> list[tuple[MissingRates, int]]:
@@ -125,7 +167,7 @@ def unpriced(who: Principal) -> list[tuple[MissingRates, int]]:
 
 def unmatched(card: Card, called: list[tuple[str, str]]) -> str | None:
     """A warning for a name that is perhaps misspelt. It is no error, since a price may come before the first call."""
-    names = {name for _, resolved in called for name in price_keys(resolved)}
+    names = {name for _, resolved in called for name in (*price_keys(resolved), provider_key(resolved))}
     if card.model in names:
         return None
     guess = "".join(f" Did you mean {name}?" for name in get_close_matches(card.model, names, 1, 0.8))
@@ -134,11 +176,18 @@ def unmatched(card: Card, called: list[tuple[str, str]]) -> str | None:
 
 def title(card: Card) -> str:
     since = f" from {clock.to_date(card.since // DAY)}" if card.since else ""
-    return card.model + since + (f" in the tier {card.service_tier}" if card.service_tier else "")
+    tier = f" in the tier {card.service_tier}" if card.service_tier else ""
+    return card.model + since + tier + (" for all tenants" if card.all_tenants else "")
+
+
+def rates(card: Card) -> list[str]:
+    if card.percent_off is not None:
+        return [f"{card.percent_off:f}% off the list"]
+    return [wording.rate(kind, usd, card.unit(kind)) for kind, usd in card.rates.items()]
 
 
 def _rates(card: Card) -> str:
-    return "; ".join(wording.rate(kind, usd, card.unit(kind)) for kind, usd in card.rates.items())
+    return "; ".join(rates(card))
 
 
 def _refuse_alias(name: str, called: list[tuple[str, str]]) -> None:

@@ -1,6 +1,7 @@
-"""Making tenants, setting their time zones, and comparing them."""
+"""Making, renaming and removing tenants, setting their time zones, and comparing them."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets.changes import check_unlocked
@@ -8,7 +9,7 @@ from aisoc_cost.budgets.status import refusing
 from aisoc_cost.cost.period import Period, check_zone
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import audit, tenants
+from aisoc_cost.ledger import audit, bills, tenants
 from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
@@ -66,9 +67,49 @@ def create(who: Principal, name: str, time_zone: str) -> Tenant:
         return _set_time_zone(db, who, ensure(db, who, name).id, time_zone)
 
 
-def set_time_zone(who: Principal, time_zone: str) -> Tenant:
+def change(who: Principal, name: str | None = None, time_zone: str | None = None) -> Tenant:
+    """What is None stays as it is. Closed statements keep the name and the zone that they had."""
     with who.write() as db:
-        return _set_time_zone(db, who, who.tenant_id, time_zone)
+        old = tenants.get_locked(db, who.tenant_id).name
+        if name is not None and name != old:
+            who.require(Scope.OPERATOR)
+            tenants.rename(db, who.tenant_id, name)
+            for account in bills.accounts(db):
+                members = sorted(name if one == old else one for one in account.tenants)
+                bills.set_account(db, replace(account, tenants=members))
+            audit.record(db, who, who.tenant_id, "tenant", f"Renamed the tenant from {old} to {name}.")
+        if time_zone is not None:
+            _set_time_zone(db, who, who.tenant_id, time_zone)
+        return tenants.get(db, who.tenant_id)
+
+
+def why_kept(who: Principal) -> str | None:
+    """Why their tenant cannot be removed."""
+    who.require(Scope.OPERATOR)
+    with who.read() as db:
+        return _why_kept(db, tenants.get(db, who.tenant_id))
+
+
+def remove(who: Principal) -> None:
+    """Only an empty tenant can go. Its keys, grants, budgets and prices go with it."""
+    with who.write(Scope.OPERATOR) as db:
+        tenant = tenants.get_locked(db, who.tenant_id)
+        if why := _why_kept(db, tenant):
+            raise Conflict(why)
+        audit.record(db, who, tenant.id, "tenant", "Removed the tenant, with its keys and settings.")
+        tenants.remove(db, tenant)
+
+
+def _why_kept(db: Connection, tenant: Tenant) -> str | None:
+    if held := tenants.holds(db, tenant.id):
+        return f"{tenant.name} has {' and '.join(held)}, and only an empty tenant can be removed."
+    if shared := [account.name for account in bills.accounts(db) if tenant.name in account.tenants]:
+        return f"{tenant.name} shares the provider account {shared[0]}. Take it out of that first."
+    return f"{tenant.name} is the only tenant. Rename it instead." if len(tenants.every(db)) == 1 else None
+
+
+def set_time_zone(who: Principal, time_zone: str) -> Tenant:
+    return change(who, time_zone=time_zone)
 
 
 def _set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:

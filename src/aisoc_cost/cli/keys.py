@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable, validated
+from aisoc_cost.cli.common import (
+    DataDir,
+    OnlyTenant,
+    TenantName,
+    open_ledger,
+    print_table,
+    printable,
+    sole_tenant,
+    validated,
+)
 from aisoc_cost.cost.clock import written
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Scope
@@ -25,7 +34,7 @@ Expires = Annotated[str | None, typer.Option(metavar="DAY", help="Its last day, 
 
 @app.command()
 def create(
-    tenant: Annotated[str | None, typer.Option(help="The tenant's name.")] = None,
+    tenant: TenantName,
     operator: Annotated[bool, typer.Option("--operator", help="A key over all tenants, which makes no calls.")] = False,
     scope: Scopes = None,
     name: Name = None,
@@ -39,13 +48,16 @@ def create(
     """Print a new key, and make its tenant if need be. The key cannot be shown again."""
     from aisoc_cost.admin import keys
 
-    if operator == (tenant is not None) or (operator and scope):
-        raise UserError("Give either --tenant, with any --scope, or --operator.")
+    if operator and (tenant or scope):
+        raise UserError("An operator key is for every tenant, so --operator takes no --tenant or --scope.")
     labels = keys.KeyLabels.typed(name, user, tag, model, expires)
     labels.subscription = subscription
     scopes = [Scope.OPERATOR] if operator else _scopes(scope) or keys.default_scopes(labels)
     who = open_ledger(data_dir)
-    made = keys.create(who, labels, scopes) if tenant is None else keys.create_with_tenant(who, tenant, labels, scopes)
+    if operator:
+        made = keys.create(who, labels, scopes)
+    else:
+        made = keys.create_with_tenant(who, tenant or sole_tenant(who), labels, scopes)
     typer.echo(made.secret)
 
 

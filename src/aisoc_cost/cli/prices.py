@@ -1,6 +1,7 @@
 """`prices`."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,16 +11,24 @@ from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, print_table,
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.usage import Unit
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.own import NewPrice
 from aisoc_cost.settings import Settings
 
 app = typer.Typer()
 
-Model = Annotated[str, typer.Argument(help="The concrete model, as provider/model.")]
+Model = Annotated[str, typer.Argument(help="The concrete model, as provider/model. For a discount, provider/*.")]
 Rate = Annotated[str | None, typer.Option(metavar="USD", help="Dollars per million tokens.")]
 Since = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The price's first UTC day.")]
 Tier = Annotated[str | None, typer.Option(help="For a tier other than the standard one.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
+All = Annotated[bool, typer.Option("--all", help="For all tenants, later ones too. A tenant's own price overrides it.")]
+
+
+def _open(data_dir: Path | None, tenant: str, all_tenants: bool) -> Principal:
+    if tenant and all_tenants:
+        raise UserError("Give --tenant or --all, and not both.")
+    return open_ledger(data_dir, None if all_tenants else tenant)
 
 
 @app.command("set")
@@ -41,8 +50,12 @@ def set_price(
         list[str] | None,
         typer.Option(metavar="KIND=UNIT", help=f"What a kind that we do not know is counted in: {', '.join(Unit)}."),
     ] = None,
+    percent_off: Annotated[
+        str | None, typer.Option(metavar="PERCENT", help="In place of rates: a discount on a provider's whole list.")
+    ] = None,
     since: Since = None,
     service_tier: Tier = None,
+    all_tenants: All = False,
     dry_run: DryRun = False,
     data_dir: DataDir = None,
 ) -> None:
@@ -56,7 +69,7 @@ def set_price(
     other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
     units = dict(pair.partition("=")[::2] for pair in unit or ())
     price = validated(NewPrice, named | {"other": other, "units": units}, other="rate", units="unit")
-    who = open_ledger(data_dir, tenant)
+    who = _open(data_dir, tenant, all_tenants)
     outcome = prices.set_price(who, price, dry_run=dry_run)
     typer.echo(outcome.words)
     if outcome.warning:
@@ -64,20 +77,23 @@ def set_price(
 
 
 @app.command("list")
-def list_prices(tenant: TenantName, data_dir: DataDir = None) -> None:
-    """Show a tenant's own prices."""
-    cards = prices.own(open_ledger(data_dir, tenant))
+def list_prices(tenant: TenantName, all_tenants: All = False, data_dir: DataDir = None) -> None:
+    """Show the own prices that apply in a tenant, or only those for all tenants."""
+    cards = prices.own(who := _open(data_dir, tenant, all_tenants))
     rows = [
         (
             card.model,
+            "all tenants" if card.all_tenants else who.tenant_name,
             clock.to_datetime(card.since).date() if card.since else "always",
             card.service_tier or "standard",
             prices.standing(card, cards).replace("_", " "),
-            "; ".join(wording.rate(kind, usd, card.unit(kind)) for kind, usd in card.rates.items()),
+            "; ".join(prices.rates(card)),
         )
         for card in cards
     ]
-    print_table(("Model", "From", "Tier", "Now", "Rates"), rows)
+    if not rows:
+        return typer.echo("There is no own price, so the published list gives every estimate.")
+    return print_table(("Model", "For", "From", "Tier", "Now", "Rates"), rows)
 
 
 @app.command()
@@ -86,11 +102,12 @@ def remove(
     tenant: TenantName,
     since: Since = None,
     service_tier: Tier = None,
+    all_tenants: All = False,
     dry_run: DryRun = False,
     data_dir: DataDir = None,
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
-    who, day = open_ledger(data_dir, tenant), clock.to_day(since.date()) if since else None
+    who, day = _open(data_dir, tenant, all_tenants), clock.to_day(since.date()) if since else None
     outcome = prices.remove_price(who, model, day, service_tier, dry_run=dry_run)
     typer.echo(outcome.words)
 

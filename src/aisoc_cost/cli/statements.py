@@ -10,7 +10,7 @@ import typer
 from aisoc_cost.admin import month_end
 from aisoc_cost.admin.month_end import MonthEnd
 from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_ledger, print_json, print_table, printable
-from aisoc_cost.cost import charge_wording
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import check_dimension
 from aisoc_cost.cost.terms import parse_rates
 from aisoc_cost.errors import UserError
@@ -114,11 +114,11 @@ def _print_review(found: MonthEnd) -> None:
     has_terms = any(row.terms for row in found.rows)
     rows = []
     for row in found.rows:
-        due = charge_wording.charge(row.charge.amount_due, row.charge.currency) if row.charge else "needs a rate"
-        charged = (due, str(charge_wording.of_margin(row.margin_totals))) if row.margin_totals else ("no terms", "")
+        due = wording.charge(row.charge.amount_due, row.charge.currency) if row.charge else "needs a rate"
+        charged = (due, str(wording.of_margin(row.margin_totals))) if row.margin_totals else ("no terms", "")
         rows.append((row.cost.label, "open" if row.is_open else "closed", *row.cost.cells, *charged * has_terms))
     if len(rows) > 1:
-        charged = (" and ".join(found.due), str(charge_wording.of_margin(found.margin_totals)))
+        charged = (" and ".join(found.due), str(wording.of_margin(found.margin_totals)))
         rows.append(("Total", "", *found.cost.cells, *charged * has_terms))
     typer.echo(printable(found.answer))
     print_table(("Tenant", "Month", *documents.COLUMNS, *("Charge", "Margin") * has_terms), rows)

@@ -48,7 +48,21 @@ def set_tenant(
         terms.remove(who)
         typer.echo(f"{who.tenant_name} has no terms, so its open months will have no charge.")
     if time_zone:
-        typer.echo(f"The time zone of {who.tenant_name} is {tenants.set_time_zone(who, time_zone).time_zone}.")
+        typer.echo(f"The time zone of {who.tenant_name} is {tenants.change(who, time_zone=time_zone).time_zone}.")
+
+
+@app.command()
+def rename(tenant: Name, name: Annotated[str, typer.Argument(help="Its new name.")], data_dir: DataDir = None) -> None:
+    """Give a tenant another name. Its keys go on working."""
+    who = open_ledger(data_dir, tenant)
+    typer.echo(f"{who.tenant_name} is now {tenants.change(who, name=name).name}.")
+
+
+@app.command()
+def remove(tenant: Name, data_dir: DataDir = None) -> None:
+    """Remove a tenant that has no calls, runs or bills, with its keys and settings."""
+    tenants.remove(who := open_ledger(data_dir, tenant))
+    typer.echo(f"Removed {who.tenant_name}.")
 
 
 def sign_in(

@@ -235,6 +235,16 @@ def repriced(before: Totals, after: Totals, dry_run: bool) -> str:
     return f"{counted(after.calls)} {verb}, from {display(before)} to {display(after)}."
 
 
+def charge(amount: Decimal | str, currency: str) -> str:
+    """It is no cost, so it has a currency's code, even in dollars, and never the sign of a measured amount."""
+    return f"{Decimal(amount):,f} {currency}"
+
+
+def of_margin(totals: Totals) -> Display:
+    on_estimates = estimated(totals).amount
+    return Display(measured(totals).amount, "no estimates" if on_estimates == DASH else f"{on_estimates} on estimates")
+
+
 def per_run(average: Average, in_runs: Totals | None = None, runs: int = 0) -> Display:
     """Given all the calls of the `runs`, it leads with the state that has most of their money."""
     means, calls = [], in_runs or Totals()

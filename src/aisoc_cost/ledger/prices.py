@@ -20,8 +20,11 @@ from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList, bundled
 
+# The owner of the prices for all tenants.
+_ALL_TENANTS = 0
+
 _keep_used = BulkInsert(prices_used)
-_keep_own = BulkInsert(own_prices, replace=["rates", "units"])
+_keep_own = BulkInsert(own_prices, replace=["rates", "units", "percent_off"])
 
 
 class PriceBooks:
@@ -53,7 +56,7 @@ def last_fetch(db: Connection) -> Micros | None:
 
 
 def publish(db: Connection, published: PriceList) -> None:
-    _revise(db, [tenant.id for tenant in tenants.every(db)])
+    _revise(db, _ALL_TENANTS)
     db.execute(delete(price_lists))
     content = msgspec.json.encode(published).decode()
     db.execute(insert(price_lists).values(fetched_at=published.taken_at, library=_library(), content=content))
@@ -64,7 +67,12 @@ def _library() -> str:
 
 
 def own(db: Connection, tenant_id: int) -> list[Card]:
-    query = select(own_prices).where(own_prices.c.tenant_id == tenant_id).order_by(*own_prices.primary_key)
+    """The tenant's own prices, after those for all tenants."""
+    query = (
+        select(own_prices)
+        .where(own_prices.c.tenant_id.in_([_ALL_TENANTS, tenant_id]))
+        .order_by(*own_prices.primary_key)
+    )
     return [
         Card(
             OPERATOR,
@@ -73,19 +81,23 @@ def own(db: Connection, tenant_id: int) -> list[Card]:
             since=row.since_day * DAY,
             service_tier=row.service_tier or None,
             units=msgspec.json.decode(row.units, type=dict[str, Unit]),
+            percent_off=None if row.percent_off is None else Decimal(row.percent_off),
+            all_tenants=row.tenant_id == _ALL_TENANTS,
         )
         for row in db.execute(query)
     ]
 
 
 def set_own(db: Connection, tenant_id: int, card: Card) -> None:
-    _revise(db, [tenant_id])
+    _revise(db, tenant_id)
     rates, units = (msgspec.json.encode(by_kind).decode() for by_kind in (card.rates, card.units))
-    _keep_own(db, [(*_key(tenant_id, card), rates, units)])
+    _keep_own(
+        db, [(*_key(tenant_id, card), rates, units, None if card.percent_off is None else f"{card.percent_off:f}")]
+    )
 
 
 def remove_own(db: Connection, tenant_id: int, cards: Iterable[Card]) -> None:
-    _revise(db, [tenant_id])
+    _revise(db, tenant_id)
     for card in cards:
         db.execute(delete(own_prices).where(tuple_(*own_prices.primary_key) == _key(tenant_id, card)))
 
@@ -94,8 +106,13 @@ def _key(tenant_id: int, card: Card) -> tuple[int, str, str, Day]:
     return tenant_id, card.model, card.service_tier or "", card.since // DAY
 
 
-def _revise(db: Connection, tenant_ids: list[int]) -> None:
-    tenants.lock(db, tenant_ids)
+def lock(db: Connection, tenant_id: int) -> list[int]:
+    """Hold the tenants that a change to these prices reaches, and give their ids."""
+    return list(tenants.lock(db, [one.id for one in tenants.every(db)] if tenant_id == _ALL_TENANTS else [tenant_id]))
+
+
+def _revise(db: Connection, tenant_id: int) -> None:
+    tenant_ids = lock(db, tenant_id)
     revision = tenant_table.c.price_revision + 1
     db.execute(update(tenant_table).where(tenant_table.c.id.in_(tenant_ids)).values(price_revision=revision))
 

@@ -1,6 +1,7 @@
 """Tenants. Locking a tenant's row is what orders changes to its ledger across replicas."""
 
 import secrets
+import unicodedata
 import uuid
 from collections.abc import Collection
 from enum import Enum
@@ -8,12 +9,18 @@ from functools import cache
 from typing import Any, Final
 
 from msgspec import Struct
-from sqlalchemy import Connection, Dialect, select, update
+from sqlalchemy import Connection, Dialect, delete, exists, select, update
 
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Day, Micros
 from aisoc_cost.cost.labels import check_name
-from aisoc_cost.errors import NotFound
-from aisoc_cost.ledger.schema.access import tenants
+from aisoc_cost.errors import Conflict, NotFound
+from aisoc_cost.ledger.schema import metadata
+from aisoc_cost.ledger.schema.access import audit_log, tenants
+from aisoc_cost.ledger.schema.bills import bill_lines
+from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.schema.runs import runs
+from aisoc_cost.ledger.schema.totals import pruned_totals
 from aisoc_cost.ledger.sql import among, as_list, upsert
 
 
@@ -41,14 +48,60 @@ class Tenant(Struct, frozen=True):
     turnover_nano: int
     turnover_tokens: int
     digest_key: str
+    removed_at: Micros | None
+
+
+_PRESENT = tenants.c.removed_at.is_(None)
 
 
 def add(db: Connection, name: str) -> bool:
     """False if there is such a tenant already."""
     check_name(name, "A tenant's")
+    if db.scalar(select(tenants.c.id).where(tenants.c.name == name, _PRESENT)):
+        return False
+    _check_free(db, name)
     row = {"name": name, "uuid": str(uuid.uuid4()), "digest_key": secrets.token_hex(32)}
     adding = upsert(db.dialect, tenants).values(row).on_conflict_do_nothing()
     return db.scalar(adding.returning(tenants.c.id)) is not None
+
+
+def alike(db: Connection, name: str) -> Tenant | None:
+    """The tenant whose name people would take for this one."""
+
+    def folded(text: str) -> list[str]:
+        return unicodedata.normalize("NFKC", text).casefold().split()
+
+    return next((tenant for tenant in every(db) if folded(tenant.name) == folded(name)), None)
+
+
+def _check_free(db: Connection, name: str, but_for: int | None = None) -> None:
+    if (other := alike(db, name)) and other.id != but_for:
+        raise Conflict(f"There is already a tenant {other.name!r}. Use that one, or choose another name.")
+
+
+def rename(db: Connection, tenant_id: int, name: str) -> None:
+    check_name(name, "A tenant's")
+    _check_free(db, name, but_for=tenant_id)
+    db.execute(update(tenants).where(tenants.c.id == tenant_id).values(name=name))
+
+
+def holds(db: Connection, tenant_id: int) -> list[str]:
+    """Which of calls, runs and bills it has."""
+    kinds = {"calls": (calls, open_calls, pruned_totals), "runs": (runs,), "bills": (bill_lines,)}
+    return [
+        kind
+        for kind, tables in kinds.items()
+        if any(db.scalar(select(exists().where(table.c.tenant_id == tenant_id))) for table in tables)
+    ]
+
+
+def remove(db: Connection, tenant: Tenant) -> None:
+    """All that is the tenant's goes, but for its audit log. Its name becomes free."""
+    for table in metadata.sorted_tables:
+        if "tenant_id" in table.c and table is not audit_log:
+            db.execute(delete(table).where(table.c.tenant_id == tenant.id))
+    name = f"{tenant.name} (removed, {tenant.uuid[:8]})"
+    db.execute(update(tenants).where(tenants.c.id == tenant.id).values(name=name, removed_at=clock.now()))
 
 
 def ensure(db: Connection, name: str) -> Tenant:
@@ -61,7 +114,7 @@ def set_time_zone(db: Connection, tenant_id: int, time_zone: str) -> None:
 
 
 def named(db: Connection, name: str) -> Tenant:
-    if row := db.execute(select(tenants).where(tenants.c.name == name)).first():
+    if row := db.execute(select(tenants).where(tenants.c.name == name, _PRESENT)).first():
         return Tenant(*row)
     known = ", ".join(tenant.name for tenant in every(db)[:10]) or "none"
     raise NotFound(f"There is no tenant {name!r} (there are: {known}). `aisoc-cost keys create --tenant` makes one.")
@@ -72,7 +125,7 @@ def get(db: Connection, tenant_id: int) -> Tenant:
 
 
 def every(db: Connection) -> list[Tenant]:
-    return [Tenant(*row) for row in db.execute(select(tenants).order_by(tenants.c.name))]
+    return [Tenant(*row) for row in db.execute(select(tenants).where(_PRESENT).order_by(tenants.c.name))]
 
 
 @cache

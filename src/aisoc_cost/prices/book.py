@@ -34,6 +34,11 @@ def price_keys(model: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys((key, _DATED.sub("", key))))
 
 
+def provider_key(model: str) -> str:
+    """The name under which a discount on the model's provider is kept."""
+    return f"{split(model)[0]}/*"
+
+
 def sample_call(model: str | None) -> Evidence:
     """An ordinary call to a model, made now, for asking what would become of one."""
     return Evidence("", Source.REPLY, Outcome.SUCCESS, clock.now(), "", resolved_model=model, usage=Usage(1, 0))
@@ -43,9 +48,10 @@ class PriceBook:
     def __init__(self, published: PriceList, own: Iterable[Card] = ()) -> None:
         self.published = published
         self._own: dict[str, list[Card]] = {}
-        for card in sorted(own, key=lambda card: card.since):
-            self._own.setdefault(card.model, []).append(card)
-        self.listed: PriceBook = PriceBook(published) if self._own else self
+        self._discounts: dict[str, list[Card]] = {}
+        for card in sorted(own, key=lambda card: card.precedence):
+            (self._own if card.percent_off is None else self._discounts).setdefault(card.model, []).append(card)
+        self.listed: PriceBook = PriceBook(published) if self._own or self._discounts else self
         """The same book without the operator's own prices."""
         self._listed_cards = lru_cache(maxsize=4096)(self._find_listed)
         self._overlays: dict[tuple[int, ...], tuple[Card, object]] = {}
@@ -140,6 +146,9 @@ class PriceBook:
         # The rate for long prompts goes by one call's size, which a row for several calls does not give.
         if listed and listed.above_input_tokens and call.call_count > 1:
             listed = None
+        if listed and self._discounts:
+            discounts = [one for one in self._discounts.get(provider_key(model), ()) if one.since <= call.started_at]
+            listed = self._overlay([listed, discounts[-1]]) if discounts and discounts[-1].percent_off else listed
         if self._own and (own := [one for one in self._own_cards(model) if one.covers(call.started_at, tier, 0)]):
             return self._overlay([listed, *own] if listed else own)
         return listed
@@ -150,13 +159,17 @@ class PriceBook:
         if key not in self._overlays:
             rates = {kind: usd for layer in layers for kind, usd in layer.rates.items()}
             units = {kind: unit for layer in layers for kind, unit in layer.units.items()}
+            model = layers[-1].model
+            if percent := layers[-1].percent_off:
+                model, rates = layers[0].model, {kind: usd * (100 - percent) / 100 for kind, usd in rates.items()}
             # The layers are kept too, so that their ids stay theirs.
-            self._overlays[key] = (Card(OPERATOR, layers[-1].model, rates, units=units), layers)
+            self._overlays[key] = (Card(OPERATOR, model, rates, units=units), layers)
         return self._overlays[key][0]
 
     def _own_cards(self, model: str) -> list[Card]:
         """The one that takes precedence comes last."""
-        return [card for key in reversed(price_keys(model)) for card in self._own.get(key, ())]
+        cards = (card for key in reversed(price_keys(model)) for card in self._own.get(key, ()))
+        return sorted(cards, key=lambda card: not card.all_tenants)
 
     def _find_listed(self, model: str, named_by_reply: bool) -> Sequence[Card]:
         keys = price_keys(model)

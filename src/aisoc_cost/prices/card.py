@@ -30,14 +30,22 @@ class Card(msgspec.Struct, dict=True, omit_defaults=True):
     service_tier: str | None = None
     units: dict[str, Unit] = {}
     """Those of the kinds that we do not know, as the operator named them."""
+    percent_off: Decimal | None = None
+    """Set if it is a discount on a provider's list. Its model is then `provider/*`, and it has no rates."""
+    all_tenants: bool = False
 
     def unit(self, kind: str) -> Unit:
         return KINDS.get(kind) or self.units[kind]
 
     @property
-    def slot(self) -> tuple[str, Micros, str | None]:
-        """A tenant has one price of its own for each."""
-        return self.model, self.since, self.service_tier
+    def slot(self) -> tuple[str, Micros, str | None, bool]:
+        """There is one own price for each."""
+        return self.model, self.since, self.service_tier, self.all_tenants
+
+    @property
+    def precedence(self) -> tuple[bool, Micros]:
+        """A tenant's own price overrides one for all tenants, and a later one an earlier one."""
+        return not self.all_tenants, self.since
 
     def covers(self, started_at: Micros, service_tier: str | None, input_tokens: int) -> bool:
         if started_at < self.since or service_tier != self.service_tier:

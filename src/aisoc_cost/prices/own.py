@@ -5,7 +5,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.amounts import Dollars
@@ -16,7 +16,7 @@ from aisoc_cost.cost.states import OPERATOR
 from aisoc_cost.cost.usage import KINDS, Unit
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import UserError
-from aisoc_cost.prices.book import price_keys
+from aisoc_cost.prices.book import price_keys, provider_key
 from aisoc_cost.prices.card import Card
 
 # Every real rate lies between these, and a rate per token, or one multiplied by a million, outside them.
@@ -38,6 +38,11 @@ ModelName = Annotated[
 
 
 Kind = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]{0,63}$", examples=["web_searches"])]
+_NOT_RATES = {"model", "since", "service_tier", "other", "units", "percent_off"}
+
+
+def _without_sign(percent: object) -> object:
+    return percent.strip(" %") if isinstance(percent, str) else percent
 
 
 class NewPrice(BaseModel):
@@ -60,17 +65,23 @@ class NewPrice(BaseModel):
     units: dict[Kind, Unit] = Field({}, max_length=50, description="For each kind in `other` that is not a known one.")
     since: date | None = Field(None, description="The first UTC day that it covers. Null for all of the past.")
     service_tier: str | None = Field(None, max_length=MAX_ID_LENGTH, description="Null for the standard tier.")
+    percent_off: Annotated[Decimal, Field(ge=0, lt=100, decimal_places=4), BeforeValidator(_without_sign)] | None = (
+        Field(None, description="In place of rates: a discount on a provider's whole list. The model is `provider/*`.")
+    )
 
-    def card(self, existing: Iterable[Card] = ()) -> Card:
+    def card(self, existing: Iterable[Card] = (), *, all_tenants: bool = False) -> Card:
         """With the rates that it leaves out taken from the one of `existing` that it replaces."""
-        name = price_name(self.model)
+        is_discount = self.percent_off is not None
+        name = price_name(f"{self.model.strip()}/*" if is_discount and "/" not in self.model else self.model)
         if runs_on_own_hardware(name):
             raise UserError(f"{name} is self-hosted. Through the gateway it is measured as free, and never estimated.")
-        given = self.other | self.model_dump(
-            exclude={"model", "since", "service_tier", "other", "units"}, exclude_unset=True
-        )
-        since = max(0, clock.to_day(self.since)) * DAY if self.since else 0
-        card = Card(OPERATOR, name, {}, since, service_tier=service_tier(self.service_tier))
+        given = self.other | self.model_dump(exclude=_NOT_RATES, exclude_unset=True)
+        since, tier = max(0, clock.to_day(self.since)) * DAY if self.since else 0, service_tier(self.service_tier)
+        card = Card(OPERATOR, name, {}, since, service_tier=tier, percent_off=self.percent_off, all_tenants=all_tenants)
+        if is_discount != (name == provider_key(name)) or (is_discount and (given or tier)):
+            raise UserError("Rates are for one model. A percentage off is for a whole provider, with no rates or tier.")
+        if is_discount:
+            return card
         old = next((one for one in existing if one.slot == card.slot), card)
         rates, units = old.rates | given, old.units | self.units
         card.rates = {kind: round(usd, 9).normalize() + 0 for kind, usd in rates.items() if usd is not None}

@@ -71,6 +71,8 @@ def test_a_broken_edit_is_reported_and_a_good_one_taken_up_with_no_call_dropped(
     path, (old,) = real.data_dir / "gateway.yaml", gateway_processes(real)[:1]
     path.write_text("model_list: [")
     eventually(lambda: "gateway.yaml is broken" in real.output)
+    with real.operator() as operator:
+        assert "gateway.yaml is broken" in operator.get("/tenants").text
     path.write_text("model_list: []\nloop: &loop {again: *loop}")
     eventually(lambda: real.output.count("The last good config stays in use") == 2)
 

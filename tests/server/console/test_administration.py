@@ -100,7 +100,7 @@ def test_a_missing_fee_is_listed_set_edited_and_removed(context, tenant):
     tenant.write("/prices", {"model": "openai/acme-2", "input": 1, "since": "2130-01-01"}, "PUT")
     page = sign_in(context, tenant)
     page.goto("/prices")
-    expect(page.locator("#in_force")).not_to_contain_text("acme-2")
+    expect(page.locator("#in_force")).to_have_count(0)
     expect(page.locator("#upcoming")).to_contain_text("No call so far has resolved to openai/acme-2")
     page.get_by_role("link", name="Set a price").click()
     for label, usd in {"Input": "2", "Output": "10,5", "Web searches": "10", "Video seconds": "100"}.items():
@@ -109,9 +109,10 @@ def test_a_missing_fee_is_listed_set_edited_and_removed(context, tenant):
     expect(page.get_by_role("alert")).to_have_text("Output: write dollars as a plain number, such as 2.50.")
     expect(page.get_by_label("Output", exact=True)).to_have_attribute("aria-invalid", "true")
     page.get_by_label("Output", exact=True).fill("10")
+    page.get_by_label("Video seconds: its unit").select_option("uses")
     press(page, "Set and reprice")
     assert tenant.headline()["estimated_cost_usd"] == 0.5254
-    expect(page.locator("main")).not_to_contain_text("lack a price")
+    expect(page.locator("main")).to_contain_text("No model lacks a price")
 
     page.locator("#in_force").get_by_role("link", name="Edit").click()
     page.get_by_label("Web searches", exact=True).fill("")
@@ -119,7 +120,7 @@ def test_a_missing_fee_is_listed_set_edited_and_removed(context, tenant):
     assert tenant.read("/prices")[0]["rates"] == {"input": "2", "output": "10", "video_seconds": "100"}
     expect(page.locator("main")).to_contain_text("lacks web searches")
     page.locator("#in_force").get_by_role("button", name="Remove").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Remove this price of openai/acme-1?")
+    expect(page.get_by_role("heading", level=1)).to_have_text(f"Remove this price of openai/acme-1 for {tenant.name}?")
     assert len(tenant.read("/prices")) == 2
     press(page, "Remove the price")
     assert [one["model"] for one in tenant.read("/prices")] == ["openai/acme-2"]

@@ -24,6 +24,8 @@ tenants = Table(
     required("turnover_tokens", BigInteger, "0"),
     # The secret behind the digests of its requests' tools and system prompts. No route gives it out.
     required("digest_key", Name, "''"),
+    # A removed tenant keeps its row, so that no other gets its id, and with that its audit log or what servers cache.
+    Column("removed_at", BigInteger),
 )
 
 keys = Table(

@@ -18,8 +18,9 @@ from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.calls import by_ids
 from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.tenants import Reach
 from aisoc_cost.ledger.write.filing import Filer
-from aisoc_cost.prices.book import PriceBook, price_keys
+from aisoc_cost.prices.book import PriceBook, price_keys, provider_key
 from aisoc_cost.prices.card import Card
 
 BATCH_CALLS = 250
@@ -88,7 +89,7 @@ def _batches(
                 yield ids
 
 
-def called_models(db: Connection, tenant_id: int) -> list[tuple[str, str]]:
+def called_models(db: Connection, tenant_id: Reach) -> list[tuple[str, str]]:
     """Each name that the tenant has ever asked for, with the model that it resolved to."""
     groups = breakdown(db, Query(tenant_id), ["model", "resolved_model"], None).groups
     return [(asked, resolved) for asked, resolved in (group.by.values() for group in groups) if asked and resolved]
@@ -96,4 +97,6 @@ def called_models(db: Connection, tenant_id: int) -> list[tuple[str, str]]:
 
 def _may_use(resolved: str, model: str | None) -> bool:
     """Any of Anthropic's models can run a step on another."""
-    return model is None or model in price_keys(resolved) or ("claude" in model and "claude" in resolved)
+    if model is None or model == provider_key(resolved):
+        return True
+    return model in price_keys(resolved) or ("claude" in model and "claude" in resolved)

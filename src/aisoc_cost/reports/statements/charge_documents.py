@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from itertools import groupby
 
-from aisoc_cost.cost import charge_wording
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import dimension_name
 from aisoc_cost.cost.terms import Rates
 from aisoc_cost.ledger.principal import Principal
@@ -36,7 +36,7 @@ def as_document(found: Charge) -> document.Document:
     notes = []
     if len(sections) > 1:
         rows = [[section.title, *section.total[1:]] for section in sections]
-        total = ["Amount due", "", charge_wording.charge(found.amount_due, found.currency)]
+        total = ["Amount due", "", wording.charge(found.amount_due, found.currency)]
         sections.insert(0, document.Section("Summary", ["Part", "Calls", "Amount"], rows, 0, "", 1, total))
     if found.apart:
         sections.append(_apart(found))
@@ -48,7 +48,7 @@ def as_document(found: Charge) -> document.Document:
         f"{'Charge' if found.closed_at else 'Draft charge'} for {found.tenant}, {month_title(found.month)}",
         sections,
         subtitle=f"LLM calls, {found.period.label} ({found.period.time_zone}). {status}.",
-        answer=f"Amount due: {charge_wording.charge(found.amount_due, found.currency)}",
+        answer=f"Amount due: {wording.charge(found.amount_due, found.currency)}",
         notes=[*notes, "Tax is not included."],
         sender=found.operator,
     )
@@ -59,7 +59,7 @@ def _section(found: Charge, lines: list[ChargeLine]) -> document.Section:
     is_change, is_estimate = lines[0].kind == "adjustment", lines[0].state == "estimated"
 
     def row(label: str, calls: int, amount: str | Decimal) -> list[str]:
-        return [label, f"{calls:+,}" if is_change else f"{calls:,}", charge_wording.charge(amount, found.currency)]
+        return [label, f"{calls:+,}" if is_change else f"{calls:,}", wording.charge(amount, found.currency)]
 
     if is_change:
         title = f"Changes to the {'estimates' if is_estimate else 'calls'} of {month_title(lines[0].month)}"
@@ -85,7 +85,7 @@ def _apart(found: Charge) -> document.Section:
         [
             month_title(one.month) + (", estimates" if one.state == "estimated" else ""),
             f"{one.call_count:+,}",
-            charge_wording.charge(one.amount, one.currency) if one.amount and one.currency else "not charged",
+            wording.charge(one.amount, one.currency) if one.amount and one.currency else "not charged",
         ]
         for one in found.apart
     ]

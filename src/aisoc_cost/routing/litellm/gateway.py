@@ -144,9 +144,11 @@ class Gateway:
         self.loaded.set()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
+            edits = self._last_edits()
+            # An editor may take the file away for a moment while it saves.
+            is_edited = edits != self._edits and edits[0] is not None
             try:
-                # An editor may take the file away for a moment while it saves.
-                if (edits := self._last_edits()) != self._edits and edits[0]:
+                if is_edited:
                     self._edits = edits
                     if (wanted := config.load(self._settings.data_dir)) is not None:
                         await start(wanted)
@@ -156,7 +158,7 @@ class Gateway:
                     log.warning("The gateway stopped; starting it again")
                     await start(self._config)
             except UserError as error:
-                self.config_problem = str(error) if self.url else self.config_problem
+                self.config_problem = str(error) if is_edited else self.config_problem
                 log.error("%s%s", error, " The last good config stays in use." if self.url else "")
                 await asyncio.sleep(0 if self.url else RETRY_SECONDS)
 

@@ -22,10 +22,13 @@ router = APIRouter(tags=["administration"])
 class TenantSettings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    time_zone: str = Field(examples=["Europe/Berlin"])
+    name: str | None = Field(None, description="Only the operator can rename a tenant.")
+    time_zone: str | None = Field(None, examples=["Europe/Berlin"])
 
 
-class TenantShape(TenantSettings):
+class TenantShape(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
     name: str
     time_zone: str = "UTC"
 
@@ -66,13 +69,20 @@ def list_tenants(who: Annotated[Principal, Depends(key_with(Scope.READ, Scope.AD
 
 @router.post("/tenants")
 def create_tenant(who: Operator, new: TenantShape) -> TenantShape:
-    tenants.create(who, new.name, new.time_zone)
-    return new
+    return TenantShape.model_validate(tenants.create(who, new.name, new.time_zone), from_attributes=True)
 
 
 @router.patch("/tenants/{name}")
 def set_tenant(who: WideAdmin, name: PathId, settings: TenantSettings) -> TenantShape:
-    return TenantShape.model_validate(tenants.set_time_zone(who.enter(name), settings.time_zone), from_attributes=True)
+    """What is left out stays."""
+    changed = tenants.change(who.enter(name), settings.name, settings.time_zone)
+    return TenantShape.model_validate(changed, from_attributes=True)
+
+
+@router.delete("/tenants/{name}", status_code=204)
+def remove_tenant(who: Operator, name: PathId) -> None:
+    """Only one that has no calls, runs or bills. Its keys and settings go with it."""
+    tenants.remove(who.enter(name))
 
 
 @router.get("/keys")

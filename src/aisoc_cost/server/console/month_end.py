@@ -7,7 +7,6 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.admin import month_end
-from aisoc_cost.cost import charge_wording
 from aisoc_cost.cost.terms import NO_RATES, Rates, parse_rates
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.principal import Principal
@@ -96,6 +95,5 @@ def _page(
         found=found,
         rates=shown,
         months=months,
-        charge_wording=charge_wording,
         **values,
     )

@@ -49,6 +49,7 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
         "path": request.scope["path"],
         "key": getattr(request.state, "key", None),
         "demo": request.app.state.app.demo,
+        "config_problem": request.app.state.app.gateway.config_problem,
         "period_parameters": {name: text for name, text in request.query_params.items() if name in _PERIOD},
         "form_outcome": (outcome := feedback.outcome(request)),
     }

@@ -1,4 +1,4 @@
-"""A tenant's own prices, and the form that sets them."""
+"""The own prices that apply in a tenant, and the forms that set them."""
 
 from datetime import date
 from typing import Annotated, Any
@@ -8,12 +8,14 @@ from pydantic import ValidationError
 
 from aisoc_cost.admin import prices
 from aisoc_cost.cost import clock
+from aisoc_cost.cost.models import split
 from aisoc_cost.cost.usage import KINDS, MAIN_KINDS, Unit
 from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
+from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed
 from aisoc_cost.server.console.links import link
@@ -23,7 +25,18 @@ from aisoc_cost.server.state import AppState
 
 _RARE_KINDS = [kind for kind in KINDS if kind not in MAIN_KINDS]
 # The form's other fields are rates, each named for its kind, and the units of those that we do not know.
-_NOT_RATES = ("model", "since", "service_tier", "kind", "rate", "unit", "editing", "preview")
+_NOT_RATES = (
+    "model",
+    "since",
+    "service_tier",
+    "kind",
+    "rate",
+    "unit",
+    "editing",
+    "preview",
+    "all_tenants",
+    "percent_off",
+)
 _UNIT_OF = "unit:"
 _SUGGESTIONS = 200
 
@@ -47,6 +60,9 @@ def _page(
         more_kinds=[kind for kind in _RARE_KINDS if kind not in kinds],
         cards=[(card, prices.standing(card, cards), prices.unmatched(card, called)) for card in cards],
         slot_of=_slot_of,
+        rates_of=prices.rates,
+        why_fixed=prices.why_fixed(who),
+        providers=sorted({split(resolved)[0] for _, resolved in called} - {""}),
         unpriced=unpriced,
         models=sorted({resolved for _, resolved in called[:_SUGGESTIONS]}),
         lists=price_lists.status(app.settings, prices.book(who, app.filer.books)),
@@ -61,7 +77,8 @@ def _is_rate(field: str) -> bool:
 def _slot_of(card: Card) -> dict[str, str]:
     """The fields that tell one own price from another."""
     since = f"{clock.to_datetime(card.since):%F}" if card.since else ""
-    return {"model": card.model, "since": since, "service_tier": card.service_tier or ""}
+    whose = "yes" if card.all_tenants else ""
+    return {"model": card.model, "since": since, "service_tier": card.service_tier or "", "all_tenants": whose}
 
 
 @router.get("/prices")
@@ -72,10 +89,11 @@ def list_prices(
     model: str = "",
     since: str = "",
     service_tier: str = "",
+    all_tenants: str = "",
     editing: bool = False,
 ) -> Response:
     """The parameters fill in the form: to price a model, or to edit a price."""
-    slot = {"model": model, "since": since, "service_tier": service_tier}
+    slot = {"model": model, "since": since, "service_tier": service_tier, "all_tenants": all_tenants}
     if not editing:
         return _page(request, who, app, slot)
     cards = [card for card in prices.own(who) if _slot_of(card) == slot]
@@ -92,13 +110,15 @@ def set_price(request: Request, who: Editor, app: CurrentApp, typed: Typed) -> R
     # A rare kind that was left blank goes back out of sight.
     kept = {name: text for name, text in typed.items() if text or name not in _RARE_KINDS}
     try:
-        outcome = prices.set_price(who, _price(typed), dry_run=dry_run)
+        outcome = prices.set_price(prices.owner(who, bool(typed.get("all_tenants"))), _price(typed), dry_run=dry_run)
     except ValidationError as error:
         invalid, problem = _in_plain_words(error, typed)
         return _page(request, who, app, kept, 422, invalid=invalid, problem=problem)
     except UserError as error:
         return _page(request, who, app, kept, error.status, problem=str(error))
-    return _page(request, who, app, kept if dry_run else {}, outcome=outcome)
+    if dry_run:
+        return _page(request, who, app, kept, outcome=outcome)
+    return feedback.done(link("/prices"), f"The price is set. {outcome.words}", outcome.warning)
 
 
 def _price(typed: dict[str, str]) -> NewPrice:
@@ -111,7 +131,7 @@ def _price(typed: dict[str, str]) -> NewPrice:
         rates[typed["kind"]] = typed["rate"]
         units |= {typed["kind"]: typed["unit"]} if typed.get("unit") else {}
     slot = {name: typed.get(name) or None for name in ("model", "since", "service_tier")}
-    return NewPrice.model_validate(slot | {"other": rates, "units": units})
+    return NewPrice.model_validate(slot | {"other": rates, "units": units, "percent_off": typed.get("percent_off")})
 
 
 def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str, str]:
@@ -122,6 +142,7 @@ def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str,
         "model": "Model: write its name as provider/model.",
         "since": "From: write a date such as 2026-12-01, or leave it blank.",
         "service_tier": "Service tier: that name is too long.",
+        "percent_off": "Percent off: write a number from 0 to under 100, such as 12.5.",
         "other": "That is more kinds of rate than one price can hold.",
     }
     if field == "[key]":
@@ -136,15 +157,16 @@ def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str,
 def remove_price(
     request: Request,
     who: Editor,
-    app: CurrentApp,
     model: Annotated[ModelName, Form()],
     since: Annotated[date | None, Form()] = None,
     service_tier: Text = "",
+    all_tenants: Text = "",
     confirmed: Confirmed = False,
 ) -> Response:
     day = clock.to_day(since) if since else 0
-    outcome = prices.remove_price(who, model, day, service_tier, dry_run=not confirmed)
+    outcome = prices.remove_price(prices.owner(who, bool(all_tenants)), model, day, service_tier, dry_run=not confirmed)
     if confirmed:
-        return _page(request, who, app, {}, outcome=outcome)
-    slot = {"model": model, "since": since, "service_tier": service_tier}
-    return confirm(request, f"Remove this price of {model}?", outcome.words, "Remove the price", link("/prices"), slot)
+        return feedback.done(link("/prices"), f"The price is removed. {outcome.words}")
+    slot = {"model": model, "since": since, "service_tier": service_tier, "all_tenants": all_tenants}
+    question = f"Remove this price of {model} for {'all tenants' if all_tenants else who.tenant_name}?"
+    return confirm(request, question, outcome.words, "Remove the price", link("/prices"), slot)

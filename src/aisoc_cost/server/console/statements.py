@@ -4,7 +4,6 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from aisoc_cost.cost import charge_wording
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.terms import NO_RATES
 from aisoc_cost.cost.totals import Totals
@@ -32,7 +31,6 @@ def show_statement(request: Request, who: Viewer, month: str = "", group_by: str
         charge=charges.read(who, found.month.month, "state", None, NO_RATES, None) if has_charge else None,
         documents=documents,
         months=months,
-        charge_wording=charge_wording,
         dimensions=months.dimensions(who, found),
         calls_of=lambda row: _calls_of(found, row),
     )

@@ -3,16 +3,18 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import RedirectResponse
 
-from aisoc_cost.admin import tenants
+from aisoc_cost.admin import tenants, terms
 from aisoc_cost.cost.period import PeriodRequest, zone_names
+from aisoc_cost.cost.terms import DECIMALS
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, Operator, ViewerOrEditor, own_address
-from aisoc_cost.server.console.forms import Text
+from aisoc_cost.server.console.forms import Confirmed, Text, Typed
 from aisoc_cost.server.console.links import link
-from aisoc_cost.server.console.pages import render
+from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.parameters import PeriodParameters
 
@@ -41,13 +43,15 @@ def create_tenant(request: Request, who: Operator, name: Text = "", time_zone: T
     except UserError as error:
         typed = {"name": name, "time_zone": time_zone}
         return _list(request, who, PeriodRequest(), error.status, typed=typed, problem=str(error))
-    return RedirectResponse(link("/admin/keys", tenant=tenant.name), 303)
+    return feedback.done(link("/admin/keys", tenant=tenant.name), f"{tenant.name} is added. Now make its first key.")
 
 
 def _settings(request: Request, who: Principal, status: int = 200, **values: Any) -> Response:
-    tenant = tenants.get(who)
-    blank = {"typed": tenant.time_zone, "problem": None, "done": None}
-    return render(request, "tenant.html", status, tenant=tenant, zones=zone_names(), **blank | values)
+    """`problems` has the error of each form that was refused, and `typed` what was sent in it."""
+    values = {"typed": {}, "problems": {}} | values
+    if who.is_operator:
+        values |= {"terms": terms.get(who), "currencies": sorted(DECIMALS), "why_kept": tenants.why_kept(who)}
+    return render(request, "tenant.html", status, tenant=tenants.get(who), zones=zone_names(), **values)
 
 
 @router.get("/admin")
@@ -56,9 +60,36 @@ def show_tenant(request: Request, who: ViewerOrEditor) -> Response:
 
 
 @router.post("/admin")
-def set_time_zone(request: Request, who: Editor, time_zone: Text = "") -> Response:
+def change_tenant(request: Request, who: Editor, typed: Typed) -> Response:
+    """The name and the time zone each have a form."""
+    field = "name" if "name" in typed else "time_zone"
     try:
-        tenant = tenants.set_time_zone(who, time_zone.strip())
+        tenant = tenants.change(who, **{field: typed.get(field, "")})
     except UserError as error:
-        return _settings(request, who, error.status, typed=time_zone, problem=str(error))
-    return _settings(request, who, done=f"The time zone is {tenant.time_zone}.")
+        return _settings(request, who, error.status, typed=typed, problems={field: str(error)})
+    if field == "name":
+        return feedback.done(link("/admin", tenant=tenant.name), f"The tenant is now called {tenant.name}.")
+    return feedback.done(link("/admin"), f"The time zone is {tenant.time_zone}.")
+
+
+@router.post("/admin/terms")
+def set_terms(request: Request, who: Editor, typed: Typed) -> Response:
+    who.require(Scope.OPERATOR)
+    if "remove" in typed:
+        terms.remove(who)
+        return feedback.done(link("/admin"), "The terms are taken away, so open months will have no charge.")
+    try:
+        new = terms.change(who, typed.get("markup") or "0", typed.get("currency", ""), "charge_estimates" in typed)
+    except UserError as error:
+        return _settings(request, who, error.status, typed=typed, problems={"terms": str(error)})
+    return feedback.done(link("/admin"), f"The terms are: {new}.")
+
+
+@router.post("/admin/remove")
+def remove_tenant(request: Request, who: Editor, confirmed: Confirmed = False) -> Response:
+    who.require(Scope.OPERATOR)
+    if not confirmed:
+        consequence = "Its keys stop working, and its grants, budgets and prices are deleted."
+        return confirm(request, f"Remove the tenant {who.tenant_name}?", consequence, "Remove", link("/admin"), {})
+    tenants.remove(who)
+    return feedback.done("/tenants", f"{who.tenant_name} is removed.")
