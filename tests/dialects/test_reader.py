@@ -244,9 +244,10 @@ def test_replies_recorded_from_real_providers_whole_and_split():
     for case in cases:
         reply, expect = case["response"], case["expect"]
         tokens = tuple(expect[f"{kind}_tokens"] for kind in ("input", "cache_read", "cache_write", "output"))
-        cost = to_nano(Decimal(expect["reported_cost_usd"] or 0)) or None
+        cost = to_nano(Decimal(expect["reported_cost_usd"] or 0))
         size = len(body := reply["body"].encode())
         for cuts in ((), range(1, size), sorted(random.Random(size).choices(range(size), k=9))):
             reader = read(body, reply["headers"], reply["status"], cuts, api_at(case["request"]["url"]))
-            got = (reader.model, counts(reader) or (None,) * 4, reader.evidence(CALL, 1, provider="any").reported_nano)
-            assert got == (expect["model"], tokens, cost), case["name"]
+            assert reader.model == expect["model"], case["name"]
+            assert (counts(reader) or (None,) * 4) == tokens, case["name"]
+            assert (reader.evidence(CALL, 1, provider="any").reported_nano or 0) == cost, case["name"]

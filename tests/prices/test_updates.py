@@ -15,6 +15,9 @@ def our_list(filler):
     since = {"constraint": {"start_date": ago(days=1)[:10]}, "prices": {"input_mtok": 2, "output_mtok": 10}}
     names = ["acme-1", "gpt-4o-mini", *(f"filler-{number}" for number in range(filler))]
     models = [{"id": name, "match": {"equals": name}, "prices": [since]} for name in names]
+    # Neither a new kind of constraint, nor a known kind with a new key, may stop the update or give a price.
+    for name, constraint in (("by-region", {"region": "eu"}), ("on-weekdays", since["constraint"] | {"weekdays": [1]})):
+        models.append({"id": name, "match": {"equals": name}, "prices": [since | {"constraint": constraint}]})
     return json.dumps([{"id": "openai", "name": "OpenAI", "api_pattern": "x", "models": models}])
 
 
@@ -37,6 +40,9 @@ def test_a_server_refreshes_both_lists_by_itself_and_prices_what_was_unpriced(ow
     eventually(lambda: "up to date" in server.output, seconds=60)
     tenant.report(later := unpriced())
     assert [tenant.call(call)["display"]["amount"] for call in (*calls, later)] == ["~$0.0054", "~$0.00036", "~$0.0054"]
+    for model in ("by-region", "on-weekdays"):
+        tenant.report(left_out := unpriced(resolved_model=f"openai/{model}"))
+        assert tenant.call(left_out)["reason"] == "no_published_price"
     report = server.cli("doctor")
     assert f"genai-prices of {ago()[:10]}, at least 0 days old" in report
     assert "The gateway's price list is at least 0 days old" in report

@@ -37,7 +37,8 @@ def classify(call: Evidence, prices: Prices, self_hosted: SelfHosted) -> Cost:
         if model and self_hosted.declared(model):
             return Measured(0, Rule.DECLARED_SELF_HOSTED)
     doubt = prices.doubt(call) if call.report else None
-    if call.report and not doubt:
+    # A provider may state a zero in a reply that then fails, and still bill the call.
+    if call.report and not doubt and (call.report.nano or not unanswered):
         return Measured(call.report.nano, Rule.REPORTED if call.report.nano else Rule.NOT_BILLED)
     if unanswered:
         return NotMeasured(unanswered, None if model in self_hosted else prices.floor(call), doubt)

@@ -1,11 +1,11 @@
 """Gemini's own API. It names the model in the path, and takes each key in camel case or in snake case."""
 
 import re
-from collections import Counter
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from msgspec import Raw
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from aisoc_cost.cost.models import billed_by_grounded_prompt
 from aisoc_cost.cost.usage import Usage
@@ -57,7 +57,21 @@ STREAM = ":streamGenerateContent"
 _MODEL_PATH = re.compile(r"/models/(.+)(:\w+)")
 
 
-def read_usage(block: Json, *, searched: bool = False) -> Usage | None:
+class Grounding(Struct, frozen=True):
+    """Which of Google's tools a call used."""
+
+    searched: bool = False
+    queries: int = 0
+    """Distinct ones."""
+    fetched: bool = False
+    used_maps: bool = False
+
+
+NOT_GROUNDED = Grounding()
+TOOLS = frozenset({"grounded_prompts", "web_searches", "maps_prompts", "urlcontext", "codeexecution", "filesearch"})
+
+
+def read_usage(block: Json, model: str | None, grounding: Grounding = NOT_GROUNDED) -> Usage | None:
     """What a search found is not billed as input. Raises ValueError for counts that cannot be true."""
     asked, fetched = count(block, "promptTokenCount"), count(block, "toolUsePromptTokenCount")
     answered = count(block, "candidatesTokenCount") + count(block, "thoughtsTokenCount")
@@ -69,11 +83,17 @@ def read_usage(block: Json, *, searched: bool = False) -> Usage | None:
     for detail in objects(block.get("cacheTokensDetails")):
         if _MODALITIES.get(str(detail.get("modality"))) == "audio":
             other["cache_audio_read"] = count(detail, "tokenCount")
-    usage = Usage(asked if searched else asked + fetched, answered, count(block, "cachedContentTokenCount"))
+    other["maps_prompts"] = int(grounding.used_maps)
+    if grounding.searched:
+        by_prompt = billed_by_grounded_prompt(model or "") or not grounding.queries
+        other |= {"grounded_prompts": 1} if by_prompt else {"web_searches": grounding.queries}
+        # A page that it fetched is billed as input, and one count has both.
+        other["search_or_page_tokens"], fetched = fetched if grounding.fetched else 0, 0
+    usage = Usage(asked + fetched, answered, count(block, "cachedContentTokenCount"))
     usage.other = {kind: n for kind, n in other.items() if n}
     traffic = str(block.get("trafficType", "1"))
     usage.service_tier = service_tier(block.get("serviceTier"), traffic != "1" and traffic.removeprefix("ON_DEMAND_"))
-    return checked(usage)
+    return checked(usage) if usage.tokens else None
 
 
 class _Chunk(Event):
@@ -86,7 +106,7 @@ class _Chunk(Event):
 class GeminiReply(Reply):
     event = _Chunk
     _queries: frozenset[str] = frozenset()
-    _searched = _fetched = _used_maps = False
+    _grounding = NOT_GROUNDED
 
     def read(self, event: _Chunk) -> None:
         self.model = name(event.modelVersion) or self.model
@@ -98,7 +118,8 @@ class GeminiReply(Reply):
                 self.content = self.content or candidate.get("content")
             if reason := candidate.get("finishReason"):
                 self.answered, self.truncated = True, self.truncated or reason == "MAX_TOKENS"
-            self._fetched = self._fetched or bool(candidate.get("urlContextMetadata"))
+            if candidate.get("urlContextMetadata"):
+                self._grounding = replace(self._grounding, fetched=True)
             if grounding := part(candidate, "groundingMetadata"):
                 self._read_grounding(grounding)
         if isinstance(block := event.usageMetadata, dict):
@@ -106,22 +127,19 @@ class GeminiReply(Reply):
             self.counted = self.counted or self.answered
 
     def usage(self, model: str | None) -> Usage | None:
-        self.tools = Counter(maps_prompts=1) if self._used_maps else Counter()
-        if self._searched and (billed_by_grounded_prompt(self.model or model or "") or not self._queries):
-            self.tools["grounded_prompts"] = 1
-        elif self._searched:
-            self.tools["web_searches"] = len(self._queries)
-        if self._searched and self._fetched and (mixed := count(self.block, "toolUsePromptTokenCount")):
-            # A fetched page is billed as input, and one count has both.
-            self.tools["search_or_page_tokens"] = mixed
-        return read_usage(self.block, searched=self._searched)
+        return read_usage(self.block, self.model or model, self._grounding)
 
-    def _read_grounding(self, grounding: Json) -> None:
+    def _read_grounding(self, found: Json) -> None:
         """There are sources for a page that the prompt named too, which costs only its tokens."""
-        asked = [value for key, value in grounding.items() if key.endswith("SearchQueries") and isinstance(value, list)]
+        asked = [value for key, value in found.items() if key.endswith("SearchQueries") and isinstance(value, list)]
         self._queries |= {str(query) for queries in asked for query in queries if query}
-        self._searched = self._searched or bool(self._queries or grounding.get("searchEntryPoint"))
-        self._used_maps = self._used_maps or any("maps" in chunk for chunk in objects(grounding.get("groundingChunks")))
+        so_far = self._grounding
+        self._grounding = replace(
+            so_far,
+            queries=len(self._queries),
+            searched=so_far.searched or bool(self._queries or found.get("searchEntryPoint")),
+            used_maps=so_far.used_maps or any("maps" in chunk for chunk in objects(found.get("groundingChunks"))),
+        )
 
 
 class Gemini(Api):
@@ -137,9 +155,7 @@ class Gemini(Api):
     keys = frozenset(_KEYS.split())
     reply = GeminiReply
     model_in_path = True
-    counts: ClassVar = {
-        "google": frozenset({"grounded_prompts", "maps_prompts", "urlcontext", "codeexecution", "filesearch"})
-    }
+    counts: ClassVar = {"google": TOOLS}
 
     def match(self, path: str) -> tuple[str, str | None] | None:
         named = _MODEL_PATH.fullmatch(path)

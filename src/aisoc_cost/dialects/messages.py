@@ -58,7 +58,7 @@ def read_usage(block: Json, unbilled_models: frozenset[str] = frozenset()) -> Us
     if len(steps) > 1 or (steps and steps[0].model):
         # The top level leaves out the steps that compact a context or ask another model.
         fees = {kind: n for kind, n in usage.other.items() if kind not in LIFETIMES.values()}
-        usage = in_steps([step for step in steps if step.output or step.model not in unbilled_models])
+        usage = in_steps([step for step in steps if step.output or step.fees or step.model not in unbilled_models])
         usage.other |= fees
     usage.service_tier = service_tier(block.get("service_tier"), block.get("speed"), block.get("inference_geo"))
     return checked(usage)

@@ -15,7 +15,7 @@ from aisoc_cost.dialects import blocks, charges, framing, protocol
 from aisoc_cost.dialects.api import Api
 from aisoc_cost.dialects.raw_json import Fields
 from aisoc_cost.dialects.reply import Event, error_code
-from aisoc_cost.dialects.usage import Json, kind_name, name, part, region, service_tier
+from aisoc_cost.dialects.usage import Json, kind_name, name, region, service_tier
 
 # Ordinary text has about four, so a count made with this is too low.
 MOST_CHARACTERS_PER_TOKEN = 6
@@ -127,7 +127,7 @@ class ReplyReader:
             resolved = concrete(reply.model, provider)
             resolved, named = resolved or call.resolved_model, resolved is not None
         try:
-            usage, miscounted = self._final_usage(notes, None if via_gateway else resolved, url), False
+            usage, miscounted = self._final_usage(notes, resolved, url, via_gateway), False
         except ValueError:
             usage, miscounted = None, True
         outcome = self._outcome(usage is not None or miscounted, cut)
@@ -154,7 +154,7 @@ class ReplyReader:
             named_by_reply=named,
             cache_hit=(via_gateway and "x-litellm-cache-key" in self._headers) or None,
             usage=None if guessed else usage,
-            report=_FREE if is_billed is False else report if outcome == Outcome.SUCCESS or report != _FREE else None,
+            report=_FREE if is_billed is False else report,
             guessed=guessed,
             miscounted=miscounted and not guessed,
             uncounted=tuple(sorted(uncounted | {REFUSAL} if is_billed is None else uncounted)),
@@ -176,15 +176,14 @@ class ReplyReader:
             return Outcome.SUCCESS
         return cut or (Outcome.UNKNOWN if self.streamed and not self._reply.answered else Outcome.SUCCESS)
 
-    def _final_usage(self, notes: Json, model: str | None, url: str | None) -> Usage | None:
-        """Raises ValueError for counts that cannot be true.
-
-        `model` is None behind a gateway, whose figure makes no allowance for a provider's way of counting.
-        """
+    def _final_usage(self, notes: Json, model: str | None, url: str | None, via_gateway: bool) -> Usage | None:
+        """Raises ValueError for counts that cannot be true."""
         reply = self._reply
         if not reply.counted or self._status >= 300:
             return None
-        usage = blocks.read_usage(block) if (block := part(notes, "usage")) else reply.usage(model)
+        usage = (notes and blocks.from_hook(notes, model)) or reply.usage(
+            blocks.habits_of(model) if via_gateway else model
+        )
         if usage is None:
             return None
         if not usage.output and reply.has_text:
@@ -192,8 +191,8 @@ class ReplyReader:
         if reply.tools:
             usage.other = dict(reply.tools) | usage.other
         host = region(url or self._headers.get("x-litellm-model-api-base"), self._headers.get("x-litellm-model-name"))
-        if reply.tier or host or notes:
-            usage.service_tier = service_tier(notes.get("tier") or reply.tier, host, usage.service_tier)
+        if reply.tier or host:
+            usage.service_tier = service_tier(reply.tier, host, usage.service_tier)
         return usage
 
     def _uncounted(self, model: str, usage: Usage, notes: Json, via_gateway: bool) -> set[str]:
@@ -202,7 +201,12 @@ class ReplyReader:
         try:
             tools = api.tools(asked) if self._tools is None else self._tools
             found = set(tools) - usage.other.keys() - api.countable_tools(split(model)[0], via_gateway=via_gateway)
-            if not (self._reply.tier or notes.get("tier") or usage.service_tier) and (tier := api.tier(asked)):
+            found -= blocks.counted_by_hook(notes)
+            if (
+                not (self._reply.tier or usage.service_tier)
+                and (tier := api.tier(asked))
+                and not blocks.states_tier(notes)
+            ):
                 found.add(kind_name(f"{tier}_tier"))
         except (ValueError, RecursionError):
             return {"tools"}

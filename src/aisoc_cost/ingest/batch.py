@@ -113,11 +113,10 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
                 usage.steps = self._steps(usage)
         # A gateway that priced a cancelled stream can only have guessed its counts.
         guessed = self.status == "cancelled" and report is not None and not report.by_provider
-        outcome = _OUTCOMES[self.status or ("failed" if self.error else "success")]
         return Evidence(
             self.call_id,
             source,
-            outcome,
+            _OUTCOMES[self.status or ("failed" if self.error else "success")],
             started_at,
             self.model,
             self.run_id,
@@ -132,7 +131,7 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
             named_by_reply=resolved is not None and self.resolved_model is None and self.reply_model is not None,
             cache_hit=self.cache_hit or None,
             usage=None if guessed else usage,
-            report=report if outcome == Outcome.SUCCESS or (report and report.nano) else None,
+            report=report,
             guessed=guessed,
             uncounted=tuple(sorted(set(self.uncounted))) if self.uncounted else (),
             api=self.api,

@@ -113,14 +113,14 @@ class Record(msgspec.Struct):
         else:
             outcome = Outcome.SUCCESS
         guessed = outcome == Outcome.CANCELLED or charges.is_guess(notes, streamed=bool(streamed))
-        try:
-            usage, miscounted = self._usage(part(notes, "usage") or block, notes.get("tier")), False
-        except ValueError:
-            usage, miscounted = None, not guessed
         # With no provider, the gateway never resolved the name, and `model` only repeats what was asked.
         provider, model = name(self.custom_llm_provider), name(self.model)
         resolved = concrete(model, provider) if provider or (model and "/" in model) else None
         resolved, report = charges.behind_alias(resolved, notes.get("model"), report)
+        try:
+            usage, miscounted = self._usage(block, notes, resolved), False
+        except ValueError:
+            usage, miscounted = None, not guessed
         uncounted = charges.unseen_charges(report, resolved) if streamed else ()
         if outcome == Outcome.SUCCESS and not guessed and may_be_a_refusal(resolved or "", usage):
             uncounted = (*uncounted, REFUSAL)
@@ -136,7 +136,7 @@ class Record(msgspec.Struct):
             via_gateway=True,
             cache_hit=self.cache_hit or None,
             usage=None if guessed else usage,
-            report=None if outcome != Outcome.SUCCESS and report and not report.nano else report,
+            report=report,
             guessed=guessed,
             miscounted=miscounted,
             uncounted=uncounted,
@@ -146,11 +146,13 @@ class Record(msgspec.Struct):
             **self._labels(metadata),
         )
 
-    def _usage(self, block: Json, stated_tier: object) -> Usage | None:
+    def _usage(self, block: Json, notes: Json, model: str | None) -> Usage | None:
         """Raises ValueError for counts that cannot be true."""
         counts = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
-        if usage := blocks.read_usage(block) or blocks.read_usage(counts):
-            tier = stated_tier or (self.cost_breakdown or {}).get("service_tier")
+        usage = blocks.from_hook(notes, model) or blocks.read_usage(block, blocks.habits_of(model))
+        if usage := usage or blocks.read_usage(counts):
+            # The gateway's tier may be only the one that was asked for.
+            tier = None if blocks.states_tier(notes) else (self.cost_breakdown or {}).get("service_tier")
             usage.service_tier = service_tier(tier, region(self.api_base, self.model), usage.service_tier)
         return usage
 

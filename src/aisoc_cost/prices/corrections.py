@@ -18,6 +18,8 @@ _REASONING_MODEL = re.compile(r"(openai|azure)/(o\d|gpt-[5-9](?!.*-chat))")
 _ALWAYS_SEARCHES = re.compile(r"-search-(api|preview)|:online$", re.IGNORECASE)
 _DEEPSEEK_WEEKENDS_SINCE = date(2026, 8, 23)
 _SATURDAY = 5
+_ONE_RATE_FOR_ALL_INPUT = re.compile(r"google/gemini-(2\.5-pro|3(\.\d)?-pro|3\.5-flash)(-preview)?")
+_AUDIO = {"input_audio": "input", "cache_audio_read": "cache_read"}
 # The Gemini API has sent these models' calls to newer ones since then, at their rates. Vertex has not.
 _REROUTED = ("google/gemini-2.5-pro", "google/gemini-2.5-flash")
 _REROUTED_SINCE = clock.to_day(date(2026, 12, 1)) * DAY
@@ -51,6 +53,11 @@ def _corrected(card: Card, fees: dict[str, Decimal]) -> Card:
         rates["input_audio"] = rates["input"]
     if card.model.startswith("openai/gpt-image") and "output" in rates and "output_image" not in rates:
         rates["output_image"] = rates["output"]
+    # The list gives no rate for these, since they cost the same as any other input.
+    if card.model.startswith("cerebras/") and "input" in rates and "cache_read" not in rates:
+        rates["cache_read"] = rates["input"]
+    if _ONE_RATE_FOR_ALL_INPUT.fullmatch(card.model) and "input_audio" not in rates:
+        rates |= {kind: rates[plain] for kind, plain in _AUDIO.items() if plain in rates}
     # Its fee depends on how much it searched, and the list has only the highest.
     if card.model.startswith("perplexity/"):
         rates.pop("requests", None)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from aisoc_cost.cost.evidence import Evidence, Report
+from aisoc_cost.cost.evidence import Evidence, Report, Source
 from aisoc_cost.cost.models import is_moving_alias
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import Doubt
@@ -35,9 +35,15 @@ def ground(call: Evidence, listed: "PriceBook") -> Doubt | None:
         return None
     fees = usage.fees if usage.other else {}
     fees = dict.fromkeys(fees_of_every_call(call.resolved_model or ""), call.call_count) | fees
-    if (fees and _fees_are_wrong(report, call, usage, fees, listed)) or any(step.model for step in usage.steps):
+    are_wrong = _fees_are_wrong(report, call, usage, fees, listed) if fees else report.tools_nano and _was_read(call)
+    if are_wrong or any(step.model for step in usage.steps):
         return None if _same(_listed(call, listed), report.before_discount) else Doubt.EXTRA_CHARGES
     return None if report.own_rates or not usage.tokens else _ground_in_tokens(report, call, usage, listed)
+
+
+def _was_read(call: Evidence) -> bool:
+    """The proxy or the SDK read its reply, and would have counted any tool that ran."""
+    return call.origin == Source.REPLY or (call.origin == Source.BATCH and call.api is not None)
 
 
 def _same(one: NanoUsd | None, other: NanoUsd) -> bool:

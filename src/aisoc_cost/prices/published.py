@@ -1,12 +1,14 @@
 """The published price list: genai-prices' data, reduced to exact names and plain cards that can be stored."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import time
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec import Struct
 
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, Micros, to_day
@@ -19,10 +21,20 @@ if TYPE_CHECKING:
 # Every call to such a model is billed for something that its reply does not let us count.
 _UNCOUNTABLE = frozenset({"output_reasoning_mtok", "output_citation_mtok", "input_text_messages_kcount"})
 
+_CONSTRAINTS = ({"start_date"}, {"start_time", "end_time"})
 # The list's name for each rate that we can use. Its units are ours.
 _SUFFIXES = {Unit.TOKENS: "mtok", Unit.USES: "kcount"}
 _KINDS = {f"{kind}_{_SUFFIXES[unit]}": kind for kind, unit in KINDS.items() if unit in _SUFFIXES}
 _KINDS |= {"input_mchars": "input_characters", "input_audio_hours": "audio_seconds"}
+
+
+class _Entry(Struct):
+    id: str
+    models: list[dict[str, Any]]
+
+
+class _Page(Struct):
+    providers: list[_Entry]
 
 
 class PriceList(Struct, frozen=True):
@@ -48,6 +60,32 @@ def bundled() -> PriceList:
     providers = genai_prices.data_snapshot.get_snapshot().providers
     installed_at = Path(genai_prices.__file__).stat().st_mtime_ns // 1000
     return reduce(providers, f"genai-prices {genai_prices.__version__}", installed_at)
+
+
+def downloaded(content: bytes, version: str, taken_at: Micros) -> PriceList:
+    """A model whose entry is in a form that we do not know gets no price. Raises ValueError if this is no list."""
+    page = msgspec.json.decode(content, type=list[_Entry] | _Page)
+    entries = page if isinstance(page, list) else page.providers
+    return reduce([provider for entry in entries for provider in _providers(entry)], version, taken_at)
+
+
+def _providers(entry: _Entry) -> "Iterator[Provider]":
+    """One for each of its models, since the library's public reader refuses a whole list for one entry."""
+    from genai_prices.types import _providers_from_raw
+
+    for model in entry.models:
+        unpriced: dict[str, Any] = {"id": model.get("id"), "match": model.get("match"), "prices": {}}
+        for version in (model, unpriced) if _has_known_constraints(model) else (unpriced,):
+            with suppress(ValueError, TypeError):
+                yield from _providers_from_raw([{"id": entry.id, "name": "", "api_pattern": "", "models": [version]}])
+                break
+
+
+def _has_known_constraints(model: dict[str, Any]) -> bool:
+    """The library passes over a key that it does not know, such as the weekdays of a daily rate."""
+    lists = (found for key in ("prices", "price_variants") if isinstance(found := model.get(key), list))
+    constraints = (price.get("constraint") for found in lists for price in found if isinstance(price, dict))
+    return all(isinstance(one, dict) and one.keys() - {"type"} in _CONSTRAINTS for one in constraints if one)
 
 
 def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> PriceList:

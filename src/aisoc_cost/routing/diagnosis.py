@@ -50,7 +50,8 @@ def notes(catalog: Catalog) -> list[str]:
         )
     if catalog.unwatched:
         found.append(
-            f"The hook does not find {', '.join(catalog.unwatched)} in this version of LiteLLM, so some guessed counts"
-            " may go unmarked. Use the version that `aisoc-cost gateway install` pins."
+            f"The hook cannot watch {', '.join(catalog.unwatched)} in this version of LiteLLM. It cannot tell which"
+            " counts were guessed, so streams through the gateway are not measured."
+            " Use the version that `aisoc-cost gateway install` pins."
         )
     return found

@@ -67,7 +67,7 @@ def update_gateways(settings: Settings, mirror: str | None) -> int | None:
         return None
     url = os.environ.get("LITELLM_MODEL_COST_MAP_URL") or (urljoin(mirror, GATEWAY_FILE) if mirror else GATEWAY_URL)
     try:
-        content = httpx2.get(url, timeout=60, follow_redirects=True).raise_for_status().content
+        content = _download(url)
         priced = len(_rates(content))
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise _not_fetched("gateway's price list", error) from None
@@ -112,16 +112,20 @@ def _cache_minimums(file: Path, _written_at: Micros) -> dict[str, int]:
 
 
 def _fetch_ours(url: str | None) -> published.PriceList:
-    """The newest list, downloaded by genai-prices."""
     import httpx2
-    from genai_prices.update_prices import DEFAULT_UPDATE_URL, UpdatePrices
+    from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
     try:
-        snapshot = UpdatePrices(url=url or DEFAULT_UPDATE_URL).fetch()
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, KeyError, TypeError) as error:
+        content = _download(url or DEFAULT_UPDATE_URL)
+        return published.downloaded(content, f"genai-prices of {clock.to_date(clock.today())}", clock.now())
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise _not_fetched("price list", error) from None
-    version = f"genai-prices of {clock.to_date(clock.today())}"
-    return published.reduce(snapshot.providers if snapshot else [], version, clock.now())
+
+
+def _download(url: str) -> bytes:
+    import httpx2
+
+    return httpx2.get(url, timeout=60, follow_redirects=True).raise_for_status().content
 
 
 def _not_fetched(name: str, error: Exception) -> UserError:

@@ -4,8 +4,11 @@ Put this file beside the gateway's config, and add `aisoc_cost_hook.hook` to `li
 callback records then carry an `aisoc_cost` object, where there is something to say:
 
     guessed    The gateway made the token counts up.
+    unwatched  The hook cannot tell whether it did, since a patch does not hold on this version of LiteLLM.
     own_rates  The deployment has rates that the operator set.
-    usage      The provider's usage block, where the gateway would lose a part of it.
+    usage      The provider's own usage block, of which the gateway's may lose a part.
+    model      The model that Gemini says answered.
+    grounding  How many distinct queries Gemini made, and which of its tools it used.
     attempts   The model of each earlier attempt that failed after the provider may have billed it.
 """
 
@@ -18,6 +21,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from itertools import chain
 from typing import Any
 
 import litellm
@@ -25,6 +29,7 @@ from fastapi import Depends
 from litellm.integrations.custom_logger import CustomLogger
 from litellm.litellm_core_utils.litellm_logging import use_custom_pricing_for_model
 from litellm.proxy import proxy_server
+from openai.types.chat import ChatCompletionChunk
 
 Json = dict[str, Any]
 
@@ -46,8 +51,6 @@ class Notes:
     """What has been seen of one request. Each request has its own, so concurrent calls cannot mark one another."""
 
     def __init__(self) -> None:
-        self.headers: dict[bytes, bytes] = {}
-        self.is_reported = True
         self.earlier_attempts: list[str | None] = []
         self.report_failure: Callable[[], Awaitable[None]] | None = None
         self.begin_attempt({})
@@ -56,21 +59,26 @@ class Notes:
         self.model, self.own_rates = parameters.get("model"), use_custom_pricing_for_model(parameters)
         self.usage: Json = {}
         self.gemini_finished: bool | None = None
-        self.guessed = self.failed_after_billing = self.is_in_ledger = False
+        self.gemini_model: str | None = None
+        self.queries: set[str] = set()
+        self.gemini_tools: dict[str, bool] = {}
+        self.guessed = self.failed_after_billing = False
 
     def told(self) -> Json:
-        loses_usage = "iterations" in self.usage or "is_byok" in self.usage
         facts = {
             "guessed": self.guessed,
+            "unwatched": bool(unwatched),
             "own_rates": self.own_rates,
-            "usage": loses_usage and self.usage,
+            "usage": self.usage,
+            "model": self.gemini_model,
+            "grounding": self.gemini_tools and self.gemini_tools | {"queries": len(self.queries)},
         }
         return {name: fact for name, fact in facts.items() if fact}
 
 
 current: ContextVar[Notes | None] = ContextVar("aisoc_cost_notes", default=None)
 unwatched: list[str] = []
-"""The functions that this version of LiteLLM does not have where the hook looks for them."""
+"""The functions that this version of LiteLLM does not have where the hook looks for them, or has changed."""
 
 
 def was_refused(error: BaseException) -> bool:
@@ -96,7 +104,7 @@ class Hook(CustomLogger):  # type: ignore[misc]
         self, request_data: Json, exception: Exception, call_type: object, fallback_depth: int | None = None
     ) -> None:
         if notes := current.get():
-            notes.failed_after_billing = not notes.is_in_ledger and not was_refused(exception)
+            notes.failed_after_billing = not was_refused(exception)
 
 
 def wrap(place: str, wrapper: Callable[..., Any]) -> None:
@@ -119,7 +127,10 @@ def _watch(place: str, see: Callable[[Notes, Any, list[Any]], None]) -> None:
     def watched(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
         if notes := current.get():
-            see(notes, result, [*args, *kwargs.values()])
+            try:
+                see(notes, result, [*args, *kwargs.values()])
+            except Exception:  # The call goes on, but nothing vouches for its counts.
+                notes.guessed = True
         return result
 
     wrap(place, watched)
@@ -128,6 +139,18 @@ def _watch(place: str, see: Callable[[Notes, Any, list[Any]], None]) -> None:
 def _watch_for_guess(place: str, is_guess: Callable[[Any], bool] = lambda _: True) -> None:
     # A mark is never taken back: a translated stream is counted twice, the second time from the first one's guess.
     _watch(place, lambda notes, result, _: setattr(notes, "guessed", notes.guessed or is_guess(result)))
+
+
+def _watch_for_missing_counts() -> None:
+    """LiteLLM counts a stream's tokens itself where this found none, which a version writes as None or as 0."""
+    module, place = "litellm_core_utils.streaming_chunk_builder_utils", "ChunkProcessor._calculate_usage_per_chunk"
+    keys, chunks = ("prompt_tokens", "completion_tokens"), [{"id": "no-usage"}]
+    try:
+        counts = pkgutil.resolve_name(f"litellm.{module}:ChunkProcessor")(chunks)._calculate_usage_per_chunk(chunks)
+        (missing,) = {counts[key] for key in keys}
+    except Exception:
+        return unwatched.append(place)
+    _watch_for_guess(f"{module}:{place}", lambda counts: any(counts[key] == missing for key in keys))
 
 
 def _see_counting(notes: Notes, *_: object) -> None:
@@ -151,6 +174,29 @@ def _see_gemini(notes: Notes, _: object, arguments: list[Any]) -> None:
         "finishReason" in one for one in candidates
     )
     notes.gemini_finished = notes.gemini_finished or is_last
+    _see_gemini_reply(notes, arguments[1])
+
+
+def _see_gemini_reply(notes: Notes, reply: Json) -> None:
+    notes.usage = reply.get("usageMetadata") or notes.usage
+    notes.gemini_model = reply.get("modelVersion") or notes.gemini_model
+    for candidate in reply.get("candidates") or ():
+        grounding = candidate.get("groundingMetadata") or {}
+        notes.queries.update(
+            filter(None, chain(*(grounding.get(f"{of}SearchQueries") or () for of in ("web", "image"))))
+        )
+        used = {
+            "searched": notes.queries or grounding.get("searchEntryPoint"),
+            "fetched": candidate.get("urlContextMetadata"),
+            "used_maps": any("maps" in chunk for chunk in grounding.get("groundingChunks") or ()),
+        }
+        notes.gemini_tools |= {tool: True for tool, is_used in used.items() if is_used}
+
+
+def _see_openai_chunk(notes: Notes, _: object, arguments: list[Any]) -> None:
+    """Any other type of chunk has been translated already."""
+    if isinstance(chunk := arguments[1], ChatCompletionChunk) and chunk.usage:
+        _see_usage(notes, chunk.usage.model_dump(warnings=False))
 
 
 def _see_usage(notes: Notes, usage: object) -> None:
@@ -173,8 +219,7 @@ def _marked(events: bytes, told: Json) -> bytes:
 async def _serve(app: Callable[..., Awaitable[None]], scope: Json, receive: object, send: Callable[..., Any]) -> None:
     if scope["type"] != "http":
         return await app(scope, receive, send)
-    notes, streamed = scope.get(KEY) or Notes(), False
-    notes.headers = dict(scope["headers"])
+    notes, streamed = Notes(), False
     current.set(notes)
 
     async def send_marked(message: Json) -> None:
@@ -216,9 +261,8 @@ async def _report(original: Callable[..., Any], logger: Any, kwargs: Json, *more
         told = notes.told() | ({"attempts": list(notes.earlier_attempts)} if notes.earlier_attempts else {})
         await original(logger, {"standard_logging_object": lean | {KEY: told}}, *more, **named)
 
-    if notes.is_reported:
-        notes.report_failure = report if record.get("status") == "failure" else None
-        await report()
+    notes.report_failure = report if record.get("status") == "failure" else None
+    await report()
 
 
 def _rates(model: str) -> Json:
@@ -253,10 +297,7 @@ def catalog() -> Json:
 
 
 def _install() -> Hook:
-    _watch_for_guess(
-        "litellm_core_utils.streaming_chunk_builder_utils:ChunkProcessor._calculate_usage_per_chunk",
-        lambda counts: counts["prompt_tokens"] is None or counts["completion_tokens"] is None,
-    )
+    _watch_for_missing_counts()
     _watch_for_guess("responses.streaming_iterator:_estimate_usage_from_text")
     _watch_for_guess("llms.openai.common_utils:_output_token_limit_completion")
     _watch_for_guess(
@@ -265,12 +306,19 @@ def _install() -> Hook:
         bool,
     )
     _watch("litellm_core_utils.streaming_handler:CustomStreamWrapper.finish_reason_handler", _see_end_of_stream)
-    _watch("llms.vertex_ai.gemini.vertex_and_google_ai_studio_gemini:ModelResponseIterator.chunk_parser", _see_gemini)
-    _watch("utils:get_token_counter_new", _see_counting)
+    _watch("litellm_core_utils.streaming_handler:CustomStreamWrapper.chunk_creator", _see_openai_chunk)
+    gemini = "llms.vertex_ai.gemini.vertex_and_google_ai_studio_gemini"
+    _watch(f"{gemini}:ModelResponseIterator.chunk_parser", _see_gemini)
     _watch(
-        "llms.openrouter.chat.transformation:OpenRouterChatCompletionStreamingHandler.chunk_parser",
-        lambda notes, _, arguments: _see_usage(notes, arguments[1].get("usage")),
+        f"{gemini}:VertexGeminiConfig._calculate_usage",
+        lambda notes, _, arguments: _see_gemini_reply(notes, arguments[0]),
     )
+    _watch("utils:get_token_counter_new", _see_counting)
+    for parser in (
+        "llms.openrouter.chat.transformation:OpenRouterChatCompletionStreamingHandler",
+        "llms.openai.chat.gpt_transformation:OpenAIChatCompletionStreamingHandler",
+    ):
+        _watch(f"{parser}.chunk_parser", lambda notes, _, arguments: _see_usage(notes, arguments[1].get("usage")))
     _watch(
         "llms.anthropic.chat.transformation:AnthropicConfig.calculate_usage",
         lambda notes, _, arguments: _see_usage(notes, arguments[1]),
