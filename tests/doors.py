@@ -28,4 +28,4 @@ def pages():
 
 
 ROUTES = [*routes(Api()), *routes(pages())]
-OPEN_TO_ALL = ("/sign-in", "/sign-out")
+OPEN_TO_ALL = ("/", "/sign-in", "/sign-in/company", "/sign-in/callback", "/sign-out")

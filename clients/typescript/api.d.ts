@@ -494,7 +494,10 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** List Prices */
+        /**
+         * List Prices
+         * @description A tenant's list includes the prices for all tenants.
+         */
         get: operations["list_prices"];
         /**
          * Set Price
@@ -543,10 +546,17 @@ export interface paths {
         get?: never;
         put?: never;
         post?: never;
-        delete?: never;
+        /**
+         * Remove Tenant
+         * @description Only one that has no calls, runs or bills. Its keys and settings go with it.
+         */
+        delete: operations["remove_tenant"];
         options?: never;
         head?: never;
-        /** Set Tenant */
+        /**
+         * Set Tenant
+         * @description What is left out stays.
+         */
         patch: operations["set_tenant"];
         trace?: never;
     };
@@ -623,6 +633,82 @@ export interface paths {
         get: operations["list_changes"];
         put?: never;
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/grants": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List Grants */
+        get: operations["list_grants"];
+        /**
+         * Save Grant
+         * @description It replaces any grant for the same people. Only the operator, naming no tenant, gives the role `operator`.
+         */
+        put: operations["save_grant"];
+        post?: never;
+        /** Revoke Grant */
+        delete: operations["revoke_grant"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/people": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** List People */
+        get: operations["list_people"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/people/{person}/disable": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Disable Person
+         * @description End their sessions, and revoke every key that has them as its user.
+         */
+        post: operations["disable_person"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/people/{person}/enable": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Enable Person */
+        post: operations["enable_person"];
         delete?: never;
         options?: never;
         head?: never;
@@ -2158,6 +2244,46 @@ export interface components {
             mttr_sample_count: number;
             mttr_display: components["schemas"]["Display"];
         };
+        /** GrantShape */
+        GrantShape: {
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "email" | "group" | "domain";
+            /**
+             * Value
+             * @description The address, the group or the domain.
+             */
+            value: string;
+            /** @default member */
+            role?: components["schemas"]["Role"];
+            /**
+             * Tags
+             * @description Tags on the keys that its people make.
+             * @default {}
+             */
+            tags?: {
+                [key: string]: string;
+            };
+            /**
+             * Models
+             * @description Globs for the models that those keys may call. With none, any.
+             * @default []
+             */
+            models?: string[];
+            /**
+             * May Ingest
+             * @description Whether those keys may report calls and traces too.
+             * @default false
+             */
+            may_ingest?: boolean;
+            /**
+             * Tenant
+             * @description Null for the role of operator.
+             */
+            tenant: string | null;
+        };
         /** GroupSum */
         GroupSum: {
             /**
@@ -2575,6 +2701,41 @@ export interface components {
             /** Events */
             events: components["schemas"]["NewEvent"][];
         };
+        /** NewGrant */
+        NewGrant: {
+            /**
+             * Kind
+             * @enum {string}
+             */
+            kind: "email" | "group" | "domain";
+            /**
+             * Value
+             * @description The address, the group or the domain.
+             */
+            value: string;
+            /** @default member */
+            role?: components["schemas"]["Role"];
+            /**
+             * Tags
+             * @description Tags on the keys that its people make.
+             * @default {}
+             */
+            tags?: {
+                [key: string]: string;
+            };
+            /**
+             * Models
+             * @description Globs for the models that those keys may call. With none, any.
+             * @default []
+             */
+            models?: string[];
+            /**
+             * May Ingest
+             * @description Whether those keys may report calls and traces too.
+             * @default false
+             */
+            may_ingest?: boolean;
+        };
         /** NewKey */
         NewKey: {
             /**
@@ -2670,6 +2831,11 @@ export interface components {
              * @description Null for the standard tier.
              */
             service_tier?: string | null;
+            /**
+             * Percent Off
+             * @description In place of rates: a discount on a provider's whole list. The model is `provider/*`.
+             */
+            percent_off?: number | string | null;
         };
         /** NewWebhook */
         NewWebhook: {
@@ -2704,6 +2870,13 @@ export interface components {
             units: {
                 [key: string]: components["schemas"]["Unit"];
             };
+            /**
+             * Percent Off
+             * @description Null unless it is a discount on a provider's list.
+             */
+            percent_off: string | null;
+            /** All Tenants */
+            all_tenants: boolean;
         };
         /** PeriodShape */
         PeriodShape: {
@@ -2735,6 +2908,37 @@ export interface components {
             last_day: string;
             /** Time Zone */
             time_zone: string;
+        };
+        /** PersonChanged */
+        PersonChanged: {
+            /** Message */
+            message: string;
+        };
+        /** PersonShape */
+        PersonShape: {
+            /**
+             * Name
+             * @description The user of their calls. It never changes.
+             */
+            name: string;
+            /** Full Name */
+            full_name: string | null;
+            /**
+             * Email
+             * @description Their address at their last sign-in, if it was verified.
+             */
+            email: string | null;
+            /** @description Null if no grant covers them now. */
+            role: components["schemas"]["Role"] | null;
+            /** Disabled */
+            disabled: boolean;
+            /**
+             * Last Sign In
+             * Format: date-time
+             */
+            last_sign_in: string;
+            /** @description This month. Null for a key without the scope `read`. */
+            spend: components["schemas"]["Figures"] | null;
         };
         /**
          * PriceDifference
@@ -2831,6 +3035,11 @@ export interface components {
             /** Resolved Model */
             resolved_model: string | null;
         };
+        /**
+         * Role
+         * @enum {string}
+         */
+        Role: "member" | "viewer" | "admin" | "operator";
         /** Rotation */
         Rotation: {
             /**
@@ -3161,20 +3370,25 @@ export interface components {
         /** TenantSettings */
         TenantSettings: {
             /**
+             * Name
+             * @description Only the operator can rename a tenant.
+             */
+            name?: string | null;
+            /**
              * Time Zone
              * @example Europe/Berlin
              */
-            time_zone: string;
+            time_zone?: string | null;
         };
         /** TenantShape */
         TenantShape: {
+            /** Name */
+            name: string;
             /**
              * Time Zone
              * @default UTC
              */
             time_zone?: string;
-            /** Name */
-            name: string;
         };
         /** TenantTerms */
         TenantTerms: {
@@ -5112,6 +5326,8 @@ export interface operations {
     list_prices: {
         parameters: {
             query?: {
+                /** @description For the operator: the prices for all tenants, in place of one's own. */
+                all_tenants?: boolean;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
             };
@@ -5153,6 +5369,8 @@ export interface operations {
     set_price: {
         parameters: {
             query?: {
+                /** @description For the operator: the prices for all tenants, in place of one's own. */
+                all_tenants?: boolean;
                 dry_run?: boolean;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
@@ -5202,6 +5420,8 @@ export interface operations {
                 model: string;
                 since?: string | null;
                 service_tier?: string | null;
+                /** @description For the operator: the prices for all tenants, in place of one's own. */
+                all_tenants?: boolean;
                 dry_run?: boolean;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
@@ -5306,6 +5526,48 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["TenantShape"];
                 };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    remove_tenant: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description Client Error */
             "4XX": {
@@ -5623,6 +5885,264 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["AuditPage"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_grants: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GrantShape"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    save_grant: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewGrant"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GrantShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    revoke_grant: {
+        parameters: {
+            query: {
+                kind: "email" | "group" | "domain";
+                value: string;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["GrantShape"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    list_people: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PersonShape"][];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    disable_person: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                person: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PersonChanged"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    enable_person: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                person: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PersonChanged"];
                 };
             };
             /** @description Client Error */

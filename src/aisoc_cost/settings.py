@@ -23,6 +23,13 @@ def _url(value: str) -> str:
     return value.rstrip("/")
 
 
+def _issuer(value: str) -> str:
+    url = _url(value.strip().removesuffix("/.well-known/openid-configuration"))
+    if not url.startswith("https://") and HttpUrl(url).host not in ("127.0.0.1", "localhost", "[::1]"):
+        raise ValueError("it must start with https://, since whoever answers there decides who gets in")
+    return url
+
+
 def _schedule(value: str) -> str:
     try:
         return value.lower() if value.lower() in ("daily", "off") else _url(value)
@@ -73,6 +80,12 @@ class Settings(BaseModel, frozen=True):
     budget_wait_seconds: float = Field(30, gt=0, le=600)
     webhook_url: Url | None = None
     public_url: Url | None = None
+
+    oidc_issuer: Annotated[str, AfterValidator(_issuer)] | None = None
+    oidc_client_id: str | None = None
+    oidc_client_secret: str | None = Field(None, repr=False)
+    oidc_groups_claim: str = "groups"
+
     operator_name: str | None = Field(None, max_length=200)
 
     @property
@@ -87,6 +100,9 @@ class Settings(BaseModel, frozen=True):
             raise UserError(f"AISOC_BUDGET_{unknown.upper()} is no setting. Use {', '.join(map(cls.variable, caps))}.")
         environment = {name.upper(): text for name, text in os.environ.items()}
         given = {name: text for name in cls.model_fields if (text := environment.get(cls.variable(name)))}
+        missing = [name for name in ("oidc_issuer", "oidc_client_id", "oidc_client_secret") if name not in given]
+        if 0 < len(missing) < 3:
+            raise UserError(f"Company sign-in also needs {' and '.join(map(cls.variable, missing))}.")
         try:
             return cls.model_validate(given | {name: value for name, value in overrides.items() if value is not None})
         except ValidationError as error:

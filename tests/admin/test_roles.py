@@ -1,11 +1,15 @@
 """Every route and page, as each role. A new one fails here until NEEDS says who may use it."""
 
 import re
+import uuid
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from doors import OPEN_TO_ALL, ROUTES
 from harness import ago, estimated, measured, unpriced
+
+import aisoc_cost
 
 ROLES = {
     "caller": ["call"],
@@ -22,6 +26,9 @@ NEEDS = {
         GET /api/v1/budget
     """,
     "own read": """
+        GET /me
+        POST /me/keys
+        POST /me/keys/{key_id}/revoke
         GET /api/v1/calls
         GET /api/v1/calls/{call_id}
         GET /api/v1/costs/breakdown
@@ -96,6 +103,18 @@ NEEDS = {
         GET /prices
     """,
     "admin": """
+        GET /admin/people
+        POST /admin/people/disable
+        POST /admin/people/enable
+        POST /admin/people/grants
+        POST /admin/people/grants/revoke
+        POST /admin/people/view
+        DELETE /api/v1/grants
+        GET /api/v1/grants
+        PUT /api/v1/grants
+        GET /api/v1/people
+        POST /api/v1/people/{person}/disable
+        POST /api/v1/people/{person}/enable
         POST /admin
         GET /admin/audit
         GET /admin/keys
@@ -223,3 +242,30 @@ def test_a_role_is_refused_just_the_routes_that_it_has_no_scope_for(server, tena
             may = not NEEDED.get(f"{method} {template}", set()).isdisjoint(ROLES[role])
             assert reply.status_code < 500, (method, path)
             assert (reply.status_code != 403) == may, (method, path, reply.text[:300])
+
+
+@pytest.mark.parametrize("role", ["caller", "reporter", "member", "viewer"])
+def test_only_a_role_that_may_read_learns_a_colleagues_name_or_money(server, role):
+    name = f"tenant-{uuid.uuid4().hex[:8]}"
+    add_own_calls(server, name)
+    add_a_colleague(server, name)
+    with server.tenant(name, ROLES[role], user="ada", tags={"team": "red"}) as client:
+        # What was asked may be said back. The amount is looked for in any sum that it could be part of.
+        telling = (
+            f"{reply.url}"
+            for query, reply in answers(client)
+            if re.search(r"\b73[12]\.\d", reply.text) or (SECRET in reply.text and SECRET[:-1] not in str(query))
+        )
+        if role == "viewer":
+            assert next(telling)
+        else:
+            assert "\n".join(telling) == ""
+
+
+def test_no_door_opens_a_transaction():
+    source = Path(aisoc_cost.__file__).parent
+    doors = [path for folder in ("server/api", "server/console", "cli") for path in (source / folder).glob("*.py")]
+    assert doors
+    assert [
+        path.name for path in doors if re.search(r"(who|database)\.(read|read_own|write)\(", path.read_text())
+    ] == []

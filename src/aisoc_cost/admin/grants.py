@@ -98,7 +98,7 @@ def _tidy(kind: Kind, value: str) -> str:
 def _editable(db: Connection, who: Principal) -> dict[tuple[Kind, str], Grant]:
     """The grants of their tenant, which is then held until the transaction ends."""
     tenants.lock(db, [who.owner_id])
-    check_unlocked(db, who, who.owner_id, "keys")
+    check_unlocked(db, who, who.owner_id, "grants")
     return {(grant.kind, grant.value): grant for grant in grants.every(db) if grant.tenant_id == who.owner_id}
 
 

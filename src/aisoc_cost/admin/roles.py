@@ -51,6 +51,10 @@ def granted(every: Iterable[Grant], identity: Identity) -> dict[int, Access]:
     }
 
 
+def highest(roles: Iterable[Role]) -> Role | None:
+    return max(roles, key=_RANK, default=None)
+
+
 def in_force(db: Connection, person: Person) -> dict[int, Access]:
     """As `granted`, less the tenants in which they are disabled."""
     disabled = {one.tenant_id for one in people.memberships_of(db, person.name) if one.disabled_at}

@@ -1,5 +1,6 @@
 """Signing in to the console and out of it: by the operator's link, by a key, or as a person."""
 
+import secrets
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -79,20 +80,28 @@ def principal_of(database: Database, token: str) -> Principal:
     return _principal(database, person, theirs)
 
 
-def other_tenants(who: Principal) -> list[str]:
-    """Those that a person can switch to. An operator enters any tenant by its address."""
-    if who.person is None or who.is_operator:
-        return []
+def enter(who: Principal, tenant_name: str | None) -> Principal:
+    """As they act in the tenant that a page's address names. A person may have a role in several."""
+    if who.person is None or who.is_operator or tenant_name in (None, who.tenant_name):
+        return who.enter(tenant_name)
     with who.read_own() as db:
-        return sorted({one.grant.tenant_name for one in roles.in_force(db, who.person).values()} - {who.tenant_name})
-
-
-def switch(who: Principal, token: str, tenant_name: str) -> None:
+        theirs = {access.grant.tenant_name: access for access in roles.in_force(db, who.person).values()}
+        entered = {one.tenant_id for one in people.memberships_of(db, who.person.name)}
+    if tenant_name not in theirs:
+        raise Forbidden("You have no role in a tenant of that name.")
+    if theirs[tenant_name].grant.tenant_id in entered:
+        return _principal(who.database, who.person, theirs[tenant_name])
     with who.write(Scope.OWN) as db:
-        theirs = {one.grant.tenant_name: one for one in roles.in_force(db, who.person).values()} if who.person else {}
-        if who.person is None or tenant_name not in theirs:
-            raise NotFound("You have no role in a tenant of that name.")
-        people.move_session(db, token, _enter(db, who.database, who.person, theirs[tenant_name]).owner_id)
+        return _enter(db, who.database, who.person, theirs[tenant_name])
+
+
+def borrow(who: Principal, name: str) -> Session:
+    """A session as one of a tenant's people, with no identity provider. It is for the demo alone."""
+    with who.read() as db:
+        person = people.of_tenant(db, who.tenant_id).get(name)
+    if person is None:
+        raise NotFound("This tenant has nobody of that name.")
+    return by_identity(who.database, person.identity, name, secrets.token_hex())
 
 
 def end(database: Database, token: str) -> None:

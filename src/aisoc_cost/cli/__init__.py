@@ -25,6 +25,8 @@ COMMANDS = {
     "sign-in": ("tenants.sign_in", "Print a link that signs the operator in to the console."),
     "audit": ("tenants.list_changes", "Show who changed what, newest first."),
     "tenants": ("tenants.app", "List, rename and remove tenants, and set their terms."),
+    "access": ("people.access", "Grant a group, a domain or an address a role."),
+    "people": ("people.app", "List who has signed in, and stop someone."),
     "keys": ("keys.app", "Make, label, list and revoke keys."),
     "budget": ("budget.app", "Show and change a tenant's budgets, and its webhook."),
     "prices": ("prices.app", "Set your own prices, and update the published list."),

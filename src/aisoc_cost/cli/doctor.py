@@ -1,6 +1,7 @@
 """`doctor`."""
 
 import asyncio
+from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -11,7 +12,9 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.fixes import fix
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
 from aisoc_cost.cost.states import NotMeasured, basis
+from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.routing import diagnosis, pins, price_lists
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.settings import Settings
@@ -51,3 +54,25 @@ def doctor(
     if models:
         more = f", and {len(models) - 10} more on the console's Prices page" if len(models) > 10 else ""
         typer.echo(f"The two lists disagree on: {printable(', '.join(models[:10]))}{more}")
+    if settings.oidc_issuer:
+        typer.echo("\n".join(["", *map(printable, _sign_in_notes(settings, open_ledger(data_dir, tenant)))]))
+
+
+def _sign_in_notes(settings: Settings, who: Principal) -> Iterator[str]:
+    from aisoc_cost.admin import grants, identity, people
+
+    try:
+        problems = asyncio.run(identity.Provider(settings).check())
+    except UserError as error:
+        problems = [str(error)]
+    yield f"Company sign-in: {' '.join(problems) or f'{settings.oidc_issuer} answers, and did not refuse the client.'}"
+    if settings.public_url:
+        yield f"The provider must have {settings.public_url}{identity.CALLBACK} as a redirect address."
+    else:
+        yield f"AISOC_PUBLIC_URL is not set, so the redirect address is the browser's own with {identity.CALLBACK}."
+    granted, signed_in = grants.listed(who), people.listed(who)
+    if not granted:
+        yield "There is no grant, so nobody gets in. Add one with `aisoc-cost access grant`."
+    has_groups = any(row.person.identity.groups for row in signed_in)
+    if signed_in and not has_groups and any(grant.kind == "group" for grant in granted):
+        yield f"Nobody has come with a group in the claim {settings.oidc_groups_claim!r}. See AISOC_OIDC_GROUPS_CLAIM."

@@ -34,6 +34,7 @@ def run(host: str, port: int) -> None:
         async def show(app: AppState, url: str, key: str) -> None:
             async with provider.serving(listener):
                 await history.add(app)
+                app.has_samples = True
                 await app.gateway.loaded.wait()
                 await _investigate(url, key)
                 await asyncio.Event().wait()

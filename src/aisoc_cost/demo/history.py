@@ -20,6 +20,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import split
 from aisoc_cost.cost.money import NANO_PER_USD
 from aisoc_cost.cost.period import Period
+from aisoc_cost.demo import people
 from aisoc_cost.demo.traffic import Traffic
 from aisoc_cost.ledger import audit, bills, keys, runs
 from aisoc_cost.ledger.principal import Principal
@@ -69,11 +70,12 @@ _RUNS_WITH_EVENTS = 120
 
 async def add(app: AppState) -> None:
     traffic = Traffic.seeded()
-    # Every tenant is made at once, so that the sign-in link leads to the list of them however soon it is opened.
-    for customer, (tenant_id, its_keys) in [(one, _set_up(app, one)) for one in CUSTOMERS]:
-        await asyncio.to_thread(
-            admin_prices.set_price, Principal.operator(app.database, "the server").enter(customer.name), _AGREED_FEE
-        )
+    for customer in CUSTOMERS:
+        tenant_id, its_keys = _set_up(app, customer)
+        operator = Principal.operator(app.database, "the server").enter(customer.name)
+        await asyncio.to_thread(admin_prices.set_price, operator, _AGREED_FEE)
+        if customer.name == DEFAULT_TENANT:
+            await asyncio.to_thread(people.add, operator)
         made = await asyncio.to_thread(
             list, traffic.runs(its_keys, customer.runs_a_day, has_loop=customer.name == DEFAULT_TENANT)
         )
@@ -84,9 +86,7 @@ async def add(app: AppState) -> None:
         await asyncio.to_thread(_cap, app, tenant_id, customer.budgets)
         # A call that is reported after its month was closed shows as an adjustment on the next statement.
         closed = Period.month_of(clock.to_date(clock.today()), customer.time_zone).previous.previous
-        await asyncio.to_thread(
-            months.close, Principal.operator(app.database, "the server").enter(customer.name), f"{closed.first:%Y-%m}"
-        )
+        await asyncio.to_thread(months.close, operator, f"{closed.first:%Y-%m}")
         late = next(call for call in calls if call.started_at > closed.start and call.step == "report")
         await app.writer.file([(tenant_id, replace(late, call_id=f"{late.call_id}-late"))])
 

@@ -27,10 +27,11 @@ MODELS = {
     "hunt": "openai/acme-hunter-1",
     "detection": "openai/gpt-4.1-mini",
 }
-USERS = ("ada", "ada", "ada", "bo", "bo", "chen", "dara", "emil")
+DOMAIN = "example.com"
+USERS = [f"{name}@{DOMAIN}" for name in ("ada", "ada", "ada", "bo", "bo", "chen", "dara", "emil")]
 # What there is to find: a move to a more expensive model, one user's busy day, a run in a loop, and a wrong rate.
 MOVED_DAYS_AGO, MODEL_BEFORE = 28, "openai/gpt-4.1-mini"
-BUSY_DAYS_AGO, BUSY_USER = 1, "chen"
+BUSY_DAYS_AGO, BUSY_USER = 1, f"chen@{DOMAIN}"
 LOOP_DAYS_AGO, LOOP_CALLS = 4, 110
 OVERPRICED_ROLE = "detection"
 _PINNED_REPORT = "anthropic/claude-sonnet-4-5"

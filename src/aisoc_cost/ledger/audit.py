@@ -7,6 +7,7 @@ from sqlalchemy import Connection, insert, select
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.period import Period
 from aisoc_cost.ledger.keys import NO_TENANT
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.schema.access import audit_log, tenants
@@ -29,6 +30,15 @@ class Entry(Struct, frozen=True):
     change: str
 
 
+class Only(Struct, frozen=True, kw_only=True):
+    """Which entries to list. The two texts match any part, in either letter case."""
+
+    actor: str | None = None
+    text: str | None = None
+    subject: Subject | None = None
+    period: Period | None = None
+
+
 def is_operator(by: Actor) -> bool:
     return isinstance(by, str) or by.is_operator
 
@@ -40,12 +50,18 @@ def record(db: Connection, by: Actor, tenant_id: int, subject: Subject, change: 
     db.execute(insert(audit_log).values(**entry, key_id=key_id, actor=actor))
 
 
-def history(db: Connection, tenant_id: Reach, limit: int, before: int | None = None) -> list[Entry]:
+def history(db: Connection, tenant_id: Reach, only: Only, limit: int, before: int | None = None) -> list[Entry]:
     """Newest first."""
     query = select(_a.id, _a.at, tenants.c.name, _a.key_id, _a.actor, _a.subject, _a.change)
     query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id)
     if tenant_id is not EVERY_TENANT:
         query = query.where(_a.tenant_id == tenant_id)
+    for column, part in ((_a.actor, only.actor), (_a.change, only.text)):
+        query = query.where(column.icontains(part.strip(), autoescape=True)) if part else query
+    if only.subject:
+        query = query.where(_a.subject == only.subject)
+    if only.period:
+        query = query.where(_a.at >= only.period.start, _a.at < only.period.end)
     if before is not None:
         query = query.where(_a.id < before)
     return [Entry(*row) for row in db.execute(query.order_by(_a.id.desc()).limit(limit))]

@@ -5,14 +5,15 @@ import secrets
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, select, true, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger.keys import digest
 from aisoc_cost.ledger.schema.people import memberships, people, person_sessions
 from aisoc_cost.ledger.sessions import SESSION_LIFE
-from aisoc_cost.ledger.sql import Condition, as_list, upsert
+from aisoc_cost.ledger.sql import Condition, Expression, as_list, upsert
+from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
 _p, _m, _s = people.c, memberships.c, person_sessions.c
 
@@ -60,12 +61,16 @@ def get(db: Connection, name: str) -> Person | None:
     return _find(db, _p.name == name).get(name)
 
 
-def of_tenant(db: Connection, tenant_id: int) -> dict[str, Person]:
-    return _find(db, _p.name.in_(select(_m.person).where(_m.tenant_id == tenant_id)))
+def of_tenant(db: Connection, tenant_id: Reach) -> dict[str, Person]:
+    return _find(db, _p.name.in_(select(_m.person).where(_in(_m.tenant_id, tenant_id))))
 
 
 def at_domain(db: Connection, domain: str) -> list[Person]:
     return list(_find(db, _p.domain == domain).values())
+
+
+def _in(column: Expression, tenant_id: Reach) -> Condition:
+    return true() if tenant_id is EVERY_TENANT else column == tenant_id
 
 
 def _row(identity: Identity) -> dict[str, object]:
@@ -75,7 +80,8 @@ def _row(identity: Identity) -> dict[str, object]:
 def _find(db: Connection, condition: Condition) -> dict[str, Person]:
     found = {}
     for row in db.execute(select(people).where(condition).order_by(_p.name)):
-        identity = msgspec.convert(row._asdict() | {"groups": msgspec.json.decode(row.groups)}, Identity)
+        said = {name: getattr(row, name) for name in ("issuer", "subject", "full_name", "email", "domain")}
+        identity = Identity(**said, groups=tuple(msgspec.json.decode(row.groups)))
         found[row.name] = Person(name=row.name, identity=identity, signed_in_at=row.signed_in_at)
     return found
 
@@ -115,13 +121,9 @@ def in_session(db: Connection, token: str) -> tuple[Person, int] | None:
     return (person, session.tenant_id) if session and (person := get(db, session.person)) else None
 
 
-def move_session(db: Connection, token: str, tenant_id: int) -> None:
-    db.execute(update(person_sessions).where(_s.digest == digest(token)).values(tenant_id=tenant_id))
-
-
 def end_session(db: Connection, token: str) -> None:
     db.execute(update(person_sessions).where(_s.digest == digest(token)).values(has_ended=True))
 
 
-def end_sessions(db: Connection, name: str, tenant_id: int) -> None:
-    db.execute(update(person_sessions).where(_s.person == name, _s.tenant_id == tenant_id).values(has_ended=True))
+def end_sessions(db: Connection, name: str, tenant_id: Reach) -> None:
+    db.execute(update(person_sessions).where(_s.person == name, _in(_s.tenant_id, tenant_id)).values(has_ended=True))

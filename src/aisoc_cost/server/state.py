@@ -28,6 +28,8 @@ class AppState:
     gateway: Gateway
     pins: dict[str, Target]
     demo: bool = False
+    has_samples: bool = False
+    """The demo has put its history in."""
     draining: bool = False
 
     def __post_init__(self) -> None:

@@ -7,12 +7,11 @@ from urllib.parse import parse_qs, urlencode
 from fastapi import Depends, Request
 from fastapi.concurrency import run_in_threadpool
 
-from aisoc_cost.admin import tenants
+from aisoc_cost.admin import sessions, tenants
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
-from aisoc_cost.server.keyring import entered
 
 
 class Redirect(Exception):
@@ -24,11 +23,11 @@ def viewer_with(*any_of: Scope, one_tenant: bool = True) -> Callable[..., Awaita
 
     async def authorise(request: Request, app: CurrentApp, tenant: TenantParameter = None) -> Principal:
         who = request.state.key = await app.keyring.viewer(request)
+        if Scope.OPERATOR not in any_of and tenant not in (None, who.tenant_name):
+            who = request.state.key = await run_in_threadpool(sessions.enter, who, tenant)
         who.require(*any_of)
         if who.is_operator and tenant is None and Scope.OPERATOR not in any_of:
             await run_in_threadpool(_find_tenant, request, who, one_tenant)
-        if Scope.OPERATOR not in any_of:
-            who = request.state.key = await entered(who, tenant)
         await app.writer.caught_up()
         return who
 

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from aisoc_cost.admin.identity import Provider
 from aisoc_cost.errors import UserError
 from aisoc_cost.server.console import (
     audit,
@@ -21,8 +22,10 @@ from aisoc_cost.server.console import (
     forecast,
     investigations,
     keys,
+    me,
     models,
     month_end,
+    people,
     prices,
     reconciliation,
     savings,
@@ -30,14 +33,14 @@ from aisoc_cost.server.console import (
     statements,
     tenants,
 )
-from aisoc_cost.server.console.access import Redirect, address
+from aisoc_cost.server.console.access import Redirect
 from aisoc_cost.server.console.links import current_request
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
 _REPORTS = (dashboard, explore, change, savings, forecast, calls, investigations, budgets, reconciliation, statements)
-_ADMINISTRATION = (sign_in, connect, tenants, month_end, keys, prices, models, audit)
+_ADMINISTRATION = (sign_in, me, people, connect, tenants, month_end, keys, prices, models, audit)
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self';"
     b" base-uri 'none'"
@@ -48,9 +51,9 @@ def create(state: AppState) -> ASGIApp:
     errors = (Redirect, UserError, RequestValidationError, HTTPException)
     app = FastAPI(openapi_url=None, redirect_slashes=False, exception_handlers=dict.fromkeys(errors, _problem))
     app.state.app, app.state.throttle = state, sign_in.Throttle()
+    app.state.provider = Provider(state.settings) if state.settings.oidc_issuer else None
     for module in (*_REPORTS, *_ADMINISTRATION):
         app.include_router(module.router)
-    app.add_route("/", lambda _: RedirectResponse(sign_in.HOME))
     app.mount("/static", StaticFiles(packages=[("aisoc_cost.server.console", "static")]))
 
     async def protected(scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,7 +66,11 @@ def create(state: AppState) -> ASGIApp:
         scope["query_string"] = b"&".join(pair for pair in scope["query_string"].split(b"&") if pair.partition(b"=")[2])
         current_request.set(Request(scope))
         forged = scope["method"] not in ("GET", "HEAD") and _from_another_site(Headers(scope=scope))
-        await (Response("This form came from another site.", 403) if forged else app)(scope, receive, send_protected)
+        answer: ASGIApp = Response("This form came from another site.", 403) if forged else app
+        if state.demo and not state.has_samples and not scope["path"].startswith("/static/"):
+            answer = page = render(Request({**scope, "app": app}), "preparing.html", 503)
+            page.headers["refresh"] = "1"
+        await answer(scope, receive, send_protected)
 
     return ProxyHeadersMiddleware(protected, list(state.settings.trusted_proxies))  # type: ignore[arg-type, return-value]
 
@@ -93,5 +100,5 @@ async def _problem(request: Request, error: Exception) -> Response:
         return render(request, "problem.html", error.status_code, problem=f"{error.detail}.")
     known = as_user_error(error)
     if known.status == 401:
-        return sign_in.form(request, 401, after=address(request) if request.method == "GET" else sign_in.HOME)
+        return sign_in.ask_again(request, known)
     return render(request, "problem.html", known.status, problem=str(known))

@@ -1,11 +1,16 @@
 """The audit log."""
 
+from typing import get_args
+
 from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.admin import audit
+from aisoc_cost.ledger.audit import Only, Subject
 from aisoc_cost.server.console.access import WideEditor
 from aisoc_cost.server.console.pages import render
-from aisoc_cost.server.dependencies import Cursor
+from aisoc_cost.server.console.views import view_of
+from aisoc_cost.server.dependencies import Cursor, Id
+from aisoc_cost.server.parameters import PeriodParameters
 
 PAGE = 50
 
@@ -13,7 +18,15 @@ router = APIRouter()
 
 
 @router.get("/admin/audit")
-def list_changes(request: Request, who: WideEditor, cursor: Cursor = None) -> Response:
-    entries, next_cursor, _ = audit.history(who, PAGE, cursor)
-    zone = who.time_zone()
-    return render(request, "audit.html", entries=entries, zone=zone, cursor=cursor, next_cursor=next_cursor)
+def list_changes(
+    request: Request,
+    who: WideEditor,
+    asked: PeriodParameters,
+    actor: Id | None = None,
+    text: Id | None = None,
+    subject: Subject | None = None,
+    cursor: Cursor = None,
+) -> Response:
+    view, keep = view_of(request, who, asked, default_days=None), {"actor": actor, "text": text, "subject": subject}
+    page = audit.history(who, PAGE, cursor, Only(actor=actor, text=text, subject=subject, period=view.period))
+    return render(request, "audit.html", view=view, keep=keep, page=page, cursor=cursor, subjects=get_args(Subject))

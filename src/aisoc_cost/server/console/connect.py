@@ -1,5 +1,6 @@
 """A first visit: how to connect each kind of client to this server, and the first call when it arrives."""
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -9,6 +10,7 @@ from aisoc_cost.admin import budgets
 from aisoc_cost.cost.evidence import Outcome
 from aisoc_cost.cost.models import ALIAS_PREFIX
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.ledger.keys import Key
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.reports import calls
@@ -49,28 +51,30 @@ def _succeeded(call: Call | None) -> bool:
     return call is not None and call.evidence.outcome == Outcome.SUCCESS
 
 
-def example_model(names: list[str], wildcards: list[str]) -> str | None:
+def example_model(names: list[str], wildcards: list[str], is_allowed: Callable[[str], bool] = bool) -> str | None:
     """A name that a chat can be sent to. AiSOC's roles come last, since they mean nothing to anyone else."""
     spellings = (spelling for model in _EXAMPLES for spelling in (model.partition("/")[2], model))
     matched = [name for name in spellings if any(fnmatchcase(name, wildcard) for wildcard in wildcards)]
-    served = [name for name in (*names, *matched) if "embed" not in name]
+    served = [name for name in (*names, *matched) if "embed" not in name and is_allowed(name)]
     return min(served, key=lambda name: name.startswith(ALIAS_PREFIX), default=None)
+
+
+def examples(request: Request, app: AppState, key: Key | None = None) -> dict[str, Any]:
+    """The values of `clients.html`. With `key`, they name only models that it may call."""
+    names, wildcards = [*app.gateway.catalog.names, *app.pins], app.gateway.catalog.wildcards
+    return {
+        "url": app.settings.public_url or str(request.base_url).rstrip("/"),
+        "served_model": example_model(names, wildcards, key.may_call if key else bool),
+        # A coding agent picks its own model, unless the key may be refused it.
+        "wildcards": [] if key and key.models else wildcards,
+    }
 
 
 @router.get("/connect")
 def show_examples(request: Request, who: Member, app: CurrentApp) -> Response:
-    catalog = app.gateway.catalog
     call = _latest_call(who)
-    return render(
-        request,
-        "connect.html",
-        url=str(request.base_url).rstrip("/"),
-        served_model=example_model([*catalog.names, *app.pins], catalog.wildcards),
-        wildcards=catalog.wildcards,
-        call=call,
-        is_connected=_succeeded(call),
-        **troubles(app, who),
-    )
+    values = examples(request, app) | troubles(app, who)
+    return render(request, "connect.html", call=call, is_connected=_succeeded(call), **values)
 
 
 @router.get(FRAME)

@@ -1,26 +1,36 @@
 """Signing in and out. The cookie holds a random token, never the key."""
 
+import base64
+import secrets
 import time
 from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
 
+import msgspec
 from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
 from aisoc_cost.admin import sessions
-from aisoc_cost.cost.clock import SECOND
-from aisoc_cost.errors import Busy, Unauthorized
+from aisoc_cost.admin.identity import CALLBACK, Attempt, Provider
+from aisoc_cost.admin.sessions import Session
+from aisoc_cost.errors import Busy, NotFound, Unauthorized, UserError
 from aisoc_cost.ledger.keys import Scope
-from aisoc_cost.ledger.sessions import SESSION_LIFE
-from aisoc_cost.server.console.access import own_address
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.server.console.access import address, own_address
 from aisoc_cost.server.console.forms import Text
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
-from aisoc_cost.server.keyring import cookie_name
+from aisoc_cost.server.keyring import cookie_name, session_tokens
 
 FAILURES_A_MINUTE = 10
-HOME = "/costs/dashboard"
+DASHBOARD, COMPANY = "/costs/dashboard", "/sign-in/company"
+# The cookie outlasts its session, so that the page can say why it asks again.
+_COOKIE_SECONDS, _ATTEMPT_SECONDS = 30 * 86_400, 900
 # The pages that a key with only the scope admin can open.
-_WITHOUT_READ = ("/admin", "/prices", "/budgets")
+_FOR_ADMINS = ("/admin", "/prices", "/budgets")
 
 router = APIRouter()
 
@@ -46,48 +56,132 @@ def _address(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
-def form(request: Request, status: int = 200, problem: str | None = None, after: str = HOME) -> Response:
-    return render(request, "sign_in.html", status, problem=problem, after=after)
+def home(who: Principal) -> str:
+    """The page that someone lands on."""
+    return DASHBOARD if Scope.READ in who.scopes else "/admin" if Scope.ADMIN in who.scopes else "/me"
+
+
+def form(
+    request: Request, status: int = 200, problem: str | None = None, after: str = "", left: bool = False
+) -> Response:
+    company = _public_url(request) + COMPANY if request.app.state.provider else None
+    return render(request, "sign_in.html", status, problem=problem, after=after, company=company, left=left)
+
+
+def ask_again(request: Request, error: UserError) -> Response:
+    """In place of a page that needs a session. Signing in leads back to it, or to the page that sent a form."""
+    if request.method == "GET":
+        return form(request, 401, str(error), address(request))
+    sender = urlsplit(request.headers.get("referer", ""))
+    return form(request, 401, f"{error} Nothing was saved.", f"{sender.path}?{sender.query}".removesuffix("?"))
+
+
+@router.get("/", include_in_schema=False)
+async def go_home(request: Request, app: CurrentApp) -> Response:
+    with suppress(Unauthorized):
+        return RedirectResponse(home(await app.keyring.viewer(request)))
+    return RedirectResponse(DASHBOARD)
 
 
 @router.get("/sign-in")
-def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None) -> Response:
+def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None, left: bool = False) -> Response:
     if token is None:
-        return form(request)
+        return form(request, left=left)
     request.app.state.throttle.attempt(request)
     try:
-        _, session = sessions.by_link(app.database, token)
+        session = sessions.by_link(app.database, token)
     except Unauthorized as error:
         return form(request, 401, str(error))
-    return _signed_in(request, session, HOME)
+    request.app.state.throttle.succeeded(request)
+    return signed_in(request, session)
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = HOME) -> Response:
+def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = "") -> Response:
     request.app.state.throttle.attempt(request)
     try:
-        who, session = sessions.by_key(app.database, key)
+        session = sessions.by_key(app.database, key)
     except Unauthorized as error:
         return form(request, 401, str(error), after)
-    if Scope.READ not in who.scopes and not after.startswith(_WITHOUT_READ):
-        after = _WITHOUT_READ[0]
-    return _signed_in(request, session, own_address(after) or HOME)
+    request.app.state.throttle.succeeded(request)
+    return signed_in(request, session, after)
+
+
+@router.get(COMPANY)
+async def go_to_the_provider(request: Request, after: str = "", again: bool = False) -> Response:
+    try:
+        url, attempt = await _provider(request).begin(_public_url(request) + CALLBACK, ask_again=again)
+    except UserError as error:
+        return form(request, error.status, f"{error} A key still signs you in.", after)
+    response = RedirectResponse(url, 303)
+    # A cookie holds about 4,000 bytes.
+    held = base64.urlsafe_b64encode(msgspec.json.encode((attempt, after if len(after.encode()) < 2_000 else "")))
+    _set_cookie(request, response, _attempt_cookie(request), held.decode(), _ATTEMPT_SECONDS)
+    return response
+
+
+@router.get(CALLBACK)
+async def come_back(request: Request, app: CurrentApp, state: str = "", code: str = "", error: str = "") -> Response:
+    after = ""
+    try:
+        attempt, after = _attempt(request, state)
+        if error or not code:
+            raise Unauthorized(f"The identity provider did not sign you in ({error[:100] or 'it sent no code'}).")
+        identity, called = await _provider(request).finish(_public_url(request) + CALLBACK, attempt, code)
+        session = await run_in_threadpool(sessions.by_identity, app.database, identity, called, attempt.nonce)
+    except UserError as problem:
+        # Whoever was turned away may have another account, which the provider would not offer by itself.
+        return form(request, problem.status, str(problem), after, left=problem.status == 403)
+    response = signed_in(request, session, after)
+    response.delete_cookie(_attempt_cookie(request))
+    return response
 
 
 @router.post("/sign-out")
 def sign_out(request: Request, app: CurrentApp) -> Response:
-    if token := request.cookies.get(cookie_name(request)):
+    token, *waiting = session_tokens(request)
+    if token:
         sessions.end(app.database, token)
-    response = RedirectResponse("/sign-in", 303)
-    response.delete_cookie(cookie_name(request))
+    response = RedirectResponse("/" if waiting else "/sign-in?left=yes", 303)
+    _set_cookie(request, response, cookie_name(request), ".".join(waiting), _COOKIE_SECONDS if waiting else 0)
     return response
 
 
-def _signed_in(request: Request, session: str, after: str) -> Response:
-    request.app.state.throttle.succeeded(request)
-    response = RedirectResponse(after, 303)
+def signed_in(request: Request, session: Session, after: str = "", waiting: Sequence[str] = ()) -> Response:
+    """`waiting` is the sessions that signing out goes back to."""
+    asked_for = own_address(after) if after != DASHBOARD else None
+    if session.who.scopes.isdisjoint({Scope.READ, Scope.OWN}) and not after.startswith(_FOR_ADMINS):
+        asked_for = None
+    response = RedirectResponse(asked_for or home(session.who), 303)
+    _set_cookie(request, response, cookie_name(request), ".".join([session.token, *waiting]), _COOKIE_SECONDS)
+    return response
+
+
+def _provider(request: Request) -> Provider:
+    provider: Provider | None = request.app.state.provider
+    if provider is None:
+        raise NotFound("This server has no company sign-in.")
+    return provider
+
+
+def _public_url(request: Request) -> str:
+    return request.app.state.app.settings.public_url or str(request.base_url).rstrip("/")
+
+
+def _attempt_cookie(request: Request) -> str:
+    return f"{cookie_name(request)}_attempt"
+
+
+def _attempt(request: Request, state: str) -> tuple[Attempt, str]:
+    """The sign-in that this browser began, and the page that it was for."""
+    with suppress(ValueError):
+        held = base64.urlsafe_b64decode(request.cookies.get(_attempt_cookie(request), ""))
+        attempt, after = msgspec.json.decode(held, type=tuple[Attempt, str])
+        if attempt.nonce and secrets.compare_digest(attempt.state.encode(), state.encode()):
+            return attempt, after
+    raise Unauthorized("That sign-in was not begun in this browser, or took too long. Sign in again.")
+
+
+def _set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
     secure = request.url.scheme == "https" or request.headers.get("x-forwarded-proto") == "https"
-    response.set_cookie(
-        cookie_name(request), session, SESSION_LIFE // SECOND, httponly=True, samesite="lax", secure=secure
-    )
-    return response
+    response.set_cookie(name, value, seconds, httponly=True, samesite="lax", secure=secure)

@@ -1,0 +1,127 @@
+"""The people who have signed in to a tenant, and stopping them."""
+
+from datetime import datetime
+
+from msgspec import Struct
+from pydantic import BaseModel, Field
+from sqlalchemy import Connection
+
+from aisoc_cost.admin import roles
+from aisoc_cost.budgets import status
+from aisoc_cost.budgets.standing import Standing
+from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.figures import Figures, figures
+from aisoc_cost.cost.period import Period, local_today
+from aisoc_cost.cost.totals import Totals
+from aisoc_cost.errors import Conflict, Forbidden, NotFound
+from aisoc_cost.ledger import audit, grants, keys, people, tenants
+from aisoc_cost.ledger.grants import Role
+from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.people import Membership, Person
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.query import by_value
+from aisoc_cost.ledger.tenants import EVERY_TENANT
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    person: Person
+    role: Role | None
+    """Over every tenant, their highest. None if no grant covers them now."""
+    is_disabled: bool
+    spent: Totals | None
+    """This month. None for an admin who may not read costs."""
+    allowances: list[Standing]
+    """The fullest first. Over every tenant, none."""
+
+
+class PersonShape(BaseModel):
+    name: str = Field(description="The user of their calls. It never changes.")
+    full_name: str | None
+    email: str | None = Field(description="Their address at their last sign-in, if it was verified.")
+    role: Role | None = Field(description="Null if no grant covers them now.")
+    disabled: bool
+    last_sign_in: datetime
+    spend: Figures | None = Field(description="This month. Null for a key without the scope `read`.")
+
+    @classmethod
+    def of(cls, row: Row) -> "PersonShape":
+        return cls(
+            name=row.person.name,
+            full_name=row.person.identity.full_name,
+            email=row.person.identity.email,
+            role=row.role,
+            disabled=row.is_disabled,
+            last_sign_in=clock.to_datetime(row.person.signed_in_at),
+            spend=None if row.spent is None else Figures(**figures(row.spent)),
+        )
+
+
+def listed(who: Principal) -> list[Row]:
+    """Who has spent most this month comes first."""
+    who.require(Scope.ADMIN)
+    may_read, month = Scope.READ in who.scopes, Period.month_of(local_today(zone := who.time_zone()), zone)
+    with who.read() as db:
+        found, every = people.of_tenant(db, who.reach), grants.every(db)
+        disabled = {
+            one.person
+            for one in people.memberships_of(db)
+            if one.disabled_at and one.tenant_id in (NO_TENANT, who.reach)
+        }
+        spent = by_value(db, who.query(month, {"user": list(found)}), "user") if may_read else {}
+        allowances = status.of_users(db, who.tenant_id, found) if may_read and who.reach is not EVERY_TENANT else {}
+    rows = [
+        Row(
+            person=person,
+            role=roles.highest(
+                access.role
+                for tenant_id, access in roles.granted(every, person.identity).items()
+                if who.reach in (EVERY_TENANT, tenant_id) or tenant_id == NO_TENANT
+            ),
+            is_disabled=name in disabled,
+            spent=spent.get(name, Totals()) if may_read else None,
+            allowances=[one for one in allowances.get(name, ()) if one.has_a_share],
+        )
+        for name, person in found.items()
+    ]
+    return sorted(rows, key=lambda row: (row.spent or Totals()).most_expensive_first)
+
+
+def disable(who: Principal, name: str) -> str:
+    """End their sessions, and revoke every key that has them as its user. Says what was done."""
+    with who.write() as db:
+        person, memberships = _find(db, who, name)
+        if person.name == (who.person and who.person.name):
+            raise Conflict("You cannot disable yourself. Ask another admin.")
+        if who.reach is not EVERY_TENANT and NO_TENANT in roles.in_force(db, person):
+            raise Forbidden(f"{person.name} is an operator, so only the operator can disable them, in all tenants.")
+        people.set_disabled(db, person.name, who.owner_id, True)
+        people.end_sessions(db, person.name, who.reach)
+        places = {one.tenant_id for one in memberships if who.reach in (EVERY_TENANT, one.tenant_id)}
+        theirs = [key for key in keys.of_user(db, person.name) if key.tenant_id in places and keys.revoke(db, key.id)]
+        for tenant_id in sorted(places):
+            count = wording.counted(sum(key.tenant_id == tenant_id for key in theirs), "key")
+            audit.record(db, who, tenant_id, "person", f"Disabled {person.name}, and revoked {count} of theirs.")
+    return f"Disabled {person.name}, and revoked {wording.counted(len(theirs), 'key')} of theirs."
+
+
+def enable(who: Principal, name: str) -> str:
+    """Let them sign in again. Their old keys stay revoked."""
+    with who.write() as db:
+        person, memberships = _find(db, who, name)
+        disabled = {one.tenant_id for one in memberships if one.disabled_at}
+        if NO_TENANT in disabled and who.reach is not EVERY_TENANT:
+            raise Conflict(f"The operator has disabled {person.name} in all tenants, and must enable them there.")
+        if who.owner_id in disabled:
+            people.set_disabled(db, person.name, who.owner_id, False)
+            audit.record(db, who, who.owner_id, "person", f"Enabled {person.name}, who was disabled.")
+    return f"{person.name} is enabled."
+
+
+def _find(db: Connection, who: Principal, name: str) -> tuple[Person, list[Membership]]:
+    """By their name in the ledger, or else by their present address. Their tenants are held, so they make no key."""
+    known, typed = people.of_tenant(db, who.reach), name.strip()
+    at_address = [one for one in known.values() if one.identity.email == typed.lower()]
+    if (person := known.get(typed) or max(at_address, key=lambda one: one.signed_in_at, default=None)) is None:
+        raise NotFound("Nobody of that name has signed in here. The list of people shows who has.")
+    tenants.lock(db, {one.tenant_id for one in people.memberships_of(db, person.name)})
+    return person, people.memberships_of(db, person.name)
