@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 from harness import ago, estimated, eventually, measured, unpriced
+from standin import Reply
 
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.projection import project
@@ -38,7 +39,7 @@ def test_it_follows_the_weekdays_and_says_what_it_cannot_see(tenant):
     assert found["estimated"]["expected_usd"] == pytest.approx(0.00036 * MONTH.days)
     assert found["measured"]["low_usd"] < found["measured"]["expected_usd"] < found["measured"]["high_usd"]
     assert found["display"]["amount"] == f"~${sum(map(usual, MONTH.dates))}.00"
-    assert "which had 56 priced calls. It cannot see 1 unpriced call" in found["explanation"]
+    assert "It cannot see the 1 call of those days" in found["explanation"]
     assert json.loads(tenant.cli("forecast", "--json")) == found
     assert found["display"]["amount"] in tenant.get("/costs/forecast").text
 
@@ -62,7 +63,7 @@ def test_it_names_the_day_on_which_each_cap_would_be_reached_and_alerts_once(own
     assert caps == {"tenant": f"{MONTH.last}", "user:ada": None}
     (alert,) = eventually(lambda: tenant.read("/alerts"))
     assert (alert["event"], alert["link"]) == ("forecast", "/costs/forecast")
-    assert Period(MONTH.last, MONTH.last).label in tenant.cli("forecast")
+    assert f"About {MONTH.last:%b} {MONTH.last.day}" in tenant.cli("forecast")
 
 
 def test_today_is_expected_to_spend_only_what_is_left_of_a_usual_day():
@@ -119,7 +120,7 @@ def test_a_quiet_month_with_a_weekly_rhythm_raises_none(tenant):
 @pytest.mark.parametrize(
     ("labels", "kind", "words"),
     [
-        (lambda n: {"user": "ada", "run_id": "loop"}, "runaway_run", "Run loop has cost $180.00"),
+        (lambda n: {"user": "ada", "run_id": "loop"}, "runaway_run", "Run loop has cost $180.00, against $"),
         (lambda n: {"user": "ada", "run_id": f"r{n}"}, "spike", "User ada spent"),
         (lambda n: {"user": f"new-{n}"}, "spike", "Key "),
     ],
@@ -129,7 +130,49 @@ def test_one_spike_raises_one_with_its_cause_and_a_link(tenant, labels, kind, wo
     raised(tenant)
     (alert,) = raised(tenant)
     assert (alert["event"], alert["message"][: len(words)]) == (kind, words)
-    assert kind == "runaway_run" or "making more calls" in alert["message"]
+    assert kind == "runaway_run" or "The main cause was making more calls." in alert["message"]
     assert tenant.get(alert["link"]).status_code == 200
     assert words in tenant.get("/alerts").text
     assert words in tenant.cli("alerts")
+
+
+def test_a_spike_says_what_is_usual_and_gives_its_counts_apart(tenant):
+    tenant.report(*(on(day, 0.4, user="chen") for day in days_before(14)))
+    tenant.report(*(measured(0.4, user="chen") for _ in range(20)), unpriced(user="chen"))
+    (alert,) = raised(tenant)
+    assert alert["message"].splitlines() == [
+        f"User chen spent $8.00 on {TODAY:%b} {TODAY.day}, against a usual $0.40.",
+        "The main cause was making more calls.",
+        "20 calls measured · 1 call not measured",
+    ]
+    tenant.report(*(measured(0.4, user="chen") for _ in range(5)))
+    (reworded,) = raised(tenant)
+    assert reworded["message"].startswith("User chen spent $10.00")
+
+
+def test_a_runaway_among_few_runs_is_kept_current_and_sent_again_at_each_tenfold(server, tenant, upstream):
+    sent, hook = [], f"/{tenant.name}"
+    upstream.scripts[hook] = lambda body: sent.append(body) or Reply()
+    server.operator().put("/api/v1/webhook", params={"tenant": tenant.name}, json={"url": upstream.url + hook})
+    tenant.report(*(measured(0.1, run_id=run_id) for run_id in "abc"))
+    for more, total, times_sent in ((6, 6, 1), (44, 50, 1), (100, 150, 2), (400, 550, 2)):
+        tenant.report(measured(more, run_id="loop", user="ada"))
+        (alert,) = raised(tenant)
+        assert alert["message"].startswith(f"Run loop has cost ${total}.00, against $0.10 for an ordinary run.\n")
+        eventually(lambda expected=times_sent: len(sent) == expected)
+    assert "Its calls came from user ada" in sent[0]["text"]
+    assert "$150.00" in sent[1]["text"]
+    assert sent[0]["event_id"] != sent[1]["event_id"]
+
+
+def test_one_runaway_forecasts_no_cap_and_a_soft_cap_is_forecast_too(tenant):
+    tenant.report(*(on(day, 10) for day in days_before(35)), on(days_before(2)[-1], 150))
+    month = 10 * MONTH.days + (150 if TODAY.day > 2 else 0)
+    tenant.write("/budget", {"hard_usd": month + 5, "soft_usd": month, "window": "month"}, "PUT")
+    found = tenant.read("/costs/forecast")
+    assert found["measured"]["expected_usd"] == month
+    assert found["measured"]["high_usd"] < 1.15 * month
+    assert [(cap["reached_on"], cap["soft_reached_on"]) for cap in found["caps"]] == [(None, f"{MONTH.last}")]
+    (alert,) = [one for one in raised(tenant) if one["event"] == "forecast"]
+    assert "would reach its soft cap" in alert["message"]
+    assert tenant.get("/costs/forecast").text.count('class="bar measured') == MONTH.days + 1

@@ -2,7 +2,7 @@
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_ledger, print_json, print_table
+from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_ledger, print_json, print_table, printable
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.trends import alerts, forecast
 
@@ -16,14 +16,12 @@ def show_forecast(
         from aisoc_cost.trends.shapes import CostForecast
 
         return print_json(CostForecast.of(found))
-    outlooks = {"Measured calls": found.measured, "Estimated calls": found.estimated}
-    lines = [found.month.heading, f"So far: {wording.display(found.so_far)}"]
-    lines += [f"{name} at the month's end: {outlook.display}" for name, outlook in outlooks.items() if outlook]
-    typer.echo("\n".join([*lines, found.explanation]))
+    lines = [found.month.heading, f"{found.headline} {found.detail}"]
+    lines += [found.explanation] if found.outlooks else []
+    typer.echo("\n".join([*lines, f"So far: {wording.spent(found.so_far)}.", wording.counts(found.so_far)]))
     if found.caps:
-        print_table(
-            ("Budget", "Cap would be reached"), [(cap.standing.allowance.title, cap.when) for cap in found.caps]
-        )
+        rows = [(cap.standing.allowance.title, f"{cap.amount} {cap.kind}", cap.when) for cap in found.caps]
+        print_table(("Budget", "Cap", "Would be reached"), rows)
     return None
 
 
@@ -32,5 +30,7 @@ def list_alerts(tenant: TenantName, data_dir: DataDir = None) -> None:
     found = alerts.raised(open_ledger(data_dir, tenant))
     if not found:
         return typer.echo("No alert has been raised.")
-    rows = [(clock.written(alert.at), alerts.KINDS[alert.kind], alert.message, alert.link) for alert in found]
-    return print_table(("Raised", "Alert", "What happened", "Page"), rows)
+    for alert in found:
+        heading = f"{clock.written(alert.at)}  {alerts.KINDS[alert.kind]}  {alert.link}"
+        typer.echo("\n  ".join(map(printable, [heading, *alert.message.splitlines()])) + "\n")
+    return None

@@ -32,7 +32,7 @@ from aisoc_cost.savings.caches import cache_of
 from aisoc_cost.savings.findings import Finding
 from aisoc_cost.savings.shapes import CostSavings, Estimate, ListPrice
 from aisoc_cost.settings import Settings
-from aisoc_cost.trends import alerts
+from aisoc_cost.trends import unusual
 
 # A finding is left out if it is under this much, or under this percentage of the period's spend.
 LEAST_NANO, LEAST_PERCENT = NANO_PER_USD, 1
@@ -75,7 +75,7 @@ def of(who: Principal, asked: PeriodRequest, filters: Filters, books: PriceBooks
 def _fates(db: Connection, tenant_id: int, period: Period) -> dict[str, list[str]]:
     """The runs that went wrong. One is judged against all of the tenant's, whichever calls were asked about."""
     everyone = Query.over(tenant_id, period)
-    runaways = [run_id for run_id, _ in alerts.runaways(db, everyone)]
+    runaways = [run_id for run_id, _ in unusual.runaways(db, everyone)]
     is_unusual = runaways and len(most_expensive(db, everyone, "run_id", _FEWEST_RUNS)) == _FEWEST_RUNS
     return {
         "stopped_run": tallies.stopped_runs(db, tenant_id, period.start),

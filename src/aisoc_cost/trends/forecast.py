@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
+from itertools import accumulate
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,7 +16,8 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.period import Period, PeriodRequest, local_today, midnight
-from aisoc_cost.cost.projection import FEWEST_DAYS, MOST_DAYS, Projection, project
+from aisoc_cost.cost.projection import FEWEST_DAYS, MOST_DAYS, project
+from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Query, by_value, totals
@@ -32,10 +35,17 @@ class Outlook(Struct, frozen=True):
     expected_nano: NanoUsd
     low_nano: NanoUsd
     high_nano: NanoUsd
+    running: dict[date, NanoUsd]
+    """The month's total by the end of each of its days, past or to come."""
+    spikes: list[date]
 
     @classmethod
-    def of(cls, spent: NanoUsd, rest: Projection) -> "Outlook":
-        return cls(spent + rest.nano, spent + max(0, rest.nano - rest.margin), spent + rest.nano + rest.margin)
+    def of(cls, month: Period, days: Mapping[date, NanoUsd], basis: Period) -> "Outlook":
+        today = basis.last + _DAY
+        rest = project({day: days[day] for day in basis.dates}, Period(today, month.last).dates, days[today])
+        running = list(accumulate(days.get(day, 0) + rest.expected.get(day, 0) for day in month.dates))
+        low, high = running[-1] - min(rest.margin, rest.nano), running[-1] + rest.margin
+        return cls(running[-1], low, high, dict(zip(month.dates, running, strict=True)), rest.spikes)
 
     @property
     def display(self) -> wording.Display:
@@ -44,47 +54,71 @@ class Outlook(Struct, frozen=True):
 
 class CapDate(Struct, frozen=True):
     standing: Standing
+    kind: Literal["hard", "soft"]
+    nano: NanoUsd
     day: date | None
     """None if it would not be reached this month."""
 
     @property
+    def amount(self) -> str:
+        return wording.dollars(self.nano)
+
+    @property
+    def is_reached(self) -> bool:
+        return self.standing.used.nano >= self.nano
+
+    @property
     def when(self) -> str:
-        if self.standing.state == "deterministic_only":
+        if self.is_reached:
             return "It has been reached"
-        return f"About {Period(self.day, self.day).label}" if self.day else "Not this month"
+        return f"About {wording.day(self.day)}" if self.day else "Not this month"
 
 
 class Forecast(Struct, frozen=True):
     month: Period
     so_far: Totals
     basis: Period | None = None
-    """The days that it goes by. None if there is no forecast."""
+    """The days that it goes by. None if there are too few."""
     seen: Totals = Totals()
     """The calls of those days."""
-    measured: Outlook | None = None
-    estimated: Outlook | None = None
+    outlooks: dict[State, Outlook] = {}
+    """For measured calls and for estimated ones, the larger first. Empty if there is no forecast."""
     caps: list[CapDate] = []
 
     @property
     def display(self) -> wording.Display:
-        lead = self.measured or self.estimated
-        if lead is None:
+        if not self.outlooks:
             return wording.Display(wording.DASH, self.explanation)
-        more = f" · {self.estimated.display.amount} more at list price" if self.measured and self.estimated else ""
-        return replace(lead.display, note=lead.display.note + more)
+        (_, lead), *others = self.outlooks.items()
+        more = [f"plus {outlook.display.amount} for {state} calls" for state, outlook in others]
+        return replace(lead.display, note=" · ".join([lead.display.note, *more]))
+
+    @property
+    def headline(self) -> str:
+        if not self.outlooks:
+            return "There is no forecast yet."
+        return f"{self.month.first:%B} should end at {self.display.amount}."
+
+    @property
+    def detail(self) -> str:
+        if not self.outlooks:
+            return self.explanation
+        (_, lead), *others = self.outlooks.items()
+        likely = f"It is likely to lie between {wording.roughly(lead.low_nano)} and {wording.roughly(lead.high_nano)}."
+        return likely + "".join(f" {state.capitalize()} calls add {one.display.amount}." for state, one in others)
 
     @property
     def explanation(self) -> str:
         if self.basis is None:
-            return f"There is no forecast, because it needs {FEWEST_DAYS} whole days of calls to go by."
-        if not (self.measured or self.estimated):
-            return f"There is no forecast, because no call in {self.basis.label} has a price."
-        priced = wording.counted(self.seen.calls - self.seen.unpriced_count, "priced call")
-        unseen = f"{wording.counted(self.seen.unpriced_count, 'unpriced call')} in those days"
-        return (
-            f"This is an estimate from the same weekdays in {self.basis.label}, which had {priced}."
-            f" It cannot see {unseen}, nor {self.so_far.unpriced_count:,} so far this month."
-        )
+            return f"A forecast needs {FEWEST_DAYS} whole days of calls to go by."
+        if not self.outlooks:
+            return f"No call in {self.basis.label} has a price."
+        sentences = [f"Each day to come is expected to be like the same weekday in {self.basis.label}."]
+        if spikes := sorted({day for outlook in self.outlooks.values() for day in outlook.spikes}):
+            sentences.append(f"Unusual days are not expected again: {', '.join(map(wording.day, spikes))}.")
+        if unseen := self.seen.unpriced_count:
+            sentences.append(f"It cannot see the {wording.counted(unseen)} of those days with no price.")
+        return " ".join(sentences)
 
 
 def of(who: Principal, time_zone: str | None = None, filters: Filters | None = None, *, caps: bool = True) -> Forecast:
@@ -103,26 +137,25 @@ def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters
     so_far = Totals.sum(sums for day, sums in days.items() if day >= month.first)
     if (basis := _basis(db, query, days, today)) is None:
         return Forecast(month, so_far)
-    seen, ahead = Totals.sum(days[day] for day in basis.dates), Period(today, month.last).dates
-
-    def outlook(money: str, count: str) -> Outlook | None:
-        amounts = {day: getattr(sums, money) for day, sums in days.items()}
-        rest = project({day: amounts[day] for day in basis.dates}, ahead, amounts[today])
-        return Outlook.of(getattr(so_far, money), rest) if getattr(seen + so_far, count) else None
-
+    seen = Totals.sum(days[day] for day in basis.dates)
     if seen.calls == seen.unpriced_count:
         return Forecast(month, so_far, basis, seen)
-    outlooks = outlook("measured_nano", "measured_count"), outlook("estimated_nano", "estimated_count")
-    return Forecast(
-        month, so_far, basis, seen, *outlooks, caps=list(cap_dates(db, tenant_id)) if caps and not filters else []
-    )
+    outlooks = {
+        state: Outlook.of(month, {day: getattr(sums, f"{state}_nano") for day, sums in days.items()}, basis)
+        for state in (State.MEASURED, State.ESTIMATED)
+        if getattr(seen + so_far, f"{state}_count")
+    }
+    larger_first = dict(sorted(outlooks.items(), key=lambda pair: -pair[1].expected_nano))
+    reached = list(cap_dates(db, tenant_id)) if caps and not filters else []
+    return Forecast(month, so_far, basis, seen, larger_first, reached)
 
 
 def cap_dates(db: Connection, tenant_id: int) -> Iterator[CapDate]:
-    """For each hard cap on money that has enough days of spend to go by, over a window of a day or longer."""
+    """For each cap on money that has enough days of spend to go by, over a window of a day or longer."""
     for summary in status.overview(db, tenant_id):
         caps = summary.budget.caps
-        if caps.hard_nano is None or (caps.window == "rolling" and caps.window_seconds < _DAY_SECONDS):
+        is_short = caps.window == "rolling" and caps.window_seconds < _DAY_SECONDS
+        if is_short or (caps.hard_nano is None and caps.soft_nano is None):
             continue
         today = local_today(zone := caps.time_zone or "UTC")
         for standing in summary.standings[:ALLOWANCES]:
@@ -130,11 +163,15 @@ def cap_dates(db: Connection, tenant_id: int) -> Iterator[CapDate]:
             days = _days(db, query, today, caps.window_seconds // _DAY_SECONDS)
             if basis := _basis(db, query, days, today):
                 spent = {day: Amount.of(sums).nano for day, sums in days.items()}
-                yield CapDate(standing, _reached_on(standing, caps.hard_nano, spent, basis))
+                own = standing.allowance.caps
+                if own.soft_nano is not None:
+                    yield CapDate(standing, "soft", own.soft_nano, _reached_on(standing, own.soft_nano, spent, basis))
+                if own.hard_nano is not None:
+                    yield CapDate(standing, "hard", own.hard_nano, _reached_on(standing, own.hard_nano, spent, basis))
 
 
-def _reached_on(standing: Standing, cap: NanoUsd, spent: dict[date, NanoUsd], basis: Period) -> date | None:
-    today, caps = basis.last + _DAY, standing.allowance.budget.caps
+def _reached_on(standing: Standing, cap: NanoUsd, days: Mapping[date, NanoUsd], basis: Period) -> date | None:
+    today, caps, spent = basis.last + _DAY, standing.allowance.budget.caps, dict(days)
     if standing.used.nano >= cap:
         return today
     ahead = Period(today, Period.month_of(today).last).dates

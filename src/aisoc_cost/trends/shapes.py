@@ -5,6 +5,7 @@ from datetime import date
 from pydantic import BaseModel, Field
 
 from aisoc_cost.cost.figures import Display, Figures, figures, optional_usd
+from aisoc_cost.cost.states import State
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
 from aisoc_cost.trends.forecast import Forecast, Outlook
 
@@ -27,7 +28,10 @@ class MonthEnd(BaseModel):
 class CapForecast(BaseModel):
     covers: str
     title: str
-    reached_on: date | None = Field(description="Null if it would not be reached this month.")
+    reached_on: date | None = Field(
+        default=None, description="Of the hard cap. Null if it would not be reached this month."
+    )
+    soft_reached_on: date | None = Field(default=None, description="The same for the soft cap.")
 
 
 class CostForecast(BaseModel):
@@ -43,6 +47,11 @@ class CostForecast(BaseModel):
 
     @classmethod
     def of(cls, found: Forecast) -> "CostForecast":
+        caps: dict[object, CapForecast] = {}
+        for cap in found.caps:
+            allowance = cap.standing.allowance
+            both = caps.setdefault(allowance.id, CapForecast(covers=allowance.budget.covers, title=allowance.title))
+            setattr(both, "reached_on" if cap.kind == "hard" else "soft_reached_on", cap.day)
         return cls(
             period=PeriodShape.of(found.month),
             display=Display.of(found.display),
@@ -50,12 +59,7 @@ class CostForecast(BaseModel):
             so_far=Figures(**figures(found.so_far)),
             basis_period=PeriodShape.of(found.basis) if found.basis else None,
             basis=Figures(**figures(found.seen)),
-            measured=MonthEnd.of(found.measured),
-            estimated=MonthEnd.of(found.estimated),
-            caps=[
-                CapForecast(
-                    covers=cap.standing.allowance.budget.covers, title=cap.standing.allowance.title, reached_on=cap.day
-                )
-                for cap in found.caps
-            ],
+            measured=MonthEnd.of(found.outlooks.get(State.MEASURED)),
+            estimated=MonthEnd.of(found.outlooks.get(State.ESTIMATED)),
+            caps=list(caps.values()),
         )

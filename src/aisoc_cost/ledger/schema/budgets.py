@@ -60,6 +60,8 @@ budget_events = Table(
     Column("key", Name),
     # Why the last attempt to send it failed.
     Column("problem", Text),
+    # For an alert, the spend that the webhook was last told of. It is only compared, and never shown.
+    Column("told_nano", BigInteger),
     Index("budget_events_by_tenant", "tenant_id", "id"),
     Index("budget_events_by_key", "tenant_id", "key", unique=True),
     Index("budget_events_to_notify", "notify_at", **where("notify_at IS NOT NULL")),

@@ -3,18 +3,25 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from datetime import date
 
 from msgspec import Struct
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.period import Period
+from aisoc_cost.cost.period import Period, local_today
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.trends.forecast import Forecast, Outlook
 
 # So that a measured zero, which is a value, shows as a mark where a day without one shows nothing.
 _LOWEST_BAR = 2.5
 _MOST_LABELS = 7
-_WIDEST_BAR = 7
+_WIDEST_BAR, _RANGE_WIDTH = 7, 0.4
+_TICKS: dict[State, Callable[[int], str]] = {
+    State.MEASURED: wording.dollars,
+    State.ESTIMATED: wording.roughly,
+    State.NOT_MEASURED: wording.counted,
+}
 
 
 class StateSum(Struct, frozen=True):
@@ -74,6 +81,38 @@ def stacked(period: Period, layers: Sequence[Series]) -> Chart:
     return Chart(rows, _dates(period), [one for one in layers if one.colour])
 
 
+def running_totals(forecast: Forecast) -> Chart:
+    rows = [
+        _running_row(forecast, state, outlook) for state, outlook in sorted(forecast.outlooks.items(), reverse=True)
+    ]
+    return Chart(rows, _dates(forecast.month), [])
+
+
+def _running_row(forecast: Forecast, state: State, outlook: Outlook) -> Row:
+    month, top = forecast.month, _round_up(outlook.high_nano)
+    today = local_today(month.time_zone)
+
+    def bar(day: date, low: int, high: int, style: str, words: str) -> Bar:
+        left, width = _place(month, Period(day, day))
+        left, width = (left + width / 2 - _RANGE_WIDTH / 2, _RANGE_WIDTH) if style == "range" else (left, width)
+        upper, lower = (round(100 * nano / (top or 1), 2) for nano in (high, low))
+        return Bar(
+            left, 100 - upper, width, upper - lower, style, f"By {wording.day(day)}, {state} calls: {words}", None
+        )
+
+    bars = [
+        bar(day, 0, nano, "", _TICKS[state](nano)) if day < today else bar(day, 0, nano, "ahead", wording.roughly(nano))
+        for day, nano in outlook.running.items()
+    ]
+    bars.append(bar(month.last, outlook.low_nano, outlook.high_nano, "range", outlook.display.note))
+    return Row(state, bars, _ticks(state, top))
+
+
+def _ticks(state: State, top: int) -> list[tuple[float, str]]:
+    steps = (top, top // 2) if state is State.MEASURED else (top,)
+    return [(100 - 100 * step / top, _TICKS[state](step)) for step in steps] if top else [(100, _TICKS[state](0))]
+
+
 def _dates(period: Period) -> list[tuple[float, str]]:
     """Labels for the axis, at the finest of days, Mondays, months and years that needs only a few."""
     days = period.dates
@@ -113,9 +152,7 @@ def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
                 href=layer.href(days, state) if layer.href else None,
             )
         )
-    tick = {State.MEASURED: wording.dollars, State.ESTIMATED: wording.roughly}.get(state, wording.counted)
-    steps = (top, top // 2) if state is State.MEASURED else (top,)
-    return Row(state, bars, [(100 - 100 * step / top, tick(step)) for step in steps] if top else [(100, tick(0))])
+    return Row(state, bars, _ticks(state, top))
 
 
 def _place(period: Period, days: Period) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from aisoc_cost.server.console import chart
 from aisoc_cost.server.console.access import Member, Viewer
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.trends import alerts, forecast
@@ -11,7 +12,8 @@ router = APIRouter()
 
 @router.get("/costs/forecast")
 def show_forecast(request: Request, who: Member) -> Response:
-    return render(request, "forecast.html", forecast=forecast.of(who))
+    found = forecast.of(who)
+    return render(request, "forecast.html", forecast=found, chart=chart.running_totals(found))
 
 
 @router.get("/alerts")
