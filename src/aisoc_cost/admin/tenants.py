@@ -108,10 +108,6 @@ def _why_kept(db: Connection, tenant: Tenant) -> str | None:
     return f"{tenant.name} is the only tenant. Rename it instead." if len(tenants.every(db)) == 1 else None
 
 
-def set_time_zone(who: Principal, time_zone: str) -> Tenant:
-    return change(who, time_zone=time_zone)
-
-
 def _set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:
     old = tenants.get_locked(db, tenant_id).time_zone
     if (time_zone := check_zone(time_zone)) != old:

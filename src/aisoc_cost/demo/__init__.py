@@ -40,7 +40,11 @@ def run(host: str, port: int) -> None:
                 await asyncio.Event().wait()
 
         settings = Settings.load(
-            data_dir=Path(folder), cache_dir=cache_dir, price_updates="off", byok_reference_model="openai/gpt-4o-mini"
+            data_dir=Path(folder),
+            cache_dir=cache_dir,
+            price_updates="off",
+            byok_reference_model="openai/gpt-4o-mini",
+            operator_name=history.OPERATOR_NAME,
         )
         serve(settings, host, port, demo=show)
 

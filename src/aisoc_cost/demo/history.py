@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from aisoc_cost.admin import keys as admin_keys
 from aisoc_cost.admin import prices as admin_prices
 from aisoc_cost.admin import tenants as admin_tenants
+from aisoc_cost.admin import terms
 from aisoc_cost.admin.entry import DEFAULT_TENANT
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.changes import set_budget
@@ -52,6 +53,9 @@ CUSTOMERS = (
     Customer("harbour-bank", "America/New_York", 5, _AGENT, {"tenant": Caps(hard_usd=Decimal(50), window="month")}),
     Customer("kestrel-health", "Europe/Berlin", 3, _AGENT, _USED_UP),
 )
+OPERATOR_NAME = "Demo Security Services"
+_TERMS = {"harbour-bank": ("20", "USD"), "kestrel-health": ("15", "EUR")}
+_RATES = {"EUR": Decimal("0.92")}
 _USD_PER_1000_SEARCHES = 8
 _AGREED_FEE = NewPrice.model_validate(
     {"model": "openai/gpt-4o-mini", "other": {"web_searches": _USD_PER_1000_SEARCHES}}
@@ -86,7 +90,7 @@ async def add(app: AppState) -> None:
         await asyncio.to_thread(_cap, app, tenant_id, customer.budgets)
         # A call that is reported after its month was closed shows as an adjustment on the next statement.
         closed = Period.month_of(clock.to_date(clock.today()), customer.time_zone).previous.previous
-        await asyncio.to_thread(months.close, operator, f"{closed.first:%Y-%m}")
+        await asyncio.to_thread(months.close, operator, f"{closed.first:%Y-%m}", _RATES, OPERATOR_NAME)
         late = next(call for call in calls if call.started_at > closed.start and call.step == "report")
         await app.writer.file([(tenant_id, replace(late, call_id=f"{late.call_id}-late"))])
 
@@ -99,7 +103,10 @@ def _set_up(app: AppState, customer: Customer) -> tuple[int, list[keys.Key]]:
         )
         for name, tags in sorted(customer.keys.items())
     ]
-    return admin_tenants.set_time_zone(operator.enter(customer.name), customer.time_zone).id, [one.key for one in made]
+    operator = operator.enter(customer.name)
+    if customer.name in _TERMS:
+        terms.change(operator, *_TERMS[customer.name], charge_estimates=False)
+    return admin_tenants.change(operator, time_zone=customer.time_zone).id, [one.key for one in made]
 
 
 def _cap(app: AppState, tenant_id: int, budgets: dict[str, Caps]) -> None:
