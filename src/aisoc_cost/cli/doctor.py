@@ -10,7 +10,7 @@ from aisoc_cost.admin import prices
 from aisoc_cost.cli.common import DataDir, open_ledger, print_table, printable
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.fixes import fix
-from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
+from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import NotMeasured, basis
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.prices import PriceBooks
@@ -26,15 +26,18 @@ def doctor(
     """Before any traffic: what each alias resolves to, which route its calls take, and which state they get."""
     settings = Settings.load(data_dir=data_dir)
     pinned, gateway = pins.from_environment(), Gateway(settings)
-    book = prices.book(open_ledger(data_dir, tenant), PriceBooks())
+    who = open_ledger(data_dir, tenant)
+    book = prices.book(who, PriceBooks())
     asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
     found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
+    found = diagnosis.without_unused_roles(who, found, pinned)
     rows: list[tuple[str, ...]] = [
         (one.alias, one.model or "unknown", one.route, one.cost.state, basis(one.cost)) for one in found
     ]
-    absent = [ALIAS_PREFIX + role for role in ROLES if all(one.alias != ALIAS_PREFIX + role for one in found)]
+    absent = diagnosis.absent_roles(found)
     rows += [(alias, "nothing", "", "calls will fail", "it is not in the gateway's config") for alias in absent]
-    print_table(("Alias", "Resolves to", "Through", "State", "Why"), rows)
+    if rows:
+        print_table(("Alias", "Resolves to", "Through", "State", "Why"), rows)
     if not gateway.url and not gateway.is_bundled:
         typer.echo(f"{gateway.problem}\n")
     for note in diagnosis.notes(gateway.catalog):

@@ -5,8 +5,10 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost.classify import classify
 from aisoc_cost.cost.evidence import Report
-from aisoc_cost.cost.models import SelfHosted
+from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES, SelfHosted
 from aisoc_cost.cost.states import Cost
+from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.query import Query, totals
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing.catalog import Catalog, Deployment
 from aisoc_cost.routing.direct import predicted_route
@@ -33,6 +35,20 @@ def of(catalog: Catalog, pins: dict[str, Target], book: PriceBook, self_hosted: 
             route = (pin and pin.pinned_by) or (predicted_route(catalog, alias) if catalog.config else "the gateway")
             found.append(Diagnosis(alias, deployment.model, route, cost))
     return found
+
+
+def without_unused_roles(who: Principal, found: list[Diagnosis], pins: dict[str, Target]) -> list[Diagnosis]:
+    """A first start serves AiSOC's roles, which are of no use to those whose calls so far have asked for none."""
+    roles, everything = [ALIAS_PREFIX + role for role in ROLES], Query(who.reach)
+    with who.read() as db:
+        is_unused = not pins and totals(db, everything).calls and not totals(db, everything.where("model", roles)).calls
+    return [one for one in found if not (is_unused and one.alias in roles)]
+
+
+def absent_roles(found: list[Diagnosis]) -> list[str]:
+    """None are missed where none is served."""
+    absent = [ALIAS_PREFIX + role for role in ROLES if all(one.alias != ALIAS_PREFIX + role for one in found)]
+    return absent if len(absent) < len(ROLES) else []
 
 
 def notes(catalog: Catalog) -> list[str]:

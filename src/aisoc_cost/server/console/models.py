@@ -18,6 +18,7 @@ def list_models(request: Request, who: ViewerOrEditor, app: CurrentApp) -> Respo
     book = prices.book(who, app.filer.books)
     gateway = app.gateway
     found = diagnosis.of(gateway.catalog, app.pins, book, app.filer.self_hosted)
+    found = diagnosis.without_unused_roles(who, found, app.pins)
     rows = [(one, basis(one.cost), book.card(sample_call(one.model))) for one in found]
     problem = None if gateway.is_up else gateway.problem
     return render(request, "models.html", rows=rows, notes=diagnosis.notes(gateway.catalog), problem=problem)
