@@ -147,7 +147,10 @@ NEEDS = {
         POST /prices/remove
     """,
     "operator": """
+        POST /admin/remove
+        POST /admin/terms
         POST /api/v1/tenants
+        DELETE /api/v1/tenants/{name}
         DELETE /api/v1/tenants/{name}/terms
         GET /api/v1/tenants/{name}/terms
         PUT /api/v1/tenants/{name}/terms
@@ -234,6 +237,8 @@ def test_every_route_says_who_may_use_it():
 @pytest.mark.parametrize("role", ROLES)
 def test_a_role_is_refused_just_the_routes_that_it_has_no_scope_for(server, tenant, role):
     is_operator = role == "operator"
+    # The walk would remove an empty tenant.
+    tenant.report(measured())
     with server.operator() if is_operator else server.tenant(tenant.name, ROLES[role], user="ada") as client:
         for method, template, parameters in GUARDED:
             query = {"tenant": tenant.name} if is_operator and "tenant" in parameters else {}
