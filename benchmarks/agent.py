@@ -48,9 +48,9 @@ async def call(url, request):
     assert (reply.count(b"benign"), b"[DONE]" in reply) == (EVENTS, True), reply[:500]
 
 
-async def load(upstream_port, url, model, headers):
+async def load(upstream_port, url, model, headers, **more):
     url = urlsplit(url)
-    body = json.dumps(chat(model, messages=TURNS, stream=True, stream_options={"include_usage": True}))
+    body = json.dumps(chat(model, messages=TURNS, stream=True, stream_options={"include_usage": True}) | more)
     lines = [f"POST {url.path} HTTP/1.1", f"host: {url.netloc}", "connection: close", "content-type: application/json"]
     request = "\r\n".join([*lines, *headers, f"content-length: {len(body)}", "", body]).encode()
     async with await asyncio.start_server(answer, "127.0.0.1", upstream_port, backlog=4096):

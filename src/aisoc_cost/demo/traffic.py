@@ -34,6 +34,9 @@ MOVED_DAYS_AGO, MODEL_BEFORE = 28, "openai/gpt-4.1-mini"
 BUSY_DAYS_AGO, BUSY_USER = 1, f"chen@{DOMAIN}"
 LOOP_DAYS_AGO, LOOP_CALLS = 4, 110
 OVERPRICED_ROLE = "detection"
+# And waste: one user on the priority tier, and reports that wrote a cache for nothing until that was fixed.
+HURRIED_USER, HURRIED_DAYS = "dara@example.com", 21
+UNREAD_CACHE_DAYS_AGO = range(9, 45)
 _PINNED_REPORT = "anthropic/claude-sonnet-4-5"
 _OCCASIONAL_ROLES = {"hunt": 0.3, "detection": 0.2, "summary": 1, "report": 0.4}
 
@@ -83,20 +86,22 @@ class Traffic(Struct):
                 resolved_model=MODEL_BEFORE if role == "investigation" and days_ago > MOVED_DAYS_AGO else MODELS[role],
                 via_gateway=True,
             )
-            yield key.label(self._answered(call))
+            yield key.label(self._answered(call, days_ago))
 
-    def _answered(self, call: Evidence) -> Evidence:
+    def _answered(self, call: Evidence, days_ago: int) -> Evidence:
         luck, tokens = self.chance.random(), self.chance.randint(2_000, 60_000)
         usage = Usage(tokens, self.chance.randint(150, 2_500))
         if call.step == "report":
-            usage = replace(usage, cache_read=tokens // 2, cache_write=tokens // 10)
+            if days_ago in UNREAD_CACHE_DAYS_AGO:
+                usage = replace(usage, cache_write=tokens - 500, other={"cache_write_1h": tokens - 500})
             return replace(call, usage=usage, resolved_model=_PINNED_REPORT, via_gateway=False)
         if luck < 0.01:
             return replace(call, outcome=Outcome.FAILED)
         if call.step == "investigation":
             if luck < 0.02:
                 return replace(call, outcome=Outcome.CANCELLED, guessed=True, at_least=Usage(tokens, None))
-            usage = replace(usage, cache_read=tokens // 4)
+            is_hurried = call.user == HURRIED_USER and days_ago < HURRIED_DAYS
+            usage = replace(usage, cache_read=tokens // 4, service_tier="priority" if is_hurried else None)
         call = replace(call, usage=usage)
         if (charged := self.book.estimate(call)) is None:
             return call

@@ -56,6 +56,9 @@ def headline(change: Totals, coverage: Totals) -> str:
     ]
     if not told:
         return "No priced spend changed."
+    if change.measured_nano * change.estimated_nano > 0:
+        verb = "rose" if change.rank_nano > 0 else "fell"
+        return f"Spend {verb} by {_amount(change, 'measured')} and an estimated {_amount(change, 'estimated')}."
     real = change - coverage
     if len(told) == 1 or real.magnitude < coverage.magnitude or not real.rank_nano:
         return f"{', and '.join(told)}.".capitalize()

@@ -104,6 +104,7 @@ class WhatIf(BaseModel):
     as_tier: str | None
     summary: str
     actual: Figures = Field(description="What the calls in `would_cost` really cost.")
+    actual_in_words: Display = Field(description="With both of its amounts, where it has two.")
     would_cost: Estimate = Field(description="The same tokens at the other rates. Its unpriced calls are `left_out`.")
     left_out: list[LeftOut]
     warnings: list[str]

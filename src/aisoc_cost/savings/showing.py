@@ -65,7 +65,7 @@ def _whose(by: dict[str, str], key_names: Mapping[str, str]) -> str:
         if name != "resolved_model"
     ]
     model = split(by["resolved_model"])[1] if "resolved_model" in by else "an unknown model"
-    return f"{', '.join(named) or 'many small callers'} on {model}"
+    return f"{', '.join(named) or 'many small callers'}{',' * (len(named) > 1)} on {model}"
 
 
 def _line(line: Line, count: int) -> ArithmeticLine:

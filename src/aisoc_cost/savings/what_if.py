@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.figures import Figures, figures
+from aisoc_cost.cost.figures import Display, Figures, figures
 from aisoc_cost.cost.labels import is_text
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import NanoUsd
@@ -74,19 +74,22 @@ def of(
         period=PeriodShape.of(period),
         as_model=model,
         as_tier=as_tier,
-        summary=f"The same tokens would have cost {would_cost.display.amount} {where}, against {_paid(actual)}."
-        if actual.calls
-        else f"None of these calls can be priced {where}.",
+        summary=_summary(would_cost, actual, where),
         actual=Figures(**figures(actual)),
+        actual_in_words=Display(amount=wording.spent(actual), note=wording.counts(actual)),
         would_cost=would_cost,
         left_out=[LeftOut(**figures(sums), reason=why, explanation=_REASONS[why]) for why, sums in left_out.items()],
         warnings=[_LIMITS, *(_warnings(compared, model) if model else ())],
     )
 
 
-def _paid(actual: Totals) -> str:
-    unknown = actual.unpriced_count and actual.unpriced_count < actual.calls
-    return wording.spent(actual) + (f" and {wording.counted(actual.unpriced_count)} not measured" if unknown else "")
+def _summary(would_cost: Estimate, actual: Totals, where: str) -> str:
+    if not actual.calls:
+        return f"None of these calls can be priced {where}."
+    found = f"The same tokens would have cost {would_cost.display.amount} {where}, against {wording.spent(actual)}."
+    if 0 < actual.unpriced_count < actual.calls:
+        return f"{found} The real cost of {wording.counted(actual.unpriced_count)} is not known."
+    return found
 
 
 def _known_model(book: PriceBook, name: str) -> str:
@@ -140,8 +143,8 @@ def _warnings(compared: list[Lot], model: str) -> list[str]:
     found = ["Another model would also write, and reason, at another length."] if moved else []
     if differing:
         found.append(
-            f"{split(model)[1]} has another tokenizer than {wording.first_few(differing, 3)}, so it would count the"
-            " same text differently. Even Claude's two tokenizers differ by up to 35%."
+            f"{split(model)[1]} does not share a tokenizer with {wording.first_few(differing, 3)}, so it would count"
+            " the same text differently. Even Claude's two tokenizers differ by up to 35%."
         )
     if any(lot.totals.cache_read_tokens for lot in moved):
         found.append("It assumes that as much of the input would be read from a cache.")

@@ -52,6 +52,8 @@ def test_it_has_something_to_find_on_every_page_and_marks_each(demo):
         "/admin/keys?tenant=default": "staging-ci",
         "/admin/audit?tenant=harbour-bank": "America/New_York",
         "/costs/dashboard?tenant=kestrel-health": "Every hosted call is being refused",
+        "/costs/dashboard?tenant=default&window_days=30": "Cache writes cost more than their reads save",
+        "/costs/savings?tenant=default": "The priority tier adds to the cost",
         "/costs/change?tenant=default": "moving calls from",
         "/budgets?tenant=default": "env=staging",
         "/prices?tenant=default": "web searches: $8.00",

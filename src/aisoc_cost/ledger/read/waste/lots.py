@@ -18,6 +18,7 @@ _TOTALS = (
 # The call has the provider's counts, all for one model, and is not part of a sum.
 COUNTED = """(NOT pruned AND counted_calls = 1 AND stepped IS NOT TRUE
     AND basis NOT IN ('no_usage', 'failed', 'outcome_unknown', 'cache_hit'))"""
+COLUMNS = f"resolved_model, service_tier, listed_count, cache_write_1h_tokens, {', '.join(_TOTALS)}, {COUNTED}"
 
 
 class Cuts(Struct, frozen=True):

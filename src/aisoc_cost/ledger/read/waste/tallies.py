@@ -27,6 +27,8 @@ OWNERS = ("step", "user", "key")
 _SHORT_ANSWER = 16
 _OWN_RATES = "|".join(sorted(PART_OF.keys() - {*PLAIN_INPUT_UNLESS_RATED}))
 _PLAIN = f"""({lots.COUNTED} AND NOT coalesce(regexp_matches(other_usage, '"({_OWN_RATES})"'), false))"""
+_COLUMNS = f"""id, run_id, step, "user", key, outcome, truncated, latency_ms, cost_nano, other_usage, tools_digest,
+    system_digest, prefix_bytes, {lots.COLUMNS}"""
 # The fields of a tally that are `Tokens`. The tables of `caching` have a column for each bound of each.
 _IN_DOUBT = ("lost", "late", "prefix")
 
@@ -75,6 +77,8 @@ class Tally(Struct, frozen=True):
 
 def spenders(calls: Scan, least: NanoUsd) -> Spenders:
     """Every model, and each step, user and key that spent at least this much."""
+    # Calls that are in no file are fetched again whenever a statement names a new column, so the first names them all.
+    calls.select(f"SELECT {_COLUMNS} FROM calls LIMIT 0")
     names = ("resolved_model", *OWNERS)
     quoted = [f'"{name}"' for name in names]
     rows = calls.select(f"""
