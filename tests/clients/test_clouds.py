@@ -16,6 +16,7 @@ from google import genai
 from google.oauth2.credentials import Credentials
 from harness import ROOT, Server, eventually
 from isolation import only_loopback
+from programs import examples, install, run
 from standin import Reply, Standin, messages
 
 from aisoc_cost.dialects import bedrock
@@ -39,6 +40,7 @@ def scripted(name, **more):
 
 @pytest.fixture(scope="module")
 def provider(tmp_path_factory):
+    install()
     Server(tmp_path_factory.mktemp("install")).cli("gateway", "install")
     with only_loopback(), Standin() as running:
         yield running
@@ -135,6 +137,16 @@ def test_boto3_converses_and_invokes_and_stops_at_a_cap(tenant, provider):
         client.converse(modelId=HAIKU, **CONVERSATION)
 
 
+def test_claude_code_on_bedrock_is_one_run_and_stops_at_a_cap(tenant, tmp_path):
+    example = examples("clouds.md")["Claude Code on Bedrock"]
+    done = run(tenant, tmp_path, "sh", "-ec", example=example)
+    assert done.returncode == 0, done.stdout
+    assert measured_costs(tenant, 1) == [0.00935]
+    assert tenant.calls()[0]["run_id"]
+    cap(tenant)
+    assert "[deterministic_only]" in run(tenant, tmp_path, "sh", "-ec", example=example).stdout
+
+
 def test_a_stream_that_is_cut_has_no_figure_though_the_gateway_reports_one(tenant, scripts):
     whole = content(CASES["bedrock-invoke-stream"]["response"])
     stream = scripted("bedrock-invoke-stream")
@@ -217,3 +229,24 @@ def test_frames_are_read_alike_in_any_split(name):
     assert b"".join(reader.feed(bytes([byte])) for byte in whole) + reader.finish() == whole
     assert reader.usage.tokens == 13_500
     assert reader.usage.other == {"cache_write_1h": 2000}
+
+
+def test_bedrocks_real_replies_give_their_counts():
+    if not (folder := ROOT.parent / "shared/cases").exists():
+        pytest.skip("The recorded replies are not here.")
+    lines = [
+        line for file in ("other-routes", "providers") for line in (folder / f"{file}.jsonl").read_text().splitlines()
+    ]
+    cases = [case for case in map(json.loads, lines) if case["name"].startswith("bedrock-")]
+    assert len(cases) == 11
+    for case in cases:
+        response, api = case["response"], bedrock.INVOKE if "invoke" in case["name"] else bedrock.CONVERSE
+        reader = ReplyReader(api, response["status"], {"content-type": response.get("content_type", "")})
+        reader.feed(content(response))
+        reader.finish()
+        assert (reader.usage is None) == ("error" in case["name"]), case["name"]
+        if reader.usage:
+            assert reader.usage.other == {}, case["name"]
+        if reader.usage and "expect" in case:
+            counts = {f"{kind}_tokens": getattr(reader.usage, kind) for kind in ("input", "output", "cache_read")}
+            assert counts.items() <= case["expect"].items()

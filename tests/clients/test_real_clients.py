@@ -5,32 +5,25 @@ The server, its gateway, the stand-in provider and each program share a network 
 
 import html
 import json
-import os
 import re
-import shutil
-import subprocess
 import sys
 import uuid
 from contextlib import closing
-from pathlib import Path
 
 import pytest
-from harness import ROOT, Server, eventually, missing
+from harness import ROOT, Server, eventually
 from isolation import only_loopback
+from programs import examples, install, run
 from standin import Reply, Standin, gemini, messages, named_events, responses, sse
 
-HERE = Path(__file__).parent
-MANUAL = dict(re.findall(r"(?ms)^## ([^\n]+)\n+```\w+\n(.*?)^```", (ROOT / "docs/clients.md").read_text()))
+MANUAL = examples("clients.md")
 PYTHON = ["OpenAI Agents", "LangChain", "pydantic-ai", "LlamaIndex", "google-genai", "Azure's OpenAI client"]
 REQUESTS = [json.loads(line) for line in (ROOT / "tests/data/client-requests.jsonl").read_text().splitlines()]
 
 
 @pytest.fixture(scope="module")
 def provider(tmp_path_factory):
-    shutil.which("npm") or missing("node")
-    installed = HERE / "node_modules" / ".package-lock.json"
-    if not installed.exists() or installed.stat().st_mtime < (HERE / "package-lock.json").stat().st_mtime:
-        subprocess.run(["npm", "ci", "--no-audit", "--no-fund"], cwd=HERE, check=True)
+    install()
     Server(tmp_path_factory.mktemp("install")).cli("gateway", "install")
     with only_loopback(), Standin() as running:
         yield running
@@ -44,16 +37,6 @@ def server(provider, tmp_path_factory):
     with closing(Server(tmp_path_factory.mktemp("server"), **variables).start()) as started:
         yield started
     assert "Traceback" not in started.output, started.output
-
-
-def run(tenant, folder, *command, example):
-    """The manual's example, in a home of its own and with no variable but the key."""
-    path = f"{HERE / 'node_modules/.bin'}:{os.environ['PATH']}"
-    variables = {"PATH": path, "HOME": str(folder), "AISOC_API_KEY": tenant.key}
-    script = example.replace("http://127.0.0.1:8400", tenant.server.url)
-    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    cwd = HERE if command[0] == "node" else folder
-    return subprocess.run([*command, script], cwd=cwd, env=variables, text=True, timeout=240, **pipes)
 
 
 def reads_the_notes(body):
@@ -109,7 +92,7 @@ def test_a_coding_agent_finishes_a_task_as_one_run_and_stops_at_a_cap(
     tenant.write("/budget", {"hard_tokens": 1_000}, "PUT")
     stopped = run(tenant, tmp_path, "sh", "-ec", example=MANUAL[agent])
     assert stopped.returncode == 1
-    assert "deterministic_only: " in stopped.stdout
+    assert "[deterministic_only]" in stopped.stdout
     assert "Reconnecting" not in stopped.stdout
     assert len(tenant.calls()) == 2
 
@@ -141,7 +124,7 @@ def test_a_conversation_is_one_run_and_stops_at_a_cap(tenant, provider, tmp_path
     assert run_id
 
     tenant.write("/budget", {"hard_tokens": 1_000}, "PUT")
-    assert "deterministic_only: " in run(tenant, tmp_path, "sh", "-ec", example=MANUAL[agent]).stdout
+    assert "[deterministic_only]" in run(tenant, tmp_path, "sh", "-ec", example=MANUAL[agent]).stdout
     assert len(tenant.calls()) == 2
 
 
@@ -171,7 +154,7 @@ def test_each_frameworks_example_makes_one_measured_call(tenant, tmp_path):
 
 def test_the_lines_on_the_consoles_first_page_work_here(tenant, tmp_path):
     found = re.findall(r'(?s)<summary><span class="name">([^<]*).*?<pre>(.*?)</pre>', tenant.get("/connect").text)
-    examples = {html.unescape(name): html.unescape(text) for name, text in found}
+    shown = {html.unescape(name): html.unescape(text) for name, text in found}
     programs = {
         "Anthropic's client": sys.executable,
         "Google's client": sys.executable,
@@ -179,7 +162,7 @@ def test_the_lines_on_the_consoles_first_page_work_here(tenant, tmp_path):
         "Codex": "sh",
     }
     for count, (name, program) in enumerate(programs.items(), 1):
-        done = run(tenant, tmp_path, program, "-c", example=examples[name])
+        done = run(tenant, tmp_path, program, "-c", example=shown[name])
         assert done.returncode == 0, done.stdout
         assert [call["status"] for call in tenant.calls()] == ["success"] * count, name
 

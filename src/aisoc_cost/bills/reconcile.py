@@ -22,8 +22,8 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.tenants import Reach
 
-_SELF_HOSTED = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED, Reason.BYPASSED_GATEWAY)
-_HOSTED = {"basis": [basis for basis in (*Rule, *Reason) if basis not in _SELF_HOSTED]}
+_ON_NO_BILL = (Rule.SELF_HOSTED, Rule.DECLARED_SELF_HOSTED, Reason.BYPASSED_GATEWAY, Reason.SUBSCRIPTION)
+_HOSTED = {"basis": [basis for basis in (*Rule, *Reason) if basis not in _ON_NO_BILL]}
 
 
 class _Ledger(NamedTuple):

@@ -110,6 +110,8 @@ def _dashboard(who: Principal, asked: PeriodRequest, reference: str | None, limi
         headline["Cost per run"] = dashboard.cost_per_run(who, board.period, overall)
     if board.has_byok:
         headline["BYOK savings"] = wording.imputed(overall.imputed.savings_nano, overall.imputed.count)
+    if (plans := board.subscriptions).count:
+        headline["Subscriptions at list price"] = wording.imputed(plans.list_nano, plans.count)
     models = [
         (one.name, resolved or "", *_cost(totals))
         for one in board.models

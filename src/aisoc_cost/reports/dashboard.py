@@ -119,6 +119,8 @@ class Dashboard(Struct, frozen=True):
     price_differences: list[PriceDifference]
     """The largest first."""
     self_hosted_count: int
+    subscriptions: Imputed
+    """The calls that plans cover, at list price. What the plans cost is not known, so this is no saving."""
     reference_model: str | None
 
     @property
@@ -126,7 +128,7 @@ class Dashboard(Struct, frozen=True):
         """Whether the BYOK panel is of use: to AiSOC, or for models that are not paid for by the call."""
         unbilled = any(gap.reason in ("bypassed_gateway", "subscription") for gap in self.gaps)
         uses_roles = any(model.name.startswith(ALIAS_PREFIX) for model in self.models)
-        return bool(self.self_hosted_count) or unbilled or uses_roles
+        return bool(self.self_hosted_count or self.subscriptions.count) or unbilled or uses_roles
 
     @property
     def provider(self) -> str:
@@ -169,6 +171,7 @@ def read(
         gaps=[_gap(members, tenant.name) for members in gaps[:limit]],
         gap_count=len(gaps),
         price_differences=_price_differences(parts)[:limit],
+        subscriptions=Imputed.sum([part.imputed for part in parts if part.basis == Reason.SUBSCRIPTION]),
         self_hosted_count=sum(part.totals.calls for part in parts if part.basis in _SELF_HOSTED),
         reference_model=reference.model if reference else None,
     )
@@ -226,7 +229,7 @@ def _group(name: str, parts: list[Slice], runs: Runs) -> Group:
         totals=_sum(parts),
         runs=runs.runs,
         per_run=Average(sum(part.run_measured_nano for part in parts), runs.measured),
-        imputed=Imputed.sum([part.imputed for part in parts]),
+        imputed=Imputed.sum([part.imputed for part in parts if part.basis != Reason.SUBSCRIPTION]),
         resolved=[(model, sums) for model, sums in resolved if model in shown],
         other_resolved=Totals.sum(sums for model, sums in resolved if model not in shown),
         resolved_model=next((model for model, _ in resolved if model), None),

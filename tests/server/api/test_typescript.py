@@ -1,11 +1,11 @@
 """The generated TypeScript types, against a live server."""
 
 import os
-import shutil
 import subprocess
 
 import pytest
-from harness import ROOT, missing
+from harness import ROOT
+from programs import install
 
 CLIENT = ROOT / "clients" / "typescript"
 
@@ -20,11 +20,7 @@ def run(*command, stdin=None, **variables):
 
 @pytest.fixture(scope="module", autouse=True)
 def packages():
-    if not (shutil.which("node") and shutil.which("npm")):
-        missing("node")
-    installed = CLIENT / "node_modules" / ".package-lock.json"
-    if not installed.exists() or installed.stat().st_mtime < (CLIENT / "package-lock.json").stat().st_mtime:
-        run("npm", "ci", "--no-audit", "--no-fund")
+    install(CLIENT)
 
 
 def test_a_typed_client_reads_each_state_from_a_live_server(tenant):

@@ -314,3 +314,36 @@ def test_a_bad_label_is_refused_by_name(tenant, headers, body, cause):
     assert reply.status_code == 400
     assert cause in reply.json()["error"]["message"]
     assert tenant.calls() == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/chat/completions", chat("aisoc-copilot")),
+        ("/engines/aisoc-copilot/chat/completions", chat("ignored")),
+        ("/azure/openai/deployments/aisoc-copilot/chat/completions", chat("ignored")),
+        ("/openai_passthrough/v1/responses", {"model": "aisoc-copilot", "input": "a"}),
+        ("/anthropic/v1/messages", chat("aisoc-detection", max_tokens=9)),
+        ("/gemini/v1beta/models/aisoc-summary:generateContent", GEMINI),
+        ("/models/aisoc-summary:generateContent", GEMINI),
+    ],
+)
+def test_litellms_other_addresses_are_metered(tenant, path, body):
+    assert tenant.call(tenant.post(path, json=body))["input_tokens"] == 1200
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("/v1/realtime/sessions", "while it stays open"),
+        ("/videos", "billed by a job"),
+        ("/openai/v1/fine_tuning/jobs", "billed for training"),
+        ("/v1/threads/runs", "An Assistant's runs"),
+        ("/anthropic/v1/complete", "Only these routes are served"),
+        ("/key/generate", "Not Found"),
+    ],
+)
+def test_any_other_path_gets_an_error_in_json(tenant, path, cause):
+    reply = tenant.post(path, json={})
+    assert reply.status_code == 404
+    assert cause in reply.json()["error"]["message"]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Dialect, delete, select
 from aisoc_cost.cost import clock, merging
 from aisoc_cost.cost.classify import classify
 from aisoc_cost.cost.clock import DAY
-from aisoc_cost.cost.evidence import Evidence, Source
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 from aisoc_cost.errors import Conflict
@@ -96,8 +96,10 @@ class Filer:
         self, tenant_id: int, call: Evidence, cost: Cost, accounts: str | None, book: PriceBook
     ) -> tuple[Any, ...]:
         own_model = call.resolved_model in self.self_hosted
-        listed = book.listed.estimate(call) if isinstance(cost, Measured) and not own_model else None
-        derived = rows.cost_row(call, cost, listed.priced if listed else None, not own_model and not call.cache_hit)
+        is_compared = isinstance(cost, Measured) or (call.subscription and call.outcome == Outcome.SUCCESS)
+        listed = book.listed.estimate(call) if is_compared and not own_model else None
+        is_billed = not (own_model or call.cache_hit or call.subscription)
+        derived = rows.cost_row(call, cost, listed.priced if listed else None, is_billed)
         return (tenant_id, *rows.evidence_row(call), accounts, *derived)
 
 

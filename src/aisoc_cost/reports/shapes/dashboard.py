@@ -74,6 +74,8 @@ class ByokSavings(BaseModel):
     imputed_call_count: int
     savings_usd: float = Field(description="Negative if those calls cost more than list price.")
     unpriced_tokens: int
+    subscription_cost_usd: float = Field(description="What the calls that plans cover would have cost at list price.")
+    subscription_call_count: int = Field(description="Those of them that have a list price.")
     display: Display
 
 
@@ -144,6 +146,8 @@ class CostDashboard(BaseModel):
                 recorded_cost_usd=to_wire(overall.totals.measured_nano),
                 recorded_is_measured=overall.totals.measured_count > 0,
                 imputed_call_count=overall.imputed.count,
+                subscription_cost_usd=to_wire(board.subscriptions.list_nano),
+                subscription_call_count=board.subscriptions.count,
                 savings_usd=to_wire(overall.imputed.savings_nano),
                 display=Display.of(wording.imputed(overall.imputed.savings_nano, overall.imputed.count)),
             ),

@@ -1,0 +1,55 @@
+"""Calls that a plan covers."""
+
+import pytest
+from harness import Tenant, chat, estimated, measured
+from otlp import PROTOBUF, export, span
+
+
+def plans_key(tenant):
+    return Tenant(tenant.server, tenant.name, tenant.cli("keys", "create", "--subscription").strip())
+
+
+def test_they_have_no_cost_and_trip_no_cap_but_are_compared_with_the_list(tenant):
+    tenant.write("/budget", {"hard_usd": 0.0001, "hard_tokens": 100}, "PUT")
+    with plans_key(tenant) as plan:
+        plan.post("/v1/traces", content=export(span()), headers=PROTOBUF)
+        plan.report(estimated(), measured())
+        assert plan.chat("aisoc-copilot").status_code == 403
+    assert [call["reason"] for call in tenant.calls()] == ["subscription"] * 3
+    byok = tenant.read("/costs/dashboard")["byok_savings"]
+    assert byok["subscription_call_count"] == 3
+    assert byok["subscription_cost_usd"] == 0.00108
+    assert byok["imputed_call_count"] == 0
+    assert tenant.chat("aisoc-copilot").status_code == 200
+
+
+def test_such_a_key_cannot_be_given_the_scope_call(tenant):
+    assert "subscription" in tenant.cli("keys", "create", "--subscription", "--scope", "call", ok=False)
+
+
+def test_such_a_key_cannot_take_the_cost_off_a_proxied_call(tenant):
+    reply = tenant.chat("aisoc-summary")
+    with plans_key(tenant) as plan:
+        plan.post("/api/v1/calls", json={"calls": [estimated(call_id=reply.headers["x-aisoc-call-id"])]})
+    assert tenant.call(reply)["total_cost_usd"] == 0.00036
+
+
+@pytest.mark.parametrize(
+    ("name", "login", "state"),
+    [
+        ("codex.sse_event", {"auth_mode": "Chatgpt"}, "not_measured"),
+        ("codex.sse_event", {"auth_mode": "ApiKey"}, "estimated"),
+        ("gemini_cli.api_response", {"auth_type": "oauth-personal"}, "not_measured"),
+    ],
+)
+def test_an_agents_event_may_say_so_itself(tenant, name, login, state):
+    values = {"event.name": name, "model": "gpt-4o-mini", "input_token_count": 1200, "output_token_count": 300} | login
+    record = {"attributes": [{"key": key, "value": {"stringValue": str(value)}} for key, value in values.items()]}
+    tenant.post("/v1/logs", json={"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]})
+    assert [call["state"] for call in tenant.calls()] == [state]
+
+
+def test_the_proxy_refuses_a_chatgpt_login(tenant):
+    reply = tenant.post("/v1/chat/completions", json=chat("aisoc-copilot"), headers={"chatgpt-account-id": "a"})
+    assert reply.status_code == 400
+    assert tenant.calls() == []
