@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime
 
 import pytest
-from harness import ago, estimated, local, measured, reported, unpriced
+from harness import ago, estimated, eventually, local, measured, reported, unpriced
 
 from aisoc_cost.server.console.connect import example_model
 
@@ -153,3 +153,12 @@ def test_connect_goes_on_waiting_after_a_failed_call(tenant):
     assert "refresh" in waiting.headers
     tenant.report(measured())
     assert "refresh" not in tenant.get("/connect/latest").headers
+
+
+def test_aisocs_roles_are_listed_until_calls_show_that_they_have_no_use(own_server):
+    tenant = own_server().start().tenant()
+    eventually(lambda: "aisoc-triage" in tenant.get("/admin/models").text)
+    tenant.report(estimated())
+    assert "aisoc-triage" not in tenant.get("/admin/models").text + tenant.cli("doctor")
+    tenant.report(measured(model="aisoc-hunt"))
+    assert "aisoc-triage" in tenant.get("/admin/models").text

@@ -25,7 +25,7 @@ def test_a_first_visit_gives_lines_that_work_and_then_shows_the_first_call(page,
     expect(status).to_contain_text("Waiting for the first call")
     shell(server, example("curl"), tmp_path, AISOC_API_KEY=tenant.key)
     expect(status).to_contain_text("A call has arrived")
-    shell(server, example("The batch API"), tmp_path, AISOC_API_KEY=tenant.key)
+    shell(server, example("The reporting route"), tmp_path, AISOC_API_KEY=tenant.key)
     program = "\n".join(map(example, ("OpenAI's client", "Anthropic's client", "The Python SDK")))
     elsewhere = {"OPENAI_API_KEY": "sk-openai", "OPENAI_BASE_URL": server.env["AISOC_PROVIDER_URL_OPENAI"]}
     variables = {"AISOC_API_KEY": tenant.key, "AISOC_SPOOL_DIR": str(tmp_path), "PROGRAM": program}
