@@ -3,6 +3,8 @@
 import html
 import re
 
+import httpx2
+import pytest
 from budgeting import budget, call, hard_caps
 from harness import form_on, measured
 
@@ -21,6 +23,25 @@ def test_saving_one_field_keeps_what_someone_else_has_changed(server, tenant):
     del fields["locked"]
     operator.post(action, data=fields)
     assert tenant.read("/budgets")["items"][0]["locked"] is False
+
+
+@pytest.mark.parametrize(
+    ("page", "button"),
+    [
+        ("/budgets/edit?covers=tenant", "Save"),
+        ("/budgets/edit", "Save"),
+        ("/admin/keys", "Make the key"),
+        ("/admin", "Set the time zone"),
+        ("/prices", "Set and reprice"),
+    ],
+)
+def test_a_form_for_one_tenant_is_refused_after_signing_in_to_another(server, tenant, page, button):
+    other, browser = server.tenant(), httpx2.Client(base_url=server.url, trust_env=False)
+    browser.post("/sign-in", data={"key": tenant.key})
+    action, fields = form_on(browser.get(page), button)
+    browser.post("/sign-in", data={"key": other.key})
+    assert browser.post(action, data=fields | {"hard_usd": "0"}).status_code == 403
+    assert not other.read("/audit")["items"]
 
 
 def test_a_form_does_not_bring_back_a_budget_that_was_removed(tenant):

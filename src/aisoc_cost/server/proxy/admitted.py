@@ -60,6 +60,12 @@ class AdmittedCall:
         else:
             app.writer.release(call.call_id)
 
+    def end_hold(self, so_far: Evidence) -> None:
+        """File it as unknown, with its floor. It can still be settled, and its cost then takes the floor's place."""
+        known = replace(self.call, resolved_model=so_far.resolved_model, at_least=so_far.at_least or so_far.usage)
+        self._app.writer.settle(self._caller.key.tenant_id, replace(known, outcome=Outcome.UNKNOWN))
+        self._app.writer.release(self.call.call_id)
+
     def close(self) -> None:
         if not self.is_settled:
             self.settle(replace(self.call, outcome=Outcome.UNKNOWN))

@@ -43,6 +43,11 @@ class Reply:
     def __init__(self, connection: Connection, status: int, headers: dict[str, str], body: aiohttp.StreamReader):
         self._connection, self._body, self.status, self.headers = connection, body, status, headers
 
+    @property
+    def received(self) -> int:
+        """The bytes of its body so far."""
+        return self._body.total_bytes
+
     def close(self) -> None:
         """The connection is kept for another call if the whole reply has come."""
         self._connection.release()

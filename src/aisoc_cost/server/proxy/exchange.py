@@ -24,7 +24,7 @@ from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import Header, off_loop, respond
 from aisoc_cost.server.proxy.admitted import AdmittedCall
 from aisoc_cost.server.proxy.client import Broken, Client, Reply
-from aisoc_cost.server.proxy.stall import Stall
+from aisoc_cost.server.proxy.stall import Stall, abandoned
 from aisoc_cost.server.proxy.upstream import returned_headers
 
 # Waking up for an event costs ten times as much as reading it. So on a busy server, the events of a stream that come
@@ -47,9 +47,25 @@ class Exchange:
         self._receive, self._send = receive, send
         self._began = time.monotonic()
         self._hung_up = False
+        self._streaming: tuple[Reply, ReplyReader] | None = None
 
     async def attempt(self) -> Failure | None:
         """Pass the reply on and settle the call, or else return the failure, with nothing sent to the caller."""
+        if not (self._request.stream and self._admitted.hold.capped):
+            return await self._attempt()
+        watch = asyncio.create_task(self._end_hold_if_abandoned())
+        try:
+            return await self._attempt()
+        finally:
+            watch.cancel()
+
+    async def _end_hold_if_abandoned(self) -> None:
+        """Other calls should not wait for a stream that nobody wants. It is still read, in case its cost comes."""
+        await abandoned(self._receive, lambda: self._streaming[0].received if self._streaming else 0)
+        if not (admitted := self._admitted).is_settled:
+            admitted.end_hold(self._evidence(self._streaming[1], Outcome.UNKNOWN) if self._streaming else admitted.call)
+
+    async def _attempt(self) -> Failure | None:
         to, request = self._to, self._request
         if to.target is None:
             to.headers["x-litellm-call-id"] = self._admitted.call.call_id
@@ -62,6 +78,7 @@ class Exchange:
                 headers = returned_headers(response.status, response.headers)
                 if reader.streamed:
                     self._admitted.watch(reader)
+                    self._streaming = response, reader
                     await self._stream(response, reader, headers)
                     return None
                 # Read to the end even if the caller has gone: the provider bills it all the same.

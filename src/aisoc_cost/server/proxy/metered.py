@@ -1,7 +1,5 @@
 """A metered call: its hold, and each attempt at it. No call goes upstream until the ledger has it on disk."""
 
-import asyncio
-from contextlib import suppress
 
 from msgspec.structs import replace
 from starlette.types import Receive, Send
@@ -16,6 +14,7 @@ from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.proxy.admitted import AdmittedCall
 from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.exchange import Exchange
+from aisoc_cost.server.proxy.stall import leaves
 from aisoc_cost.server.state import AppState
 
 _CALL_ID = protocol.CALL_ID_HEADER.encode()
@@ -44,7 +43,7 @@ async def run(
             if admitted is None or admitted.is_settled:
                 deployments = app.routes.deployments(to.name)
                 opened = await app.admission.open(caller.key, call, deployments, request, caller.book)
-                if clock.now() - call.started_at > clock.SECOND and await _leaves(receive, 0.001):
+                if clock.now() - call.started_at > clock.SECOND and await leaves(receive, 0.001):
                     return app.writer.release(call.call_id)
                 extra[:] = [(_CALL_ID, call.call_id.encode())]
                 admitted = AdmittedCall(app, caller, call := opened.evidence, opened.hold, bundled)
@@ -53,7 +52,7 @@ async def run(
             if (failure := await exchange.attempt()) is None:
                 return None
             onward = app.routes.after(request, to, failure)
-            if onward is None or (onward.wait_seconds and await _leaves(receive, onward.wait_seconds)):
+            if onward is None or (onward.wait_seconds and await leaves(receive, onward.wait_seconds)):
                 # Clients act on the provider's own words, which the gateway would change.
                 return await exchange.fail(failure, refusal if to.adapts and not failure.may_be_billed else None)
             # The gateway reports each call that it is sent, so no other attempt may share that call's id.
@@ -71,11 +70,3 @@ async def run(
 def _routed(call: Evidence, to: Destination) -> Evidence:
     model, is_pinned = (to.target.model, bool(to.target.pinned_by)) if to.target else (None, False)
     return replace(call, route=to.route, resolved_model=model, via_gateway=not is_pinned)
-
-
-async def _leaves(receive: Receive, seconds: float) -> bool:
-    """Wait this long, and say whether the caller has hung up."""
-    with suppress(TimeoutError):
-        await asyncio.wait_for(receive(), seconds)
-        return True
-    return False

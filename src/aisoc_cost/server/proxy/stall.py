@@ -1,8 +1,12 @@
-"""Dropping a caller who has stopped reading a stream, without setting a timer for every chunk."""
+"""Noticing that a stream's caller or its provider has stalled, without setting a timer for every chunk."""
 
 import asyncio
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
+
+from starlette.types import Receive
 
 STALL_SECONDS = 60
 
@@ -29,3 +33,22 @@ class Stall:
             self._timer = asyncio.get_running_loop().call_later(left, self._check)
         else:
             self._timeout.reschedule(0)
+
+
+async def abandoned(receive: Receive, received: Callable[[], int]) -> None:
+    """Returns once the caller has left, and the provider has sent nothing for STALL_SECONDS."""
+    heard, since = received(), time.monotonic()
+    while True:
+        await asyncio.sleep(STALL_SECONDS / 12)
+        if received() != heard:
+            heard, since = received(), time.monotonic()
+        elif time.monotonic() - since >= STALL_SECONDS and await leaves(receive, 0.001):
+            return
+
+
+async def leaves(receive: Receive, seconds: float) -> bool:
+    """Wait this long, and say whether the caller has hung up."""
+    with suppress(TimeoutError):
+        await asyncio.wait_for(receive(), seconds)
+        return True
+    return False
