@@ -478,7 +478,7 @@ export interface paths {
         put?: never;
         /**
          * Test Webhook
-         * @description Send a `test` event. If the webhook does not take it, the reply is a 502 that says why.
+         * @description Send a `test` event. If the webhook does not take it, the reply is a 422 that says why.
          */
         post: operations["test_webhook"];
         delete?: never;
@@ -1635,9 +1635,14 @@ export interface components {
             title: string;
             /**
              * Reached On
-             * @description Null if it would not be reached this month.
+             * @description Of the hard cap. Null if it would not be reached this month.
              */
-            reached_on: string | null;
+            reached_on?: string | null;
+            /**
+             * Soft Reached On
+             * @description The same for the soft cap.
+             */
+            soft_reached_on?: string | null;
         };
         /**
          * CapsInForce

@@ -13,7 +13,7 @@ from aisoc_cost.budgets.policy import Budget, Policy
 from aisoc_cost.budgets.refusals import may_see
 from aisoc_cost.budgets.status import BudgetCheck, Labels, Summary
 from aisoc_cost.cost.clock import SECOND
-from aisoc_cost.errors import BadGateway, UserError
+from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import audit, events, tenants
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
@@ -137,7 +137,7 @@ def set_webhook(who: Principal, url: str | None) -> None:
 
 
 def test_webhook(who: Principal) -> None:
-    """Have a server send an event, as it sends any other. Raises BadGateway unless the webhook takes it."""
+    """Have a server send an event, as it sends any other. Raises UserError unless the webhook takes it."""
     with who.write(Scope.OPERATOR) as db:
         events.add_event(db, who.tenant_id, events.TEST, "This is a test of the webhook.")
         (test,) = events.history(db, who.tenant_id, 1, kinds=[events.TEST])
@@ -147,6 +147,6 @@ def test_webhook(who: Principal) -> None:
         with who.read() as db:
             if sent := events.last_tried(db, who.tenant_id, test.id):
                 if sent.problem:
-                    raise BadGateway(f"The test did not get through: {sent.problem}.")
+                    raise UserError(f"The test did not get through: {sent.problem}.")
                 return
-    raise BadGateway(f"No server has sent the test after {TEST_SECONDS} seconds. Check that one is running.")
+    raise UserError(f"No server has sent the test after {TEST_SECONDS} seconds. Check that one is running.")

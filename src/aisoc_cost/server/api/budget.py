@@ -122,7 +122,7 @@ def set_webhook(who: OperatorInTenant, new: NewWebhook) -> Webhook:
 
 @router.post("/webhook/test")
 def test_webhook(who: OperatorInTenant) -> Webhook:
-    """Send a `test` event. If the webhook does not take it, the reply is a 502 that says why."""
+    """Send a `test` event. If the webhook does not take it, the reply is a 422 that says why."""
     budgets.test_webhook(who)
     return get_webhook(who)
 

@@ -1,6 +1,5 @@
 """A metered call: its hold, and each attempt at it. No call goes upstream until the ledger has it on disk."""
 
-
 from msgspec.structs import replace
 from starlette.types import Receive, Send
 
