@@ -13,6 +13,7 @@ from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import MAX_CALL_USD, NanoUsd, to_nano
 from aisoc_cost.cost.usage import TOOL_USES, Unit
+from aisoc_cost.dialects import batches
 from aisoc_cost.dialects.size import Size
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook, sample_call
@@ -52,8 +53,13 @@ class Holds:
     def of(self, tenant_id: int, name: str, hosted: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
         """`hosted` is every hosted deployment that could answer a call to `name`."""
         seen = self._seen.get((tenant_id, name))
-        unpriced = [one for one in hosted if _rates(one, book) is None]
-        bounds = [_most(one, _rates(one, book) or _stand_in_rates(one, seen, book), size, book) for one in hosted]
+        # Only the book prices a batch's lines.
+        own = _batch_rates if size.service_tier == batches.TIER else _rates
+        unpriced = [one for one in hosted if own(one, book) is None]
+        bounds = [
+            _most(one, own(one, book) or _rates(one, book) or _stand_in_rates(one, seen, book), size, book)
+            for one in hosted
+        ]
         nano = math.ceil(max(usd for usd, _ in bounds) * to_nano(1))
         return Hold(
             nano=min(nano + (seen.excess if seen else 0), to_nano(MAX_CALL_USD)),
@@ -97,7 +103,17 @@ def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) ->
 @lru_cache(maxsize=4096)
 def _rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
     """The higher of the gateway's and the book's, since a report that is in doubt gives way to an estimate."""
-    tokens, fees = _highest(book.cards(sample_call(deployment.model)))
+    return _highest_rates(deployment, book.cards(sample_call(deployment.model)))
+
+
+@lru_cache(maxsize=4096)
+def _batch_rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
+    cards = book.cards(sample_call(deployment.model))
+    return _highest_rates(Deployment(None), [card for card in cards if batches.TIER in (card.service_tier or "")])
+
+
+def _highest_rates(deployment: Deployment, cards: list[Card]) -> _Rates | None:
+    tokens, fees = _highest(cards)
     if not (deployment.is_priced or tokens or fees.keys() - {*TOOL_USES, "requests"}):
         return None
     search = max(deployment.search_usd, *(fees.get(kind, 0) for kind in _SEARCHES))

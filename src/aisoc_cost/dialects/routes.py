@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from aisoc_cost.dialects import bedrock, chat, embeddings, gemini, messages, responses, vertex
+from aisoc_cost.dialects import batches, bedrock, chat, embeddings, gemini, messages, responses, vertex
 from aisoc_cost.dialects.api import Api
 
 APIS: tuple[Api, ...] = (chat.API, responses.API, messages.API, embeddings.API, gemini.API)
@@ -34,7 +34,7 @@ FIRST_SEGMENTS = frozenset(
 
 class Route(Struct, frozen=True):
     api: Api
-    kind: Literal["metered", "free", "stored", "models"]
+    kind: Literal["metered", "free", "stored", "models", "batch"]
     path: str
     """Below the API's version. If the path names a model, what follows that."""
     method: str = "POST"
@@ -52,7 +52,7 @@ _USUAL = {api.version + path: _post(api, path) for api in APIS if not api.model_
 SERVED = (
     f"POST {', '.join(_USUAL)}; POST /v1beta/models/NAME{', '.join(gemini.API.paths)};"
     " POST /openai/deployments/NAME/chat/completions and /embeddings; Bedrock's and Vertex's own;"
-    " GET and DELETE /v1/responses/ID;"
+    " /v1/files, /v1/batches and /v1/messages/batches; GET and DELETE /v1/responses/ID;"
     " GET /v1/models and /v1/models/NAME"
 )
 
@@ -63,6 +63,8 @@ def find(method: str, path: str) -> Route | None:
     if (prefix := _PREFIX.match(path)) is None:
         return None
     path, model = path[prefix.end() :], prefix["model"]
+    if batch := batches.serving(method, path):
+        return Route(batch.api, "batch", path, method)
     if method == "POST":
         matches = ((api, api.match(path)) for api in (*APIS, *CLOUD_APIS))
         return next((_post(api, found[0], found[1] or model) for api, found in matches if found), None)

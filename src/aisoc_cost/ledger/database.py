@@ -1,13 +1,14 @@
 """Opening the ledger, and its two kinds of transaction."""
 
+import asyncio
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, Engine, exc, func, select
 
@@ -34,6 +35,9 @@ _POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit
 _POSTGRES_IDLE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
 _UPKEEP_LOCK = 0x_A150C_C058
 _PROGRAM_LIMIT_EXCEEDED, _QUERY_CANCELED = "54000", "57014"
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 
 class Database:
@@ -80,6 +84,13 @@ class Database:
     def write(self) -> AbstractContextManager[Connection]:
         """On leaving the block, the changes are on disk."""
         return self._write(self._writing)
+
+    async def reading(self, query: Callable[[Connection, *Ts], T], *arguments: *Ts) -> T:
+        """Run a query in a thread, in a transaction of its own."""
+        return await asyncio.to_thread(_within, self.read, lambda db: query(db, *arguments))
+
+    async def writing(self, change: Callable[[Connection, *Ts], T], *arguments: *Ts) -> T:
+        return await asyncio.to_thread(_within, self.write, lambda db: change(db, *arguments))
 
     @contextmanager
     def upkeep(self) -> Iterator[None]:
@@ -180,3 +191,8 @@ def _file(folder: Path) -> Path:
     except OSError as error:
         raise unwritable(folder, error) from None
     return path
+
+
+def _within(transaction: Callable[[], AbstractContextManager[Connection]], work: Callable[[Connection], T]) -> T:
+    with transaction() as db:
+        return work(db)

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -19,7 +19,7 @@ from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence
 from aisoc_cost.cost.labels import MAX_TAGS, check_tags, is_text
 from aisoc_cost.cost.period import local_date
 from aisoc_cost.dialects.protocol import KEY_PREFIX
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import Forbidden, UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, tenants
 from aisoc_cost.ledger.sql import Condition, as_list, upsert
@@ -90,6 +90,11 @@ class Key(Struct, frozen=True):
 
     def may_call(self, model: str) -> bool:
         return not self.models or any(fnmatchcase(model, glob) for glob in self.models)
+
+    def check_models(self, models: Iterable[str]) -> None:
+        for model in models:
+            if not self.may_call(model):
+                raise Forbidden(f"This key may not call {model[:200]!r}. It may call {', '.join(self.models)}.")
 
     def label(self, call: Evidence, *, trim: bool = False) -> Evidence:
         """The call under this key, whose labels outrank its own. Too many tags are refused, or with `trim` dropped."""

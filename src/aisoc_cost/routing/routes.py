@@ -134,6 +134,12 @@ class Routes:
 
 
 def _at_provider(request: Request, name: str, to: Target, route: str) -> Destination:
+    url, headers = to.url(request.api, request.path(to.name)), to.headers(request.api, request.headers(direct=True))
+    return Destination(url, headers, provider_body(request, to), route, name, to, to.fallbacks)
+
+
+def provider_body(request: Request, to: Target) -> bytes:
+    """The caller's own, with the provider's names for the model and the output limit, and the deployment's defaults."""
     api, keys, without = request.api, request.keys, list(to.dropped or ())
     changes: dict[str, Any] = {}
     if to.defaults and request.route.kind == "metered":
@@ -145,8 +151,7 @@ def _at_provider(request: Request, name: str, to: Target, route: str) -> Destina
             without.append(names[0])
         if to.provider == "mistral":  # It counts every stream, and refuses to be asked to.
             without.append("stream_options")
-    url, headers = to.url(api, request.path(to.name)), to.headers(api, request.headers(direct=True))
-    return Destination(url, headers, request.body(to.name, changes, without), route, name, to, to.fallbacks)
+    return request.body(to.name, changes, without)
 
 
 def _limit_names(to: Target) -> tuple[str, str] | None:

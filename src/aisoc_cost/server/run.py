@@ -155,6 +155,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     callback = Callback(f"{url}/api/v1/ingest/litellm", state.keyring.for_own_gateway(tenant))
     jobs = [state.gateway.run(callback, log.info), announce()]
     jobs.append(Builder(state.database).run())
+    jobs.append(app.proxy.batches.booker.run())
     jobs.append(Watch(state.database).run())
     jobs.append(webhook.Sender(state.database, settings.webhook_url, settings.public_url or url).run())
     jobs.append(alerts.watch(state.database, state.filer.books))

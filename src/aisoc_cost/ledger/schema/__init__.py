@@ -2,6 +2,7 @@
 
 from aisoc_cost.ledger.schema import (
     access,
+    batches,
     bills,
     budgets,
     calls,
@@ -17,6 +18,7 @@ from aisoc_cost.ledger.schema.columns import metadata
 
 __all__ = [
     "access",
+    "batches",
     "bills",
     "budgets",
     "calls",

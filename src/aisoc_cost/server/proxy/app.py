@@ -2,7 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -10,11 +11,12 @@ from starlette.types import Receive, Scope, Send
 from aisoc_cost.dialects import chat, messages, routes
 from aisoc_cost.dialects.request import Request, is_heavy
 from aisoc_cost.dialects.routes import Route
-from aisoc_cost.errors import BadRequest, Busy, Forbidden, NotFound, Unavailable, UserError
+from aisoc_cost.errors import BadRequest, Busy, NotFound, Unavailable, UserError
 from aisoc_cost.ledger import keys
 from aisoc_cost.server.bodies import JSON, MIB, Header, off_loop, respond
 from aisoc_cost.server.keyring import Caller, presented
 from aisoc_cost.server.proxy import metered, stored, unmetered
+from aisoc_cost.server.proxy.batches import Batches
 from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.labels import pending_call
 from aisoc_cost.server.state import AppState
@@ -31,6 +33,7 @@ class Proxy:
     def __init__(self, app: AppState) -> None:
         self._app = app
         self.client = Client()
+        self.batches = Batches(app, self.client)
         self._allowed = {
             api: api.keys.union(app.settings.extra_body_keys) for api in (*routes.APIS, *routes.CLOUD_APIS)
         }
@@ -51,9 +54,16 @@ class Proxy:
             if route.kind == "models":
                 models = await unmetered.models(self._app, self.client, caller.key, route)
                 return await respond(send, 200, [JSON], models)
+            if route.kind == "batch":
+                return await self._serve(caller, partial(self.batches.serve, caller, route, scope, receive, send))
             async with self._app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
                 request = await self._request(caller, route, body, headers, scope["query_string"].decode("latin-1"))
-                await self._serve(caller, request, headers, receive, send, extra)
+                if route.kind == "metered":
+                    call = pending_call(request, headers, caller.key)
+                    work = partial(metered.run, self._app, self.client, caller, request, call, receive, send, extra)
+                else:
+                    work = partial(unmetered.pass_on, self._app, self.client, request, send)
+                await self._serve(caller, work)
         except UserError as error:
             api = route.api if route else chat.API
             if api is chat.API and b"anthropic-version" in headers and not (route and route.method == "POST"):
@@ -79,22 +89,12 @@ class Proxy:
         if cloud := route.api.cloud:
             request.model = self._app.gateway.catalog.name_at(cloud, request.model)
         if key.models:
-            for model in (request.model, *request.size.models):
-                if not key.may_call(model):
-                    raise Forbidden(f"This key may not call {model[:200]!r}. It may call {', '.join(key.models)}.")
+            key.check_models((request.model, *request.size.models))
         if stored_ids := request.stored_ids:
-            await stored.refuse_others(self._app, key.tenant_id, stored_ids)
+            await stored.refuse_others(self._app, key, stored_ids)
         return request
 
-    async def _serve(
-        self,
-        caller: Caller,
-        request: Request,
-        headers: Mapping[bytes, bytes],
-        receive: Receive,
-        send: Send,
-        extra: list[Header],
-    ) -> None:
+    async def _serve(self, caller: Caller, work: Callable[[], Awaitable[None]]) -> None:
         tenant_id = caller.key.tenant_id
         if self._app.draining:
             raise Unavailable("This server is shutting down.")
@@ -102,11 +102,7 @@ class Proxy:
             raise Busy("This tenant has too many calls in progress (AISOC_MAX_OPEN_CALLS). Try again shortly.")
         self.busy[tenant_id] += 1
         try:
-            if request.route.kind == "metered":
-                call = pending_call(request, headers, caller.key)
-                await metered.run(self._app, self.client, caller, request, call, receive, send, extra)
-            else:
-                await unmetered.pass_on(self._app, self.client, request, send)
+            await work()
         finally:
             self.busy[tenant_id] -= 1
             self.last_call = time.monotonic()

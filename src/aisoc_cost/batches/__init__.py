@@ -1,0 +1,1 @@
+"""Providers' batches: checking their lines on the way in, holding what they could cost, and booking their results."""
