@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from harness import ROOT, estimated, measured, unpriced
+from harness import ROOT, ago, estimated, measured, unpriced
 
 AGENT_CALLS = ROOT.parent / "shared/cases/agent-calls.jsonl"
 OPUS = {"model": "claude-opus-5", "provider": "anthropic"}
@@ -114,6 +114,15 @@ def test_the_list_price_divides_and_caching_is_net_of_its_writes(tenant):
     assert found["saved_by_caching"]["unpriced_call_count"] == 1
 
 
+def test_pruned_days_are_counted_as_unseen(tenant):
+    tenant.report(*[unread(started_at=ago(days=days)) for days in (60, 1) for _ in range(10)])
+    tenant.cli("db", "prune", "--keep-days", 40)
+    (found,) = tenant.read("/costs/savings", window_days=90)["findings"]
+    assert (found["saving"]["estimated_call_count"], found["saving"]["unpriced_call_count"]) == (10, 10)
+    (left_out,) = tenant.read("/costs/what-if", window_days=90, as_tier="fast")["left_out"]
+    assert (left_out["reason"], left_out["estimated_call_count"]) == ("no_counts", 10)
+
+
 def test_a_tenant_is_told_why_there_is_nothing(tenant):
     assert tenant.read("/costs/savings")["summary"] == "There were no calls in this period."
     tenant.report(unpriced())
@@ -171,8 +180,8 @@ def test_a_what_if_names_what_is_wrong_with_it(tenant, asked, problem):
 
 
 @pytest.mark.skipif(not AGENT_CALLS.exists(), reason="the recorded agents' calls are not here")
-def test_real_agents_have_one_cache_that_expired_and_no_other_waste(tenant):
-    """The labels are model-labelled. Twenty copies of each run lift its waste over a dollar."""
+def test_real_agents_waste_under_a_dollar_and_their_copies_more(tenant):
+    """The expected figures are model-labelled. Twenty copies of each run lift its waste over a dollar."""
     calls = [json.loads(line) for line in AGENT_CALLS.read_text().splitlines()]
     tenant.report(*calls)
     assert findings(tenant, **{"from": "2025-09-01", "to": "2026-05-01"}) == []

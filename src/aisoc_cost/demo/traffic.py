@@ -35,7 +35,7 @@ BUSY_DAYS_AGO, BUSY_USER = 1, f"chen@{DOMAIN}"
 LOOP_DAYS_AGO, LOOP_CALLS = 4, 110
 OVERPRICED_ROLE = "detection"
 # And waste: one user on the priority tier, and reports that wrote a cache for nothing until that was fixed.
-HURRIED_USER, HURRIED_DAYS = "dara@example.com", 21
+HURRIED_USER, HURRIED_DAYS = f"dara@{DOMAIN}", 21
 UNREAD_CACHE_DAYS_AGO = range(9, 45)
 _PINNED_REPORT = "anthropic/claude-sonnet-4-5"
 _OCCASIONAL_ROLES = {"hunt": 0.3, "detection": 0.2, "summary": 1, "report": 0.4}

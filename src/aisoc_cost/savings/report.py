@@ -76,9 +76,10 @@ def _fates(db: Connection, tenant_id: int, period: Period) -> dict[str, list[str
     """The runs that went wrong. One is judged against all of the tenant's, whichever calls were asked about."""
     everyone = Query.over(tenant_id, period)
     runaways = [run_id for run_id, _ in unusual.runaways(db, everyone)]
+    runaways += tallies.runs_told_of(db, tenant_id, "runaway_run", period.start)
     is_unusual = runaways and len(most_expensive(db, everyone, "run_id", _FEWEST_RUNS)) == _FEWEST_RUNS
     return {
-        "stopped_run": tallies.stopped_runs(db, tenant_id, period.start),
+        "stopped_run": tallies.runs_told_of(db, tenant_id, "run_stopped", period.start),
         "failed_run": tallies.failed_runs(db, tenant_id, period.start, period.end),
         "runaway_run": runaways if is_unusual else [],
     }

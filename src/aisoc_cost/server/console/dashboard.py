@@ -21,6 +21,8 @@ from aisoc_cost.trends import forecast
 MODELS_SHOWN, GAPS_SHOWN = 25, 8
 # With more calls than this, the page does not wait for the largest finding, which then loads in a frame.
 SAVINGS_AT_ONCE = 10_000
+# With more than this it would take seconds of a core on every visit, so it is left to its own page.
+SAVINGS_UNASKED = 3_000_000
 
 router = APIRouter()
 
@@ -40,7 +42,8 @@ def dashboard(
     # A page with nothing priced shows no amount at all, and a period that is over has nothing ahead.
     looks_ahead = not board.period.is_past and total.calls > total.unpriced_count
     outlook = forecast.of(who, caps=False) if looks_ahead else None
-    is_small = total.calls <= SAVINGS_AT_ONCE
+    seeks_savings = total.rank_nano >= report.LEAST_NANO and total.calls <= SAVINGS_UNASKED
+    waits_for_savings = seeks_savings and total.calls <= SAVINGS_AT_ONCE
 
     def opens(day: Period, state: State) -> str:
         one_day = view.during(day)
@@ -55,7 +58,8 @@ def dashboard(
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         forecast=outlook,
-        savings=report.of(who, asked, {}, app.filer.books, app.settings) if is_small else None,
+        seeks_savings=seeks_savings,
+        waste=report.of(who, asked, {}, app.filer.books, app.settings) if waits_for_savings else None,
         per_run=per_run,
         per_run_change=tiles.of_average(board.overall.per_run, earlier) if is_measured_mean else "",
         top=explore.top_labels(who, board.period),

@@ -1,7 +1,7 @@
 """Lots of calls by owner and week, kept apart by the signs of waste that they show."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from sqlalchemy import Connection, select
@@ -165,7 +165,9 @@ def failed_runs(db: Connection, tenant_id: int, since: Micros, until: Micros) ->
     return list(db.scalars(select(runs.c.run_id).filter_by(tenant_id=tenant_id, status="failed").where(*begun)))
 
 
-def stopped_runs(db: Connection, tenant_id: int, since: Micros) -> list[str]:
-    """Those that a cap on one run has stopped since then. Such an event's key is `run_stopped:CAP:RUN`."""
-    found = select(budget_events.c.key).filter_by(tenant_id=tenant_id, kind="run_stopped")
-    return [key.split(":", 2)[2] for key in db.scalars(found.where(budget_events.c.at >= since)) if key]
+def runs_told_of(
+    db: Connection, tenant_id: int, kind: Literal["run_stopped", "runaway_run"], since: Micros
+) -> list[str]:
+    """Those that have had such an event since then. The events' keys are `run_stopped:CAP:RUN` and `run:RUN`."""
+    found = select(budget_events.c.key).filter_by(tenant_id=tenant_id, kind=kind).where(budget_events.c.at >= since)
+    return [key.split(":", 2 if kind == "run_stopped" else 1)[-1] for key in db.scalars(found) if key]
