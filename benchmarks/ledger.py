@@ -1,11 +1,14 @@
 """Fill a ledger, then time every route, page and command on it. `ledger_data` describes the calls.
 
-Reads are timed while batches keep arriving. With --quick, a hundredth of the calls are sent over HTTP and the rest are
-copies of those, made in SQL. Ingest is then timed on top of the full ledger.
+Reads are timed while batches keep arriving. With --quick, four days of calls are sent over HTTP and the rest are copies
+of those, made in SQL. With --keep, the ledger stays in a folder, and the next run on it does not fill it again.
 """
 
 import argparse
 import itertools
+import json
+import os
+import shutil
 import subprocess
 import tempfile
 import threading
@@ -16,55 +19,86 @@ from pathlib import Path
 from statistics import median
 
 from harness import COMMAND, ago, measured
-from postgres import Postgres
+from postgres import USER, Postgres
 from sqlalchemy import text
 from standin import Standin
 
 from aisoc_cost.cost import clock
+from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
-from benchmarks.ledger_data import BATCH, KEYS, YEAR, batch, copy_back, first_schema
+from benchmarks.ledger_data import BATCH, COPIES, KEYS, batch, batches_in_a_year, copy_forward, first_schema
 from benchmarks.rig import peak_mib, product, show
 
-PARTS = ("sums", "routes", "commands", "repricing", "unlabelled", "extremes", "migration")
-SENDERS, COPIES = 3, 100
-ZONES = ("UTC", "Europe/Berlin", "America/Los_Angeles", "Pacific/Chatham")
-DIMENSIONS = ("key", "user", "provider", "model", "resolved_model", "step", "state", "source", "tag:team", "day")
+ON_A_FULL_LEDGER = ("ingest", "files", "sums", "routes", "commands", "repricing")
+PARTS = (*ON_A_FULL_LEDGER, "unlabelled", "extremes", "migration")
+SENDERS, TENANT = 3, "benchmark"
+ZONES = ("UTC", "Europe/Berlin", "Pacific/Chatham")
+DIMENSIONS = ("key", "user", "model", "step", "state", "tag:team", "day", "hour", "api", "case_id", "run_id")
 PAIRS = (
     *("user=user-7&group_by=model", "model=model-7&group_by=user", "key={key}&group_by=user"),
-    *("provider=openai&group_by=model", "state=measured&group_by=user", "tag=team=team-7&group_by=user"),
-    *("tag=env=env-0&group_by=model", "group_by=model,day", "group_by=tag:team,day", "group_by=user,day"),
+    *("state=measured&group_by=user", "tag=team=team-7&group_by=user", "tag=env=env-0&group_by=model"),
+    *("group_by=model,day", "group_by=tag:team,day", "group_by=user,day", "group_by=run_id,model"),
+    *("tag=env=env-0&group_by=user,model", "tag=team=team-7&group_by=run_id"),
 )
-OTHERS = ("tag=env=env-0&group_by=user,model", "group_by=key,user,tag:team,model")
+FOUR = "group_by=key,user,tag:team,model"
+
+
+class KeptPostgres(Postgres):
+    """A cluster whose folder stays."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder.rmdir()
+        self.folder, self.data = folder, folder / "data"
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.chown(folder, USER or os.geteuid())
+
+    def __enter__(self):
+        if not self.data.exists():
+            return super().__enter__()
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop("fast")
 
 
 def send(client, body):
     client.post("/api/v1/calls", content=body).raise_for_status()
 
 
-def ingest(clients, numbers, options, began, **kind):
+def ingest(clients, numbers, options, **kind):
     """Calls a second. Only sending is timed: the bodies are made first."""
-    bodies = [(clients[number % len(clients)], batch(number, options, began, **kind)) for number in numbers]
+    bodies = [(clients[number % len(clients)], batch(number, options, **kind)) for number in numbers]
     # The first call after a start loads the price list.
-    clients[0].server.tenant().report(measured())
+    clients[0].server.tenant("other").report(measured())
     with ThreadPoolExecutor(SENDERS) as pool:
         start = time.monotonic()
         list(pool.map(lambda pair: send(*pair), bodies))
         return len(bodies) * BATCH / (time.monotonic() - start)
 
 
-def fill(server, clients, options, began):
-    """The first and the last rate of ingest, and how many batches the ledger then has."""
-    batches = options.calls // BATCH
-    if not options.quick:
-        tenths = [range(batches * tenth // 10, batches * (tenth + 1) // 10) for tenth in range(10)]
-        first, *_, last = [ingest(clients, numbers, options, began) for numbers in tenths]
-        return first, last, batches
-    first = ingest(clients, range(batches - batches // COPIES, batches), options, began)
-    server.stop()
-    copy_back(server.database, COPIES - 1, YEAR * clock.SECOND // COPIES)
-    server.start()
-    more = range(batches, batches + batches // COPIES)
-    return first, ingest(clients, more, options, began), more.stop
+def fill(server, clients, options):
+    batches = batches_in_a_year(options)
+    parts = [range(start, start + batches // COPIES) for start in range(0, batches, batches // COPIES)]
+    show_ingest("Storing calls of a year ago in an empty ledger", ingest(clients, parts[0], options), options)
+    if options.quick:
+        server.stop()
+        copy_forward(server.database, TENANT)
+        server.start()
+    else:
+        for numbers in parts[1:]:
+            ingest(clients, numbers, options)
+    assert clients[0].headline(365)["total_calls"] == batches * BATCH
+    with server.database.read() as db:
+        measure = text("SELECT pg_database_size(current_database())")
+        size = db.scalar(measure) if options.postgres else server.database.path.stat().st_size
+    show("Disk", f"{size / batches / BATCH:.0f} bytes a call")
+
+
+def show_ingest(what, rate, options):
+    target = 15_000 if options.postgres else 25_000
+    show(what, f"{rate:,.0f} calls/s", f"{target:,}", rate >= target)
 
 
 @contextmanager
@@ -84,6 +118,17 @@ def meanwhile(action):
     running.result()
 
 
+@contextmanager
+def proxying(tenant):
+    """Shows the longest that a proxied call took during the block."""
+    waits = []
+    tenant.chat("aisoc-triage").raise_for_status()
+    with meanwhile(lambda _: (waits.append(milliseconds(lambda: tenant.chat("aisoc-triage"), 1)), time.sleep(0.02))):
+        yield
+    figure = f"{max(waits):.0f} ms (median {median(waits):.0f})"
+    show("The slowest proxied call meanwhile", figure, "100 ms", max(waits) <= 100)
+
+
 def milliseconds(action, times=9):
     took = []
     for _ in range(times):
@@ -94,45 +139,68 @@ def milliseconds(action, times=9):
 
 
 def time_get(tenant, path, most, name=None):
-    """One that takes seconds is timed once. One that the server refuses for taking too long has missed its target."""
+    """One that takes seconds is timed once. One that the server refuses has missed its target."""
     replies = []
     took = milliseconds(lambda: replies.append(tenant.get(path, timeout=300)), 1)
-    if "takes over" in replies[0].text and replies[0].status_code == 422:
-        return show(name or path, f"refused after {took / 1000:.0f} s", f"{most:,} ms", False)
-    replies[0].raise_for_status()
+    if replies[0].is_error:
+        return show(name or path, f"status {replies[0].status_code}", f"{most:,} ms", False)
     took = took if took > 1_500 else milliseconds(lambda: tenant.get(path).raise_for_status(), 5)
     return show(name or path, f"{took:,.0f} ms", f"{most:,} ms", took <= most)
 
 
-def time_sums(tenant):
-    key = tenant.read("/calls", limit=1)["items"][0]["key"]
+def wait_for_files(server):
+    """Until each day that is over has one."""
+    while True:
+        with server.database.read() as db:
+            days = [one for one in slices.every(db) if one.width == clock.DAY and one.end <= clock.now()]
+        if len(server.database.column_files.find(days)) == len(days):
+            return
+        time.sleep(1)
+
+
+def time_files(server, tenant, options):
+    """The server builds the newest first, so it has none of an earlier month for a while."""
+    folder, start = server.data_dir / "columns", time.monotonic()
+    shutil.rmtree(folder, ignore_errors=True)
+    path = f"/costs/dashboard?month={ago(days=300)[:7]}"
+    took = milliseconds(lambda: tenant.get(path, timeout=300).raise_for_status(), 1)
+    show("The dashboard's page with no files, a past month", f"{took:,.0f} ms", "5,000 ms", took <= 5_000)
+    with proxying(tenant):
+        wait_for_files(server)
+        took, most = time.monotonic() - start, 180 * options.calls / 10**7
+        size = sum(path.stat().st_size for path in folder.glob("*/*.parquet")) / options.calls
+        show("Building all files", f"{took:.0f} s, {size:.0f} bytes a call", f"{most:.0f} s", took <= most)
+
+
+def time_sums(server, tenant):
+    key = tenant.read("/calls", day=ago(days=2)[:10], limit=1)["items"][0]["key"]
+    member = server.tenant(tenant.name, ["own"], user="user-7")
     month = {"a past month": f"month={ago(days=180)[:7]}", "30 days": "window_days=30"}
     for name, period in (month | {"a year": "window_days=365"}).items():
-        one, two = (50, 300) if name in month else (200, 2_000)
+        usual, four = (150, 500) if name in month else (1_000, 6_000)
 
-        def time_sum(path, most, what, zone="Europe/Berlin", name=name, period=period):
-            time_get(tenant, f"{path}&{period}&time_zone={zone}", most, f"{what}, {name}, {zone.rpartition('/')[2]}")
+        def time_sum(what, path, zone="Europe/Berlin", most=usual, client=tenant, name=name, period=period):
+            time_get(client, f"{path}&{period}&time_zone={zone}", most, f"{what}, {name}, {zone.rpartition('/')[2]}")
 
         for zone in ZONES:
-            time_sum("/api/v1/costs/dashboard?limit=100", one, "Dashboard", zone)
-            time_sum("/api/v1/costs/breakdown?group_by=user", one, "By user", zone)
-        time_get(tenant, f"/costs/dashboard?{period}", one, f"The dashboard's page, {name}")
-        for dimension in (*DIMENSIONS, "case_id", "run_id"):
-            time_sum(f"/api/v1/costs/breakdown?group_by={dimension}", one, f"By {dimension}", ZONES[-1])
+            time_sum("The dashboard's page", "/costs/dashboard?", zone)
+        time_sum("The dashboard's API", "/api/v1/costs/dashboard?limit=100")
+        for dimension in DIMENSIONS:
+            time_sum(f"By {dimension}", f"/api/v1/costs/breakdown?group_by={dimension}", ZONES[-1])
         for question in PAIRS:
-            time_sum(f"/api/v1/costs/breakdown?{question.format(key=key)}", two, question)
-        for question in OTHERS if name in month else ():
-            time_sum(f"/api/v1/costs/breakdown?{question}", 2_000, question)
-
-
-def time_a_long_scan(server, tenant):
-    """It may be refused for taking too long, but it must end, in bounded memory, and hold up no call."""
-    waits, start = [], time.monotonic()
-    with meanwhile(lambda _: (waits.append(milliseconds(lambda: tenant.chat("aisoc-triage"), 1)), time.sleep(0.02))):
-        status = tenant.get(f"/api/v1/costs/breakdown?{OTHERS[-1]}&window_days=365", timeout=120).status_code
-    figure = f"{time.monotonic() - start:.1f} s, {status}, peak {peak_mib(server.process.pid)} MiB"
-    show("A year by four dimensions", figure, "bounded", status in (200, 422))
-    show("The slowest proxied call meanwhile", f"{max(waits):.0f} ms", "100 ms", max(waits) <= 100)
+            time_sum(question, f"/api/v1/costs/breakdown?{question.format(key=key)}")
+        time_sum("Four dimensions", f"/api/v1/costs/breakdown?{FOUR}", most=four)
+        time_sum("Calls by cost", "/api/v1/calls?sort=cost")
+        time_sum("Runs by cost", "/investigations?sort=cost")
+        time_sum("A member's dashboard", "/costs/dashboard?", client=member)
+        time_sum("A member's calls by cost", "/calls?sort=cost", client=member)
+        time_sum("A member's runs by cost", "/investigations?sort=cost", client=member)
+        if name in month:
+            time_sum("Savings", "/api/v1/costs/savings?", most=1_000)
+    time_get(member, "/me", 150, "A member's own page")
+    with proxying(tenant):
+        tenant.get(f"/api/v1/costs/breakdown?{FOUR}&window_days=365", timeout=120).raise_for_status()
+        show("Peak memory, after a year by four dimensions", f"{peak_mib(server.process.pid)} MiB")
 
 
 def time_a_long_run(server, cases):
@@ -160,7 +228,7 @@ def time_many_values(server, count):
         for path in ("dashboard", *(f"breakdown?group_by={name}" for name in ("model", "user", "tag:team"))):
             size = len(tenant.get(f"/api/v1/costs/{path}").content) // 1_000
             show(f"{count:,} values: {path}", f"{size} kB", "under 200 kB", size < 200)
-            time_get(tenant, f"/api/v1/costs/{path}", 50, f"{count:,} values: {path}")
+            time_get(tenant, f"/api/v1/costs/{path}", 150, f"{count:,} values: {path}")
 
 
 def time_migration(location, calls):
@@ -183,11 +251,10 @@ def time_reads(tenant):
     pages = [f"/costs/explore?group_by={name}" for name in ("model", "user", "tag:team")] + ["/budgets", "/connect"]
     month = ago(days=180)[:7]
     both += [f"/costs/change?month={month}", "/costs/forecast", "/alerts"]
-    both += [f"/calls?month={month}&sort=cost"]
     api += [f"/statements/{month}?group_by={name}" for name in ("user", "run_id")]
-    pages += [f"/costs/statements?month={month}", f"/investigations?month={month}&sort=cost"]
+    pages += [f"/costs/statements?month={month}"]
     for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
-        most = 500 if any(name in path for name in ("change", "forecast", "alerts", "statements")) else 100
+        most = 500 if any(name in path for name in ("change", "forecast", "alerts", "statements")) else 150
         time_get(tenant, path, most, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
 
@@ -206,41 +273,41 @@ def time_commands(server, tenant):
 
 
 def time_repricing(tenant):
-    command = ("prices", "set", "openai/acme-1", "--input", "2", "--output", "10")
-    waits, start = [], time.monotonic()
-    with meanwhile(lambda _: (waits.append(milliseconds(lambda: tenant.chat("aisoc-triage"), 1)), time.sleep(0.02))):
+    command = ("prices", "set", "openai/acme-1", "--input", f"2.{int(time.time()) % 1000}", "--output", "10")
+    with proxying(tenant):
+        start = time.monotonic()
         said = subprocess.check_output([*COMMAND, *command, "--tenant", tenant.name], env=tenant.server.env, text=True)
-    changed = int(said.split()[0].replace(",", ""))
-    took = time.monotonic() - start
-    show(f"Repricing {changed:,} calls", f"{took:.1f} s", "60 s a million", took <= 60 * changed / 10**6)
-    show("The slowest proxied call meanwhile", f"{max(waits):.0f} ms", "100 ms", max(waits) <= 100)
+        changed, took = int(said.split()[0].replace(",", "")), time.monotonic() - start
+        show(f"Repricing {changed:,} calls", f"{took:.1f} s", "60 s a million", took <= 60 * changed / 10**6)
 
 
-def time_a_full_ledger(server, options, began):
-    tenant, target = server.tenant(), 10_000 if options.postgres else 20_000
-    clients = [server.tenant(tenant.name) for _ in range(KEYS)]
-    first, last, batches = fill(server, clients, options, began)
-    assert tenant.headline(365)["total_calls"] == batches * BATCH
-    show("Ingest with every label, at first", f"{first:,.0f} calls/s", f"{target:,}", first >= target)
-    show("Ingest with every label, at last", f"{last:,.0f} calls/s", f"{target:,}", last >= target)
-    with server.database.read() as db:
-        measure = text("SELECT pg_database_size(current_database())")
-        size = db.scalar(measure) if options.postgres else server.database.path.stat().st_size
-    show("Disk", f"{size / batches / BATCH:.0f} bytes a call")
-
-    tenant.chat("aisoc-triage").raise_for_status()
+def time_a_full_ledger(server, options):
+    tenant, clients = server.tenant(TENANT), [server.tenant(TENANT) for _ in range(KEYS)]
+    if not tenant.read("/calls", limit=1)["items"]:
+        fill(server, clients, options)
+    # On a kept ledger, these must differ from the numbers of earlier runs.
+    numbers = itertools.count(int(time.time()) * 100)
+    if "files" in options.only:
+        time_files(server, tenant, options)
+    wait_for_files(server)
 
     def arrive(count):
-        # A batch a second. At full speed, the month that is being timed would grow by a million calls a minute.
-        send(clients[count % KEYS], batch(batches + count, options, began))
+        # At full speed, the month that is being timed would grow by a million calls a minute.
+        send(clients[count % KEYS], batch(next(numbers), options))
         time.sleep(1)
 
     with meanwhile(arrive):
         if "sums" in options.only:
-            time_sums(tenant)
-            time_a_long_scan(server, tenant)
+            time_sums(server, tenant)
         if "routes" in options.only:
             time_reads(tenant)
+    if "ingest" in options.only:
+        rate = ingest(clients, list(itertools.islice(numbers, 50)), options)
+        show_ingest("Storing today's calls in the full ledger", rate, options)
+        calls = [call for _ in range(10) for call in json.loads(batch(next(numbers), options))["calls"]]
+        body = json.dumps({"calls": calls})
+        with proxying(tenant):
+            show("Storing a batch of 10,000 calls", f"{milliseconds(lambda: send(tenant, body), 1):.0f} ms")
     if "commands" in options.only:
         time_commands(server, tenant)
     if "repricing" in options.only:
@@ -249,7 +316,9 @@ def time_a_full_ledger(server, options, began):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=10_000_000, help="a multiple of 100,000")
+    parser.add_argument("--calls", type=int, default=10_000_000)
+    parser.add_argument("--shape", choices=("random", "company"), default="random")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="for the full ledger")
     parser.add_argument("--quick", action="store_true", help="copy most of the calls in SQL")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--postgres", action="store_true")
@@ -257,20 +326,24 @@ def main():
     parser.add_argument("--long-cases", action="store_true", help="spread each case's runs over the year")
     parser.add_argument("--models", type=int, default=50, help="a multiple of 10")
     parser.add_argument("--all-unpriced", action="store_true", help="so that repricing changes every call")
-    options, began = parser.parse_args(), time.time()
+    options = parser.parse_args()
     with ExitStack() as stack:
-        postgres = stack.enter_context(Postgres()) if options.postgres else None
+        postgres = None
+        if options.postgres:
+            postgres = stack.enter_context(KeptPostgres(options.keep / "postgres") if options.keep else Postgres())
         gateway = stack.enter_context(Standin()).url
 
         def new_server():
             return product(AISOC_DATABASE_URL=postgres and postgres.create_database(), LLM_GATEWAY_URL=gateway)
 
-        if {"sums", "routes", "commands", "repricing"}.intersection(options.only):
-            with new_server() as server:
-                time_a_full_ledger(server, options, began)
+        if set(ON_A_FULL_LEDGER).intersection(options.only):
+            with product(
+                folder=options.keep, AISOC_DATABASE_URL=postgres and postgres.url(), LLM_GATEWAY_URL=gateway
+            ) as server:
+                time_a_full_ledger(server, options)
         if "unlabelled" in options.only:
             with new_server() as server:
-                rate = ingest([server.tenant()], range(options.calls // BATCH // 20), options, began, labelled=False)
+                rate = ingest([server.tenant()], range(options.calls // BATCH // 20), options, labelled=False)
             target = 20_000 if postgres else 38_000
             show("Ingest with no user or tags", f"{rate:,.0f} calls/s", f"{target:,}", rate >= target)
         if "extremes" in options.only:

@@ -32,9 +32,11 @@ def on_core(core):
 
 
 @contextmanager
-def product(core=None, config=None, **variables):
-    with tempfile.TemporaryDirectory(prefix="aisoc-cost-bench-") as folder:
-        server = Server(Path(folder), *(() if config else ("--no-gateway",)), PYTHONDONTWRITEBYTECODE="", **variables)
+def product(core=None, config=None, folder=None, **variables):
+    """Its data is deleted afterwards, unless it is given a folder."""
+    with tempfile.TemporaryDirectory(prefix="aisoc-cost-bench-") as temporary:
+        (folder := folder or Path(temporary)).mkdir(parents=True, exist_ok=True)
+        server = Server(folder, *(() if config else ("--no-gateway",)), PYTHONDONTWRITEBYTECODE="", **variables)
         if config:
             server.data_dir.mkdir()
             (server.data_dir / "gateway.yaml").write_text(config)
