@@ -73,8 +73,10 @@ def program(core, port, *command, **options):
 
 def cpu_seconds(pid):
     """What a process and all of its descendants have used."""
-    threads = list(Path(f"/proc/{pid}/task").iterdir())
-    children = [child for thread in threads for child in (thread / "children").read_text().split()]
+    children = []
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # The thread has ended.
+            children += (thread / "children").read_text().split()
     user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK") + sum(map(cpu_seconds, children))
 

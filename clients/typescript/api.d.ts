@@ -1459,6 +1459,16 @@ export interface components {
             savings_usd: number;
             /** Unpriced Tokens */
             unpriced_tokens: number;
+            /**
+             * Subscription Cost Usd
+             * @description What the calls that plans cover would have cost at list price.
+             */
+            subscription_cost_usd: number;
+            /**
+             * Subscription Call Count
+             * @description Those of them that have a list price.
+             */
+            subscription_call_count: number;
             display: components["schemas"]["Display"];
         };
         /** Call */
@@ -3481,6 +3491,8 @@ export interface components {
             summary: string;
             /** @description What the calls in `would_cost` really cost. */
             actual: components["schemas"]["Figures"];
+            /** @description With both of its amounts, where it has two. */
+            actual_in_words: components["schemas"]["Display"];
             /** @description The same tokens at the other rates. Its unpriced calls are `left_out`. */
             would_cost: components["schemas"]["Estimate"];
             /** Left Out */
@@ -3672,6 +3684,14 @@ export interface operations {
                 state?: components["schemas"]["State"][] | null;
                 source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
                 reason?: components["schemas"]["Reason"][] | null;
+                /** @description Repeat it to match any of several values. */
+                api?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                service_tier?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                error?: string[] | null;
+                /** @description The hour of the day, from `00` to `23`. */
+                hour?: string[] | null;
                 /** @description Written as name=value. */
                 tag?: string[] | null;
                 /** @description Calls that lack a label, such as `tag:env`. */
@@ -3938,6 +3958,14 @@ export interface operations {
                 state?: components["schemas"]["State"][] | null;
                 source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
                 reason?: components["schemas"]["Reason"][] | null;
+                /** @description Repeat it to match any of several values. */
+                api?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                service_tier?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                error?: string[] | null;
+                /** @description The hour of the day, from `00` to `23`. */
+                hour?: string[] | null;
                 /** @description Written as name=value. */
                 tag?: string[] | null;
                 /** @description Calls that lack a label, such as `tag:env`. */
@@ -4017,6 +4045,14 @@ export interface operations {
                 state?: components["schemas"]["State"][] | null;
                 source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
                 reason?: components["schemas"]["Reason"][] | null;
+                /** @description Repeat it to match any of several values. */
+                api?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                service_tier?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                error?: string[] | null;
+                /** @description The hour of the day, from `00` to `23`. */
+                hour?: string[] | null;
                 /** @description Written as name=value. */
                 tag?: string[] | null;
                 /** @description Calls that lack a label, such as `tag:env`. */
@@ -4082,6 +4118,14 @@ export interface operations {
                 state?: components["schemas"]["State"][] | null;
                 source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
                 reason?: components["schemas"]["Reason"][] | null;
+                /** @description Repeat it to match any of several values. */
+                api?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                service_tier?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                error?: string[] | null;
+                /** @description The hour of the day, from `00` to `23`. */
+                hour?: string[] | null;
                 /** @description Written as name=value. */
                 tag?: string[] | null;
                 /** @description Calls that lack a label, such as `tag:env`. */
@@ -4197,6 +4241,14 @@ export interface operations {
                 state?: components["schemas"]["State"][] | null;
                 source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
                 reason?: components["schemas"]["Reason"][] | null;
+                /** @description Repeat it to match any of several values. */
+                api?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                service_tier?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                error?: string[] | null;
+                /** @description The hour of the day, from `00` to `23`. */
+                hour?: string[] | null;
                 /** @description Written as name=value. */
                 tag?: string[] | null;
                 /** @description Calls that lack a label, such as `tag:env`. */
@@ -4272,6 +4324,14 @@ export interface operations {
                 state?: components["schemas"]["State"][] | null;
                 source?: ("trace" | "import" | "batch" | "reply" | "callback")[] | null;
                 reason?: components["schemas"]["Reason"][] | null;
+                /** @description Repeat it to match any of several values. */
+                api?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                service_tier?: string[] | null;
+                /** @description Repeat it to match any of several values. */
+                error?: string[] | null;
+                /** @description The hour of the day, from `00` to `23`. */
+                hour?: string[] | null;
                 /** @description Written as name=value. */
                 tag?: string[] | null;
                 /** @description Calls that lack a label, such as `tag:env`. */

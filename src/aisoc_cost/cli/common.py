@@ -65,11 +65,16 @@ def _filters(
     state: Only = None,
     source: Only = None,
     reason: Only = None,
+    api: Only = None,
+    service_tier: Only = None,
+    error: Only = None,
+    hour: Annotated[list[str] | None, typer.Option(help="Only calls in this hour of the day, 00 to 23.")] = None,
     without: Annotated[list[str] | None, typer.Option(help="Only calls that lack this label.")] = None,
 ) -> Filters:
     models = {"provider": provider, "model": model, "resolved_model": resolved_model}
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
-    return parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
+    how = {"api": api, "service_tier": service_tier, "error": error, "hour": hour}
+    return parse_filters({**labels, **models, **how, "state": state, "source": source, "reason": reason}, tag, without)
 
 
 def _options(parameter: str, read: Callable[..., object], *left_out: str) -> Callable[[Command], Command]:

@@ -2,14 +2,18 @@
 
 import sys
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, period_options
+from aisoc_cost.cli.common import DataDir, OnlyTenant, TenantName, open_ledger, period_options
 from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cost.wording import counted
+from aisoc_cost.errors import UserError
 from aisoc_cost.reports.exports.calls import as_csv
 from aisoc_cost.reports.exports.focus import Focus
+from aisoc_cost.reports.exports.parquet import as_parquet
 
 app = typer.Typer()
 
@@ -33,6 +37,22 @@ def focus(
     _stream(rows := Focus(open_ledger(data_dir, tenant), asked, with_estimates=estimates))
     for sentence in rows.left_out:
         typer.echo(sentence, err=True)
+
+
+@app.command()
+def parquet(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It gets a folder for each tenant.")],
+    tenant: OnlyTenant = None,
+    data_dir: DataDir = None,
+) -> None:
+    """A Parquet file for each UTC day, for a warehouse. Run again, it writes only the days that have changed."""
+    done = as_parquet(open_ledger(data_dir, tenant), folder)
+    typer.echo(f"Wrote {counted(len(done.written), 'file')} in {folder}. {done.unchanged:,} had not changed.")
+    if done.behind:
+        raise UserError(
+            f"{', '.join(map(str, done.behind))}: the day changed after this file was written, and was then pruned."
+            " The file is kept for its calls. Move it away and export again, to get the day's true sums in its place."
+        )
 
 
 def _stream(pieces: Iterable[str]) -> None:

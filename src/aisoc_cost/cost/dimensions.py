@@ -15,9 +15,10 @@ LABELS = ("key", "user", "provider", "model", "resolved_model", "step", "case_id
 HOW = ("api", "service_tier", "error")
 OF_A_CALL = (*LABELS, "state", "source", "reason", "basis", *HOW)
 CALENDAR = ("day", "month")
-# `hour` is the hour of the day, from 00 to 23.
 OF_TIME = (*CALENDAR, "hour")
-DIMENSIONS = (*OF_A_CALL, *CALENDAR, "tenant")
+# The values of `hour`, which is the hour of the day.
+HOURS = [f"{hour:02}" for hour in range(24)]
+DIMENSIONS = (*OF_A_CALL, *OF_TIME, "tenant")
 MAX_GROUP_BY = 4
 MAX_FILTER_VALUES = 100
 
@@ -30,6 +31,7 @@ _CHOICES: dict[str, Collection[str]] = {
     "source": get_args(SourceName),
     "reason": list(Reason),
     "basis": [*Rule, *Reason],
+    "hour": HOURS,
 }
 
 
@@ -63,7 +65,7 @@ def parse_filters(
         raise UserError(f"Filter by at most {MAX_FILTER_VALUES} values, not {len(pairs)}.")
     filters: dict[str, tuple[str | None, ...]] = {}
     for name, value in pairs:
-        check_dimension(name, OF_A_CALL)
+        check_dimension(name, (*OF_A_CALL, "hour"))
         if value is not None and not is_text(value):
             raise UserError(f"{name}: a value has 1 to {MAX_ID_LENGTH} characters. For calls with none, use `without`.")
         if value is not None and value not in _CHOICES.get(name, [value]):
@@ -76,4 +78,4 @@ def dimension_name(dimension: str) -> str:
     """As a sentence has it, such as `resolved model` or `tag env`."""
     if dimension.startswith(TAG):
         return f"tag {dimension.removeprefix(TAG)}"
-    return dimension.removesuffix("_id").replace("_", " ")
+    return "API" if dimension == "api" else dimension.removesuffix("_id").replace("_", " ")

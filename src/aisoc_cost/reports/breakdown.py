@@ -6,13 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from aisoc_cost.cost.dimensions import CALENDAR, Filters
+from aisoc_cost.cost.dimensions import OF_TIME, Filters
 from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.read.query import Breakdown, Query, totals
-from aisoc_cost.ledger.read.ranking import ranked
+from aisoc_cost.ledger.read.query import Breakdown, Query, breakdown, totals
 from aisoc_cost.ledger.tenants import time_zone_of
 
 MAX_LIMIT = 10_000
@@ -33,8 +32,8 @@ def of(who: Principal, asked: PeriodRequest, filters: Filters, group_by: Sequenc
     """The most expensive first, but days and months in their own order."""
     with who.read_own() as db:
         period, query = select(db, who, asked, filters)
-        found, names = ranked(db, query, group_by, limit), read_key_names(db, who) if "key" in group_by else {}
-    if all(name in CALENDAR for name in group_by):
+        found, names = breakdown(db, query, group_by, limit), read_key_names(db, who) if "key" in group_by else {}
+    if all(name in OF_TIME for name in group_by):
         found.groups.sort(key=lambda group: [value or "" for value in group.by.values()])
     return Report(period, found, names)
 

@@ -11,7 +11,6 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Breakdown, Group, Query, breakdown, by_value, tag_names
-from aisoc_cost.ledger.read.ranking import ranked
 
 LAYERS, MOST_DAILY_BARS = 6, 100
 TOP_LABELS, TAGS_READ = 6, 16
@@ -36,11 +35,11 @@ def of(who: Principal, period: Period, filters: Filters, group_by: Sequence[str]
         return Period.month(str(name)) if unit == "month" else Period(day := date.fromisoformat(str(name)), day)
 
     with who.read_own() as db:
-        found = ranked(db, query, group_by, limit)
+        found = breakdown(db, query, group_by, limit)
         others = {days_of(name): sums for name, sums in by_value(db, query, unit).items()}
         if (stack := next((name for name in group_by if name not in CALENDAR), None)) is None:
             return Exploration(found, None, {}, others)
-        top = (found if len(group_by) == 1 else ranked(db, query, [stack], LAYERS + 1)).groups
+        top = (found if len(group_by) == 1 else breakdown(db, query, [stack], LAYERS + 1)).groups
         layers: dict[str | None, Bars] = {group.by[stack]: {} for group in top[:LAYERS]}
         # The tenant is a group and never a filter.
         shown = query if stack == "tenant" else query.where(stack, list(layers))

@@ -41,12 +41,17 @@ async def _filters(
     state: Annotated[list[State] | None, Query()] = None,
     source: Annotated[list[SourceName] | None, Query()] = None,
     reason: Annotated[list[Reason] | None, Query()] = None,
+    api: _Values = None,
+    service_tier: _Values = None,
+    error: _Values = None,
+    hour: Annotated[list[str] | None, Query(description="The hour of the day, from `00` to `23`.")] = None,
     tag: Annotated[list[str] | None, Query(description="Written as name=value.")] = None,
     without: Annotated[list[str] | None, Query(description="Calls that lack a label, such as `tag:env`.")] = None,
 ) -> Filters:
     models = {"provider": provider, "model": model, "resolved_model": resolved_model}
     labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
-    return parse_filters({**labels, **models, "state": state, "source": source, "reason": reason}, tag, without)
+    how = {"api": api, "service_tier": service_tier, "error": error, "hour": hour}
+    return parse_filters({**labels, **models, **how, "state": state, "source": source, "reason": reason}, tag, without)
 
 
 async def _against(

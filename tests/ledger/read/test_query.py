@@ -1,13 +1,14 @@
 """The one query equals a plain sum of the calls, whatever has been done to the ledger."""
 
 import random
+import shutil
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 from columns import build_columns
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from aisoc_cost.admin.prices import set_price
 from aisoc_cost.cost import clock
@@ -16,6 +17,7 @@ from aisoc_cost.cost.dimensions import DIMENSIONS, HOW, OF_A_CALL
 from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import Period, PeriodRequest, local_date, midnight
+from aisoc_cost.cost.sightings import Sighting
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.usage import Usage
@@ -26,7 +28,7 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls, funnel, ranking
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.tenants import EVERY_TENANT
-from aisoc_cost.ledger.upkeep import drift, pruning
+from aisoc_cost.ledger.upkeep import copies, drift, pruning
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.own import NewPrice
@@ -44,8 +46,9 @@ MODELS = ["openai/gpt-4o-mini", "openai/acme-1", "ollama/qwen2", "anthropic/clau
 class World:
     """A ledger of two tenants, and every call that has ever been in it, as a plain list."""
 
-    def __init__(self, database, monkeypatch):
+    def __init__(self, database, url, monkeypatch):
         self.database, self.chance, self.filer = database, random.Random(11), Filer(SelfHosted())
+        self.url, self.next_twin = url, None
         self.now, self.sent, self.pruned, self.frozen = NOW, [], [], {1: 0, 2: 0}
         monkeypatch.setattr(clock, "now", lambda: self.now)
         # So that a ledger this small is read in all of the ways that a large one is.
@@ -112,6 +115,12 @@ class World:
                 moved=gone,
             )
             self.now += self.chance.randrange(5 * HOUR)
+        # A traced call leaves the ledger when its twin is reported, which is the next time.
+        twin = {"response_id": f"reply {self.now}", "started_at": self.now - 25 * HOUR}
+        traced = Sighting(*astuple(self.call(source=Source.TRACE, **twin)), span=self.now)
+        self.file([(1, traced)])
+        self.next_twin, late = self.call(source=Source.BATCH, response_id=twin["response_id"]), self.next_twin
+        self.file([(1, late)] if late else [])
         ends = {"status": "completed", "verdict": self.chance.choice("xy"), "completed_at": self.now}
         with self.database.write() as db:
             runs.save(db, 1, {f"r{n}": ends for n in self.chance.sample(range(45), 9)}, self.now - HOUR)
@@ -131,8 +140,8 @@ class World:
 
     def facts(self):
         """Each call's labels and totals. A pruned call is at noon of its UTC day."""
-        found = []
-        for tenant_id, call in [*self.pruned, *self.stored()]:
+        found, self.listed = [], self.stored()
+        for tenant_id, call in [*self.pruned, *self.listed]:
             known, at = call.evidence, call.evidence.started_at
             labels = {
                 name: getattr(known, name)
@@ -150,6 +159,7 @@ class World:
                 "reason": call.basis if call.totals.unpriced_count else None,
             }
             hosted = known.provider != "ollama" and known.outcome != Outcome.PENDING
+            labels["pruned"] = at < self.frozen[tenant_id]
             labels |= {"budgeted": hosted and known.origin > Source.IMPORT, "tenant_id": tenant_id}
             found.append(
                 (labels | {"at": at - at % DAY + DAY // 2 if at < self.frozen[tenant_id] else at}, call.totals)
@@ -165,12 +175,16 @@ class World:
 def world(request, tmp_path, monkeypatch):
     url = request.getfixturevalue("postgres").create_database() if request.param == "postgres" else None
     database = Database.open(Settings(data_dir=tmp_path, database_url=url))
-    yield World(database, monkeypatch)
+    yield World(database, url, monkeypatch)
     database.close()
 
 
 def local_day(labels, zone):
     return clock.to_datetime(labels["at"]).astimezone(ZoneInfo(zone)).date()
+
+
+def local_hour(labels, zone):
+    return None if labels["pruned"] else f"{clock.to_datetime(labels['at']).astimezone(ZoneInfo(zone)):%H}"
 
 
 def within(facts, period):
@@ -192,9 +206,12 @@ def check_breakdown(world, db, facts):
     for name in chance.sample([*OF_A_CALL, *TAGS], chance.choice([0, 0, 1, 1, 2])):
         name = chance.choice([name, *(one for one in group_by if one in (*OF_A_CALL, *TAGS))])
         query = query.where(name, [chance.choice(facts)[0][name] for _ in range(chance.choice([1, 3]))])
+    if chance.random() < 0.1:
+        query = query.where("hour", [local_hour(chance.choice(facts)[0], query.time_zone) for _ in range(6)])
     query, limit = replace(query, budgeted=chance.random() < 0.2), chance.choice([None, 1, 5])
     groups = defaultdict(Totals)
     for labels, sums in chosen:
+        labels["hour"] = local_hour(labels, query.time_zone)
         if query.tenant_id in (EVERY_TENANT, labels["tenant_id"]) and labels["budgeted"] >= query.budgeted:  # noqa: SIM102
             if all(labels[name] in values for name, values in query.filters.items()):
                 day = local_day(labels, query.time_zone).isoformat()
@@ -247,12 +264,31 @@ def check_funnel(world, db, facts):
     )
 
 
+def check_list(world, db):
+    chance, period = world.chance, world.period()
+    stored = [call for tenant_id, call in world.listed if tenant_id == 1]
+    like, sort, ascending = chance.choice(stored), chance.choice(["time", "cost"]), chance.random() < 0.5
+
+    def labels(call):
+        hour = local_hour({"at": call.evidence.started_at, "pruned": False}, period.time_zone)
+        return {"state": call.cost.state, "user": call.evidence.user, "step": call.evidence.step, "hour": hour}
+
+    name, value = chance.choice(list(labels(like).items()))
+    chosen = [one for one in stored if labels(one)[name] == value and period.start <= one.position[0] < period.end]
+    chosen.sort(key=lambda call: call.place(sort), reverse=not ascending)
+    query, order = Query.over(1, period, {name: [value]}), {"sort": sort, "ascending": ascending}
+    assert calls.page(db, query, 4, **order) == chosen[:4], query
+    if chosen:
+        assert calls.page(db, query, 9, chosen[0].place(sort), **order) == chosen[1:10], query
+
+
 def check(world, questions=45):
     facts = world.facts()
     with world.database.read() as db:
         for _ in range(questions):
             check_breakdown(world, db, facts)
-        for _ in range(questions // 3):
+        for _ in range(questions // 5):
+            check_list(world, db)
             check_dashboard(world, db, facts)
             check_funnel(world, db, facts)
 
@@ -291,6 +327,45 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     world.prune(2, 2)
     check(world, 70)
     assert [drift.find(world.database, tenant_id) for tenant_id in world.names] == [{}, {}]
+
+
+def test_it_is_exact_whatever_has_become_of_the_files(world):
+    world.live()
+    files = build_columns(world.database)
+    for path in files[::3]:
+        path.write_bytes(path.read_bytes()[:-9])
+    for path in files[1::3]:
+        whole = path.read_bytes()
+        path.write_bytes(whole[:4] + bytes(byte ^ 1 for byte in whole[4:400]) + whole[400:])
+    files[2].write_bytes(files[5].read_bytes())
+    check(world, 15)
+    assert build_columns(world.database) == files
+    shutil.rmtree(world.database.column_files.folder)
+    check(world, 10)
+
+
+def test_it_is_exact_on_a_replica_and_after_a_restore(world, request, tmp_path):
+    world.live()
+    first = world.database
+    if first.path:
+        copies.to_file(first, tmp_path / "backup.db")
+        restored, replica = Database(tmp_path / "backup.db"), Database(first.path)
+    else:
+        postgres, name = request.getfixturevalue("postgres"), world.url.rpartition("/")[2]
+        first.close()
+        postgres.execute(f"CREATE DATABASE {name}_backup TEMPLATE {name}")
+        restored, replica = Database(f"{world.url}_backup", tmp_path), Database(world.url, tmp_path / "replica")
+    build_columns(replica)
+    world.live()
+    build_columns(first)
+    world.database = replica
+    check(world, 15)
+    # It gets as many writes as the ledger had after the backup, and finds that ledger's files.
+    world.database = restored
+    world.live()
+    check(world, 15)
+    for database in (replica, restored):
+        database.close()
 
 
 @pytest.mark.parametrize("world", ["sqlite"], indirect=True)

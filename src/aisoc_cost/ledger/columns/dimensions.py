@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from datetime import UTC
 from itertools import pairwise
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -32,8 +33,7 @@ def dimension(name: str, extents: Sequence[Extent], time_zone: str) -> Dimension
     if name == "tenant":
         ids, names = literal([one.tenant_id for one in extents]), literal([one.name for one in extents])
         return Dimension("tenant_id", f"map({ids}::INTEGER[], {names}::VARCHAR[])[tenant_id]")
-    since, until = min((one.since for one in extents), default=0), max((one.until for one in extents), default=0)
-    local = f"(started_at + {_utc_offset(since, until, time_zone)})"
+    local = local_time(extents, time_zone)
     if name == "hour":
         return Dimension(key := f"CASE WHEN NOT pruned THEN {local} // {HOUR} % 24 END", f"format('{{:02}}', {key})")
     day = f"DATE '1970-01-01' + ({local} // {DAY})::INTEGER"
@@ -41,11 +41,11 @@ def dimension(name: str, extents: Sequence[Extent], time_zone: str) -> Dimension
     return Dimension(key, f"strftime({key}, '{written}')")
 
 
-def matching(filters: Filters) -> str:
+def matching(filters: Filters, extents: Sequence[Extent], time_zone: str) -> str:
     conditions = ["true"]
     for name, values in filters.items():
         is_tag = name.startswith(TAG)
-        key = _tag(name) if is_tag else f'"{name}"'
+        key = _tag(name) if is_tag else dimension(name, extents, time_zone).text
         named = [literal(_json(value) if is_tag else value) for value in values if value is not None]
         either = [f"{key} IN ({', '.join(named)})"] if named else []
         if None in values:
@@ -64,12 +64,16 @@ def _json(text: str) -> str:
     return msgspec.json.encode(text).decode()
 
 
-def _utc_offset(since: Micros, until: Micros, time_zone: str) -> str:
-    """Of `started_at`. It goes by Python's rules for the zone, as periods do, and not by those that DuckDB carries."""
+def local_time(extents: Sequence[Extent], time_zone: str) -> str:
+    """A call's start by the zone's clocks, in SQL that the ledger can run too.
+
+    It goes by Python's rules for the zone, as periods do, and not by those that DuckDB carries.
+    """
+    since, until = min((one.since for one in extents), default=0), max((one.until for one in extents), default=0)
     zone = ZoneInfo(time_zone)
 
     def offset(at: Micros) -> Micros:
-        return int(clock.to_datetime(at).astimezone(zone).utcoffset().total_seconds()) * SECOND  # type: ignore[union-attr]
+        return clock.to_micros(clock.to_datetime(at).astimezone(zone).replace(tzinfo=UTC)) - at
 
     def change(before: Micros, after: Micros) -> Micros:
         seconds = range(before, after + 1, SECOND)
@@ -80,4 +84,5 @@ def _utc_offset(since: Micros, until: Micros, time_zone: str) -> str:
     cases = [
         f"WHEN started_at < {change(a, b)} THEN {offsets[a]}" for a, b in pairwise(days) if offsets[a] != offsets[b]
     ]
-    return f"CASE {' '.join(cases)} ELSE {offsets[days[-1]]} END" if cases else str(offsets[days[-1]])
+    last = offsets[days[-1]]
+    return f"(started_at + CASE {' '.join(cases)} ELSE {last} END)" if cases else f"(started_at + {last})"

@@ -1,5 +1,6 @@
 """Starting DuckDB, and writing values in its SQL."""
 
+import glob
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,6 +35,11 @@ def start(folder: Path, *others: Path) -> "DuckDBPyConnection":
         "SET lock_configuration = true"
     )
     return duck
+
+
+def file(path: Path | str) -> str:
+    """A path to read. DuckDB would take a `*` or a `[` in it for a pattern."""
+    return literal(glob.escape(str(path)))
 
 
 def literal(value: object) -> str:

@@ -27,6 +27,9 @@ class Column(NamedTuple):
     """From a row of `calls`, `open_calls` or `pruned_totals`."""
 
 
+Columns = tuple[Column, ...]
+
+
 def time_of(table: Table) -> Expression:
     return table.c["start" if "start" in table.c else "started_at"]
 
@@ -36,7 +39,7 @@ def _started_at(_: Dialect, table: Table) -> Expression:
     return case((at < _FROZEN_BEFORE, at - at % const(DAY) + const(DAY // 2)), else_=at)
 
 
-def _plain(name: str, kind: str) -> Column:
+def plain(name: str, kind: str) -> Column:
     """It is null where the table has no such column."""
     return Column(kind, lambda _, table: table.c.get(name, cast(null(), Integer)))
 
@@ -62,17 +65,17 @@ def _of_detail(kind: str, member: str, sqlite: str, postgresql: str) -> Column:
 
 
 COLUMNS = {
-    "id": _plain("id", "BIGINT"),
-    "tenant_id": _plain("tenant_id", "INTEGER"),
+    "id": plain("id", "BIGINT"),
+    "tenant_id": plain("tenant_id", "INTEGER"),
     # All that is known of the time of a pruned call is its UTC day. It is given that day's noon.
     "started_at": Column("BIGINT", _started_at),
     "pruned": Column("BOOLEAN", lambda _, table: time_of(table) < _FROZEN_BEFORE),
     "budgeted": Column("BOOLEAN", lambda _, table: const(0) if table is open_calls else measures.is_budgeted(table)),
-    "outcome": _plain("outcome", "SMALLINT"),
-    "call_count": _plain("call_count", "BIGINT"),
-    "cost_nano": _plain("cost_nano", "BIGINT"),
-    "truncated": _plain("truncated", "BOOLEAN"),
-    **{name: _plain(name, "BIGINT") for name in ("tools_digest", "system_digest", "prefix_bytes")},
+    "outcome": plain("outcome", "SMALLINT"),
+    "call_count": plain("call_count", "BIGINT"),
+    "cost_nano": plain("cost_nano", "BIGINT"),
+    "truncated": plain("truncated", "BOOLEAN"),
+    **{name: plain(name, "BIGINT") for name in ("tools_digest", "system_digest", "prefix_bytes")},
     "stepped": _of_detail(
         "BOOLEAN", "steps", "json_type(detail, '$.steps') IS NOT NULL", "detail::jsonb -> 'steps' IS NOT NULL"
     ),

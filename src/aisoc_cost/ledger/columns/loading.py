@@ -4,19 +4,22 @@ The ledger writes each column of many rows as one JSON array, and DuckDB parses 
 which would be slower, and would compete with the proxy for the interpreter.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Dialect, Select, Table, Text, bindparam, cast, func, select
 
 from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.ledger import measures
-from aisoc_cost.ledger.columns.layout import COLUMNS, time_of
+from aisoc_cost.ledger.columns.layout import Column, Columns, time_of
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import pruned_totals
 from aisoc_cost.ledger.selection import Extent, Query
 from aisoc_cost.ledger.sql import Expression, as_list, by_keys, const
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 ROWS_AT_ONCE = 20_000
 # With no more calls than this, runs, cases or users are read sooner through their index than from the files.
@@ -33,17 +36,17 @@ def lookup(query: Query) -> Lookup | None:
     return next(((name, values) for name, values in named if None not in values), None)
 
 
-def by_index(db: Connection, extent: Extent, by: Lookup, names: tuple[str, ...]) -> list[Piece] | None:
+def by_index(db: Connection, extent: Extent, by: Lookup, columns: Columns) -> list[Piece] | None:
     """The filed calls that have these values, or None if they are too many."""
     (dimension, values), (since, until) = by, extent.whole_pruned_days
     given = _parameters(extent, since, until) | {"keys": as_list(set(values)), "skipped": MOST_BY_INDEX}
     tables = _tables(extent, since)
     if any(db.scalar(_row_after(db.dialect, table, dimension), given) is not None for table in tables):
         return None
-    return [db.execute(_arrays(db.dialect, table, names, dimension), given).one() for table in tables]
+    return [db.execute(_arrays(db.dialect, table, columns, dimension), given).one() for table in tables]
 
 
-def between(db: Connection, extent: Extent, since: Micros, until: Micros, names: tuple[str, ...]) -> Iterator[Piece]:
+def between(db: Connection, extent: Extent, since: Micros, until: Micros, columns: Columns) -> Iterator[Piece]:
     """All filed calls of a stretch of time that splits no pruned day."""
     for table in _tables(extent, since):
         start = since
@@ -51,32 +54,29 @@ def between(db: Connection, extent: Extent, since: Micros, until: Micros, names:
             given = _parameters(extent, start, until)
             cut = db.scalar(_row_after(db.dialect, table, None), given | {"skipped": ROWS_AT_ONCE})
             start = until if cut is None else cut + 1
-            yield db.execute(_arrays(db.dialect, table, names, None), given | {"until": start}).one()
+            yield db.execute(_arrays(db.dialect, table, columns, None), given | {"until": start}).one()
 
 
-def in_flight(db: Connection, extent: Extent, names: tuple[str, ...]) -> Piece:
+def in_flight(db: Connection, extent: Extent, columns: Columns) -> Piece:
     given = _parameters(extent, extent.since, extent.until)
-    return db.execute(_arrays(db.dialect, open_calls, names, None), given).one()
+    return db.execute(_arrays(db.dialect, open_calls, columns, None), given).one()
 
 
-def joined(pieces: Iterable[Piece]) -> Iterator[list[str]]:
-    """The arrays of the pieces, with small pieces put together."""
-    rows, waiting = 0, []
+def load(duck: "DuckDBPyConnection", table: str, columns: Mapping[str, Column], pieces: Iterable[Piece]) -> None:
+    """Make a temporary table of the pieces. Small ones are put together first."""
+    declared = (f'"{name}" {column.type}' for name, column in columns.items())
+    duck.execute(f"CREATE OR REPLACE TEMP TABLE {table} ({', '.join(declared)})")
+    parsed = (f"""unnest(from_json(?, '["{column.type}"]'))""" for column in columns.values())
+    insert, rows, waiting = f"INSERT INTO {table} SELECT {', '.join(parsed)}", 0, []
     for count, *arrays in pieces:
         if count:
             rows += count
             waiting.append(arrays)
         if rows >= ROWS_AT_ONCE:
-            yield _concatenated(waiting)
+            duck.execute(insert, _concatenated(waiting))
             rows, waiting = 0, []
     if waiting:
-        yield _concatenated(waiting)
-
-
-def parsed(names: Sequence[str]) -> str:
-    """DuckDB's SQL for the rows, given their arrays as parameters."""
-    columns = (f"""unnest(from_json(?, '["{COLUMNS[name].type}"]')) AS "{name}\"""" for name in names)
-    return f"SELECT {', '.join(columns)}"
+        duck.execute(insert, _concatenated(waiting))
 
 
 def _concatenated(pieces: list[list[str]]) -> list[str]:
@@ -109,8 +109,8 @@ def _row_after(dialect: Dialect, table: Table, indexed: str | None) -> Any:
 
 
 @lru_cache(maxsize=256)
-def _arrays(dialect: Dialect, table: Table, names: tuple[str, ...], indexed: str | None) -> Any:
-    values = (COLUMNS[name].value(dialect, table).label(f"value_{place}") for place, name in enumerate(names))
+def _arrays(dialect: Dialect, table: Table, columns: Columns, indexed: str | None) -> Any:
+    values = (column.value(dialect, table).label(f"value_{place}") for place, column in enumerate(columns))
     rows = _chosen(dialect, table, indexed, *values).subquery().c
     if dialect.name == "sqlite":
         return select(func.count(), *map(func.json_group_array, rows))

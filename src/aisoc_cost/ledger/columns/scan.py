@@ -4,19 +4,20 @@ import re
 import threading
 import time
 from collections.abc import Iterator
-from glob import escape
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection
 
 from aisoc_cost.cost.clock import DAY
+from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.errors import Unavailable, first_line
-from aisoc_cost.ledger.columns import dimensions, loading, slices
-from aisoc_cost.ledger.columns.duck import literal
+from aisoc_cost.ledger.columns import dimensions, duck, loading, slices
 from aisoc_cost.ledger.columns.files import Files
-from aisoc_cost.ledger.columns.layout import COLUMNS
+from aisoc_cost.ledger.columns.layout import COLUMNS, Columns
 from aisoc_cost.ledger.database import SCAN_SECONDS, too_slow
 from aisoc_cost.ledger.selection import Extent, Query, extents
+
+T = TypeVar("T")
 
 
 class Scan:
@@ -41,8 +42,6 @@ class Scan:
         self._timer.cancel()
         self._duck.close()
 
-    matching = staticmethod(dimensions.matching)
-
     @property
     def has_cancelling_rows(self) -> bool:
         """The days that schema 0001 pruned have rows that subtract from others, so a group can come to no calls."""
@@ -50,6 +49,9 @@ class Scan:
 
     def dimension(self, name: str) -> dimensions.Dimension:
         return dimensions.dimension(name, self._extents, self._query.time_zone)
+
+    def matching(self, filters: Filters) -> str:
+        return dimensions.matching(filters, self._extents, self._query.time_zone)
 
     def label(self, name: str) -> str:
         return self.dimension(name).text
@@ -78,39 +80,37 @@ class Scan:
         if not named <= self._loaded:
             self._load(tuple(name for name in COLUMNS if name in named), " AND ".join(chosen))
             self._loaded = named
-        self._check_time()
-        return self._duck.execute(sql).fetchall()
+        return self._duck.execute(self._in_time(sql)).fetchall()
 
     def _load(self, names: tuple[str, ...], condition: str) -> None:
         paths: list[str] = []
-        columns = ", ".join(f'"{name}" {COLUMNS[name].type}' for name in names)
-        self._duck.execute(f"CREATE OR REPLACE TEMP TABLE in_no_file ({columns})")
-        pieces = (piece for extent in self._extents for piece in self._in_no_file(extent, names, paths))
-        for arrays in loading.joined(pieces):
-            self._check_time()
-            self._duck.execute(f"INSERT INTO in_no_file {loading.parsed(names)}", arrays)
+        columns = tuple(COLUMNS[name] for name in names)
+        pieces = (piece for extent in self._extents for piece in self._in_no_file(extent, columns, paths))
+        loading.load(self._duck, "in_no_file", dict(zip(names, columns, strict=True)), map(self._in_time, pieces))
         rows, listed = "FROM in_no_file", ", ".join(f'"{name}"' for name in names)
         if paths:
-            files = literal([escape(path) for path in reversed(paths)])
-            rows += f" UNION ALL SELECT {listed} FROM read_parquet({files}, hive_partitioning = false)"
+            files = ", ".join(map(duck.file, reversed(paths)))
+            rows += f" UNION ALL SELECT {listed} FROM read_parquet([{files}], hive_partitioning = false)"
         self._duck.execute(f"CREATE OR REPLACE TEMP VIEW calls AS FROM ({rows}) WHERE {condition}")
 
-    def _in_no_file(self, extent: Extent, names: tuple[str, ...], paths: list[str]) -> Iterator[loading.Piece]:
+    def _in_no_file(self, extent: Extent, columns: Columns, paths: list[str]) -> Iterator[loading.Piece]:
         """Adds to `paths` the files that hold the rest of the tenant's calls."""
         db, by = self._db, loading.lookup(self._query)
         if self._in_flight and extent.has_open_calls:
-            yield loading.in_flight(db, extent, names)
-        if by and (pieces := loading.by_index(db, extent, by, names)):
+            yield loading.in_flight(db, extent, columns)
+        if by and (pieces := loading.by_index(db, extent, by, columns)):
             yield from pieces
             return
         since, until = extent.whole_pruned_days
         for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():
             if one.end > since:
-                yield from loading.between(db, extent, since, one.start, names)
+                yield from loading.between(db, extent, since, one.start, columns)
                 paths.append(path)
                 since = one.end
-        yield from loading.between(db, extent, since, until, names)
+        yield from loading.between(db, extent, since, until, columns)
 
-    def _check_time(self) -> None:
+    def _in_time(self, step: T) -> T:
+        """The timer can stop only what DuckDB is doing at that moment."""
         if time.monotonic() > self._deadline:
             raise too_slow()
+        return step

@@ -81,5 +81,11 @@ def every(db: Connection) -> list[Slice]:
     return [Slice(*row) for row in db.execute(_LARGE.order_by(_s.start.desc()), {"fewest": FEWEST_WRITES})]
 
 
+def days(db: Connection, tenant_id: int) -> list[Slice]:
+    """Every day that has ever had a call, the oldest first."""
+    found = _LARGE.filter_by(tenant_id=tenant_id, width=DAY).order_by(_s.start)
+    return [Slice(*row) for row in db.execute(found, {"fewest": 0})]
+
+
 def _new_version() -> int:
     return secrets.randbits(63)

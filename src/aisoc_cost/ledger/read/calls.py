@@ -7,18 +7,20 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, Dialect, Table, func, select, tuple_
+from sqlalchemy import BigInteger, Connection, Dialect, Table, func, literal_column, select, tuple_
 
+from aisoc_cost.cost.clock import DAY, HOUR
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.cost.states import Cost, NotMeasured, Reason, Rule, basis
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import measures, rows
+from aisoc_cost.ledger.columns.dimensions import local_time
 from aisoc_cost.ledger.columns.loading import lookup
 from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.database import Database, time_limit
 from aisoc_cost.ledger.schema.calls import calls, open_calls
-from aisoc_cost.ledger.selection import Query
+from aisoc_cost.ledger.selection import Query, extents
 from aisoc_cost.ledger.sql import Condition, among, as_list, const
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 
@@ -172,8 +174,12 @@ def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:
     if query.until is not None:
         found.append(table.c.started_at < query.until)
     for name, values in query.filters.items():
-        given = [str(value or "") for value in values]
-        found.append(measures.matches(db.dialect, table, name, given, or_none=None in values))
+        if name == "hour":
+            local = literal_column(local_time(extents(db, query), query.time_zone), BigInteger)
+            found.append((local % const(DAY) // const(HOUR)).in_([int(value) for value in values if value]))
+        else:
+            given = [str(value or "") for value in values]
+            found.append(measures.matches(db.dialect, table, name, given, or_none=None in values))
     return found
 
 

@@ -7,21 +7,15 @@ from sqlalchemy import Connection
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.read import from_columns
-from aisoc_cost.ledger.read.query import breakdown, totals
+from aisoc_cost.ledger.read.query import breakdown
 from aisoc_cost.ledger.selection import Query, Question
 from aisoc_cost.ledger.tenants import Tenant
-
-ranked = breakdown
 
 
 class Case(NamedTuple):
     case_id: str
     totals: Totals
     runs: int
-
-
-def unlabelled_totals(db: Connection, query: Query, dimension: str) -> Totals:
-    return totals(db, query.where(dimension, [None]))
 
 
 def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> list[tuple[str, Totals]]:

@@ -18,7 +18,7 @@ _TEXTS = ("call_id", "model", "resolved_model", "run_id", "case_id", "step")
 _TOKENS = ("input", "cache_read", "cache_write", "output")
 _COUNTS = ("call_count", *(f"{kind}_tokens" for kind in _TOKENS), "latency_ms")
 _COST = ("state", "basis", "measured_cost_usd", "estimated_cost_usd", "display")
-_LABELS = ("key", "user", "provider", "tags", "key_name", "service_tier", "source")
+_LABELS = ("key", "user", "provider", "tags", "key_name", "service_tier", "source", "api", "error")
 COLUMNS = ("started_at", *_TEXTS, "status", *_COUNTS, *_COST, *_LABELS)
 
 
@@ -47,4 +47,5 @@ def _row(call: Call, names: Mapping[str, str]) -> list[object]:
         text_cell(names.get(known.key_id or "")),
         text_cell(known.service_tier),
         Source(known.origin).name.lower(),
+        *map(text_cell, (known.api, known.error)),
     ]

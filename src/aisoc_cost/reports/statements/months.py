@@ -24,7 +24,6 @@ from aisoc_cost.ledger import audit, statements, tenants
 from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import query as ledger
-from aisoc_cost.ledger.read import ranking
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query
 from aisoc_cost.ledger.statements import Lines, Month, kept
 from aisoc_cost.ledger.tenants import Tenant
@@ -286,7 +285,7 @@ class _Statements(Calendar):
             return {None: change} if change != _NOTHING else {}
         # A month can have a great many runs and cases, so they are compared only if these sums have moved.
         if dimension in ("run_id", "case_id") and not self._changes(span, "state"):
-            unlabelled = kept(ranking.unlabelled_totals(self._db, self._query(_joined(span)), dimension))
+            unlabelled = kept(ledger.totals(self._db, self._query(_joined(span)).where(dimension, [None])))
             if None not in self._less_held({None: unlabelled}, span, dimension):
                 return {}
         return self._less_held(self._now(_joined(span), dimension), span, dimension)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from aisoc_cost.cost.dimensions import dimension_name
+from aisoc_cost.cost.dimensions import HOURS, dimension_name
 from aisoc_cost.cost.states import Reason, State
 
 SOURCES = {
@@ -12,7 +12,7 @@ SOURCES = {
     "trace": "a trace",
     "import": "an import",
 }
-CHOICES = {"state": list(State), "reason": list(Reason), "source": list(SOURCES.items())}
+CHOICES = {"state": list(State), "reason": list(Reason), "source": list(SOURCES.items()), "hour": HOURS}
 
 
 def title(dimension: str) -> str:
@@ -22,7 +22,9 @@ def title(dimension: str) -> str:
 
 def label(dimension: str, value: str | None, key_names: Mapping[str, str]) -> str:
     if value is None:
-        return "(none)"
+        return "(standard)" if dimension == "service_tier" else "(none)"
+    if dimension == "hour":
+        return f"{value}:00"
     if dimension in ("state", "reason", "basis"):
         return value.replace("_", " ")
     return {"key": key_names, "source": SOURCES}.get(dimension, {}).get(value, value)
