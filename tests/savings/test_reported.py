@@ -189,3 +189,6 @@ def test_real_agents_waste_under_a_dollar_and_their_copies_more(tenant):
     tenant.report(*copies)
     # After pauses of 55 and 59 minutes, 49,409 tokens were written again. 32,603 others would be written for an hour.
     assert findings(tenant, month="2025-11") == [("expired", pytest.approx(20 * (49_409 * 3.45 - 32_603 * 2.25) / 1e6))]
+    # Four calls, among those of several subagents, wrote their conversation again. The first wrote for an hour.
+    broken = 27_860 * 9.5 + (18_071 + 7_572 + 9_990) * 5.75
+    assert findings(tenant, month="2026-04") == [("unknown", pytest.approx(20 * broken / 1e6))]

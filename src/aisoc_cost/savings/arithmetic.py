@@ -171,7 +171,7 @@ class Calls:
         ]
 
     def _missed(self, card: Card, bound: Bound) -> list[Line]:
-        paid_as = "cache_write_1h" if self._hour_writes > self._writes else "cache_write" if self._writes else "input"
+        paid_as = "cache_write_1h" if self._hour_writes else "cache_write" if self._writes else "input"
         return [_line("Paid for again, and not read from the cache", self._lost(bound), card, paid_as, "cache_read")]
 
     def _lost(self, bound: Bound) -> int:

@@ -103,8 +103,8 @@ WITH short AS (
     WHERE read < last_kept AND CASE WHEN counts_writes THEN kept >= last_kept ELSE read = 0 AND grew END
 ), threads AS (
     SELECT thread, count(grew) AS turns, avg(grew::INTEGER) >= {_GROWING} AS is_growing,
-        avg((read = last_kept)::INTEGER) AS share_read
-    FROM steps SEMI JOIN short USING (thread) GROUP BY thread
+        avg((read = last_kept OR parent_id IS NOT NULL)::INTEGER) AS share_read
+    FROM steps SEMI JOIN short USING (thread) LEFT JOIN parents USING (id) GROUP BY thread
 ), judged AS (
     SELECT short.id, last_kept - short.read AS lost, pause, longest_life, is_automatic, turns, is_growing,
         counts_writes AND share_read >= 0.5 AS is_steady,

@@ -36,6 +36,7 @@ class Cuts(Struct, frozen=True):
         axes = (
             [f"started_at >= {at}" for at in self.times],
             [f"input_tokens > {size}" for size in self.sizes],
+            ["cache_write_1h_tokens IS NOT NULL"],
             hours,
             # Rates that go by the hour may be off at weekends. Day 0 was a Thursday.
             [f"(started_at // {DAY} + 3) % 7 >= 5"] if hours else [],
