@@ -3,7 +3,18 @@
 import subprocess
 import sys
 
-ALL = ("proxy", "budgets", "streams", "sdk", "traces", "shapes", "digest", "ledger", "ledger --postgres --quick")
+ALL = (
+    "proxy",
+    "budgets",
+    "streams",
+    "batches",
+    "sdk",
+    "traces",
+    "shapes",
+    "digest",
+    "ledger",
+    "ledger --postgres --quick",
+)
 
 for name, *options in [sys.argv[1:]] if sys.argv[1:] else map(str.split, ALL):
     print(f"\n== {name} {' '.join(options)}", flush=True)

@@ -57,7 +57,7 @@ def chat(model, **more):
 
 
 def reported(model="aisoc-triage", **fields):
-    """A call for the batch API."""
+    """A call for the reporting route."""
     return {"call_id": uuid.uuid4().hex, "started_at": ago(), "model": model, **fields}
 
 

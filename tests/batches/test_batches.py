@@ -179,6 +179,9 @@ def test_a_batch_holds_its_budget_and_one_that_cannot_fit_is_refused_with_its_mo
     with pytest.raises((openai.APIStatusError, anthropic.APIStatusError), match=rf"402.*could cost up to ~\${most}"):
         create()
     assert len(provider.batches) == earlier
+    assert f"~${most}" in tenant.get("/budgets").text
+    for page in ("/budgets", "/calls"):
+        assert "100 lines, in progress at" in tenant.get(page).text
     provider.end(first.id, "expired", answered=1)
     assert outcomes(booked(tenant)) == {"estimated": 1, "failed": 99}
     assert create().id in provider.batches

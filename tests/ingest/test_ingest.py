@@ -1,4 +1,4 @@
-"""The batch API and the callback, and who may say what."""
+"""The reporting route and the callback, and who may say what."""
 
 import json
 import time

@@ -13,8 +13,10 @@ from aisoc_cost.budgets.policy import Budget, Policy
 from aisoc_cost.budgets.refusals import may_see
 from aisoc_cost.budgets.status import BudgetCheck, Labels, Summary
 from aisoc_cost.cost.clock import SECOND
+from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger import audit, events, tenants
+from aisoc_cost.ledger import audit, batches, events, tenants
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.cursors import Page, newest_first
@@ -67,6 +69,11 @@ def listed(who: Principal) -> list[Summary]:
     """The tenant's own come first."""
     with who.read() as db:
         return status.overview(db, who.tenant_id)
+
+
+def open_batches(who: Principal) -> list[tuple[Evidence, NanoUsd]]:
+    with who.read() as db:
+        return batches.in_progress(db, who.tenant_id)
 
 
 def policy(who: Principal) -> Policy:

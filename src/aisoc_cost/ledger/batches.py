@@ -10,6 +10,7 @@ from sqlalchemy import Connection, Select, delete, insert, or_, select, true, tu
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.ledger import ownership
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.schema.batches import batch_objects, open_batches
@@ -19,6 +20,7 @@ from aisoc_cost.ledger.sql import among, as_list, upsert
 
 _b, _j, _o = batch_objects.c, open_batches.c, owners.c
 _OWNED = batch_objects.join(owners, (_o.digest == _b.digest) & (_o.tenant_id == _b.tenant_id))
+_decode = msgspec.json.Decoder(Evidence).decode
 
 
 class Stored(Struct, frozen=True, kw_only=True):
@@ -125,7 +127,14 @@ def job_contents(db: Connection, job: Job) -> str | None:
 def held_call(db: Connection, job: Job) -> Evidence | None:
     """The batch as it was admitted, with its date and labels. None if it was refused, or has been booked."""
     stored = _text(db, select(open_calls.c.evidence).where(open_calls.c.call_id == job.call_id))
-    return msgspec.json.decode(stored, type=Evidence) if stored else None
+    return _decode(stored) if stored else None
+
+
+def in_progress(db: Connection, tenant_id: int) -> list[tuple[Evidence, NanoUsd]]:
+    """Each of a tenant's open batches, oldest first, with what it holds."""
+    o = open_calls.c
+    held = select(o.evidence, o.hold_nano).join(open_batches, _j.call_id == o.call_id).where(_j.tenant_id == tenant_id)
+    return [(_decode(stored), nano) for stored, nano in db.execute(held.order_by(o.started_at))]
 
 
 def any_due(db: Connection, now: Micros) -> bool:

@@ -1,4 +1,4 @@
-"""A call in the batch API's form, checked here as the server will check it."""
+"""A call in the reporting route's form, checked here as the server will check it."""
 
 import logging
 import operator

@@ -1,4 +1,4 @@
-"""The two ways to report calls: the batch API, and a gateway's callback."""
+"""The two ways to report calls: the reporting route, and a gateway's callback."""
 
 import asyncio
 from typing import Annotated, Any

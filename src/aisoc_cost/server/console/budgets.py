@@ -64,6 +64,7 @@ def _overview(request: Request, who: Principal, code: int = 200, cursor: str | N
         "refused": sum(one.refusals.total() for one in found),
         "refusing": budgets.refusing(who),
         "webhook": budgets.webhook(who),
+        "batches": budgets.open_batches(who),
         "history": history,
         "event_link": _event_link,
     }

@@ -8,7 +8,7 @@ from aisoc_cost.cost.states import Reason, State
 SOURCES = {
     "reply": "the proxy",
     "callback": "the gateway's callback",
-    "batch": "the SDK or the batch API",
+    "batch": "the SDK or the reporting route",
     "trace": "a trace",
     "import": "an import",
 }
