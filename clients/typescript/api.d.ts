@@ -1080,7 +1080,7 @@ export interface components {
             tenant: string | null;
             /**
              * Key Id
-             * @description Null for the command line and the server.
+             * @description Null for a person, the command line and the server.
              */
             key_id: string | null;
             /** Actor */
@@ -5931,11 +5931,25 @@ export interface operations {
     list_changes: {
         parameters: {
             query?: {
+                /** @description Part of the name of the person or key that made it. */
+                actor?: string | null;
+                /** @description Part of the words of the change. */
+                text?: string | null;
+                subject?: ("ledger" | "tenant" | "key" | "grant" | "person" | "price" | "budget" | "bill" | "statement") | null;
                 limit?: number;
                 /** @description From the previous page. */
                 cursor?: string | null;
                 /** @description For an operator key: the tenant's name. */
                 tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
             };
             header?: never;
             path?: never;

@@ -302,8 +302,8 @@ def test_only_the_operator_makes_or_stops_an_operator(server, provider, company)
 def test_a_persons_keys_share_one_allowance_and_a_lock_keeps_the_grants_from_admins(server, provider, company):
     company.cli("budget", "set", "--each", "key", "--window", "day", "--hard-tokens", "10", "--locked")
     ada = provider.sign_in(server, employee(company))
-    assert own_key(server, ada).chat("aisoc-triage").status_code == 200
-    assert own_key(server, ada).chat("aisoc-triage").status_code == 402
+    assert own_key(server, ada).chat("aisoc-summary").status_code == 200
+    assert own_key(server, ada).chat("aisoc-summary").status_code == 402
     page = words(ada.get("/me"))
     assert "Your hosted calls are being refused." in page
     assert "It resets tomorrow at 00:00 UTC." in page

@@ -267,6 +267,20 @@ def test_only_a_role_that_may_read_learns_a_colleagues_name_or_money(server, rol
             assert "\n".join(telling) == ""
 
 
+def test_a_colleagues_work_changes_none_of_a_members_answers(server):
+    name = f"tenant-{uuid.uuid4().hex[:8]}"
+    add_own_calls(server, name)
+
+    def without_clocks(client):
+        return {str(reply.url): re.sub(r"\d\d:\d\d:[\d.]+|\w{64}", "", reply.text) for _, reply in answers(client)}
+
+    with server.tenant(name, ROLES["member"], user="ada", tags={"team": "red"}) as ada:
+        before = without_clocks(ada)
+        add_a_colleague(server, name)
+        for address, text in without_clocks(ada).items():
+            assert text == before[address], address
+
+
 def test_no_door_opens_a_transaction():
     source = Path(aisoc_cost.__file__).parent
     doors = [path for folder in ("server/api", "server/console", "cli") for path in (source / folder).glob("*.py")]

@@ -118,6 +118,17 @@ def test_what_a_tenant_owned_in_schema_0007_stays_its_own(tmp_path):
         assert ownership.tenants(db, ["cntr_1", "cntr_2"]) == {("cntr_1", 2)}
 
 
+def test_only_a_key_with_a_user_and_the_old_default_scopes_gets_own(tmp_path):
+    (path := tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0007.sqlite.gz").read_bytes()))
+    old = {"usual": ("call ingest read", "ada"), "shared": ("call ingest read", None), "chosen": ("call read", "ada")}
+    with closing(sqlite3.connect(path)) as db, db:
+        adding = "INSERT INTO keys (id, digest, tenant_id, created_at, scopes, user) VALUES (?, ?, 1, 0, ?, ?)"
+        db.executemany(adding, [(name, name, *row) for name, row in old.items()])
+    with closing(Database.open(Settings(data_dir=tmp_path, database_url=None))) as database, database.read() as db:
+        now = {name: " ".join(sorted(keys.get(db, name).scopes)) for name in old}
+    assert now == {"usual": "call ingest own", "shared": "call ingest read", "chosen": "call read"}
+
+
 def test_days_that_schema_0001_pruned_count_in_budgets_and_are_never_split_by_a_guess(tmp_path, caplog):
     """`0001-pruned` is the same ledger with 18 more calls, on September 2, 3 and 7, which that version then pruned."""
     (tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0001-pruned.sqlite.gz").read_bytes()))

@@ -8,7 +8,7 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.cursors import Page, newest_first
 
 
-def history(who: Principal, limit: int, cursor: str | None = None, only: audit.Only | None = None) -> Page[audit.Entry]:
+def history(who: Principal, only: audit.Only, limit: int, cursor: str | None = None) -> Page[audit.Entry]:
     who.require(Scope.ADMIN)
     with who.read() as db:
-        return newest_first(partial(audit.history, db, who.reach, only or audit.Only()), limit, cursor)
+        return newest_first(partial(audit.history, db, who.reach, only), limit, cursor)

@@ -5,10 +5,17 @@ from typing import Annotated
 import typer
 
 from aisoc_cost.admin import tenants, terms
-from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table
+from aisoc_cost.cli.common import (
+    DataDir,
+    OnlyTenant,
+    open_ledger,
+    period_options,
+    print_table,
+)
 from aisoc_cost.cost.clock import written
-from aisoc_cost.cost.period import check_zone
+from aisoc_cost.cost.period import PeriodRequest, check_zone
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.audit import Only, Subject
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.settings import Settings
 
@@ -83,14 +90,21 @@ def sign_in(
     typer.echo(entry.sign_in_link(open_ledger(data_dir), url))
 
 
+@period_options()
 def list_changes(
+    asked: PeriodRequest,
     tenant: OnlyTenant = None,
+    actor: Annotated[str | None, typer.Option(help="Part of the name of the person or key that made it.")] = None,
+    text: Annotated[str | None, typer.Option(help="Part of the words of the change.")] = None,
+    subject: Annotated[Subject | None, typer.Option(help="Only changes to such a thing.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many entries.")] = 100,
     data_dir: DataDir = None,
 ) -> None:
     """Show who changed what, newest first."""
     from aisoc_cost.admin import audit
 
-    entries = audit.history(open_ledger(data_dir, tenant), limit).items
+    who = open_ledger(data_dir, tenant)
+    period = asked.given(who.time_zone())
+    entries = audit.history(who, Only(actor=actor, text=text, subject=subject, period=period), limit).items
     rows = [(written(entry.at), entry.tenant or "", entry.actor, entry.change) for entry in entries]
     print_table(("When", "Tenant", "Who", "What"), rows)

@@ -23,12 +23,14 @@ def demo(new_server, tmp_path_factory):
     server = new_server("--demo", TMPDIR=folder, AISOC_BUDGET_HARD_USD=0)
     try:
         server.start()
+        operator = httpx2.Client(base_url=server.url, follow_redirects=True, timeout=60)
+        # The link waits for the samples, and is not used up meanwhile.
+        eventually(lambda: operator.get(re.search(r"http\S+token=\S+", server.output)[0]).status_code != 503, 120)
+        assert "kestrel-health" in operator.get("/tenants").text
         agent = Tenant(server, "default", re.search(r"sk-aisoc-\S+", server.output)[0])
         eventually(
             lambda: sum(call["status"] == "success" for call in agent.calls(run_id="live-demo")) == len(ROLES), 120
         )
-        operator = httpx2.Client(base_url=server.url, follow_redirects=True, timeout=60)
-        operator.get(re.search(r"http\S+token=\S+", server.output)[0])
         yield agent, operator
     finally:
         status = server.stop()
@@ -64,6 +66,14 @@ def test_it_has_something_to_find_on_every_page_and_marks_each(demo):
         text = operator.get(path).text
         assert words in text, path
         assert "<strong>Demo.</strong>" in text, path
+
+
+def test_the_operator_can_borrow_a_members_view_and_come_back(demo):
+    _, operator = demo
+    page = operator.post("/admin/people/view?tenant=default", data={"name": "ada@example.com"})
+    assert page.url.path == "/me"
+    assert "chen@" not in operator.get("/costs/dashboard").text
+    assert operator.post("/sign-out").url.path == "/tenants"
 
 
 def test_the_gap_in_its_bill_is_put_down_to_the_model_that_has_it(demo):

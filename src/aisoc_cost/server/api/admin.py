@@ -10,11 +10,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from aisoc_cost.admin import audit, keys, tenants
 from aisoc_cost.admin.keys import KeyLabels, KeyShape, Rotation
 from aisoc_cost.cost import clock
-from aisoc_cost.ledger.audit import Subject
+from aisoc_cost.ledger.audit import Only, Subject
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.api.access import Operator, WideAdmin, key_with
-from aisoc_cost.server.dependencies import Cursor, PathId
+from aisoc_cost.server.dependencies import Cursor, Id, PathId
+from aisoc_cost.server.parameters import PeriodParameters
 
 router = APIRouter(tags=["administration"])
 
@@ -50,7 +51,7 @@ class MadeKey(KeyShape):
 class AuditEntry(BaseModel):
     at: datetime
     tenant: str | None = Field(description="Null for a change that only the operator sees.")
-    key_id: str | None = Field(description="Null for the command line and the server.")
+    key_id: str | None = Field(description="Null for a person, the command line and the server.")
     actor: str
     subject: Subject
     change: str
@@ -116,9 +117,16 @@ def revoke_key(who: WideAdmin, key_id: PathId) -> KeyShape:
 
 @router.get("/audit")
 def list_changes(
-    who: WideAdmin, limit: Annotated[int, Query(ge=1, le=1_000)] = 100, cursor: Cursor = None
+    who: WideAdmin,
+    asked: PeriodParameters,
+    actor: Annotated[Id | None, Query(description="Part of the name of the person or key that made it.")] = None,
+    text: Annotated[Id | None, Query(description="Part of the words of the change.")] = None,
+    subject: Subject | None = None,
+    limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
+    cursor: Cursor = None,
 ) -> AuditPage:
     """Who changed what, newest first."""
-    page = audit.history(who, limit, cursor)
+    only = Only(actor=actor, text=text, subject=subject, period=asked.given(who.time_zone()))
+    page = audit.history(who, only, limit, cursor)
     items = [AuditEntry(**asdict(entry) | {"at": clock.to_datetime(entry.at)}) for entry in page.items]
     return AuditPage(items=items, next_cursor=page.next_cursor)

@@ -28,5 +28,5 @@ def list_changes(
     cursor: Cursor = None,
 ) -> Response:
     view, keep = view_of(request, who, asked, default_days=None), {"actor": actor, "text": text, "subject": subject}
-    page = audit.history(who, PAGE, cursor, Only(actor=actor, text=text, subject=subject, period=view.period))
+    page = audit.history(who, Only(actor=actor, text=text, subject=subject, period=view.period), PAGE, cursor)
     return render(request, "audit.html", view=view, keep=keep, page=page, cursor=cursor, subjects=get_args(Subject))

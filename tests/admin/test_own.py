@@ -1,0 +1,73 @@
+"""The scope `own`: which keys get it, and what it shows of runs."""
+
+import random
+
+import pytest
+from harness import Tenant, ago, eventually, measured, unpriced
+
+from aisoc_cost.ledger import own_runs
+
+
+@pytest.fixture
+def ada(server, tenant):
+    with Tenant(server, tenant.name, tenant.cli("keys", "create", "--user", "ada").strip()) as client:
+        yield client
+
+
+def run_ids(client, **asked):
+    reply = client.get("/api/v1/investigations", params=asked)
+    cursor = reply.headers.get("x-next-cursor")
+    return [run["id"] for run in reply.json()] + (run_ids(client, **asked | {"cursor": cursor}) if cursor else [])
+
+
+def test_a_key_with_a_user_sees_only_their_calls_until_it_is_given_read(tenant, ada):
+    tenant.report(measured(1, user="ada"), measured(20, user="bo"), measured(300))
+    assert ada.headline()["total_cost_usd"] == 1
+    assert ada.calls(user="bo") == []
+    assert ada.calls(without="user") == []
+    key_id = tenant.read("/keys")[-1]["id"]
+    tenant.server.cli("keys", "set", key_id, "--scope", "call", "--scope", "ingest", "--scope", "read")
+    eventually(lambda: ada.headline()["total_cost_usd"] == 321)
+    assert "needs a user" in tenant.cli("keys", "create", "--scope", "own", ok=False)
+
+
+def test_a_shared_run_shows_each_only_their_part_and_their_own_notes(server, tenant, ada):
+    bo = server.tenant(tenant.name, ["ingest", "own"], user="bo")
+    ada.write("/investigations", {"run_id": "r", "alert_summary": "Ada's alert"})
+    bo.report(measured(20, run_id="r", case_id="Bo's case", started_at=ago(hours=2)))
+    ada.report(measured(1, run_id="r", started_at=ago(hours=1)))
+    for client, words in ((bo, "Bo's thought"), (ada, "Ada's thought")):
+        client.write("/investigations/r/events", {"events": [{"kind": "thought", "summary": words}]})
+    his = bo.get("/api/v1/investigations/r/summary.md").text
+    assert "$20.00" in his
+    assert "Ada" not in his
+    hers = ada.get("/api/v1/investigations/r/summary.md").text
+    assert "$1.00" in hers
+    assert "s alert" in hers
+    assert ada.read("/investigations/r/events")["total"] == 1
+    assert "Ada" not in bo.write("/investigations/r/close", {"analyst_note": "Bo's note"})["summary_markdown"]
+    assert "Bo" not in ada.get("/api/v1/investigations/r/summary.md").text
+    assert "s note" in tenant.get("/api/v1/investigations/r/summary.md").text
+
+
+def test_calling_into_a_run_does_not_show_the_notes_that_it_had(tenant, ada):
+    tenant.write("/investigations", {"run_id": "r", "case_id": "secret", "alert_summary": "secret"})
+    tenant.write("/investigations/r/finish", {"verdict": "secret"})
+    assert ada.write("/investigations", {"run_id": "r"}) == {"id": "r"}
+    ada.report(measured(run_id="r"))
+    assert "secret" not in ada.get("/api/v1/investigations/r/summary.md").text
+    assert run_ids(ada, verdict="secret") == run_ids(ada, case_id="secret") == []
+
+
+def test_own_runs_page_by_their_own_first_call_and_their_own_cost(tenant, ada):
+    chance, first, cost, calls = random.Random(3), {}, {}, []
+    for minutes in range(1, 1_500):
+        run, user, usd = f"r{chance.randrange(400)}", chance.choice(["ada", "ada", "bo"]), chance.choice([1, 2, 3])
+        calls.append(measured(usd, run_id=run, user=user, started_at=ago(minutes=minutes)))
+        if user == "ada":
+            first[run], cost[run] = minutes, cost.get(run, 0) + usd
+    tenant.report(*calls, unpriced(user="ada"))
+    # There are more of them than are looked at first.
+    assert len(cost) > own_runs._CANDIDATES[0]
+    assert run_ids(ada, limit=150) == sorted(first, key=first.get)
+    assert run_ids(ada, limit=150, sort="cost") == sorted(cost, key=lambda run: (cost[run], run), reverse=True)
