@@ -7,6 +7,7 @@ ALL = (
     "proxy",
     "budgets",
     "streams",
+    "uploads",
     "batches",
     "sdk",
     "traces",

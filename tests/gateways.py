@@ -9,7 +9,7 @@ from harness import free_port
 
 PROVIDERS = ("openai", "anthropic", "openrouter", "xai", "gemini", "groq", "mistral", "deepseek", "hosted_vllm")
 PROVIDERS += ("azure", "cerebras", "deepinfra", "moonshot", "nebius", "novita", "nvidia_nim", "perplexity")
-PROVIDERS += ("sambanova", "together_ai", "lm_studio", "llamafile")
+PROVIDERS += ("sambanova", "together_ai", "lm_studio", "llamafile", "cohere")
 ALIASES = {
     "aisoc-triage": "ollama_chat/qwen2:1.5b",
     "aisoc-recon": "ollama_chat/qwen2:1.5b",

@@ -159,6 +159,15 @@ def test_a_stream_that_is_cut_has_no_figure_though_the_gateway_reports_one(tenan
     assert tenant.calls()[1]["state"] == "not_measured"
 
 
+def test_another_model_is_invoked_with_its_own_body_through_a_wildcard(tenant, scripts):
+    llama, counts = "meta.llama3-1-8b-instruct-v1:0", {"prompt_token_count": 1200, "generation_token_count": 300}
+    scripts[f"/model/{llama}/invoke"] = Reply({"generation": "Hi", "stop_reason": "stop", **counts})
+    runtime(tenant).invoke_model(modelId=llama, body=json.dumps({"prompt": "Hello", "max_gen_len": 500}))
+    runtime(tenant).converse(modelId=HAIKU, **CONVERSATION)
+    eventually(lambda: tenant.calls()[0]["state"] == "measured")
+    assert tenant.calls()[1]["estimated_cost_usd"] == 0.00033
+
+
 def test_a_guardrail_is_never_dropped_or_left_out_of_a_figure(tenant):
     client, guardrail = runtime(tenant), {"guardrailIdentifier": "abc", "guardrailVersion": "1"}
     with pytest.raises(botocore.exceptions.ClientError, match="cannot pass on x-amzn-bedrock-guardrail"):

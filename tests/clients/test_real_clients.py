@@ -14,7 +14,7 @@ import pytest
 from harness import ROOT, Server, eventually
 from isolation import only_loopback
 from programs import examples, install, run
-from standin import Reply, Standin, gemini, messages, named_events, responses, sse
+from standin import USAGE, Reply, Standin, gemini, messages, named_events, responses, sse
 
 MANUAL = examples("clients.md")
 PYTHON = ["OpenAI Agents", "LangChain", "pydantic-ai", "LlamaIndex", "google-genai", "Azure's OpenAI client"]
@@ -187,9 +187,8 @@ VALUES = {
     "speed": "fast",
     **dict.fromkeys(("system", "user", "prompt_cache_key"), "a"),
 }
-REFUSED = re.compile(
-    r"/v1/(conversations|moderations|images|audio|files|(messages/)?batches|completions|rerank)|/cancel"
-)
+REFUSED = re.compile(r"/v1/(conversations|files|(messages/)?batches)|/cancel")
+OTHER_APIS = ("/v1/moderations", "/v1/images/generations", "/v1/audio/speech", "/v1/completions")
 _MADE_BY_THE_CLIENT = {"host", "connection", "content-length", "content-type", "accept", "accept-encoding"}
 
 
@@ -208,6 +207,8 @@ def test_each_recorded_request_is_served_or_told_what_is(tenant, provider, case)
     headers |= {name: tenant.key for name in ("api-key", "x-api-key", "x-goog-api-key") if name in headers}
     if headers.pop("authorization", None) is None and tenant.key in headers.values():
         del tenant.headers["authorization"]
+    if path in OTHER_APIS:
+        provider.scripts[path] = provider.scripts[path.removeprefix("/v1")] = Reply({"data": [], "usage": USAGE})
     reply = tenant.request(case["method"], path, headers=headers, json=body if case["method"] == "POST" else None)
     tenant.headers["authorization"] = f"Bearer {tenant.key}"
 
@@ -216,6 +217,10 @@ def test_each_recorded_request_is_served_or_told_what_is(tenant, provider, case)
         assert "POST /v1/chat/completions, /v1/responses" in reply.json()["error"]["message"]
     elif "background" in body:
         assert (reply.status_code, "Stream it." in reply.text) == (400, True)
+    elif path == "/v1/rerank":
+        assert "no deployment serves the model" in reply.json()["message"]
+    elif path in OTHER_APIS:
+        assert tenant.call(reply)["status"] == "success"
     elif path == "/api/v1/ingest/otlp":
         assert reply.status_code == 404
     else:

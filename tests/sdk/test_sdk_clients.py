@@ -325,11 +325,11 @@ def test_a_fault_in_metering_does_not_reach_the_agent(upstream, monkeypatch, cap
 def test_only_what_costs_money_is_counted_and_only_once(tenant, upstream, monkeypatch):
     monkeypatch.setenv("AISOC_URL", tenant.server.url)
     monkeypatch.setenv("AISOC_API_KEY", tenant.key)
-    upstream.scripts["/v1/images/generations"] = Reply({"data": [], "usage": standin.USAGE})
+    upstream.scripts["/v1/images/variations"] = Reply({"data": [], "usage": standin.USAGE})
     client = instrument(_openai(upstream.url, "sk", "openai", False))
     client.models.list()
     client.embeddings.create(model="text-embedding-3-small", input="alert")
-    client.images.generate(model="gpt-image-1", prompt="a lock")
+    client.post("/images/variations", body={"model": "gpt-image-1"}, cast_to=object)
     assert CostTracker().flush()
     assert {call["model"]: (call["display"]["amount"], call["run_id"]) for call in tenant.calls()} == {
         "text-embedding-3-small": ("~$0.000024", None),

@@ -99,7 +99,9 @@ class Checker:
         self.stored_ids.update(request.stored_ids)
         self._group(request, to, line.url).lines.append(digest)
         self._seen.add(digest)
-        return Line(line.custom_id, line.url, Raw(provider_body(request, to)))
+        body = provider_body(request, to)
+        assert isinstance(body, bytes), "a line is never a form"
+        return Line(line.custom_id, line.url, Raw(body))
 
     def _add_target(self, name: str) -> Target:
         to = self._targets[name] = self._target_of(self._api, name)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Outcome
-from aisoc_cost.cost.models import concrete, split
+from aisoc_cost.cost.models import concrete, is_free, split
 from aisoc_cost.cost.money import MAX_CALL_USD, NanoUsd, to_nano
 from aisoc_cost.cost.usage import TOOL_USES, Unit
 from aisoc_cost.dialects import batches
@@ -93,6 +93,7 @@ def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) ->
     uses = {**dict.fromkeys(("requests", *fees_of_every_call(deployment.model or "")), 1), **size.tools}
     usd = asked * rates.input + answered * rates.output
     usd += sum(fee * (uses[kind] or MOST_TOOL_USES) for kind, fee in rates.fees.items() if kind in uses)
+    usd += sum(fee * size.units[kind] for kind, fee in rates.fees.items() if kind in size.units)
     for name in size.models:
         if other := _rates(Deployment(concrete(name, split(deployment.model or "")[0])), book):
             usd += asked * other.input + largest * other.output
@@ -114,7 +115,9 @@ def _batch_rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
 
 def _highest_rates(deployment: Deployment, cards: list[Card]) -> _Rates | None:
     tokens, fees = _highest(cards)
-    if not (deployment.is_priced or tokens or fees.keys() - {*TOOL_USES, "requests"}):
+    fees |= {kind: usd for kind, usd in deployment.units_usd if kind not in fees or usd > fees[kind]}
+    is_listed = tokens or fees.keys() - {*TOOL_USES, "requests"} or is_free(deployment.model or "")
+    if not (deployment.is_priced or is_listed):
         return None
     search = max(deployment.search_usd, *(fees.get(kind, 0) for kind in _SEARCHES))
     return _Rates(

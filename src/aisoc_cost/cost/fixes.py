@@ -36,7 +36,7 @@ _ADVICE_FOR_TRACES = {
 
 # For a reply with no counts, by its API.
 _ADVICE_FOR_APIS = {
-    "images": f"This model is billed by the image's size and quality, and its reply counts nothing. {_SEE_THE_BILL}",
+    "images": f"An image's counts are in the last event of its stream, which never came. {_SEE_THE_BILL}",
     "transcriptions": "Ask for `json`, or at Groq and for a translation `verbose_json`. No other has the length.",
     "speech": "This model is billed by the token, and audio has no counts. Ask for `stream_format: sse`, which does.",
     "rerank": f"The reply did not say how many search units or tokens it used. {_SEE_THE_BILL}",

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 ROLES = ("triage", "recon", "investigation", "copilot", "summary", "report", "nl", "hunt", "detection")
 ALIAS_PREFIX = "aisoc-"
+SHORTEST_AUDIO_AT_GROQ = 10
 
 SELF_HOSTED_PROVIDERS = frozenset(
     {"ollama", "ollama_chat", "hosted_vllm", "vllm", "lm_studio", "llamafile", "triton"}
@@ -49,6 +50,16 @@ def is_alias(model: str) -> bool:
 def is_moving_alias(model: str) -> bool:
     """A provider's name for whichever of its models is newest, with that model's price."""
     return model.endswith("-latest") and split(model)[0] == "google"
+
+
+def is_free(model: str) -> bool:
+    """Its provider documents that it charges nothing for it."""
+    provider, name = split(model)
+    return provider == "openai" and name.startswith(("omni-moderation", "text-moderation"))
+
+
+def billed_seconds(model: str | None, seconds: int) -> int:
+    return max(seconds, SHORTEST_AUDIO_AT_GROQ) if seconds and split(model or "")[0] == "groq" else seconds
 
 
 def billed_by_grounded_prompt(model: str) -> bool:

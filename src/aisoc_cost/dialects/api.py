@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw
 
-from aisoc_cost.dialects import raw_json, tools
+from aisoc_cost.dialects import tools
 from aisoc_cost.dialects.framing import Body, Framing
 from aisoc_cost.dialects.raw_json import Fields, starts
 from aisoc_cost.dialects.reply import Reply, error_code
@@ -54,6 +54,9 @@ class Api:
     framing: type[Framing] = Body
     """That of a successful reply whose content type has none of its own."""
     model_in_path = False
+    default_model: str | None = None
+    """The one that the provider takes a request to mean if it names none."""
+    takes_forms = False
     cloud: str | None = None
     """The provider whose own addresses these are. Only a deployment there answers them."""
     is_relayed = False
@@ -79,9 +82,9 @@ class Api:
         """The reverse of `match`, with any query that the provider needs."""
         return path
 
-    def fields(self, body: bytes, content_type: str) -> Fields:
-        """The top level of a request. Raises ValueError if it is malformed."""
-        return raw_json.fields(body)
+    def survives_gateway(self, path: str, body: Fields) -> bool:
+        """False for a call whose reply LiteLLM would change, or whose usage it would lose. That is never sent to it."""
+        return True
 
     def streams(self, path: str, query: str, settings: Json) -> bool:
         """Whether a request asks for a stream. Raises a UserError if its reply could not be metered."""

@@ -22,6 +22,9 @@ class Framing:
     """Bytes that hold no events, such as audio. They are passed on as they come."""
 
     streamed = True
+    has_events = False
+    is_text = False
+    """A comment of our own can be put into it."""
     receipt: bytes | None = None
     """The proxy's receipt, if the stream had one."""
 
@@ -36,6 +39,7 @@ class Framing:
 
     def finish(self, listener: Listener) -> bytes:
         """Mark the end of the input, and return any bytes that were held back."""
+        listener.done()
         return b""
 
 
@@ -55,6 +59,7 @@ class Body(Framing):
 
 
 class ServerSentEvents(Framing):
+    has_events = is_text = True
     _hid_last_line = False
 
     def feed(self, chunk: bytes, listener: Listener) -> bytes:
@@ -89,6 +94,7 @@ class ServerSentEvents(Framing):
 class AwsEventStream(Framing):
     """Binary frames: two lengths and a checksum, headers, a payload and a checksum. Only whole frames are passed on."""
 
+    has_events = True
     _PRELUDE, _CHECKSUM = struct.Struct(">III"), struct.Struct(">I")
     # A header of text has its name, the byte 7, and the length of its value.
     _TYPE = re.compile(rb":(event-type|exception-type|error-code)\x07\x00(.)", re.DOTALL)
@@ -108,6 +114,9 @@ class AwsEventStream(Framing):
                 break
         passed, self._buffer = bytes(buffer[:start]), buffer[start:]
         return passed
+
+    def finish(self, listener: Listener) -> bytes:
+        return b""
 
     def _read(self, headers: bytes, payload: bytes, listener: Listener) -> None:
         """The listener gets a payload under the name of its type, as boto3 gives it."""

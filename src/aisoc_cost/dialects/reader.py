@@ -134,7 +134,9 @@ class ReplyReader:
         # The gateway's record of such a stream says that all went well.
         ended_early = self.streamed and usage is None and outcome != Outcome.SUCCESS
         ended_early = ended_early and (cut is None or self._api.is_relayed)
-        guessed = charges.is_guess(notes, streamed=self.streamed) or (via_gateway and ended_early)
+        # A reply that was only relayed has the provider's own counts, whatever the gateway made up for its record.
+        guessed = charges.is_guess(notes, streamed=self.streamed) and not self._api.is_relayed
+        guessed = guessed or (via_gateway and ended_early)
         has_floor = miscounted or (self.streamed and (guessed or usage is None))
         is_billed = reply.is_billed(resolved or "", usage) if outcome == Outcome.SUCCESS else True
         uncounted = self._uncounted(resolved or "", usage, notes, via_gateway) if usage else set()

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, Raw
 
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_TOKENS
-from aisoc_cost.dialects import protocol, raw_json, responses
+from aisoc_cost.dialects import forms, protocol, raw_json, responses
 from aisoc_cost.dialects.api import JSON
 from aisoc_cost.dialects.prefix import SHORTEST_BODY, read_prefix
 from aisoc_cost.dialects.reader import MOST_CHARACTERS_PER_TOKEN, ReplyReader
@@ -70,14 +70,15 @@ class Request:
         self._size: Size | None = None
         self.api.check_headers(headers)
         try:
-            content_type = headers.get(b"content-type", b"").decode("latin-1")
-            self.keys = self.api.fields(body, content_type) if route.method == "POST" else {}
+            is_form = self.api.takes_forms and forms.is_form(content_type := headers.get(b"content-type", b""))
+            self._form = forms.Form(body, content_type) if is_form else None
+            self.keys = self._form.fields if self._form else raw_json.fields(body) if route.method == "POST" else {}
             inner_tags = [] if _METADATA.isdisjoint(self.keys) else self._take_inner_tags()
             self.earlier_ids = self.api.earlier_ids(self.keys)
         except (ValueError, RecursionError) as error:
             raise _invalid(error) from None
         self._settings = settings = {key: self._setting(key) for key in self.keys if key in _SETTINGS}
-        model = name(route.model or settings.get("model"))
+        model = name(route.model or settings.get("model", self.api.default_model))
         if model is None or _NOT_ONE_NAME.search(model):
             raise BadRequest(
                 f"`model` must be one name of 1 to {MAX_ID_LENGTH} characters, without any of , ? # % \\ .."
@@ -109,6 +110,10 @@ class Request:
         may_name_files = self._size or b"file_id" in self._body or _ESCAPED_LETTER.search(self._body)
         return [*self.earlier_ids, *self.size.files] if may_name_files else self.earlier_ids
 
+    @property
+    def survives_gateway(self) -> bool:
+        return self._form is None and self.api.survives_gateway(self.route.path, self.keys)
+
     def check_for_gateway(self) -> None:
         if self.unlisted_key is not None:
             raise BadRequest(
@@ -132,7 +137,7 @@ class Request:
 
     def headers(self, *, direct: bool) -> dict[str, str]:
         """The body's type, and those of the caller's headers that may go to a provider, or else to a gateway."""
-        return {"content-type": JSON} | {
+        return {"content-type": self._form.content_type if self._form else JSON} | {
             passed: value.decode("ascii", "ignore")
             for header, value in self._headers.items()
             if (passed := _passed_header(header, direct))
@@ -140,7 +145,7 @@ class Request:
 
     def body(
         self, model: str | None = None, changes: Mapping[str, Any] | None = None, without: Collection[str] = ()
-    ) -> bytes:
+    ) -> bytes | forms.Upload:
         """As it goes upstream: with the provider's name for the model, and asking a chat stream for its usage."""
         if self.method != "POST":
             return b""
@@ -155,6 +160,8 @@ class Request:
             dropped.add("tags")
         if self.api.model_in_path and "model" in self.keys:
             dropped.add("model")
+        if self._form:
+            return self._form.upload(changed, dropped)
         if not changed and not dropped:
             return self._body
         whole = self.keys | changed
@@ -204,6 +211,9 @@ class Request:
         # A provider may ignore another API's name for the limit.
         limit = max((self._settings.get(key) or 0 for key in OUTPUT_LIMITS if key in self.api.keys), default=0)
         size = Size(text_bytes=len(self._body), output_tokens=limit if limit > 0 else None)
+        if self._form:
+            size.uploads = self._form.files
+            size.text_bytes -= sum(size.uploads)
         size.choices = self._settings.get("n") or 1
         try:
             self.api.measure(self.keys, size)

@@ -5,10 +5,28 @@ from typing import Literal
 
 from msgspec import Struct
 
-from aisoc_cost.dialects import batches, bedrock, chat, embeddings, gemini, messages, responses, vertex
+from aisoc_cost.dialects import (
+    batches,
+    bedrock,
+    chat,
+    completions,
+    embeddings,
+    gemini,
+    images,
+    messages,
+    moderations,
+    rerank,
+    responses,
+    speech,
+    transcriptions,
+    vertex,
+)
 from aisoc_cost.dialects.api import Api
 
-APIS: tuple[Api, ...] = (chat.API, responses.API, messages.API, embeddings.API, gemini.API)
+APIS: tuple[Api, ...] = (
+    *(chat.API, responses.API, messages.API, embeddings.API, gemini.API, completions.API),
+    *(images.API, transcriptions.API, speech.API, moderations.API, rerank.V1, rerank.V2),
+)
 CLOUD_APIS: tuple[Api, ...] = (bedrock.CONVERSE, bedrock.INVOKE, vertex.GEMINI, vertex.MESSAGES)
 
 _ENDINGS = "|".join(path for api in APIS if not api.model_in_path for path in api.paths)
@@ -66,7 +84,9 @@ def find(method: str, path: str) -> Route | None:
     if batch := batches.serving(method, path):
         return Route(batch.api, "batch", path, method)
     if method == "POST":
-        matches = ((api, api.match(path)) for api in (*APIS, *CLOUD_APIS))
+        # Rerank has the same path in two versions.
+        ordered = sorted((*APIS, *CLOUD_APIS), key=lambda api: (api.version == "/v2") != (prefix["version"] == "v2"))
+        matches = ((api, api.match(path)) for api in ordered)
         return next((_post(api, found[0], found[1] or model) for api, found in matches if found), None)
     if method == "GET" and (path == "/models" or path.startswith("/models/")):
         api = gemini.API if prefix["version"] == "v1beta" else chat.API

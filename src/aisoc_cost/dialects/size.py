@@ -28,6 +28,10 @@ class Size(Struct, kw_only=True):
     choices: int = 1
     tools: dict[str, int | None] = {}
     """The most uses of each tool that the provider runs, by the name of its rate, or else by its type."""
+    units: dict[str, int] = {}
+    """The most of each kind that a model may be billed for in place of tokens, such as seconds of audio."""
+    uploads: list[int] = []
+    """The size of each file in a form."""
     models: set[str] = set()
     """The models that it names beside its own, such as fallbacks and advisors."""
     files: set[str] = set()

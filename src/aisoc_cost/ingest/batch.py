@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros, to_datetime, to_micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, Evidence, Outcome, Report, Source, Tokens
 from aisoc_cost.cost.labels import check_tags
-from aisoc_cost.cost.models import concrete
+from aisoc_cost.cost.models import billed_seconds, concrete
 from aisoc_cost.cost.money import MAX_CALL_USD, to_nano
 from aisoc_cost.cost.usage import MAIN_KINDS, PART_OF, TOOL_USES, Usage
 from aisoc_cost.dialects import raw_json
@@ -107,6 +107,10 @@ class ReportedCall(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=Tru
         if usage:
             if usage.output is None and (self.api in _NO_OUTPUT or "embed" in (name or self.model)):
                 usage.output = 0
+            if "audio_seconds" in usage.other:
+                usage.other["audio_seconds"] = billed_seconds(resolved, usage.other["audio_seconds"])
+            if usage.output and (self.api == "images" or "gpt-image" in (resolved or "")):
+                usage.other.setdefault("output_image", usage.output)
             if self.service_tier:
                 usage.service_tier = service_tier(self.service_tier)
             if self.steps:

@@ -23,7 +23,7 @@ from aisoc_cost.ingest.batch import MAX_BATCH_CALLS, plausible_start
 ATTEMPT = re.compile(r"-attempt-\d+$")
 MAX_ATTEMPTS = 100
 
-_CLIENT_HUNG_UP = "499"
+_CLIENT_HUNG_UP, _RELAYED = "499", "allm_passthrough_route"
 # The API behind each of LiteLLM's types of call, which may start with an `a`.
 _APIS = {
     "completion": "chat",
@@ -117,6 +117,13 @@ class Record(msgspec.Struct):
         provider, model = name(self.custom_llm_provider), name(self.model)
         resolved = concrete(model, provider) if provider or (model and "/" in model) else None
         resolved, report = charges.behind_alias(resolved, notes.get("model"), report)
+        api = _APIS.get(str(self.call_type))
+        # The gateway's figure for speech leaves out spaces or guesses tokens. A streamed transcript's goes by length.
+        guessed = guessed or api == "speech" or (api == "transcriptions" and bool(streamed))
+        if self.call_type == _RELAYED and notes.get("guessed") and outcome == Outcome.SUCCESS:
+            # Its guess adds nothing to the provider's own counts, which the proxy read in the reply.
+            record = replace(self, response_cost=None, prompt_tokens=None, completion_tokens=None, aisoc_cost=None)
+            return replace(record, metadata=replace(metadata, usage_object=None)).evidence(now, source)
         try:
             usage, miscounted = self._usage(block, notes, resolved), False
         except ValueError:
@@ -140,7 +147,7 @@ class Record(msgspec.Struct):
             guessed=guessed,
             miscounted=miscounted,
             uncounted=uncounted,
-            api=_APIS.get(str(self.call_type)),
+            api=api,
             error=error_name(failure.error_code, failure.error_class) if outcome == Outcome.FAILED else None,
             at_least=_below(usage) if usage and outcome == Outcome.CANCELLED else None,
             **self._labels(metadata),

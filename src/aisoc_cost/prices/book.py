@@ -130,8 +130,6 @@ class PriceBook:
         used = usage.fees if usage.steps else quantities(usage, card.rates if card else ())
         if card and "requests" in card.rates:
             implied = (*implied, "requests")
-        if usage.other:
-            used |= corrections.minimums(model, used)
         for kind in implied:
             used.setdefault(kind, call.call_count)
         parts = [(model, card, used)]

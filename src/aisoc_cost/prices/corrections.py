@@ -23,7 +23,6 @@ _AUDIO = {"input_audio": "input", "cache_audio_read": "cache_read"}
 # The Gemini API has sent these models' calls to newer ones since then, at their rates. Vertex has not.
 _REROUTED = ("google/gemini-2.5-pro", "google/gemini-2.5-flash")
 _REROUTED_SINCE = clock.to_day(date(2026, 12, 1)) * DAY
-_GROQS_SHORTEST_AUDIO = 10
 
 
 def corrected(cards: Sequence[Card], model: str) -> list[Card]:
@@ -48,11 +47,13 @@ def _corrected(card: Card, fees: dict[str, Decimal]) -> Card:
         rates["web_search_previews"] = rates["web_searches"]
     if card.model.startswith("google/") and billed_by_grounded_prompt(card.model) and "web_searches" in rates:
         rates["grounded_prompts"] = rates.pop("web_searches")
-    # All that these models take in is audio, and all that those put out is images. OpenAI's page has one rate for each.
+    # These models take in only audio, or put out only images or audio, so their plain rate is for that.
     if card.model.startswith("openai/") and card.model.endswith("-transcribe") and "input" in rates:
         rates["input_audio"] = rates["input"]
     if card.model.startswith("openai/gpt-image") and "output" in rates and "output_image" not in rates:
         rates["output_image"] = rates["output"]
+    if "-tts" in card.model and "output" in rates and "output_audio" not in rates:
+        rates["output_audio"] = rates["output"]
     # The list gives no rate for these, since they cost the same as any other input.
     if card.model.startswith("cerebras/") and "input" in rates and "cache_read" not in rates:
         rates["cache_read"] = rates["input"]
@@ -70,13 +71,6 @@ def fees_of_every_call(model: str) -> tuple[str, ...]:
     if _ALWAYS_SEARCHES.search(model):
         return ("web_searches",)
     return ("requests",) if model.lower().startswith("perplexity/sonar") else ()
-
-
-def minimums(model: str, used: dict[str, int]) -> dict[str, int]:
-    """What a provider bills in place of a smaller count."""
-    if "audio_seconds" in used and model.lower().startswith("groq/"):
-        return {"audio_seconds": max(used["audio_seconds"], _GROQS_SHORTEST_AUDIO)}
-    return {}
 
 
 def is_off_peak_all_day(card: Card, started_at: Micros) -> bool:

@@ -19,6 +19,13 @@ _FALLBACK_TYPES = ("general", "context_window", "content_policy")
 _TIMEOUT = aiohttp.ClientTimeout(10)
 
 
+_UNIT_RATES = {
+    "audio_seconds": "input_cost_per_second",
+    "input_characters": "input_cost_per_character",
+    "search_units": "input_cost_per_query",
+}
+
+
 class Deployment(Struct, frozen=True, cache_hash=True):
     model: str | None
     """None if it cannot be told."""
@@ -31,13 +38,15 @@ class Deployment(Struct, frozen=True, cache_hash=True):
     """Only a wildcard serves the name, so the operator never chose this model."""
     search_usd: float = 0
     """The highest of the gateway's fees for one search."""
+    units_usd: tuple[tuple[str, float], ...] = ()
+    """The gateway's rate for one of each kind that the model is billed for in place of tokens."""
     margin_ratio: float = 0
     """What the operator has the gateway add to each call, as a share of its cost and as a fixed amount."""
     margin_usd: float = 0
 
     @property
     def is_priced(self) -> bool:
-        return self.input_usd > 0 or self.output_usd > 0
+        return self.input_usd > 0 or self.output_usd > 0 or bool(self.units_usd)
 
     @property
     def states_its_charge(self) -> bool:
@@ -142,13 +151,12 @@ class Catalog:
         return Deployment(
             model,
             input_usd=highest("input_cost_per_token", "input_cost_per_audio_token", "cache_creation_input_token_cost"),
-            output_usd=highest(
-                "output_cost_per_token", "output_cost_per_audio_token", "output_cost_per_reasoning_token"
-            ),
+            output_usd=highest(*(f"output_cost_per_{kind}token" for kind in ("", "audio_", "image_", "reasoning_"))),
             max_input_tokens=int(numbers.get("max_input_tokens", 0)) or None,
             max_output_tokens=int(numbers.get("max_output_tokens", 0)) or None,
             wildcard=wildcard,
             search_usd=max(filter(None, part(info, "search_context_cost_per_query").values()), default=0),
+            units_usd=tuple((kind, highest(rate)) for kind, rate in _UNIT_RATES.items() if highest(rate)),
             margin_ratio=float(margin.get("percentage", 0)),
             margin_usd=float(margin.get("fixed_amount", 0)),
         )

@@ -8,8 +8,9 @@ from functools import lru_cache
 from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS
 from aisoc_cost.dialects.api import Api
 from aisoc_cost.dialects.usage import Json, part
+from aisoc_cost.errors import BadRequest
 from aisoc_cost.routing.catalog import Catalog
-from aisoc_cost.routing.providers import GEMINI, PROVIDERS, Target, variables
+from aisoc_cost.routing.providers import CHAT, GEMINI, PROVIDERS, Target, variables
 
 DIRECT = "direct"
 
@@ -87,6 +88,22 @@ def why_not(to: Target, api: Api) -> str | None:
     return to.obstacle
 
 
+def required(catalog: Catalog, name: str, api: Api) -> Target:
+    """For a call that the gateway would spoil. Of its settings, only a guardrail stands in the way."""
+    if isinstance(to := target(catalog, name), str):
+        why = f"{name} needs the gateway: {to}"
+    elif api not in PROVIDERS[to.provider].apis:
+        why = f"{name} is at {to.provider}, which is not known to speak that API"
+    elif catalog.config and catalog.config.get("guardrails"):
+        why = "that would skip the gateway's guardrails"
+    else:
+        return to
+    raise BadRequest(
+        f"This {api.title} call can be metered only if it goes straight to its provider, but {why}."
+        " Use a name that has one deployment, with an API key, in the bundled gateway."
+    )
+
+
 def adaptation(to: Target, keys: Collection[str]) -> str | None:
     """What the gateway would do to a call with these body keys, which no error would show to be missing."""
     for key in _REWRITTEN.get(to.provider, ()):
@@ -99,7 +116,9 @@ def predicted_route(catalog: Catalog, name: str) -> str:
     """The route of a plain call to this name, in its provider's own API."""
     if isinstance(to := target(catalog, name), str):
         return f"gateway: {to}"
-    why = why_not(to, PROVIDERS[to.provider].apis[0]) or adaptation(to, ())
+    # Of Cohere's APIs we speak only Rerank.
+    api = CHAT if to.provider == "cohere" and "rerank" not in to.name else PROVIDERS[to.provider].apis[0]
+    why = why_not(to, api) or adaptation(to, ())
     return f"gateway: {why}" if why else DIRECT
 
 

@@ -1,5 +1,6 @@
 """The providers that the proxy can call by itself, and how to address a model at one."""
 
+import re
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -7,11 +8,26 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.dialects import chat, embeddings, gemini, messages, responses
+from aisoc_cost.dialects import (
+    chat,
+    completions,
+    embeddings,
+    gemini,
+    images,
+    messages,
+    moderations,
+    rerank,
+    responses,
+    speech,
+    transcriptions,
+)
 from aisoc_cost.dialects.api import Api
 
 CHAT, RESPONSES, MESSAGES, EMBEDDINGS, GEMINI = chat.API, responses.API, messages.API, embeddings.API, gemini.API
-_OPENAI = (CHAT, RESPONSES, EMBEDDINGS)
+COMPLETIONS, IMAGES, MODERATIONS, SPEECH = completions.API, images.API, moderations.API, speech.API
+TRANSCRIPTIONS, RERANK = transcriptions.API, (rerank.V2, rerank.V1)
+_OPENAI = (CHAT, RESPONSES, EMBEDDINGS, COMPLETIONS)
+_MEDIA = (IMAGES, TRANSCRIPTIONS, SPEECH)
 
 
 class Provider(NamedTuple):
@@ -25,17 +41,20 @@ class Provider(NamedTuple):
 
 
 PROVIDERS = {
-    "openai": Provider("https://api.openai.com/v1", "", _OPENAI),
+    "openai": Provider("https://api.openai.com/v1", "", (*_OPENAI, *_MEDIA, MODERATIONS)),
     "anthropic": Provider("https://api.anthropic.com", "/v1", (MESSAGES,)),
-    "azure": Provider(None, "/openai/v1", _OPENAI, ("AZURE", "AZURE_OPENAI")),
+    "azure": Provider(None, "/openai/v1", (*_OPENAI, *_MEDIA), ("AZURE", "AZURE_OPENAI")),
     "gemini": Provider(
         "https://generativelanguage.googleapis.com", "/v1beta", (CHAT, EMBEDDINGS, GEMINI), ("GOOGLE", "GEMINI")
     ),
-    "groq": Provider("https://api.groq.com", "/openai/v1", (CHAT, RESPONSES)),
-    "mistral": Provider("https://api.mistral.ai", "/v1", (CHAT, EMBEDDINGS), ("MISTRAL_AZURE", "MISTRAL")),
+    "groq": Provider("https://api.groq.com", "/openai/v1", (CHAT, RESPONSES, TRANSCRIPTIONS, SPEECH)),
+    "mistral": Provider(
+        "https://api.mistral.ai", "/v1", (CHAT, EMBEDDINGS, TRANSCRIPTIONS, MODERATIONS), ("MISTRAL_AZURE", "MISTRAL")
+    ),
     "deepseek": Provider("https://api.deepseek.com", "", (CHAT, RESPONSES)),
-    "openrouter": Provider("https://openrouter.ai/api/v1", "", _OPENAI),
-    "xai": Provider("https://api.x.ai/v1", "", (CHAT, RESPONSES)),
+    "openrouter": Provider("https://openrouter.ai/api/v1", "", (*_OPENAI, *RERANK)),
+    "xai": Provider("https://api.x.ai/v1", "", (CHAT, RESPONSES, IMAGES)),
+    "cohere": Provider("https://api.cohere.com", "", RERANK, ("COHERE", "CO")),
     "cerebras": Provider("https://api.cerebras.ai/v1"),
     "deepinfra": Provider("https://api.deepinfra.com/v1/openai"),
     "moonshot": Provider("https://api.moonshot.ai/v1"),
@@ -44,9 +63,9 @@ PROVIDERS = {
     "nvidia_nim": Provider("https://integrate.api.nvidia.com/v1"),
     "perplexity": Provider("https://api.perplexity.ai", variables=("PERPLEXITYAI", "PERPLEXITY")),
     "sambanova": Provider("https://api.sambanova.ai/v1"),
-    "together_ai": Provider("https://api.together.ai/v1", variables=("TOGETHER", "TOGETHER_AI")),
+    "together_ai": Provider("https://api.together.ai/v1", "", (CHAT, *_MEDIA, *RERANK), ("TOGETHER", "TOGETHER_AI")),
     "ollama": Provider("http://127.0.0.1:11434", "/v1", (*_OPENAI, MESSAGES)),
-    "hosted_vllm": Provider(None, "", (*_OPENAI, MESSAGES)),
+    "hosted_vllm": Provider(None, "", (*_OPENAI, MESSAGES, *_MEDIA, *RERANK)),
     "lm_studio": Provider("http://127.0.0.1:1234/v1", "", _OPENAI),
     "llamafile": Provider("http://127.0.0.1:8080/v1"),
 }
@@ -88,6 +107,8 @@ class Target(Struct, frozen=True, eq=False, dict=True):
         if self.api_version:
             place = "" if api is RESPONSES else f"/deployments/{quote(self.name, safe='')}"
             return f"{self.base.removesuffix('/v1')}{place}{path}{'?&'['?' in path]}api-version={self.api_version}"
+        if self.provider == "cohere":
+            return re.sub(r"/v[12](/rerank)?$", "", self.base) + api.version + path
         if self.provider == "deepseek" and api is not CHAT:
             return self.base.removesuffix("/beta") + path
         return f"{self.base}/openai{path}" if self.provider == "gemini" and api is not GEMINI else self.base + path

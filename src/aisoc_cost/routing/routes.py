@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost.models import split
 from aisoc_cost.dialects import responses
+from aisoc_cost.dialects.forms import Upload
 from aisoc_cost.dialects.request import OUTPUT_LIMITS, Request
 from aisoc_cost.errors import BadRequest, Unavailable, UserError
 from aisoc_cost.routing import direct
@@ -33,7 +34,7 @@ _OUTPUT_LIMIT = b"max_tokens or model output limit was reached"
 class Destination(Struct):
     url: str
     headers: dict[str, str]
-    body: bytes
+    body: bytes | Upload
     route: str
     """Which way this is and why, as a call's page shows it."""
     name: str
@@ -92,7 +93,8 @@ class Routes:
             wait = int(asked) if asked.isdecimal() else RETRY_SECONDS[tried.retries]
             if wait <= LONGEST_RETRY_SECONDS:
                 return replace(tried, retries=tried.retries + 1, wait_seconds=wait)
-        if tried.route == direct.DIRECT and failure.status in _ADAPTABLE and not failure.may_be_billed:
+        may_adapt = tried.route == direct.DIRECT and request.survives_gateway
+        if may_adapt and failure.status in _ADAPTABLE and not failure.may_be_billed:
             with suppress(UserError):
                 why = f"the provider answered {failure.status} on the direct route"
                 once = self._through_gateway(request, tried.name, why, num_retries=0, disable_fallbacks=True)
@@ -103,6 +105,8 @@ class Routes:
         return None
 
     def _unpinned(self, request: Request, name: str, **steering: object) -> Destination:
+        if not request.survives_gateway:
+            return _at_provider(request, name, direct.required(self._gateway.catalog, name, request.api), direct.DIRECT)
         to = direct.target(self._gateway.catalog, name)
         if isinstance(to, str):
             return self._through_gateway(request, name, to, **steering)
@@ -138,13 +142,13 @@ def _at_provider(request: Request, name: str, to: Target, route: str) -> Destina
     return Destination(url, headers, provider_body(request, to), route, name, to, to.fallbacks)
 
 
-def provider_body(request: Request, to: Target) -> bytes:
+def provider_body(request: Request, to: Target) -> bytes | Upload:
     """The caller's own, with the provider's names for the model and the output limit, and the deployment's defaults."""
     api, keys, without = request.api, request.keys, list(to.dropped or ())
     changes: dict[str, Any] = {}
     if to.defaults and request.route.kind == "metered":
         given = keys.keys() if keys.keys().isdisjoint(OUTPUT_LIMITS) else {*keys, *OUTPUT_LIMITS}
-        changes = {key: value for key, value in to.defaults.items() if key not in given}
+        changes = {key: value for key, value in to.defaults.items() if key not in given and key in api.keys}
     if api is CHAT:
         if (names := _limit_names(to)) and (limit := keys.get(names[0]) or changes.get(names[0])):
             changes[names[1]] = keys.get(names[1]) or limit

@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from httpx2 import Request, Response
 
 # A host may serve an API below any path, so its billed paths are known by their ends.
-_APIS = {"/completions": chat.API, **dict.fromkeys((":rawPredict", ":streamRawPredict", "/invoke"), messages.API)}
+_APIS: dict[str, Api] = dict.fromkeys((":rawPredict", ":streamRawPredict", "/invoke"), messages.API)
 _APIS |= {path: api for api in routes.APIS for path, billed in api.paths.items() if billed and path != "/messages"}
 _APIS["/v1/messages"] = messages.API
 # These cost money too, but no API of ours reads their replies. They are counted, and never estimated.
-_OTHERWISE = r"/images/\w+|/audio/\w+|/videos|/interactions|:(predict|predictLongRunning)|/invoke-with-response-stream"
+_OTHERWISE = r"/images/variations|/v[12]/(chat|embed)|/videos|/interactions"
+_OTHERWISE += r"|:(predict|predictLongRunning)|/invoke-with-response-stream"
 _BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<path>{'|'.join(_APIS)})|{_OTHERWISE})$")
 _MODEL_IN_PATH = re.compile(r"/(?:models|model|deployments)/([^/]+?)(/|:[a-zA-Z]+$)")
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
@@ -60,7 +61,7 @@ class Call:
             raw_json.setting(self._asked.get(key)) for key in ("model", "stream", "stream_options")
         )
         in_path = None if model else _MODEL_IN_PATH.search(url.path)
-        self.model = label(in_path[1] if in_path else model) or "unknown"
+        self.model = label(in_path[1] if in_path else model or (api and api.default_model)) or "unknown"
         self._tally = tracking.tracker.tally if tracking else None
         self._outbox = tracking.tracker.outbox if tracking else outbox
         run_id = case_id = step = user = tags = None
@@ -243,9 +244,13 @@ def _usable(call_id: str | None) -> str | None:
 
 
 def _fields(request: "Request") -> raw_json.Fields:
+    """An upload is a form, which is not in memory. Only its model is read."""
+    named = (getattr(field, "value", None) for field in getattr(request.stream, "fields", ()) if field.name == "model")
+    if isinstance(model := next(named, None), str):
+        return {"model": msgspec.Raw(msgspec.json.encode(model))}
     try:
         return _decode_fields(request.content)
-    except (ValueError, RuntimeError):  # An upload is a form, and is not in memory.
+    except (ValueError, RuntimeError):
         return {}
 
 

@@ -21,6 +21,7 @@ Client = TypeVar("Client")
 _INSIDE = (
     *("_client", "_async_client"),  # openai, anthropic, langchain-anthropic
     *("_api_client", "_httpx_client", "_async_httpx_client"),  # google-genai
+    *("_client_wrapper", "httpx_client"),  # cohere
     *("root_client", "root_async_client", "client", "async_client", "bound"),  # LangChain
     *("model", "models", "wrapped"),  # pydantic-ai
 )
@@ -40,7 +41,7 @@ def instrument(client: Client, *, provider: str | None = None) -> Client:
     found = list(_http_clients(client, MAX_DEPTH))
     if not found:
         raise UserError(
-            f"{type(client).__name__} cannot be instrumented. Pass the openai, anthropic or google-genai client"
+            f"{type(client).__name__} cannot be instrumented. Pass the openai, anthropic, google-genai or cohere client"
             " that it uses, or report its calls with `tracker.record`."
         )
     for http in found:

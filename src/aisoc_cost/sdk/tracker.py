@@ -142,13 +142,17 @@ class CostTracker:
         gateway_cost: float | str | None = None,
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
+        other_usage: Mapping[str, int] | None = None,
         service_tier: str | None = None,
         cache_hit: bool = False,
         failed: bool = False,
         call_id: str | None = None,
         response_id: str | None = None,
     ) -> None:
-        """Add a call that no instrumented client saw. `prompt_tokens` includes the cached ones. It never raises."""
+        """Add a call that no instrumented client saw. It never raises.
+
+        `prompt_tokens` includes the cached ones. `other_usage` has any other kinds, such as `{"audio_seconds": 90}`.
+        """
         try:
             now = clock.now()
             call = ReportedCall(
@@ -169,6 +173,7 @@ class CostTracker:
                 output_tokens=completion_tokens,
                 cache_read_tokens=cache_read_tokens,
                 cache_write_tokens=cache_write_tokens,
+                other_usage=dict(other_usage) if other_usage else None,
                 service_tier=label(service_tier),
                 cache_hit=bool(cache_hit) or None,
                 reported_cost_usd=None if gateway_cost is None else to_wire(reported_nano(str(gateway_cost)) or 0),

@@ -1,6 +1,7 @@
 """Reading a request's body within its limits, and sending a whole response, in plain ASGI."""
 
 import asyncio
+import io
 import zlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -60,7 +61,8 @@ class _Body:
     ) -> None:
         self._bodies, self._scope, self._receive = bodies, scope, receive
         self._limit, self._owner, self._refusal = limit, owner, refusal
-        self._parts: list[bytes] = []
+        # It hands its contents over without a copy, so a body is never in memory twice.
+        self._buffer = io.BytesIO()
         self._size = self._taken = 0
 
     async def __aenter__(self) -> bytes:
@@ -70,7 +72,7 @@ class _Body:
             await self.__aexit__()
             raise
         finally:
-            self._parts.clear()
+            self._buffer.close()
 
     async def __aexit__(self, *_: object) -> None:
         if self._taken:
@@ -94,8 +96,7 @@ class _Body:
             else:
                 self._make_room(sent := sent + len(part))
                 await self._inflate(inflater, part, last=not more)
-        # Joining releases the interpreter's lock.
-        return await off_loop(b"".join, self._parts) if self._size > MIB else b"".join(self._parts)
+        return self._buffer.getvalue()
 
     async def _inflate(self, inflater: "zlib._Decompress", part: bytes, *, last: bool) -> None:
         try:
@@ -111,10 +112,7 @@ class _Body:
     def _add(self, part: bytes) -> None:
         self._size += len(part)
         self._make_room(self._size)
-        # A body that comes a few bytes at a time would otherwise take many times its size.
-        if self._parts and len(self._parts[-1]) < KIB:
-            part = self._parts.pop() + part
-        self._parts.append(part)
+        self._buffer.write(part)
 
     def _make_room(self, size: int) -> None:
         if size > self._limit:

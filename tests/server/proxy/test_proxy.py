@@ -88,7 +88,7 @@ def test_keys_are_checked(server, tenant):
     assert httpx2.post(url, json=body, headers={"x-api-key": tenant.key + "0"}).status_code == 401
     assert httpx2.post(url, json=body, headers={"x-api-key": tenant.key}).status_code == 200
     assert server.tenant(scopes=["read"]).chat("aisoc-summary").status_code == 403
-    assert tenant.post("/v1/images/generations", json={}).status_code == 404
+    assert tenant.post("/v1/videos", json={}).status_code == 404
 
 
 @pytest.mark.parametrize("asked", [False, True])

@@ -26,10 +26,11 @@ _UNFILLED = "# While it is left like this, each start looks for a provider and f
 _HOSTED = {"OPENAI_API_KEY": "openai/gpt-4o-mini", "ANTHROPIC_API_KEY": "anthropic/claude-haiku-4-5"}
 # Each provider with its key's variable, and how the names of its models start when a client leaves the provider out.
 _WILDCARDS = {
-    "openai": ("OPENAI_API_KEY", "gpt- chatgpt- codex- o1 o3 o4 text-embedding-"),
+    "openai": ("OPENAI_API_KEY", "gpt- chatgpt- codex- o1 o3 o4 text-embedding- whisper- tts- omni-moderation-"),
     "anthropic": ("ANTHROPIC_API_KEY", "claude-"),
     "gemini": ("GEMINI_API_KEY", "gemini-"),
-    "mistral": ("MISTRAL_API_KEY", "mistral- ministral- magistral- codestral- devstral-"),
+    "mistral": ("MISTRAL_API_KEY", "mistral- ministral- magistral- codestral- devstral- voxtral-"),
+    "cohere": ("COHERE_API_KEY", "rerank-"),
     "deepseek": ("DEEPSEEK_API_KEY", "deepseek-"),
     "xai": ("XAI_API_KEY", "grok-"),
     "groq": ("GROQ_API_KEY", ""),

@@ -8,7 +8,7 @@ import os
 import socket
 import ssl
 import urllib.request
-from collections.abc import AsyncIterable
+from collections.abc import AsyncIterable, Sized
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Literal
@@ -103,7 +103,7 @@ class Client:
             except BaseException:
                 connection.close()
                 raise
-            if reply.status not in (307, 308) or not isinstance(body, bytes):
+            if reply.status not in (307, 308) or not isinstance(body, Sized):
                 return reply
             reply.close()
             address = _redirected(address, reply.headers.get("location", ""))
@@ -126,7 +126,7 @@ async def _exchange(
     protocol.set_response_params(read_until_eof=True, read_timeout=SILENCE_SECONDS)
     writer = StreamWriter(protocol, way.loop)
     head.update(headers)
-    head.update({"content-length": str(len(body))} if isinstance(body, bytes) else {"transfer-encoding": "chunked"})
+    head.update({"content-length": str(len(body))} if isinstance(body, Sized) else {"transfer-encoding": "chunked"})
     target = way.url if way.proxy and not way.is_ssl() else way.url.raw_path_qs
     try:
         await writer.write_headers(f"{method} {target} HTTP/1.1", head)
@@ -149,7 +149,8 @@ async def _write(writer: StreamWriter, body: bytes | AsyncIterable[bytes]) -> No
     if isinstance(body, bytes):
         await writer.write(body, drain=False)
     else:
-        writer.enable_chunking()
+        if not isinstance(body, Sized):
+            writer.enable_chunking()
         async for part in body:
             try:
                 await asyncio.wait_for(writer.write(part), SILENCE_SECONDS)

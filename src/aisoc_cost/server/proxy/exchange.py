@@ -162,7 +162,8 @@ class Exchange:
                 receipt = await self._end(reader, Outcome.CANCELLED if self._hung_up and cut else cut)
                 lost = cut and reader.usage is None
                 rest = receipt + (self._request.api.error_event(self._broken("broke off its stream")) if lost else rest)
-        if not stall.expired():
+        # Audio cannot carry an error, so a body that is left unfinished has to show that it was broken off.
+        if not stall.expired() and not (cut and not reader.framing.has_events):
             await send({"type": "http.response.body", "body": rest})
 
     async def _relay(self, response: Reply, reader: ReplyReader, stall: Stall) -> None:
@@ -172,7 +173,8 @@ class Exchange:
             while part := await response.next_part():
                 is_dense = (came_at := time.monotonic()) - asked_at < DENSE_SECONDS and len(part) < GATHERED_BYTES
                 passed = reader.feed(part)
-                if reader.counted and not admitted.is_settled and (last := _LAST_EVENT.search(passed)):
+                is_ending = reader.counted and reader.framing.is_text and not admitted.is_settled
+                if is_ending and (last := _LAST_EVENT.search(passed)):
                     passed = passed[: last.start()] + await self._end(reader) + passed[last.start() :]
                 if passed:
                     stall.sending_since = came_at
@@ -185,7 +187,7 @@ class Exchange:
     async def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
         """Settle a stream. Returns its receipt, if the caller asked for one."""
         await self._settle(reader, cut)
-        if not self._request.wants_receipt:
+        if not (self._request.wants_receipt and reader.framing.is_text):
             return b""
         return b"%s%s\n\n" % (protocol.RECEIPT_COMMENT, protocol.write_receipt(self._admitted.call))
 

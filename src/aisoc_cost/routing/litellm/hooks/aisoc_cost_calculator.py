@@ -8,7 +8,8 @@ import litellm
 from litellm.litellm_core_utils.litellm_logging import Logging
 from litellm.llms.openai.data_residency import infer_openai_data_residency
 from litellm.types.llms.openai import ResponsesAPIResponse
-from litellm.types.utils import ModelResponse, Usage
+from litellm.types.rerank import RerankResponse
+from litellm.types.utils import ModelResponse, TranscriptionResponse, Usage
 
 Json = dict[str, Any]
 
@@ -36,10 +37,11 @@ def price(asked: Json, counts: Json) -> tuple[float, float, float]:
             usage.inference_geo, tier = "us" if "us" in (tier, *surcharges) else None, tier.removeprefix("fast")
         facts = {"model": asked["answered_by"] or asked["model"], "usage": usage}
         output = [{"type": kind, "status": "completed"} for kind in items]
+        reply = ResponsesAPIResponse.model_construct(**facts, output=output) if items else ModelResponse(**facts)
+        call = {"completion_response": reply, "call_type": "completion"} if usage.total_tokens else _by_unit(other)
         total = litellm.completion_cost(
-            ResponsesAPIResponse.model_construct(**facts, output=output) if items else ModelResponse(**facts),
+            **call,
             model=model,
-            call_type="completion",
             custom_llm_provider=asked["provider"],
             custom_pricing=asked["own_rates"],
             router_model_id=asked["id"],
@@ -52,7 +54,21 @@ def price(asked: Json, counts: Json) -> tuple[float, float, float]:
     except Exception:  # This is how it says that it has no price.
         return 0, 0, 0
     parts = logging.cost_breakdown or {}
+    if parts.get("original_cost") == 0:  # It has no rate for these counts, and the total is only a fixed margin.
+        return 0, 0, 0
     return total, parts.get("original_cost") or total, parts.get("tool_usage_cost") or 0
+
+
+def _by_unit(other: dict[str, int]) -> Json:
+    """A call that has no tokens. Raises KeyError for a kind that the calculator cannot price from a count."""
+    if "audio_seconds" in other:
+        transcript = TranscriptionResponse(text="")
+        transcript.duration = other["audio_seconds"]
+        return {"completion_response": transcript, "call_type": "transcription"}
+    if "input_characters" in other:
+        return {"completion_response": None, "call_type": "speech", "prompt": "a" * other["input_characters"]}
+    ranking = RerankResponse(meta={"billed_units": {"search_units": other["search_units"]}})
+    return {"completion_response": ranking, "call_type": "rerank"}
 
 
 def _usage(counts: Json, other: dict[str, int], searches: int) -> Usage:
