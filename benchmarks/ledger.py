@@ -89,7 +89,7 @@ def fill(server, clients, options):
     else:
         for numbers in parts[1:]:
             ingest(clients, numbers, options)
-    assert clients[0].headline(365)["total_calls"] == batches * BATCH
+    assert clients[0].read("/costs/breakdown", window_days=365)["total"]["call_count"] == batches * BATCH
     with server.database.read() as db:
         measure = text("SELECT pg_database_size(current_database())")
         size = db.scalar(measure) if options.postgres else server.database.path.stat().st_size

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
@@ -33,6 +34,7 @@ _POSTGRES_WRITE = (
 )
 _POSTGRES_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off"
 _POSTGRES_IDLE = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0"
+_PAUSE_SECONDS = 0.002
 _UPKEEP_LOCK = 0x_A150C_C058
 _PROGRAM_LIMIT_EXCEEDED, _QUERY_CANCELED = "54000", "57014"
 
@@ -105,6 +107,17 @@ class Database:
             if not taken:
                 raise Conflict("Another `db rebuild` or `db prune` is at work on this ledger. Wait for it to end.")
             yield
+
+    def give_way(self) -> None:
+        """For a long job to call between its writes, so that no call waits behind two of them, or for its log.
+
+        SQLite copies its log into the ledger during whichever commit fills it, which for scattered rows can take a
+        second. Doing that here, with no lock held, keeps the log short.
+        """
+        if self.path:
+            with self.engine.connect() as db:
+                db.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+        time.sleep(_PAUSE_SECONDS)
 
     def ping(self) -> None:
         with self.read() as db:

@@ -19,7 +19,7 @@ from aisoc_cost.ledger.read.query import Query, by_value
 from aisoc_cost.ledger.write import backlog, open_calls
 from aisoc_cost.ledger.write.backlog import Backlog
 from aisoc_cost.ledger.write.filing import Filer
-from aisoc_cost.ledger.write.group_commit import GroupCommit
+from aisoc_cost.ledger.write.group_commit import GROUP_CALLS, GroupCommit
 from aisoc_cost.ledger.write.leases import Leases
 from aisoc_cost.ledger.write.open_calls import Hold, OpenCall
 from aisoc_cost.ledger.write.write_thread import WriteThread
@@ -164,3 +164,30 @@ def test_a_scan_that_takes_too_long_is_stopped_with_advice(server, monkeypatch):
     endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
     with pytest.raises(UserError, match="Choose a shorter period"), server.database.read() as db, time_limit(db):
         db.exec_driver_sql(endless)
+
+
+def test_a_large_batch_lets_proxied_calls_past_and_is_still_refused_whole(database, tmp_path):
+    gate = SimpleNamespace(judge=lambda _, asking: asking, note_filed=lambda *_: None)
+    batch = [(1, call(f"c{n}", Outcome.SUCCESS, Source.BATCH)) for n in range(4 * GROUP_CALLS)]
+    with database.write() as db:
+        db.exec_driver_sql("UPDATE tenants SET frozen_before = 1")
+
+    def filed():
+        with database.read() as db:
+            return db.exec_driver_sql("SELECT count(*) FROM calls").scalar()
+
+    async def drive():
+        writer, when_opened = Writer(database, Filer(SelfHosted()), gate), []
+        await writer.start(tmp_path, alone=True)
+        with pytest.raises(Conflict, match="pruned"):
+            await writer.file([*batch, (1, call("too old", Outcome.SUCCESS, Source.BATCH, at=1))])
+        assert filed() == 0
+        filing = asyncio.create_task(writer.file(batch))
+        while not filing.done():
+            await writer.open(OpenCall(1, call(f"proxied {len(when_opened)}"), Hold()))
+            when_opened.append(filed())
+        assert any(0 < count < len(batch) for count in when_opened)
+        assert filed() == len(batch)
+        await writer.stop(asyncio.Event())
+
+    asyncio.run(drive())

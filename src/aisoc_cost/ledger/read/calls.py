@@ -115,15 +115,11 @@ class _Order(NamedTuple):
 
 
 def _listed(db: Connection, query: Query, order: _Order, ids: Sequence[int]) -> list[Call]:
-    found = by_ids(db, ids)
+    found = [to_call(row) for row in db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()]
     for call in _in_flight(db, *_conditions(db, open_calls, query)):
         if order.after is None or order.follows(call.place(order.sort)):
             found.append(call)
     return sorted(found, key=lambda call: call.place(order.sort), reverse=not order.ascending)[: order.limit]
-
-
-def by_ids(db: Connection, ids: Sequence[int]) -> list[Call]:
-    return [to_call(row) for row in db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()]
 
 
 @cache

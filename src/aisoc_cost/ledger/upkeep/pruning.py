@@ -1,7 +1,6 @@
 """Deleting the rows of old calls. A row for each day and set of labels takes their place, so no sum moves."""
 
 import hashlib
-import time
 from operator import attrgetter
 
 import msgspec
@@ -15,18 +14,15 @@ from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import buckets, ownership, schema, tenants
 from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.measures import PRICE
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import MODEL_LABELS, PRUNED_LABELS, label_totals, model_totals, pruned_totals
 from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list
 from aisoc_cost.ledger.upkeep import drift
 from aisoc_cost.ledger.write import twins
-from aisoc_cost.ledger.write.counted import ROW, Counted
+from aisoc_cost.ledger.write.counted import STORED, Counted
 from aisoc_cost.ledger.write.netting import net
 
-ROWS_PER_COMMIT = 1_000
-# Long enough for a server that waits for the ledger to get its turn.
-PAUSE_SECONDS = 0.005
+ROWS_PER_COMMIT = 500
 
 _keep = BulkInsert.adding(pruned_totals)
 _other_labels = attrgetter(*PRUNED_LABELS[len(MODEL_LABELS) :])
@@ -47,13 +43,13 @@ def prune(database: Database, tenant: tenants.Tenant, before: Day) -> int:
         deleted += rows
         if rows < ROWS_PER_COMMIT:
             return deleted
-        time.sleep(PAUSE_SECONDS)
+        database.give_way()
 
 
 def _prune_some(db: Connection, tenant: tenants.Tenant, before: Day) -> int:
     tenant_id = tenant.id
     some = select(calls.c.id).where(_old(tenant_id, before)).order_by(calls.c.started_at).limit(ROWS_PER_COMMIT)
-    found = select(*(calls.c[name] for name in ROW), calls.c.id, PRICE).where(calls.c.id.in_(some))
+    found = STORED.where(calls.c.id.in_(some))
     rows = db.execute(found).all()
     db.execute(delete(calls).where(among(db.dialect, "ids", calls.c.id)), {"ids": as_list(row.id for row in rows)})
     gone = [Counted.stored(row) for row in rows]

@@ -3,11 +3,12 @@
 It works in short transactions, each complete in itself, so it can run beside the server and be killed and run again.
 """
 
-import time
 from collections.abc import Collection, Iterator
+from functools import cache
+from typing import Any
 
 from msgspec import Struct
-from sqlalchemy import Connection, select, tuple_
+from sqlalchemy import Connection, Dialect, select, tuple_
 
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.models import SelfHosted
@@ -15,17 +16,17 @@ from aisoc_cost.cost.states import Estimated, Reason, Rule
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.read.calls import by_ids
+from aisoc_cost.ledger.read.calls import to_call
 from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.schema.calls import calls
+from aisoc_cost.ledger.sql import among, as_list
 from aisoc_cost.ledger.tenants import Reach
+from aisoc_cost.ledger.write.counted import STORED
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys, provider_key
 from aisoc_cost.prices.card import Card
 
 BATCH_CALLS = 250
-# Long enough for a server to file one call and admit the next, so that none waits behind two batches.
-PAUSE_SECONDS = 0.002
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
 # Among these are the streams that have a floor.
 CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
@@ -56,16 +57,21 @@ def reprice(
         with database.read() if supposed else database.write() as db:
             tenant = tenants.get(db, tenant_id) if supposed else tenants.get_locked(db, tenant_id)
             book = supposed or filer.books.of(db, tenant)
-            found = by_ids(db, ids)
-            costs = [(call, filer.cost(call.evidence, book)) for call in found if call.basis in bases]
-            moved = [(call, cost) for call, cost in costs if cost != call.cost]
+            rows = db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()
+            found = [(row, to_call(row)) for row in rows if row.basis in bases]
+            moved = [(row, call, cost) for row, call in found if (cost := filer.cost(call.evidence, book)) != call.cost]
             if not supposed:
-                filer.reprice(db, tenant, [(call.evidence, cost) for call, cost in moved])
-        time.sleep(PAUSE_SECONDS)
-        changed = [(call, cost) for call, cost in moved if Estimated in (type(cost), type(call.cost))]
+                filer.reprice(db, tenant, moved)
+        database.give_way()
+        changed = [(call, cost) for _, call, cost in moved if Estimated in (type(cost), type(call.cost))]
         before += Totals.sum(call.totals for call, _ in changed)
         after += Totals.sum(Totals.of(cost, call.evidence) for call, cost in changed)
     return RepricedCalls(before, after)
+
+
+@cache
+def _by_ids(dialect: Dialect) -> Any:
+    return STORED.where(among(dialect, "ids", calls.c.id))
 
 
 def _batches(

@@ -4,6 +4,7 @@ from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
+from sqlalchemy import select
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence, Source
@@ -11,11 +12,13 @@ from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import Cost
 from aisoc_cost.cost.totals import Comparison, Totals
 from aisoc_cost.ledger import rows
+from aisoc_cost.ledger.measures import PRICE
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT
 
 # The columns that filing writes.
 ROW = [column.name for column in calls.c if column is not calls.c.id]
+STORED = select(*calls.c[tuple(ROW)], calls.c.id, PRICE)
 _IMPORT = int(Source.IMPORT)
 
 
@@ -49,7 +52,7 @@ class Counted(Struct, frozen=True, gc=False):
 
     @classmethod
     def stored(cls, row: Any) -> "Counted":
-        """From a row that has the columns of ROW, and `measures.PRICE`."""
+        """From a row of STORED."""
         return cls.of(row, rows.to_evidence(row), rows.to_cost(row))
 
     @property

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Dialect, delete, select
+from sqlalchemy import Connection, Dialect, delete
 
 from aisoc_cost.cost import clock, merging
 from aisoc_cost.cost.classify import classify
@@ -13,18 +13,27 @@ from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 from aisoc_cost.errors import Conflict
-from aisoc_cost.ledger import measures, ownership, prices, rows, tenants
+from aisoc_cost.ledger import ownership, prices, rows, tenants
+from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.write import totals, turnover, twins
-from aisoc_cost.ledger.write.counted import ROW, Counted
+from aisoc_cost.ledger.write.counted import ROW, STORED, Counted
 from aisoc_cost.prices.book import PriceBook
 
 _KEY = ("call_id", "tenant_id")
 _write_calls = BulkInsert(calls, ROW, _KEY, replace=ROW)
 _write_costs = BulkInsert(calls, ROW, _KEY, replace=rows.COST_COLUMNS)
+_FIRST_COST = ROW.index(rows.COST_COLUMNS[0])
+
+
+class _Filed(NamedTuple):
+    before: Counted | None
+    row: tuple[Any, ...]
+    call: Evidence
+    cost: Cost
 
 
 class Filer:
@@ -59,12 +68,13 @@ class Filer:
                 conflicts.add(key)
         books = {tenant.id: self.books.of(db, tenant) for tenant in owners.values()}
         costs = {tenant_id: partial(self.cost, book=book) for tenant_id, book in books.items()}
-        filed = {}
+        filed = []
         for key, now in accounts.items():
             if now != known.get(key):
                 call, cost = merging.resolve(now, costs[key[0]])
-                filed[key] = (self._row(key[0], call, cost, rows.write_accounts(now), books[key[0]]), call, cost)
-        _write(db, _write_calls, owners, stored, filed)
+                row = self._row(key[0], call, cost, rows.write_accounts(now), books[key[0]])
+                filed.append(_Filed(Counted.stored(stored[key]) if key in stored else None, row, call, cost))
+        _write(db, _write_calls, owners, filed)
         return conflicts
 
     def remove(self, db: Connection, keys: Collection[CallKey]) -> None:
@@ -79,15 +89,13 @@ class Filer:
         totals.move(db, owners, changes := [(Counted.stored(row), None) for row in going])
         turnover.add(db, changes)
 
-    def reprice(self, db: Connection, tenant: Tenant, costs: Collection[tuple[Evidence, Cost]]) -> None:
-        """Give new costs to stored calls that are not measured. Lock the tenant first."""
-        stored = _stored(db, [(tenant.id, call.call_id) for call, _ in costs])
-        filed = {}
-        for call, cost in costs:
-            row = stored[tenant.id, call.call_id]
-            repriced = (*row[: ROW.index("state")], *rows.cost_row(call, cost, None, row.hosted))
-            filed[tenant.id, call.call_id] = (repriced, call, cost)
-        _write(db, _write_costs, {tenant.id: tenant}, stored, filed)
+    def reprice(self, db: Connection, tenant: Tenant, costs: Collection[tuple[Any, Call, Cost]]) -> None:
+        """Each is a row of STORED that is not measured, the call in it, and its new cost. Lock the tenant first."""
+        filed = []
+        for row, call, cost in costs:
+            repriced = (*row[:_FIRST_COST], *rows.cost_row(call.evidence, cost, None, row.hosted))
+            filed.append(_Filed(Counted.of(row, call.evidence, call.cost), repriced, call.evidence, cost))
+        _write(db, _write_costs, {tenant.id: tenant}, filed)
 
     def cost(self, evidence: Evidence, book: PriceBook) -> Cost:
         return classify(evidence, book, self.self_hosted)
@@ -103,19 +111,19 @@ class Filer:
         return (tenant_id, *rows.evidence_row(call), accounts, *derived)
 
 
-def _write(
-    db: Connection,
-    write: BulkInsert,
-    owners: dict[int, Tenant],
-    stored: dict[CallKey, Any],
-    filed: dict[CallKey, tuple[tuple[Any, ...], Evidence, Cost]],
-) -> None:
-    """Each call that is filed is its row, with the evidence and the cost that the row holds."""
-    write(db, [row for row, _, _ in filed.values()])
-    prices.keep_used(db, {cost.price for _, _, cost in filed.values() if isinstance(cost, Estimated) and cost.price})
-    changes = [(Counted.stored(stored[key]) if key in stored else None, Counted.of(*now)) for key, now in filed.items()]
+def _write(db: Connection, write: BulkInsert, owners: dict[int, Tenant], filed: list[_Filed]) -> None:
+    write(db, [one.row for one in filed])
+    prices.keep_used(db, {one.cost.price for one in filed if isinstance(one.cost, Estimated) and one.cost.price})
+    changes = [(before, Counted.of(row, call, cost)) for before, row, call, cost in filed]
     totals.move(db, owners, changes)
     turnover.add(db, changes)
+
+
+def refuse_pruned_days(db: Connection, entries: Sequence[Entry]) -> None:
+    """Raise what filing these entries would, before any of them is stored."""
+    owners = {tenant_id: tenants.get(db, tenant_id) for tenant_id in {tenant_id for tenant_id, _ in entries}}
+    for tenant_id, evidence in entries:
+        _is_open_day(owners[tenant_id], evidence)
 
 
 def _is_open_day(tenant: tenants.Tenant, evidence: Evidence) -> bool:
@@ -131,8 +139,7 @@ def _is_open_day(tenant: tenants.Tenant, evidence: Evidence) -> bool:
 
 @cache
 def _lookup(dialect: Dialect) -> Any:
-    c = calls.c
-    return by_keys(dialect, select(*(c[name] for name in ROW), c.id, measures.PRICE), c.tenant_id, c.call_id)
+    return by_keys(dialect, STORED, calls.c.tenant_id, calls.c.call_id)
 
 
 def _stored(db: Connection, keys: Collection[CallKey]) -> dict[CallKey, Any]:

@@ -11,7 +11,8 @@ from aisoc_cost.ledger.write.write_thread import WriteThread
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-GROUP_CALLS = 2_000
+# Filing this many takes a few hundredths of a second, for which proxied calls wait.
+GROUP_CALLS = 500
 
 
 class _Request(NamedTuple, Generic[Item, Result]):

@@ -21,8 +21,8 @@ from aisoc_cost.ledger.database import PATIENCE_SECONDS, SILENT, Database
 from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.backlog import RETRY_SECONDS, Backlog
-from aisoc_cost.ledger.write.filing import Filer
-from aisoc_cost.ledger.write.group_commit import GroupCommit
+from aisoc_cost.ledger.write.filing import Filer, refuse_pruned_days
+from aisoc_cost.ledger.write.group_commit import GROUP_CALLS, GroupCommit
 from aisoc_cost.ledger.write.leases import Leases
 from aisoc_cost.ledger.write.open_calls import OpenCall
 from aisoc_cost.ledger.write.unfiled import Unfiled, UnfiledFolder
@@ -124,14 +124,22 @@ class Writer:
         self._leases.held.discard(call_id)
         self._backlog.release(call_id)
 
-    def file(
+    async def file(
         self, entries: Sequence[Entry], *, moved: Collection[CallKey] = (), released: Collection[str] = ()
-    ) -> asyncio.Future[set[CallKey]]:
-        """Done once all of the entries are on disk. If it fails, none is. `Filer.file` has the rest.
+    ) -> set[CallKey]:
+        """Returns once all of the entries are on disk. `Filer.file` has the rest.
 
-        The holds with the ids in `released` end in the same commit.
+        They go in several commits, so that no proxied call waits for them all. An outage may therefore leave some of
+        them stored, and filing those again changes nothing. The holds in `released` end in the last commit.
         """
-        return self._batches.submit(_Batch(entries, moved, released), len(entries))
+        conflicts: set[CallKey] = set()
+        # A call that moves must never be in both places, or in neither.
+        if len(entries) > GROUP_CALLS and not moved:
+            await self._database.reading(refuse_pruned_days, entries)
+            *parts, entries = (entries[start : start + GROUP_CALLS] for start in range(0, len(entries), GROUP_CALLS))
+            for part in parts:
+                conflicts |= await self._batches.submit(_Batch(part, (), ()), len(part))
+        return conflicts | await self._batches.submit(_Batch(entries, moved, released), len(entries))
 
     async def caught_up(self) -> None:
         """Wait until the calls that this server has answered are filed. That comes no sooner for being waited for."""

@@ -16,7 +16,7 @@ from aisoc_cost.errors import Busy, UserError
 from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.traces.reader import read_export
 from aisoc_cost.ledger.keys import Scope
-from aisoc_cost.server.api.batches import RECORDS_AT_ONCE, posted_body
+from aisoc_cost.server.api.batches import posted_body
 from aisoc_cost.server.bodies import MIB, UnknownEncoding, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import presented
@@ -71,6 +71,5 @@ async def _store(request: Request, app: AppState, kind: str, logs: bool) -> tupl
             return 0, ""
         day = await asyncio.to_thread(attribution.first_open_day, app.database, key.tenant_id)
         entries = [(key.tenant_id, key.label(one, trim=True)) for one in sightings if one.started_at >= day * clock.DAY]
-        for start in range(0, len(entries), RECORDS_AT_ONCE):
-            await app.writer.file(entries[start : start + RECORDS_AT_ONCE])
+        await app.writer.file(entries)
     return len(sightings) - len(entries), f"Days before {clock.to_date(day)} have been pruned, and take no more calls."
