@@ -108,7 +108,7 @@ def test_the_real_clients_raise_once_with_the_budget_spend_cap_and_lifting_time(
     tenant.report(measured(0.1, started_at=ago(hours=20)), measured(0.9, started_at=spent.isoformat()), measured(0.5))
     lifts = f"{spent + timedelta(days=1, seconds=30):%Y-%m-%dT%H:%M:%SZ}"
     when = wording.moment(clock.to_micros(datetime.fromisoformat(lifts)), "UTC")
-    words = "The 24-hour budget for the tenant has reached its hard cap of $1.00. Spent: $1.50 (3 calls measured)."
+    words = "The 24-hour budget for the tenant has reached its hard cap of $1.00. Spent: $1.50. 3 calls measured."
     words += f" It lifts {when}. Self-hosted models still answer. For more, ask an admin."
     with pytest.raises(openai.APIStatusError) as refused:
         openai.OpenAI(base_url=f"{server.url}/v1", api_key=tenant.key).chat.completions.create(**chat("aisoc-report"))

@@ -111,10 +111,10 @@ class Standing(Struct, frozen=True):
     @property
     def spending(self) -> str:
         spent = self.spent
-        floors = f", and {wording.floors(spent).amount} more" if spent.floor_count else ""
-        counts = f" ({wording.counts(spent)})" if spent.calls else ""
+        floors = f" Calls with no price cost {wording.floors(spent).amount} more." if spent.floor_count else ""
+        counts = f" {wording.counts(spent)}." if spent.calls else ""
         tokens = "" if self.allowance.caps.hard_tokens is None else f" Hosted tokens used: {self.used.tokens:,}."
-        return f"Spent: {wording.spent(spent)}{floors}{counts}.{tokens}"
+        return f"Spent: {wording.spent(spent)}.{floors}{counts}{tokens}"
 
     def lifting(self, lifts_at: Micros | None, *, stored: bool = False) -> str:
         """Words that are `stored` cannot say "tomorrow"."""

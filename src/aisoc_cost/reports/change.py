@@ -23,7 +23,7 @@ from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.reports import change_words
-from aisoc_cost.reports.breakdown import select
+from aisoc_cost.reports.breakdown import reaches_back, select
 
 MOVERS = 5
 # Nothing can have moved by more than it cost in one of the periods, so the movers are among the most expensive.
@@ -68,6 +68,8 @@ class Change(Struct, frozen=True):
     main: Part | None
     """What spend rose or fell from most. None if no money moved."""
     movers: dict[str, list[Mover]]
+    is_too_young: bool = False
+    """The first call ever was made well into `against`."""
 
     @property
     def difference(self) -> Totals:
@@ -83,6 +85,8 @@ class Change(Struct, frozen=True):
     def reason(self) -> str:
         if not (self.main and self.before.calls):
             return ""
+        if self.is_too_young and self.main.cause is Cause.CALLS:
+            return f"That is no fair comparison, as the first call ever was made well into {self.against.label}."
         return change_words.reason(self.difference, self.main.difference, self.main.source)
 
     @property
@@ -112,7 +116,8 @@ class Change(Struct, frozen=True):
 def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Filters, books: PriceBooks) -> Change:
     with who.read_own() as db:
         period, query = select(db, who, asked, filters)
-        return explain(db, query, period, against.given(period.time_zone), books)
+        found = explain(db, query, period, against.given(period.time_zone), books)
+        return replace(found, is_too_young=not reaches_back(db, who, found.against))
 
 
 def explain(db: Connection, query: Query, period: Period, against: Period | None, books: PriceBooks) -> Change:

@@ -55,6 +55,7 @@ def test_today_is_compared_with_yesterday_up_to_the_same_time(tenant):
 def test_nothing_is_compared_with_days_before_the_ledger_began(tenant):
     tenant.report(*(measured(1, started_at=ago(days=days)) for days in range(100)))
     assert "do not go back far enough" in answer(tenant, "/costs/dashboard", window_days=90)
+    assert "no fair comparison" in answer(tenant, "/costs/change", window_days=90)
     assert "Up " not in tenant.get("/costs/dashboard?window_days=90").text
     assert "the same as in" in answer(tenant, "/costs/dashboard", window_days=30)
 
