@@ -84,7 +84,7 @@ def start(who: Principal, given: Start) -> str:
     changes = given.model_dump(exclude_none=True, include={"case_id", "alert_summary"})
     changes["started_at"] = clock.to_micros(given.started_at) if given.started_at else now
     with who.write(Scope.INGEST) as db:
-        runs.save(db, who.tenant_id, {run_id: changes}, now, who.user)
+        runs.save(db, who.tenant_id, {run_id: changes}, now, who.user or "")
     return run_id
 
 
@@ -113,7 +113,7 @@ def finish(who: Principal, run_id: str, given: Finish) -> None:
             raise UserError("completed_at is before the run started.")
         changes = given.model_dump(exclude_none=True)
         changes["completed_at"] = completed_at or max(clock.now(), run.started_at)
-        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user)
+        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user or "")
 
 
 def close(who: Principal, run_id: str, given: Close) -> None:
@@ -122,7 +122,7 @@ def close(who: Principal, run_id: str, given: Close) -> None:
         run = _locked(db, who.tenant_id, run_id)
         changes = {"status": "closed", "completed_at": run.completed_at or max(clock.now(), run.started_at)}
         changes |= {name: text for name, text in (("verdict", given.verdict), ("note", given.analyst_note)) if text}
-        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user)
+        runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user or "")
 
 
 def _locked(db: Connection, tenant_id: int, run_id: str) -> runs.Run:

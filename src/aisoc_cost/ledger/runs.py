@@ -148,10 +148,11 @@ def by_ids(db: Connection, query: Query, run_ids: Collection[str]) -> dict[str, 
     return _with_costs(db, query, rows)
 
 
-def save(
-    db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros, author: str | None = None
-) -> None:
-    """Set columns of runs, by run id. A run that does not exist yet starts at its `started_at`, or now."""
+def save(db: Connection, tenant_id: int, changes: dict[str, dict[str, Any]], now: Micros, author: str = "") -> None:
+    """Set columns of runs, by run id. A run that does not exist yet starts at its `started_at`, or now.
+
+    `author` is the user of the key that sent the changes, if it has one.
+    """
     tenants.lock(db, [tenant_id])
     with changing_runs(db, [(tenant_id, run_id) for run_id in changes]):
         _begin(db, [(tenant_id, run_id, values.get("started_at", now)) for run_id, values in changes.items()])
@@ -161,7 +162,7 @@ def save(
                 db.execute(update(runs).where(_is(tenant_id, run_id), earlier).values(started_at=values["started_at"]))
             others = {name: value for name, value in values.items() if name != "started_at"}
             if any(map(others.get, NOTES)):
-                others["author"] = case((func.coalesce(_r.author, author) == (author or ""), author), else_="")
+                others["author"] = case((func.coalesce(_r.author, author) == author, author), else_="")
             elif author:
                 others["author"] = func.coalesce(_r.author, author)
             if others:
