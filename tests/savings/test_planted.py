@@ -124,7 +124,7 @@ def expired_at_openai(agent, fixed):
 def new_tools(agent, fixed):
     tools = [{"name": name, "description": text(2_000, name), "input_schema": {}} for name in ("grep", "read")]
     for _ in range(3):
-        agent.converse(9, lambda turn: {"tools": tools if fixed or turn // 3 % 2 else tools[::-1]}, size=8_000)
+        agent.converse(9, lambda turn: {"tools": tools if fixed or turn // 3 % 2 else tools[::-1]}, size=12_000)
 
 
 def time_in_the_system_prompt(agent, fixed):
@@ -275,3 +275,19 @@ def test_a_digest_matches_only_within_its_tenant_and_no_prompt_is_stored(proxy, 
     assert not any(str(secret) in page for page in shown for secret in (*ours, *theirs))
     stored = b"".join(path.read_bytes() for path in proxy.folder.rglob("*") if path.is_file())
     assert not any(word in stored for word in (b"tooltext", b"systemtext", b"usertext"))
+
+
+@pytest.mark.parametrize("route", ["", "gateway/"])
+def test_the_shortest_prefix_to_cache_comes_from_the_gateways_list(gateway_server, upstream, clock, monkeypatch, route):
+    """It gives 1,024 tokens for Opus 4.8, and 4,096 for Opus 4.6."""
+    models, provider = ("claude-opus-4-8", "claude-opus-4-6"), CachingProvider(clock)
+    with gateway_server.tenant() as tenant:
+        for model in models:
+            monkeypatch.setitem(upstream.scripts, model, provider.messages)
+            for _ in range(90):
+                Agent(tenant, clock).ask(text(3_000), [text(10)], model=f"{route}anthropic/{model}")
+        found = tenant.read("/costs/savings")
+    assert found["spend"]["measured_call_count"] == 180
+    assert [(one["kind"], one["by"]["resolved_model"]) for one in found["findings"]] == [
+        ("uncached_prefix", "anthropic/claude-opus-4-8")
+    ]
