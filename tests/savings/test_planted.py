@@ -277,17 +277,21 @@ def test_a_digest_matches_only_within_its_tenant_and_no_prompt_is_stored(proxy, 
     assert not any(word in stored for word in (b"tooltext", b"systemtext", b"usertext"))
 
 
-@pytest.mark.parametrize("route", ["", "gateway/"])
-def test_the_shortest_prefix_to_cache_comes_from_the_gateways_list(gateway_server, upstream, clock, monkeypatch, route):
-    """It gives 1,024 tokens for Opus 4.8, and 4,096 for Opus 4.6."""
-    models, provider = ("claude-opus-4-8", "claude-opus-4-6"), CachingProvider(clock)
+def test_measured_calls_go_by_the_shortest_prefix_in_the_gateways_list(gateway_server, upstream, clock, monkeypatch):
+    """It gives 1,024 tokens for Opus 4.8, and 4,096 for Opus 4.6. The last model is called through the gateway."""
+    traffic = {
+        "anthropic/claude-opus-4-8": (3_300, 75),
+        "anthropic/claude-opus-4-6": (3_300, 75),
+        "gateway/anthropic/claude-opus-4-7": (60_000, 6),
+    }
     with gateway_server.tenant() as tenant:
-        for model in models:
-            monkeypatch.setitem(upstream.scripts, model, provider.messages)
-            for _ in range(90):
-                Agent(tenant, clock).ask(text(3_000), [text(10)], model=f"{route}anthropic/{model}")
+        for model, (tokens, count) in traffic.items():
+            monkeypatch.setitem(upstream.scripts, model.rpartition("/")[2], CachingProvider(clock).messages)
+            for _ in range(count):
+                Agent(tenant, clock).ask(text(tokens), [text(10)], model=model)
         found = tenant.read("/costs/savings")
-    assert found["spend"]["measured_call_count"] == 180
-    assert [(one["kind"], one["by"]["resolved_model"]) for one in found["findings"]] == [
-        ("uncached_prefix", "anthropic/claude-opus-4-8")
-    ]
+    assert found["spend"]["measured_call_count"] == 156
+    assert {one["by"]["resolved_model"]: one["kind"] for one in found["findings"]} == {
+        "anthropic/claude-opus-4-8": "uncached_prefix",
+        "anthropic/claude-opus-4-7": "uncached_prefix",
+    }

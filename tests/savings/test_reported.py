@@ -34,7 +34,7 @@ def test_the_route_the_command_the_page_and_the_dashboard_agree(tenant):
     assert found["saving"]["unpriced_call_count"] == 1
     first, second = found["findings"]
     assert first["by"] == {"step": "triage", "resolved_model": "anthropic/claude-opus-5"}
-    assert [(line["tokens"], line["rate"]) for line in first["arithmetic"]] == [(2_000_000, "$1.25 per million")]
+    assert [(line["tokens"], line["rate"]) for line in first["arithmetic"]] == [(2_000_000, "~$1.25 per million")]
     assert second["whose"] == "user <b> on claude-opus-5"
     assert json.loads(tenant.cli("savings", "--json")) == found
     page, printed = tenant.get("/costs/savings").text, tenant.cli("savings")
@@ -55,6 +55,12 @@ def test_waste_under_a_dollar_or_a_hundredth_of_spend_is_left_out(tenant, wastef
 def test_a_call_with_two_wastes_counts_only_in_the_larger(tenant):
     tenant.report(*[unread(service_tier="fast") for _ in range(10)], *[unread() for _ in range(10)])
     assert findings(tenant) == [("fast", 6.325), ("never_repaid", 1.25)]
+
+
+def test_a_finding_stays_net_of_the_reads_of_calls_that_another_has_taken(tenant):
+    reader = plain(step="triage", cache_read_tokens=2_500, service_tier="fast")
+    tenant.report(*[unread() for _ in range(20)], *[reader | {"call_id": f"call-{n}"} for n in range(10)])
+    assert findings(tenant) == [("fast", 4.9625), ("never_repaid", 2.5 - 0.225)]
 
 
 def test_waste_that_is_small_for_each_user_is_found_for_all_of_them(tenant):

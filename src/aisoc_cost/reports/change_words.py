@@ -3,6 +3,7 @@
 from aisoc_cost.cost import causes, wording
 from aisoc_cost.cost.causes import Cause, Cell, Cells
 from aisoc_cost.cost.models import split
+from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.totals import Totals
 
 NAMES = {
@@ -48,21 +49,24 @@ def source(cause: Cause, part: Totals, before: Cells, after: Cells) -> str:
 
 def headline(change: Totals, coverage: Totals) -> str:
     """Measured and estimated money are never added, so where both moved, each has its own amount."""
-    moves = {"measured": change.measured_nano, "estimated": change.estimated_nano}
-    told = [
-        f"{state} spend {'rose' if nano > 0 else 'fell'} by {_amount(change, state)}"
-        for state, nano in sorted(moves.items(), key=lambda move: -abs(move[1]))
-        if nano
-    ]
-    if not told:
+    measured, estimated = change.measured_nano, change.estimated_nano
+    if not (measured or estimated):
         return "No priced spend changed."
-    if change.measured_nano * change.estimated_nano > 0:
-        verb = "rose" if change.rank_nano > 0 else "fell"
-        return f"Spend {verb} by {_amount(change, 'measured')} and an estimated {_amount(change, 'estimated')}."
+    if measured * estimated > 0:
+        return (
+            f"Spend {_verb(measured)} by {_amount(change, 'measured')} and an estimated {_amount(change, 'estimated')}."
+        )
+    moves = sorted({"measured": measured, "estimated": estimated}.items(), key=lambda move: -abs(move[1]))
+    told = ", and ".join(f"{state} spend {_verb(nano)} by {_amount(change, state)}" for state, nano in moves if nano)
     real = change - coverage
-    if len(told) == 1 or real.magnitude < coverage.magnitude or not real.rank_nano:
-        return f"{', and '.join(told)}.".capitalize()
-    return f"Spend {'rose' if real.rank_nano > 0 else 'fell'}: {', and '.join(told)}."
+    # Where the two went opposite ways, say which won, unless calls mostly just went from one state to the other.
+    if measured and estimated and real.rank_nano and real.magnitude >= coverage.magnitude:
+        return f"Spend {_verb(real.rank_nano)}: {told}."
+    return f"{told}.".capitalize()
+
+
+def _verb(difference: NanoUsd) -> str:
+    return "rose" if difference > 0 else "fell"
 
 
 def main_cause(change: Totals, parts: dict[Cause, Totals]) -> Cause | None:

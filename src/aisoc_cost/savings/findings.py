@@ -16,12 +16,15 @@ _CLOSE_PERCENT = 1
 class Finding:
     """One waste, on one model, by one owner or by all who are too small to be named."""
 
-    def __init__(self, waste: Waste, model: str, owner: Owner, parts: dict[Calls, Lines]) -> None:
-        self.waste, self.model, self.owner, self.parts = waste, model, owner, parts
+    def __init__(
+        self, waste: Waste, model: str, owner: Owner, parts: dict[Calls, Lines], whole: "Finding | None" = None
+    ) -> None:
+        self.waste, self.model, self.owner, self.parts, self._whole = waste, model, owner, parts, whole
 
     def among(self, free: set[Calls]) -> "Finding":
+        """What is left of it once other findings have taken their calls."""
         parts = {calls: lines for calls, lines in self.parts.items() if calls in free}
-        return self if len(parts) == len(self.parts) else Finding(self.waste, self.model, self.owner, parts)
+        return self if len(parts) == len(self.parts) else Finding(self.waste, self.model, self.owner, parts, self)
 
     @cached_property
     def owners(self) -> set[Owner]:
@@ -44,8 +47,14 @@ class Finding:
         )
         found = sorted((line for line in summed if line.nano), key=lambda line: -line.nano)
         at_list = sum(line.nano for line in found)
-        discount = Line("These calls were billed below the list's rates", 0, self._as_billed(at_list) - at_list)
-        return [*found, discount] if discount.nano else found
+        billed = self._as_billed(at_list)
+        # The fix also applies to the calls that other findings took, so what it would cost them still counts.
+        net = min(billed, self._whole.nano) if self._whole else billed
+        deductions = (
+            Line("These calls were billed below the list's rates", 0, billed - at_list),
+            Line("What the fix would cost on calls that are in another finding", 0, net - billed),
+        )
+        return [*found, *(line for line in deductions if line.nano)]
 
     @cached_property
     def nano(self) -> NanoUsd:
@@ -58,7 +67,7 @@ class Finding:
 
     @property
     def is_proven(self) -> bool:
-        """Nothing of the messages is kept, so that a call went on from another is never proven."""
+        """Nothing of a request's messages is kept, and no prefix's tokens are counted, so two kinds never are."""
         is_close = all(100 * abs(end - self.nano) <= _CLOSE_PERCENT * self.nano for end in self.range)
         return is_close and self.waste.kind not in (Kind.BROKEN_CACHE, Kind.UNCACHED_PREFIX)
 
@@ -90,15 +99,12 @@ def choose(priced: Iterable[Calls], least: NanoUsd, holds: Callable[[Finding], b
         while candidates:
             yield (best := min(candidates, key=_largest_first))
             among = among - best.parts.keys()
-            # What is left of a waste cannot save more than the whole did. If it seems to, its gains went elsewhere.
-            candidates = [rest for one in candidates if least <= (rest := one.among(among)).nano <= one.nano]
+            candidates = [rest for one in candidates if (rest := one.among(among)).nano >= least]
 
     named = list(largest({calls for calls in wastes if calls.tally.owner}, lambda calls: calls.tally.owner))
     taken = {(one.model, one.owner) for one in named}
-    pooled = largest(
-        {calls for calls in wastes if (calls.lot.model or "", calls.tally.owner) not in taken}, lambda _: None
-    )
-    return sorted((*named, *pooled), key=_largest_first)
+    others = {calls for calls in wastes if (calls.lot.model or "", calls.tally.owner) not in taken}
+    return sorted((*named, *largest(others, lambda _: None)), key=_largest_first)
 
 
 def _largest_first(finding: Finding) -> tuple[NanoUsd, Waste, str, tuple[str, ...]]:

@@ -69,7 +69,7 @@ def _whose(by: dict[str, str], key_names: Mapping[str, str]) -> str:
 
 
 def _line(line: Line, count: int) -> ArithmeticLine:
-    rate = f"{wording.dollars(abs(line.nano) * 10**6 // line.tokens)} per million" if line.tokens else None
+    rate = f"{wording.unrounded(round(abs(line.nano) * 10**6 // line.tokens, -5))} per million" if line.tokens else None
     return ArithmeticLine(what=line.words, tokens=line.tokens or None, rate=rate, amount=Estimate.of(line.nano, count))
 
 
