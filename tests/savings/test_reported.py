@@ -3,7 +3,10 @@
 import json
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from harness import ROOT, ago, estimated, measured, unpriced
+
+from aisoc_cost.server.console.dashboard import SAVINGS_AT_ONCE
 
 AGENT_CALLS = ROOT.parent / "shared/cases/agent-calls.jsonl"
 OPUS = {"model": "claude-opus-5", "provider": "anthropic"}
@@ -44,6 +47,21 @@ def test_the_route_the_command_the_page_and_the_dashboard_agree(tenant):
     assert "<b>" not in page
     for path in ("/costs/dashboard", "/costs/savings/largest"):
         assert first["title"] in tenant.get(path).text
+
+
+def test_the_pages_fit_a_phone_and_a_large_dashboard_frames_its_finding(tenant, browser):
+    tenant.report(*[unread() for _ in range(SAVINGS_AT_ONCE)])
+    tenant.report(unpriced(input_tokens=None, output_tokens=None))
+    headers, phone = {"authorization": f"Bearer {tenant.key}"}, {"width": 375, "height": 800}
+    with browser.new_context(base_url=tenant.server.url, extra_http_headers=headers, viewport=phone) as context:
+        page = context.new_page()
+        page.goto("/costs/dashboard")
+        page.frame_locator("iframe").get_by_role("link", name="See how").click()
+        page.wait_for_url("**/costs/savings?*")
+        for path in ("/costs/savings", "/costs/what-if?as_model=gpt-4.1"):
+            page.goto(path)
+            assert page.evaluate("document.documentElement.scrollWidth") == phone["width"]
+            assert Axe().run(page).generate_snapshot() == ""
 
 
 @pytest.mark.parametrize(("wasteful", "others", "count"), [(7, 0, 0), (8, 0, 1), (10, 200, 1), (10, 250, 0)])

@@ -38,6 +38,14 @@ _REASONS: dict[Reason, str] = {
 }
 _NEWER_CLAUDE = re.compile(r"claude-(opus-4[-.][7-9]\b|(opus|sonnet|haiku)-[5-9]|fable|mythos)")
 _OLDER_OPENAI = re.compile(r"gpt-(3|4$|4-)|text-embedding")
+_WORKS = {
+    "embeddings": "embed",
+    "ranking": "rerank",
+    "moderation": "moderation",
+    "transcription": "whisper|transcribe",
+    "speech": "tts",
+    "images": "image|dall-e",
+}
 _LIMITS = "This prices the same tokens. It knows nothing of the quality of the answers, or of how long they would take."
 
 
@@ -113,12 +121,17 @@ def _price(book: PriceBook, lot: Lot, model: str | None, tier: str | None) -> Na
         return "no_counts"
     if (window := book.context_window(model)) and lot.longest_prompt > window:
         return "too_long"
-    if model and ("embed" in model.lower()) != ("embed" in (lot.model or "").lower()):
+    if model and _work(model) != _work(lot.model or ""):
         return "other_kind"
     call = rates.typical_call(lot, model or lot.model, tier)
     card = book.card(call)
     charges = card and rates.charges(book, call, _as_billed(lot.usage, card) if model else lot.usage, lot.totals.calls)
     return sum(charges.values()) if charges else "no_rate"
+
+
+def _work(model: str) -> str:
+    """The kind of work that a model does. No list says, but its name does."""
+    return next((work for work, names in _WORKS.items() if re.search(names, model, re.IGNORECASE)), "text")
 
 
 def _as_billed(usage: Usage, card: Card) -> Usage:
