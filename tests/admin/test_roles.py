@@ -266,7 +266,7 @@ def test_only_a_role_that_may_read_learns_a_colleagues_name_or_money(server, rol
             assert "\n".join(telling) == ""
 
 
-def test_a_colleagues_work_changes_none_of_a_members_answers(server):
+def test_a_colleagues_work_changes_none_of_a_members_answers_and_no_link_is_refused(server):
     name = f"tenant-{uuid.uuid4().hex[:8]}"
     add_own_calls(server, name)
 
@@ -278,6 +278,8 @@ def test_a_colleagues_work_changes_none_of_a_members_answers(server):
         add_a_colleague(server, name)
         for address, text in without_clocks(ada).items():
             assert text == before[address], address
+        links = {path for text in before.values() for path in re.findall(r'<a [^>]*href="(/[^"?#]*)', text)}
+        assert {path for path in links if ada.get(path).status_code == 403} == set()
 
 
 def test_no_door_opens_a_transaction():

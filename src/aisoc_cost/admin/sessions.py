@@ -52,13 +52,13 @@ def by_identity(database: Database, identity: Identity, called: str, nonce: str)
         if person := people.refresh(db, identity):
             tenants.lock(db, {one.tenant_id for one in people.memberships_of(db, person.name)})
             roles.update_keys(db, keys.of_user(db, person.name), {person.name: person})
-    with database.write() as db:
+    with database.read() as db:
         has_grant = roles.granted(grants.every(db), identity)
-        if has_grant and person is None:
-            person = _add(db, identity, called)
-        if person is None or not (access := roles.in_force(db, person)):
+        if not (access := roles.in_force(db, person) if person else has_grant):
             problem = "has been disabled" if has_grant else "has not been given access"
             raise Forbidden(f"The account {called} {problem}. Ask {_whom_to_ask(db, identity)}.")
+    with database.write() as db:
+        person = person or _add(db, identity, called)
         entered = [one.tenant_id for one in people.memberships_of(db, person.name) if one.tenant_id in access]
         who = _enter(db, database, person, access[NO_TENANT if NO_TENANT in access else min(entered[:1] or access)])
         if (token := people.start_session(db, person.name, who.owner_id, nonce)) is None:
@@ -143,10 +143,11 @@ def _principal(database: Database, person: Person, access: Access) -> Principal:
 
 def _whom_to_ask(db: Connection, identity: Identity) -> str:
     """Anyone may have an account at the provider, so only admins at the asker's own domain are named."""
+    every, disabled = grants.every(db), {one.person for one in people.memberships_of(db) if one.disabled_at}
     admins = [
         person.identity.email
         for person in people.at_domain(db, identity.domain or "")
-        if person.identity.email
-        if any(Scope.ADMIN in roles.SCOPES[access.role] for access in roles.in_force(db, person).values())
+        if person.identity.email and person.name not in disabled
+        if any(Scope.ADMIN in roles.SCOPES[access.role] for access in roles.granted(every, person.identity).values())
     ]
     return f"an admin: {wording.first_few(admins, _MOST_NAMED)}" if admins else "whoever runs this server"
