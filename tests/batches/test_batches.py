@@ -21,7 +21,7 @@ from batch_provider import (
     upload,
 )
 from gateways import deployment
-from harness import ROOT, ago
+from harness import ROOT, ago, eventually
 
 from aisoc_cost.batches.making import CHECKED_FIRST
 
@@ -38,6 +38,7 @@ def server(new_server, provider):
         deployment(provider, "gpt-*", "openai/gpt-*", **own),
         deployment(provider, "claude-*", "anthropic/claude-*"),
     ]
+    models += [deployment(provider, "openai/*", "openai/*", **own)]
     models += [deployment(provider, "other-account", "openai/gpt-5.4", **own | {"api_key": "sk-other"})]
     models += [deployment(provider, "balanced", f"openai/gpt-{one}", **own) for one in ("4o", "4.1")]
     shared = new_server(LLM_GATEWAY_URL=None, **provider.variables)
@@ -110,6 +111,28 @@ def test_each_line_of_a_mixed_batch_is_booked_under_its_own_model(tenant, provid
     provider.end(batch.id)
     costs = {call["model"]: call["estimated_cost_usd"] for call in booked(tenant)}
     assert costs == {"claude-haiku-4-5": 0.00135, "claude-sonnet-4-5": 0.00405}
+
+
+@pytest.mark.parametrize(
+    ("url", "model", "usd"),
+    [("/v1/responses", "gpt-5.4", 0.00375), ("/v1/embeddings", "openai/text-embedding-3-small", 0.000012)],
+)
+def test_a_batch_may_be_in_another_of_openais_apis(tenant, provider, url, model, usd):
+    tenant.write("/budget", {"hard_usd": 100}, "PUT")
+    file = upload(tenant, [openai_line(1) | {"url": url, "body": {"model": model, "input": "Benign?"}}]).json()
+    provider.end(tenant.post("/v1/batches", json={"input_file_id": file["id"]}).raise_for_status().json()["id"])
+    assert [call["estimated_cost_usd"] for call in booked(tenant)] == [usd]
+
+
+def test_a_batch_of_moderations_is_free_and_passes_under_a_cap(tenant, provider):
+    tenant.write("/budget", {"hard_usd": 1}, "PUT")
+    body = {"model": "openai/omni-moderation-latest", "input": "Benign?"}
+    file = upload(tenant, [openai_line(1) | {"url": "/v1/moderations", "body": body}]).json()
+    batch = tenant.post("/v1/batches", json={"input_file_id": file["id"]}).raise_for_status().json()
+    reply = {"status_code": 200, "body": {"id": "modr-1", "model": "omni-moderation-latest", "results": []}}
+    provider.end(batch["id"], output=jsonl([{"custom_id": "1", "response": reply}]))
+    tenant.get(path_of(batch["id"]))
+    assert eventually(lambda: tenant.calls(state="measured"))[0]["total_cost_usd"] == 0
 
 
 @pytest.mark.parametrize("status", ["completed", "expired", "cancelled"])

@@ -14,7 +14,7 @@ import pytest
 from standin import Reply, Standin
 from standin import chat as chat_reply
 
-from aisoc_cost.server.proxy import client
+from aisoc_cost.routing import client
 
 
 class Tunnels(socketserver.ThreadingTCPServer):

@@ -12,9 +12,9 @@ from aisoc_cost.dialects.batches import BatchApi
 from aisoc_cost.dialects.usage import Json
 from aisoc_cost.errors import BadGateway, BadRequest, Unavailable
 from aisoc_cost.routing import direct
+from aisoc_cost.routing.client import Broken, Client, Reply
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.providers import Target
-from aisoc_cost.server.proxy.client import Broken, Client, Reply
 
 
 class Answer(NamedTuple):

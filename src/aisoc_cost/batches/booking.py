@@ -24,8 +24,8 @@ from aisoc_cost.ledger import batches, ownership, tenants
 from aisoc_cost.ledger.batches import Job, Stored
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.write.writer import Writer
+from aisoc_cost.routing.client import Broken
 from aisoc_cost.routing.providers import Target
-from aisoc_cost.server.proxy.client import Broken
 
 TICK_SECONDS, POLL = 2, 15 * SECOND
 # A batch runs for a day at most. One that cannot be read for this long no longer holds a budget.

@@ -32,6 +32,8 @@ from aisoc_cost.routing.routes import Routes
 # A body of up to this size is checked whole before any of it is sent. A longer one is sent as it comes, and if it
 # turns out bad it is broken off, which leaves the provider with nothing.
 CHECKED_FIRST = 8 * MIB
+# OpenAI keeps a batch's file for this long, and so do we what we know of its lines.
+FILE_LIFE = 30 * clock.DAY
 
 
 class Sender(Struct, frozen=True):
@@ -67,6 +69,7 @@ class Maker:
             account, key = accounts.reference(*checker.account), sender.key
             stored = Stored(own_id=_id(answer), path=FILES, created_at=clock.now(), account=account)
             await self._database.writing(batches.store, key.tenant_id, key.user, stored, contents.write(checker.groups))
+            await self._database.writing(batches.expire_contents, key.tenant_id, clock.now() - FILE_LIFE)
         return answer
 
     async def from_file(self, sender: Sender, body: bytes) -> Answer:
@@ -77,7 +80,7 @@ class Maker:
         file = await self._database.reading(batches.find, sender.key, FILES, file_id) if ID.fullmatch(file_id) else None
         stored = await self._database.reading(batches.file_contents, sender.key.tenant_id, file_id) if file else None
         if not file or not stored:
-            raise NotFound("`input_file_id` must name a file that you uploaded through this proxy.")
+            raise NotFound("`input_file_id` must name a file that you uploaded through this proxy in the last 30 days.")
         groups, to = await asyncio.to_thread(contents.read, stored), self._accounts.find(file.account)
         sender.key.check_models({name for group in groups for name in (group.name, *group.size.models)})
         with self._booker.working_on(sender.call.call_id):

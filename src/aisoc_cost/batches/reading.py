@@ -16,7 +16,7 @@ from aisoc_cost.ledger import batches
 from aisoc_cost.ledger.batches import Job, Stored
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import Key
-from aisoc_cost.server.proxy.client import Reply
+from aisoc_cost.routing.client import Reply
 
 USUAL_PAGE, LONGEST_PAGE, READ_TOGETHER = 20, 100, 10
 

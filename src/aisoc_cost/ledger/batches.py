@@ -77,6 +77,11 @@ def page(
     return [Stored(**row._mapping) for row in db.execute(query)]
 
 
+def expire_contents(db: Connection, tenant_id: int, before: Micros) -> None:
+    old = (_b.tenant_id == tenant_id) & (_b.created_at < before) & _b.contents.is_not(None)
+    db.execute(update(batch_objects).where(old).values(contents=None))
+
+
 def of_other_users(db: Connection, key: Key, own_ids: Collection[str]) -> list[str]:
     """Those of these ids that name a file or a batch of the key's tenant which the key may not read."""
     these = among(db.dialect, "ids", _b.digest)

@@ -13,11 +13,11 @@ from aisoc_cost.dialects.request import Request, is_heavy
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.errors import BadRequest, Busy, NotFound, Unavailable, UserError
 from aisoc_cost.ledger import keys
+from aisoc_cost.routing.client import Client
 from aisoc_cost.server.bodies import JSON, MIB, Header, off_loop, respond
 from aisoc_cost.server.keyring import Caller, presented
 from aisoc_cost.server.proxy import metered, stored, unmetered
 from aisoc_cost.server.proxy.batches import Batches
-from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.labels import pending_call
 from aisoc_cost.server.state import AppState
 

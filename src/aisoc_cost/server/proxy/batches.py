@@ -18,10 +18,10 @@ from aisoc_cost.dialects.batches import FILES, OPENAI, split
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.errors import BadRequest, Busy
+from aisoc_cost.routing.client import Broken, Client, Reply
 from aisoc_cost.server.bodies import ALWAYS_READ, respond
 from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.proxy import stored
-from aisoc_cost.server.proxy.client import Broken, Client, Reply
 from aisoc_cost.server.proxy.labels import pending_call
 from aisoc_cost.server.proxy.stall import STALL_SECONDS
 from aisoc_cost.server.proxy.upstream import returned_headers

@@ -19,11 +19,11 @@ from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.errors import BadGateway
+from aisoc_cost.routing.client import Broken, Client, Reply
 from aisoc_cost.routing.pricing import Figure, Question, search_context_size
 from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import Header, off_loop, respond
 from aisoc_cost.server.proxy.admitted import AdmittedCall
-from aisoc_cost.server.proxy.client import Broken, Client, Reply
 from aisoc_cost.server.proxy.stall import Stall, abandoned
 from aisoc_cost.server.proxy.upstream import returned_headers
 

@@ -7,11 +7,11 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence, mint_call_id
 from aisoc_cost.dialects import protocol
 from aisoc_cost.dialects.request import Request
+from aisoc_cost.routing.client import Client
 from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import Header
 from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.proxy.admitted import AdmittedCall
-from aisoc_cost.server.proxy.client import Client
 from aisoc_cost.server.proxy.exchange import Exchange
 from aisoc_cost.server.proxy.stall import leaves
 from aisoc_cost.server.state import AppState

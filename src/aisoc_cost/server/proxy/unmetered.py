@@ -11,10 +11,10 @@ from aisoc_cost.dialects.usage import name, objects
 from aisoc_cost.errors import BadGateway, NotFound, Unavailable
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.routing.catalog import UNKNOWN
+from aisoc_cost.routing.client import Broken, Client
 from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
-from aisoc_cost.server.proxy.client import Broken, Client
 from aisoc_cost.server.state import AppState
 
 
