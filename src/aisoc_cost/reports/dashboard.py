@@ -17,7 +17,7 @@ from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger import rows, tenants
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.read.counts import ANY_MODEL, Runs, distinct_runs, top_steps
+from aisoc_cost.ledger.read.counts import Runs, distinct_runs, top_steps
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown, by_value
 from aisoc_cost.ledger.read.ranking import Case, top_cases
 from aisoc_cost.prices.book import sample_call
@@ -156,7 +156,7 @@ def read(
     query = Query.over(tenant_id, period, filters)
     reference = books.of(db, tenant).card(sample_call(concrete(reference_model))) if reference_model else None
     parts = _slices(db, query, reference)
-    models = _models(parts, distinct_runs(db, tenant, query), limit)
+    models = _models(db, query, parts, limit)
     gaps = _gaps(parts)
     return Dashboard(
         tenant=tenant,
@@ -166,7 +166,7 @@ def read(
         models=models.top,
         other_models=models.rest,
         model_count=models.count,
-        cases=top_cases(db, tenant, query, TOP_CASES),
+        cases=top_cases(db, query, TOP_CASES),
         steps=top_steps(db, tenant, query, TOP_STEPS),
         gaps=[_gap(members, tenant.name) for members in gaps[:limit]],
         gap_count=len(gaps),
@@ -180,7 +180,7 @@ def read(
 def by_model(who: Principal, period: Period, limit: int) -> Models:
     query = who.query(period)
     with who.read_own() as db:
-        return _models(_slices(db, query), distinct_runs(db, tenants.get(db, who.tenant_id), query), limit)
+        return _models(db, query, _slices(db, query), limit)
 
 
 def cost_per_run(who: Principal, period: Period, overall: Group) -> wording.Display:
@@ -207,13 +207,14 @@ def _sum(parts: Iterable[Slice]) -> Totals:
     return Totals.sum(part.totals for part in parts)
 
 
-def _models(parts: list[Slice], runs: dict[str, Runs], limit: int) -> Models:
+def _models(db: Connection, query: Query, parts: list[Slice], limit: int) -> Models:
     members = defaultdict(list)
     for part in parts:
         members[part.model].append(part)
     names = sorted(members, key=lambda name: (_sum(members[name]).most_expensive_first, name))
-    overall = _group("__total__", parts, runs.get(ANY_MODEL, Runs()))
-    top = [_group(name, members[name], runs.get(name, Runs())) for name in names[:limit]]
+    all_runs, runs = distinct_runs(db, query, names[:limit])
+    overall = _group("__total__", parts, all_runs)
+    top = [_group(name, members[name], runs[name]) for name in names[:limit]]
     return Models(overall, top, overall.totals - Totals.sum(group.totals for group in top), len(names))
 
 

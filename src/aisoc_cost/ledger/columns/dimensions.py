@@ -28,6 +28,8 @@ class Dimension(NamedTuple):
 def dimension(name: str, extents: Sequence[Extent], time_zone: str) -> Dimension:
     if name.startswith(TAG):
         return Dimension(key := _tag(name), f"json_extract_string(nullif({key}, ''), '$')")
+    if name == "tags":
+        return Dimension("tags", "nullif(tags, '{}')")
     if name in COLUMNS:
         return Dimension(f'"{name}"', f'"{name}"')
     if name == "tenant":
@@ -57,7 +59,7 @@ def matching(filters: Filters, extents: Sequence[Extent], time_zone: str) -> str
 def _tag(name: str) -> str:
     """The tag's value, still as JSON. DuckDB matches a pattern once for each set of tags, but parses JSON each time."""
     pattern = f"[{{,]{re.escape(_json(name.removeprefix(TAG)))}:" + r'("(?:[^"\\]|\\.)*")'
-    return f"coalesce(regexp_extract(tags, {literal(pattern)}, 1), '')"
+    return f"regexp_extract(tags, {literal(pattern)}, 1)"
 
 
 def _json(text: str) -> str:

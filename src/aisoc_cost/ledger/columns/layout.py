@@ -92,7 +92,9 @@ COLUMNS = {
         "nullif(json_remove(json_extract(detail, '$.other'), '$.cache_write_1h') || '', '{}')",
         "nullif(((detail::jsonb -> 'other') - 'cache_write_1h')::text, '{}')",
     ),
-    **{name: _label(name) for name in (*OF_A_CALL, "tags", "missing_rates")},
+    **{name: _label(name) for name in (*OF_A_CALL, "missing_rates")},
+    # Never null, so that a tag which a call lacks is the same to DuckDB whether or not the call has others.
+    "tags": Column("VARCHAR", lambda _, table: func.coalesce(table.c.tags, const("{}"))),
     **{name: _sum(name) for name in (*TOTALS, *COMPARISONS)},
 }
 # It is part of each file's name, so that no version of the program reads the files of another.

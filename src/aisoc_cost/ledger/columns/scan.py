@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, Self, TypeVar
 
@@ -13,7 +14,8 @@ from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.errors import Unavailable, first_line
 from aisoc_cost.ledger.columns import dimensions, duck, loading, slices
 from aisoc_cost.ledger.columns.files import Files
-from aisoc_cost.ledger.columns.layout import COLUMNS, Columns
+from aisoc_cost.ledger.columns.layout import COLUMNS, Column, Columns
+from aisoc_cost.ledger.columns.slices import Slice
 from aisoc_cost.ledger.database import SCAN_SECONDS, too_slow
 from aisoc_cost.ledger.selection import Extent, Query, extents
 
@@ -72,29 +74,33 @@ class Scan:
             raise Unavailable(f"The calls cannot be read: {first_line(error)}") from error
 
     def _run(self, sql: str) -> list[tuple[Any, ...]]:
-        query = self._query
-        chosen = [self.matching(query.filters), *(["budgeted"] if query.budgeted else [])]
-        chosen += [] if query.since is None else [f"started_at >= {query.since}"]
-        chosen += [] if query.until is None else [f"started_at < {query.until}"]
-        named = COLUMNS.keys() & {"started_at", *re.findall(r"\w+", " ".join([sql, *chosen]))}
+        chosen = self.matching(self._query.filters) + (" AND budgeted" if self._query.budgeted else "")
+        named = COLUMNS.keys() & {"started_at", *re.findall(r"\w+", f"{sql} {chosen}")}
         if not named <= self._loaded:
-            self._load(tuple(name for name in COLUMNS if name in named), " AND ".join(chosen))
+            rows = self._rows({name: column for name, column in COLUMNS.items() if name in named})
+            self._duck.execute(f"CREATE OR REPLACE TEMP VIEW calls AS FROM ({rows}) WHERE {chosen}")
             self._loaded = named
         return self._duck.execute(self._in_time(sql)).fetchall()
 
-    def _load(self, names: tuple[str, ...], condition: str) -> None:
-        paths: list[str] = []
-        columns = tuple(COLUMNS[name] for name in names)
-        pieces = (piece for extent in self._extents for piece in self._in_no_file(extent, columns, paths))
-        loading.load(self._duck, "in_no_file", dict(zip(names, columns, strict=True)), map(self._in_time, pieces))
-        rows, listed = "FROM in_no_file", ", ".join(f'"{name}"' for name in names)
-        if paths:
-            files = ", ".join(map(duck.file, reversed(paths)))
-            rows += f" UNION ALL SELECT {listed} FROM read_parquet([{files}], hive_partitioning = false)"
-        self._duck.execute(f"CREATE OR REPLACE TEMP VIEW calls AS FROM ({rows}) WHERE {condition}")
+    def _rows(self, columns: dict[str, Column]) -> str:
+        """The SQL for the calls of the query's time, once those that are in no file have been loaded."""
+        files: dict[Slice, str] = {}
+        wanted = tuple(columns.values())
+        pieces = (piece for extent in self._extents for piece in self._in_no_file(extent, wanted, files))
+        loading.load(self._duck, "in_no_file", columns, map(self._in_time, pieces))
+        since, until = self._query.since or 0, 2**62 if self._query.until is None else self._query.until
+        paths = defaultdict(list)
+        for one, path in reversed(files.items()):
+            is_inside = since <= one.start and one.end <= until
+            paths["true" if is_inside else f"started_at >= {since} AND started_at < {until}"].append(duck.file(path))
+        listed = ", ".join(f'"{name}"' for name in columns)
+        return "FROM in_no_file" + "".join(
+            f" UNION ALL SELECT {listed} FROM read_parquet([{', '.join(some)}], hive_partitioning = false) WHERE {only}"
+            for only, some in paths.items()
+        )
 
-    def _in_no_file(self, extent: Extent, columns: Columns, paths: list[str]) -> Iterator[loading.Piece]:
-        """Adds to `paths` the files that hold the rest of the tenant's calls."""
+    def _in_no_file(self, extent: Extent, columns: Columns, files: dict[Slice, str]) -> Iterator[loading.Piece]:
+        """Adds to `files` those that hold the rest of the tenant's calls."""
         db, by = self._db, loading.lookup(self._query)
         if self._in_flight and extent.has_open_calls:
             yield loading.in_flight(db, extent, columns)
@@ -105,8 +111,7 @@ class Scan:
         for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():
             if one.end > since:
                 yield from loading.between(db, extent, since, one.start, columns)
-                paths.append(path)
-                since = one.end
+                files[one], since = path, one.end
         yield from loading.between(db, extent, since, until, columns)
 
     def _in_time(self, step: T) -> T:

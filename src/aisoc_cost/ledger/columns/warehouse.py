@@ -33,7 +33,7 @@ def _money(state: State) -> Column:
     return Column("BIGINT", value)
 
 
-_LABELS = ("key", "user", "tags", "run_id", "case_id", "step", "provider", "model", "resolved_model")
+_LABELS = ("key", "user", "run_id", "case_id", "step", "provider", "model", "resolved_model")
 _COLUMNS = {
     "call_id": plain("call_id", "VARCHAR"),
     **{name: COLUMNS[name] for name in ("started_at", "pruned", "state", "basis")},
@@ -42,6 +42,7 @@ _COLUMNS = {
     "call_count": Column("BIGINT", lambda _, table: table.c.call_count if table is calls else call_count(table)),
     "status": Column("VARCHAR", _status),
     **{name: COLUMNS[name] for name in (*_LABELS, "source", "api", "service_tier", "error")},
+    "tags": plain("tags", "VARCHAR"),
     **{
         f"{kind}_tokens": plain(f"{kind}_tokens", "BIGINT") for kind in ("input", "cache_read", "cache_write", "output")
     },

@@ -1,12 +1,14 @@
 """Counts that are not sums of calls: the distinct runs of a period, and its steps."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from aisoc_cost.cost.clock import DAY
+from aisoc_cost.ledger.columns.duck import literal
 from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.read.query import breakdown
 from aisoc_cost.ledger.schema.totals import old_step_counts
@@ -14,7 +16,7 @@ from aisoc_cost.ledger.selection import Query, extents
 from aisoc_cost.ledger.sql import total
 from aisoc_cost.ledger.tenants import Tenant
 
-ANY_MODEL = ""
+_MODELS_A_PASS = 62
 
 
 class Runs(NamedTuple):
@@ -24,17 +26,29 @@ class Runs(NamedTuple):
     measured: int = 0
 
 
-def distinct_runs(db: Connection, tenant: Tenant, query: Query) -> dict[str, Runs]:
-    """For each requested model, and for ANY_MODEL."""
+def distinct_runs(db: Connection, query: Query, models: Sequence[str]) -> tuple[Runs, dict[str, Runs]]:
+    """Of all calls, and of the calls for each of these requested models."""
+    found: dict[str, Runs] = {}
     with Scan(db, query, in_flight=False) as calls:
-        rows = calls.select("""
-            SELECT coalesce(model, ''), count(*), count(*) FILTER (measured) FROM (
-                SELECT model, bool_or(measured_count > 0) AS measured FROM calls
-                WHERE run_id IS NOT NULL AND model IS NOT NULL
-                GROUP BY GROUPING SETS ((run_id, model), (run_id))
-            ) GROUP BY model
-        """)
-    return {model: Runs(runs, measured) for model, runs, measured in rows}
+        for start in range(0, len(models) or 1, _MODELS_A_PASS):
+            some = list(models[start : start + _MODELS_A_PASS])
+            # Each run gets a bit for each model that it used, which is far quicker than a group for each. Bit 0 is any.
+            bits = f"1 | (1::BIGINT << coalesce(list_position({literal(some)}, model), 0))" if some else "1"
+            counts = (
+                f"coalesce(sum(({used} >> {bit}) & 1), 0)"
+                for bit in range(len(some) + 1)
+                for used in ("used", "measured")
+            )
+            (row,) = calls.select(f"""
+                SELECT {", ".join(counts)} FROM (
+                    SELECT bit_or(bits) AS used, bit_or(if(measured_count > 0, bits, 0)) AS measured
+                    FROM (SELECT run_id, measured_count, {bits} AS bits FROM calls WHERE run_id IS NOT NULL)
+                    GROUP BY run_id
+                )
+            """)
+            overall, *each = map(Runs, row[::2], row[1::2])
+            found |= zip(some, each, strict=True)
+    return overall, found
 
 
 def top_steps(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[tuple[str, int]]:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.ledger.columns.duck import literal
@@ -18,11 +17,10 @@ def answer(db: Connection, question: Question) -> Answer:
     with Scan(db, question.query) as calls:
         if not question.group_by:
             return Answer(0, calls.select(f"SELECT {', '.join(sums)} FROM calls")[0], [])
-        order = [CALL_COUNT] if question.by_calls else ["measured_nano + estimated_nano", "unpriced_count"]
         rows = calls.select(f"""
             WITH groups AS MATERIALIZED ({_grouped(calls, question, sums)})
             SELECT count(*), {", ".join(["NULL"] * len(question.group_by) + sums)} FROM groups
-            UNION ALL (SELECT NULL, * FROM groups {_first(question, order)})
+            UNION ALL (SELECT NULL, * FROM groups {_first(question, _ranks(question))})
         """)
     return Answer.of(question, rows)
 
@@ -35,21 +33,22 @@ def has_many_groups(question: Question) -> bool:
 def top_groups(db: Connection, question: Question) -> tuple[int, list[tuple[Any, ...]]]:
     """The number of groups, and the rows of the first. All of the sums are worked out only for those."""
     count, winners = ranking(db, question)
+    if not winners:
+        return 0, []
     query, keys = question.query, ", ".join(_keys(question))
     for place, name in enumerate(question.group_by):
         if name in _NUMEROUS:
             query = query.where(name, {values[place] for values in winners})
+    listed = ", ".join(f"({', '.join(f'{literal(value)}::VARCHAR' for value in values)})" for values in winners)
     with Scan(db, query) as calls:
-        listed = ", ".join(f"({', '.join(f'{literal(value)}::VARCHAR' for value in values)})" for values in winners)
         same = (f"{calls.label(name)} IS NOT DISTINCT FROM winners.{key}" for name, key in _named_keys(question))
         chosen = f"calls SEMI JOIN (VALUES {listed}) AS winners({keys}) ON {' AND '.join(same)}"
-        sums = [f"sum({name})" for name in question.sums]
-        return count, calls.select(_grouped(calls, replace(question, query=query), sums, chosen)) if winners else []
+        return count, calls.select(_grouped(calls, question, [f"sum({name})" for name in question.sums], chosen))
 
 
 def ranking(db: Connection, question: Question) -> tuple[int, list[tuple[str | None, ...]]]:
     """The number of groups, and the values of the dimensions of the first."""
-    ranks = [CALL_COUNT] if question.by_calls else ["measured_nano + estimated_nano", "unpriced_count"]
+    ranks = _ranks(question)
     names = [f"rank_{place}" for place in range(len(ranks))]
     sums = [f"sum({rank})::BIGINT AS {name}" for rank, name in zip(ranks, names, strict=True)]
     with Scan(db, question.query) as calls:
@@ -58,6 +57,11 @@ def ranking(db: Connection, question: Question) -> tuple[int, list[tuple[str | N
             SELECT (SELECT count(*) FROM groups), {", ".join(_keys(question))} FROM groups {_first(question, names)}
         """)
     return rows[0][0] if rows else 0, [row[1:] for row in rows]
+
+
+def _ranks(question: Question) -> list[str]:
+    """The first groups have the most of these."""
+    return [CALL_COUNT] if question.by_calls else ["measured_nano + estimated_nano", "unpriced_count"]
 
 
 def _named_keys(question: Question) -> list[tuple[str, str]]:

@@ -41,6 +41,9 @@ def summary_for(question: Question) -> Summary | None:
     if labels == {"key", "user"} and query.budgeted and "user" not in question.group_by:
         return None if any(query.filters["user"]) else Summary(label_totals, buckets.OF_LABELS, NO_USER)
     name, *others = labels
+    # Every value on every day is a great many rows of totals, which the columns add up sooner.
+    if "day" in question.group_by and name not in query.filters:
+        return None
     if not others and (name in PLAIN_LABELS or name.startswith(TAG)):
         return Summary(label_totals, buckets.OF_LABELS, _unnamed(name))
     return None

@@ -9,7 +9,6 @@ from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.read import from_columns
 from aisoc_cost.ledger.read.query import breakdown
 from aisoc_cost.ledger.selection import Query, Question
-from aisoc_cost.ledger.tenants import Tenant
 
 
 class Case(NamedTuple):
@@ -28,7 +27,7 @@ def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> 
     return [(value, group.totals) for group in groups if (value := group.by[dimension])][:limit]
 
 
-def top_cases(db: Connection, tenant: Tenant, query: Query, limit: int) -> list[Case]:
+def top_cases(db: Connection, query: Query, limit: int) -> list[Case]:
     if not (top := dict(most_expensive(db, query, "case_id", limit))):
         return []
     with Scan(db, query.where("case_id", top), in_flight=False) as calls:
