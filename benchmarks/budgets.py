@@ -1,4 +1,4 @@
-"""What budgets cost the proxy: 1,000 users with a key each, under three budgets each, against the same with none."""
+"""What budgets cost the proxy: 1,000 users with a key each, under three budgets and a rate limit, against none."""
 
 import argparse
 import tempfile
@@ -16,18 +16,23 @@ from benchmarks.rig import MEASURED_CORE, cpu_seconds, product, show
 USERS, TEAMS = 1_000, 10
 NONE = "With no budget"
 # Each call costs $0.00036. With the small allowance, the gate must read users' spend again every few thousand calls.
-ALLOWANCES = {"With three budgets, $100 a user": 100, "With three budgets, $1 a user": 1}
+ALLOWANCES = {
+    "With three budgets and --rpm, $100 a user": {"hard_usd": 100, "rpm": 10_000},
+    "With three budgets and --rpm, $1 a user": {"hard_usd": 1, "rpm": 10_000},
+    "With three budgets and --tpm, $100 a user": {"hard_usd": 100, "tpm": 10**7},
+}
 
 
-def contender(server, name, allowance_usd=None):
+def contender(server, name, allowance=None):
     admin = server.tenant()
     with server.database.write() as db:
         tenant_id, scopes = tenants.named(db, admin.name).id, [keys.Scope.CALL]
         labels = ({"user": f"user-{n}", "tags": {"team": f"team-{n % TEAMS}"}} for n in range(USERS))
         callers = [SimpleNamespace(key=keys.create(db, tenant_id, scopes, **one)) for one in labels]
-    if allowance_usd:
+    if allowance:
+        allowance_usd = allowance["hard_usd"]
         admin.write("/budget", {"hard_usd": allowance_usd * USERS, "window": "month"}, "PUT")
-        admin.write("/budgets?each=user", {"hard_usd": allowance_usd}, "PUT")
+        admin.write("/budgets?each=user", allowance, "PUT")
         for team in range(TEAMS):
             caps = {"hard_usd": allowance_usd * USERS / TEAMS, "window_seconds": 7 * 86_400}
             admin.write(f"/budgets?tag=team=team-{team}", caps, "PUT")
