@@ -52,11 +52,11 @@ def test_only_spend_refuses_and_no_cap_is_overshot_by_a_whole_call(caps, wanted,
         assert not amount.tokens or amount.tokens - largest[one] < one.caps.hard_tokens
 
 
-def test_the_meter_never_reads_low_and_is_exact_near_a_cap(server, tenant):
+def test_the_meter_is_exact_unless_an_allowance_surely_has_room(server, tenant):
     chance, meter, users, bounded = random.Random(1), Meter(), ("ada", "bo", None), 0
     with server.database.read() as db:
         each = Budget.of(tenants.named(db, tenant.name).id, "each:user", Caps(hard_usd=6, hard_tokens=40_000))
-    asked = {Allowance(each, user): Amount(10**8, 100) for user in users}
+    hold, asked = Hold(10**8, 100), [Allowance(each, user) for user in users]
     for _ in range(40):
         labels = {"user": chance.choice(users), "started_at": ago(hours=chance.choice([0, 5, 30]))}
         if chance.random() < 0.2:
@@ -64,13 +64,15 @@ def test_the_meter_never_reads_low_and_is_exact_near_a_cap(server, tenant):
         else:
             tenant.report(measured(chance.random(), **labels), estimated(**labels))
         with server.database.read() as db:
-            spent, _ = meter.read(db, tenants.named(db, tenant.name), asked, now := clock.now())
+            spent, _ = meter.read(
+                db, tenants.named(db, tenant.name), [(hold, [one]) for one in asked], now := clock.now()
+            )
             for true in standing.read(db, asked, now):
-                read = spent[true.allowance]
-                assert read.nano >= true.used.nano
-                assert read.tokens >= true.used.tokens
-                assert read == true.used or not read.plus(asked[true.allowance]).reaches(each.caps)
-                bounded += read != true.used
+                if true.allowance in spent:
+                    assert spent[true.allowance] == true.used
+                else:
+                    assert not true.used.plus(hold).reaches(each.caps)
+                    bounded += 1
     assert 10 < bounded < 110, "both the bound and the exact reading were tried"
 
 

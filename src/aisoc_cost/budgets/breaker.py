@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets import history, refusals, rule
-from aisoc_cost.budgets.meter import Amounts, Meter
+from aisoc_cost.budgets.meter import Meter
 from aisoc_cost.budgets.policy import Allowance, Policy, for_run
 from aisoc_cost.budgets.rates import Rates
 from aisoc_cost.budgets.refusals import Refusal
@@ -25,8 +25,6 @@ from aisoc_cost.ledger.write.open_calls import NEVER, OpenCall
 from aisoc_cost.ledger.write.writer import Decision
 
 _MOST_KEPT = 10_000
-# Asking the meter for this much makes it read exactly.
-_EVERYTHING = Amount(NEVER, NEVER)
 
 
 class NeedsSize(UserError):
@@ -97,12 +95,8 @@ class TenantGate:
             sized = iter(self.judge(db, tenant, [call for call in calls if call.hold.sized], now))
             return [next(sized) if call.hold.sized else NeedsSize() for call in calls]
         covered = [(call.hold, self._coverage(call.evidence)) for call in calls]
-        by_account: dict[str, Amount] = defaultdict(Amount)
-        for hold, coverage in covered:
-            for one in coverage.capped if hold.hosted else ():
-                by_account[one.account] = by_account[one.account].plus(_EVERYTHING if hold.lasting else hold)
-        asked: Amounts = {one: by_account[one.account] for hold, its in covered if hold.hosted for one in its.capped}
-        spent, held = self._meter.read(db, tenant, asked, now) if asked else ({}, {})
+        capped = [(hold, coverage.capped) for hold, coverage in covered if hold.hosted and coverage.capped]
+        spent, held = self._meter.read(db, tenant, capped, now) if capped else ({}, {})
         if any(coverage.rate_limits for _, coverage in covered):
             self.rates.follow(db, now)
         decisions: list[Decision] = []

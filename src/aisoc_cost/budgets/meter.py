@@ -5,7 +5,8 @@ most its last reading plus the turnover since. While even that is under the cap,
 calls, and no query is needed.
 """
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection
 
@@ -16,7 +17,7 @@ from aisoc_cost.budgets.standing import Standing
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger.read import holds
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write.open_calls import NEVER
+from aisoc_cost.ledger.write.open_calls import NEVER, Hold
 
 MOST_READINGS = 100_000
 
@@ -27,43 +28,55 @@ class Meter:
     def __init__(self) -> None:
         self.standings: dict[Allowance, Standing] = {}
         """The last reading of each allowance."""
-        self._less_turnover: Amounts = {}
-        """What each had used at that reading, less the tenant's turnover at that time."""
+        self._turnovers: Amounts = {}
+        """The tenant's turnover at that reading."""
+        self._full_at: Amounts = {}
+        """The turnover at which each could reach its caps."""
         self._read_at = 0
 
     def read(
-        self, db: Connection, tenant: Tenant, asked: Mapping[Allowance, Amount], now: Micros
+        self, db: Connection, tenant: Tenant, calls: Sequence[tuple[Hold, Sequence[Allowance]]], now: Micros
     ) -> tuple[Amounts, Amounts]:
-        """What is spent and held. Each is exact, or an upper bound that leaves room for all that is `asked`."""
+        """What is spent and held, exactly, of the allowances that these calls could fill. The rest have room."""
         self._forget_if_outdated(now)
         turnover = Amount(tenant.turnover_nano, tenant.turnover_tokens)
-        spent = {one: self._less_turnover[one].plus(turnover) for one in asked if one in self._less_turnover}
-        held = dict.fromkeys(asked, Amount(*holds.of_tenant(db, tenant.id)))
+        # A batch must leave a part of each cap free, so only an exact reading will do for it.
+        most = [Amount(NEVER, NEVER) if hold.lasting else hold for hold, _ in calls]
+        nano, tokens = holds.of_tenant(db, tenant.id)
+        all_holds = Amount(nano + sum(one.nano for one in most), tokens + sum(one.tokens for one in most))
+        near = self._could_be_full({one for _, allowances in calls for one in allowances}, turnover.plus(all_holds))
+        if not near:
+            return {}, {}
+        held, asked = standing.held(db, near, now, NEVER), defaultdict[str, Amount](Amount)
+        for hold, (_, allowances) in zip(most, calls, strict=True):
+            for one in near.intersection(allowances):
+                asked[one.account] = asked[one.account].plus(hold)
+        near = {one for one in near if self._could_be_full([one], turnover.plus(held[one]).plus(asked[one.account]))}
+        self._refresh(db, [one for one in near if not self._is_current(one, turnover, now)], turnover, now)
+        return {one: self.standings[one].used for one in near}, held
 
-        def could_be_full(one: Allowance) -> bool:
-            return bool(spent[one].plus(held[one]).plus(asked[one]).reaches(one.caps))
+    def _could_be_full(self, allowances: Iterable[Allowance], at: Amount) -> set[Allowance]:
+        full_at = self._full_at.get
+        return {
+            one for one in allowances if not (full := full_at(one)) or at.nano >= full.nano or at.tokens >= full.tokens
+        }
 
-        unread = [one for one in asked if one not in spent]
-        spent |= self._refresh(db, unread, turnover, now)
-        near = list(filter(could_be_full, asked))
-        held |= standing.held(db, near, now, NEVER)
-        stale = [one for one in filter(could_be_full, near) if not self._is_current(one, spent[one], now)]
-        return spent | self._refresh(db, stale, turnover, now), held
-
-    def _refresh(self, db: Connection, allowances: list[Allowance], turnover: Amount, now: Micros) -> Amounts:
+    def _refresh(self, db: Connection, allowances: list[Allowance], turnover: Amount, now: Micros) -> None:
         for one in standing.read(db, allowances, now):
-            self.standings[one.allowance] = one
-            self._less_turnover[one.allowance] = one.used.plus(Amount(-turnover.nano, -turnover.tokens))
-        return {one: self.standings[one].used for one in allowances}
+            caps = one.allowance.caps
+            nano, tokens = (NEVER if cap is None else cap for cap in (caps.hard_nano, caps.hard_tokens))
+            self.standings[one.allowance], self._turnovers[one.allowance] = one, turnover
+            self._full_at[one.allowance] = turnover.plus(Amount(nano - one.used.nano, tokens - one.used.tokens))
 
-    def _is_current(self, one: Allowance, bound: Amount, now: Micros) -> bool:
+    def _is_current(self, one: Allowance, turnover: Amount, now: Micros) -> bool:
         """Nothing has been filed since the last reading, and its window has not moved."""
-        last = self.standings[one]
-        return bound == last.used and standing.window(one.budget, last.now) == standing.window(one.budget, now)
+        if self._turnovers.get(one) != turnover:
+            return False
+        return standing.window(one.budget, self.standings[one].now) == standing.window(one.budget, now)
 
     def _forget_if_outdated(self, now: Micros) -> None:
         # Spend can enter a window with no turnover: when its end moves on, or when the clock is put back.
         moved = standing.horizon(now) != standing.horizon(self._read_at) or now < self._read_at
         if moved or len(self.standings) > MOST_READINGS:
-            self.standings, self._less_turnover = {}, {}
+            self.standings, self._turnovers, self._full_at = {}, {}, {}
         self._read_at = now

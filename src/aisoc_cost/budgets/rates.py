@@ -29,7 +29,7 @@ class _Row(Struct, omit_defaults=True):
     """A call's id, and the tokens that it used."""
 
 
-class _Use(Struct):
+class _Use(Struct, gc=False):
     at: Micros
     amount: int
     accounts: list[str]

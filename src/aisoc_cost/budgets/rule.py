@@ -1,6 +1,6 @@
 """The rule that admits a call. It is a pure function of the allowances that cover it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal
 
@@ -60,6 +60,9 @@ class Minute(Struct):
     """The most tokens that the calls in flight could use."""
 
 
+_IDLE = Minute()
+
+
 class Coverage(Struct, frozen=True):
     """All that covers a call, sorted for the rule."""
 
@@ -92,11 +95,12 @@ def judge(
     """What stands in each call's way. With nothing, it is admitted.
 
     A call goes ahead while spend plus the other calls' holds is under every cap. Holds alone only make it wait.
+    An allowance that is not in `spent` is known to have room.
     """
     admitted: dict[str, Amount] = defaultdict(Amount)
-    admitted_rates = Counter[str]()
+    admitted_rates = defaultdict[str, int](int)
     for hold, coverage in calls:
-        capped, found = coverage.capped if hold.hosted else (), []
+        capped, found = [one for one in coverage.capped if one in spent] if spent and hold.hosted else (), []
         for one in capped:
             taken = spent[one].plus(held[one]).plus(admitted[one.account])
             if (full := taken.reaches(one.caps)) or hold.lasting:
@@ -104,7 +108,7 @@ def judge(
         if hold.hosted and not hold.priced:
             found += [Refused(one, "unpriced_model") for one in coverage.allowances if _refuses_unpriced(one, hold)]
         for limit in coverage.rate_limits:
-            minute, more = minutes.get(limit.account) or Minute(), admitted_rates[limit.account]
+            minute, more = minutes.get(limit.account, _IDLE), admitted_rates[limit.account]
             if minute.used + minute.held + more >= limit.size:
                 must_wait = limit.cause == "token_rate" and minute.used < limit.size and not hold.lasting
                 found.append(Refused(limit.allowance, limit.cause, must_wait))

@@ -186,8 +186,7 @@ def held(db: Connection, allowances: Iterable[Allowance], now: Micros, until: Mi
     """What is held by the calls that began before `until`, and that will be booked in each one's window."""
     found = {}
     for query, dimension, group in _grouped(allowances, now):
-        without_user = dimension != group[0].budget.dimension
-        sums = holds.by_value(db, group[0].budget.tenant_id, query.since or 0, until, dimension, without_user)
+        sums = holds.by_value(db, query, dimension, until)
         for one in group:
             values = _its(one, dimension, sums)
             found[one] = Amount(
