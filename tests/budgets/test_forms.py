@@ -25,6 +25,21 @@ def test_saving_one_field_keeps_what_someone_else_has_changed(server, tenant):
     assert tenant.read("/budgets")["items"][0]["locked"] is False
 
 
+def test_so_do_the_forms_for_a_price_and_for_terms(server, tenant):
+    operator, named = server.operator(), {"tenant": tenant.name}
+    tenant.write("/prices", {"model": "openai/acme-1", "input": 2, "output": 10}, "PUT")
+    action, fields = form_on(tenant.get("/prices?editing=yes&model=openai/acme-1"), "Set and reprice")
+    tenant.write("/prices", {"model": "openai/acme-1", "input": 3, "cache_read": 1}, "PUT")
+    tenant.post(action, data=fields | {"output": "12"})
+    assert tenant.read("/prices")[0]["rates"] == {"input": 3, "cache_read": 1, "output": 12}
+
+    action, fields = form_on(operator.get("/admin", params=named), "Set the terms")
+    server.cli("tenants", "set", tenant.name, "--markup", "15", "--charge-estimates")
+    operator.post(action, data=fields | {"currency": "EUR"})
+    _, saved = form_on(operator.get("/admin", params=named), "Set the terms")
+    assert {"markup": "15", "currency": "EUR", "charge_estimates": "yes"}.items() <= saved.items()
+
+
 @pytest.mark.parametrize(
     ("page", "button"),
     [

@@ -17,7 +17,7 @@ from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
 from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
-from aisoc_cost.server.console.forms import Confirmed, Text, Typed
+from aisoc_cost.server.console.forms import Confirmed, Text, Typed, edited, first_shown, to_edit
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.dependencies import CurrentApp
@@ -32,7 +32,7 @@ _NOT_RATES = (
     "kind",
     "rate",
     "unit",
-    "editing",
+    "was",
     "preview",
     "all_tenants",
     "percent_off",
@@ -101,7 +101,7 @@ def list_prices(
         raise NotFound("There is no such price. It may have been removed.")
     rates = {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()}
     units = {_UNIT_OF + kind: unit.value for kind, unit in cards[0].units.items()}
-    return _page(request, who, app, rates | units | slot | {"editing": "yes"})
+    return _page(request, who, app, to_edit(rates) | units | slot)
 
 
 @router.post("/prices")
@@ -122,8 +122,9 @@ def set_price(request: Request, who: Editor, app: CurrentApp, typed: Typed) -> R
 
 
 def _price(typed: dict[str, str]) -> NewPrice:
-    """When editing, the form showed every rate, so a blank one is removed. Otherwise it is left as it is."""
-    rates = {kind: usd or None for kind, usd in typed.items() if _is_rate(kind) and (usd or "editing" in typed)}
+    """A blank rate is removed if the form first showed it. Any rate that was not edited is left as it is."""
+    shown = first_shown(typed)
+    rates = {kind: usd or None for kind, usd in edited(typed).items() if _is_rate(kind) and (usd or kind in shown)}
     units = {name.removeprefix(_UNIT_OF): unit for name, unit in typed.items() if name.startswith(_UNIT_OF) and unit}
     if bool(typed.get("kind")) != bool(typed.get("rate")):
         raise UserError("For another kind, give both its name and its rate.")

@@ -6,13 +6,13 @@ from fastapi import APIRouter, Request, Response
 
 from aisoc_cost.admin import tenants, terms
 from aisoc_cost.cost.period import PeriodRequest, zone_names
-from aisoc_cost.cost.terms import DECIMALS
+from aisoc_cost.cost.terms import DECIMALS, Terms
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, Operator, ViewerOrEditor, own_address
-from aisoc_cost.server.console.forms import Confirmed, Text, Typed
+from aisoc_cost.server.console.forms import Confirmed, Text, Typed, edited, to_edit
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.console.views import view_of
@@ -50,8 +50,15 @@ def _settings(request: Request, who: Principal, status: int = 200, **values: Any
     """`problems` has the error of each form that was refused, and `typed` what was sent in it."""
     values = {"typed": {}, "problems": {}} | values
     if who.is_operator:
-        values |= {"terms": terms.get(who), "currencies": sorted(DECIMALS), "why_kept": tenants.why_kept(who)}
+        found = terms.get(who)
+        values |= {"terms": found, "currencies": sorted(DECIMALS), "why_kept": tenants.why_kept(who)}
+        values["typed_terms"] = values["typed"] if "terms" in values["problems"] else _terms_as_typed(found or Terms())
     return render(request, "tenant.html", status, tenant=tenants.get(who), zones=zone_names(), **values)
+
+
+def _terms_as_typed(found: Terms) -> dict[str, str]:
+    ticked = "yes" if found.charge_estimates else ""
+    return to_edit({"markup": f"{found.markup_percent:f}", "currency": found.currency, "charge_estimates": ticked})
 
 
 @router.get("/admin")
@@ -78,8 +85,11 @@ def set_terms(request: Request, who: Editor, typed: Typed) -> Response:
     if "remove" in typed:
         terms.remove(who)
         return feedback.done(link("/admin"), "The terms are taken away, so open months will have no charge.")
+    changed = edited({"charge_estimates": ""} | typed)
+    markup = changed["markup"] or "0" if "markup" in changed else None
+    charge_estimates = bool(changed["charge_estimates"]) if "charge_estimates" in changed else None
     try:
-        new = terms.change(who, typed.get("markup") or "0", typed.get("currency", ""), "charge_estimates" in typed)
+        new = terms.change(who, markup, changed.get("currency"), charge_estimates)
     except UserError as error:
         return _settings(request, who, error.status, typed=typed, problems={"terms": str(error)})
     return feedback.done(link("/admin"), f"The terms are: {new}.")
