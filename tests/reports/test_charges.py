@@ -165,10 +165,10 @@ def test_one_command_shows_what_to_check_closes_every_month_and_writes_the_charg
     assert "--rate EUR=RATE" in provider.cli(*command, ok=False)
     shown = " ".join(provider.cli(*command, "--rate", "EUR=0.92", "--dry-run").split())
     assert "October 2026 is open for 3 tenants, with 105.80 EUR and 1,200.00 USD due in all." in shown
-    assert "../acme open $100.00 1 ~$60.00 1 1 105.80 EUR $15.00 (-~$60.00 on estimates)" in shown
-    assert "../acme has 1 call with no known cost." in shown
+    assert "../acme open $100.00 1 ~$60.00 1 1 105.80 EUR $15.00, less ~$60.00 on estimates" in shown
+    assert "../acme: No cost is known for 1 call." in shown
     assert "The bills come to $1,300.00, against $1,000.00 measured." in shown
-    assert "September 2026 is still open for globex." in shown
+    assert "globex: Still open: September 2026." in shown
 
     assert "Closed 2026-10 for 3 tenants" in provider.cli(*command, "--rate", "EUR=0.92", "--out", tmp_path / "out")
     names = ("charge-..%2Facme", "charge-globex", "statement-default")

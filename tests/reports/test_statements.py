@@ -137,7 +137,7 @@ def test_the_pdf_and_the_command_show_the_states_apart(adjusted):
         words = " ".join(text.split())
         assert "Nov 1 – 30, 2026 (UTC). Open" in words
         assert "Total $7.42 2 ~$0.30 3 1" in words
-        assert "2026-10: ada +$0.42 +1 — — —" in words
+        assert "2026-10: ada ▲ $0.42 +1 — — —" in words
         assert "<b>cy</b> — — ~$0.00036 1 —" in words
     assert json.loads(adjusted.cli(*show, "--json")) == statement(adjusted, "11", group_by="user")
 
@@ -209,7 +209,7 @@ def test_a_month_is_read_downloaded_and_closed_in_the_browser(tenant, browser):
         tenant.report(measured(0.42, **at("10-06")))
         page.get_by_role("main").get_by_role("link", name=tenant.name).click()
         page.get_by_role("link", name="Nov 2026").click()
-        assert "+$0.42" in page.get_by_role("row", name="2026-10: aisoc-summary").inner_text()
+        assert "▲ $0.42" in page.get_by_role("row", name="2026-10: aisoc-summary").inner_text()
 
 
 def test_pruning_closed_months_makes_no_adjustment(server, tenant):

@@ -27,6 +27,7 @@ from aisoc_cost.settings import Settings
 class Check(Struct, frozen=True):
     """Something to look at before the month is closed, and the console's page that shows it."""
 
+    whose: str
     words: str
     path: str | None = None
     parameters: dict[str, str] = {}
@@ -117,7 +118,9 @@ def review(who: Principal, month: str, rates: Rates, settings: Settings) -> Mont
         if not account.tenants or names.intersection(account.tenants):
             checks += _bill_checks(who, account.name, month, settings)
     if not settings.operator_name and any(row.terms and row.is_open for row in rows):
-        checks.append(Check("The charges will not say who they are from. Set `AISOC_OPERATOR_NAME` to your name."))
+        checks.append(
+            Check("All charges", "They will not say who they are from. Set `AISOC_OPERATOR_NAME` to your name.")
+        )
     rows.sort(key=lambda row: row.statement.total.most_expensive_first)
     return MonthEnd(month, rows, checks, obstacle)
 
@@ -153,21 +156,21 @@ def _checks(who: Principal, row: Row, settings: Settings) -> Iterator[Check]:
     own, month = found.own.total, found.month.month
     # No price can give a failed call an amount.
     if unpriced := own.unpriced_count - own.failed_count:
-        words = f"{name} has {wording.counted(unpriced)} with no known cost."
-        yield Check(words, "/calls", {"tenant": name, "month": month, "state": "not_measured"})
+        failed = f", apart from {own.failed_count:,} that failed" if own.failed_count else ""
+        words = f"No cost is known for {wording.counted(unpriced)}{failed}."
+        yield Check(name, words, "/calls", {"tenant": name, "month": month, "state": "not_measured"})
     if row.terms and not row.terms.charge_estimates and own.estimated_count:
-        words = f"{name} has {wording.estimated(own).amount} of estimates, which its terms do not charge."
-        yield Check(words, "/admin", {"tenant": name})
+        words = f"Its terms do not charge {wording.estimated(own).amount} of estimates."
+        yield Check(name, words, "/admin", {"tenant": name})
     yield from _bill_checks(who, None, month, settings)
     if earlier := months.open_before(who, month):
-        verb = "is" if len(earlier) == 1 else "are"
-        words = f"{wording.first_few(list(map(month_title, earlier)), 3)} {verb} still open for {name}."
-        yield Check(words, "/costs/statements", {"tenant": name, "month": earlier[0]})
+        words = f"Still open: {wording.first_few(list(map(month_title, earlier)), 3)}."
+        yield Check(name, words, "/costs/statements", {"tenant": name, "month": earlier[0]})
 
 
 def _bill_checks(who: Principal, account: str | None, month: str, settings: Settings) -> Iterator[Check]:
     found = of_billed_days(who, account, Period.month(month), SelfHosted(settings.self_hosted_models))
     if found and found.gaps:
         whose = {"account": account} if account else {"tenant": who.tenant_name}
-        words = f"The bills of {account or who.tenant_name} differ from the ledger. {found.answer} {found.summary}"
-        yield Check(words, "/costs/reconciliation", {**whose, "month": month})
+        name = f"The account {account}" if account else who.tenant_name
+        yield Check(name, f"{found.answer} {found.summary}", "/costs/reconciliation", {**whose, "month": month})

@@ -13,6 +13,7 @@ from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_ledger, prin
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import check_dimension
 from aisoc_cost.cost.terms import parse_rates
+from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.reports.exports.document import Document
 from aisoc_cost.reports.statements import charge_documents, charges, documents, months
@@ -115,15 +116,21 @@ def _print_review(found: MonthEnd) -> None:
     rows = []
     for row in found.rows:
         due = wording.charge(row.charge.amount_due, row.charge.currency) if row.charge else "needs a rate"
-        charged = (due, str(wording.of_margin(row.margin_totals))) if row.margin_totals else ("no terms", "")
+        charged = (due, _margin(row.margin_totals)) if row.margin_totals else ("no terms", "")
         rows.append((row.cost.label, "open" if row.is_open else "closed", *row.cost.cells, *charged * has_terms))
     if len(rows) > 1:
-        charged = (" and ".join(found.due), str(wording.of_margin(found.margin_totals)))
+        charged = (" and ".join(found.due), _margin(found.margin_totals))
         rows.append(("Total", "", *found.cost.cells, *charged * has_terms))
     typer.echo(printable(found.answer))
     print_table(("Tenant", "Month", *documents.COLUMNS, *("Charge", "Margin") * has_terms), rows)
     if found.checks:
-        typer.echo("Before you close it:\n" + "".join(f"  - {printable(check.words)}\n" for check in found.checks))
+        checks = (printable(f"  - {check.whose}: {check.words}") for check in found.checks)
+        typer.echo("\n".join(("Check first:", *checks, "")))
+
+
+def _margin(totals: Totals) -> str:
+    shown = wording.of_margin(totals)
+    return ", ".join(filter(None, (shown.amount, shown.note)))
 
 
 def _print(found: Document) -> None:

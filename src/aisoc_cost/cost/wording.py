@@ -241,8 +241,10 @@ def charge(amount: Decimal | str, currency: str) -> str:
 
 
 def of_margin(totals: Totals) -> Display:
-    on_estimates = estimated(totals).amount
-    return Display(measured(totals).amount, "no estimates" if on_estimates == DASH else f"{on_estimates} on estimates")
+    """A margin on estimates is an estimate too, so it stays apart."""
+    nano = totals.estimated_nano if totals.estimated_count else 0
+    note = f"{'less' if nano < 0 else 'plus'} {roughly(abs(nano))} on estimates" if nano else ""
+    return Display(measured(totals).amount, note)
 
 
 def per_run(average: Average, in_runs: Totals | None = None, runs: int = 0) -> Display:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 from urllib.parse import quote
 
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import dimension_name
+from aisoc_cost.cost.period import Period, local_date
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports import document, sheets
@@ -41,7 +42,10 @@ class Row(NamedTuple):
     def cells(self) -> tuple[str, ...]:
         """Under `COLUMNS`."""
         cells = wording.columns(self.totals, signed=self.kind != "sum")
-        return cells if self.kind == "change" else tuple(cell.lstrip("+") for cell in cells)
+        if self.kind != "change":
+            return tuple(cell.lstrip("+") for cell in cells)
+        measured, estimated, _ = (part.amount or wording.DASH for part in wording.changes(self.totals))
+        return measured, cells[1], estimated, *cells[3:]
 
 
 class Table(NamedTuple):
@@ -58,7 +62,8 @@ def title(found: Statement) -> str:
 
 def subtitle(found: Statement) -> str:
     closed_at = found.month.closed_at
-    status = f"Closed on {clock.written(closed_at)}" if closed_at else "Open: its figures can still change"
+    day = local_date(closed_at, found.month.time_zone) if closed_at else None
+    status = f"Closed on {Period(day, day).label}" if day else "Open: its figures can still change"
     return f"{found.period.heading}. {status}."
 
 
