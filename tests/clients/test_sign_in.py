@@ -43,7 +43,7 @@ def test_a_person_signs_in_makes_a_key_meets_their_allowance_and_sees_only_their
 
         page.get_by_label("Name of a new key").fill("laptop")
         page.get_by_role("button", name="Make a key").click()
-        script = "\n".join(page.locator("pre", has_text=start).text_content() for start in ("export AISOC", "claude "))
+        script = "\n".join(page.locator("pre", has_text=start).text_content() for start in ("export AISOC", "claude -"))
 
         # The pasted lines bring their own key, in place of this client's.
         answered, refused = (run(admin, tmp_path, "sh", "-ec", example=script) for _ in range(2))

@@ -23,6 +23,11 @@ def entered_tenant() -> str | None:
     return who.tenant_name or None if who else None
 
 
+def may(scope: str) -> bool:
+    """Whether whoever is looking has this scope, so that no page offers a link which they would be refused."""
+    return scope in current_request.get().state.key.scopes
+
+
 def link(path: str, /, *ids: str, **query: object) -> str:
     """A URL in which each id is one segment of the path, whatever it holds. A list repeats its parameter."""
     query = {"tenant": entered_tenant(), **query}

@@ -14,7 +14,7 @@ from aisoc_cost.cost import clock, wording
 from aisoc_cost.server.console import chart, feedback, names
 from aisoc_cost.server.console.commands import command, prose
 from aisoc_cost.server.console.gauges import gauges_of
-from aisoc_cost.server.console.links import entered_tenant, link
+from aisoc_cost.server.console.links import entered_tenant, link, may
 
 # A period that someone chose goes with them from page to page.
 _PERIOD = ("window_days", "month", "from", "to", "time_zone")
@@ -32,7 +32,7 @@ templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals |= {"wording": wording, "clock": clock, "link": link, "entered_tenant": entered_tenant}
+templates.globals |= {"wording": wording, "clock": clock, "link": link, "may": may, "entered_tenant": entered_tenant}
 templates.globals |= {"title": names.title, "label": names.label, "CHOICES": names.CHOICES, "SOURCES": names.SOURCES}
 templates.globals["state_sum"] = chart.StateSum.of
 # Jinja would work out a plain filter of a constant once, when it compiles, and these two depend on the request.
