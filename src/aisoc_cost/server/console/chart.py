@@ -133,14 +133,16 @@ def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
     for layer in layers:
         for days, totals in layer.sums.items():
             if (part := StateSum.of(totals, state)).calls:
-                parts.append((layer, days, heights[days], part.size, part.display))
+                parts.append((layer, days, heights[days], part.size, part))
                 heights[days] += part.size
     top = _round_up(max(heights.values(), default=0))
     bars = []
-    for layer, days, below, size, words in parts:
+    for layer, days, below, size, part in parts:
         whole = max(_LOWEST_BAR, 100 * heights[days] / (top or 1))
         start, share = (below / heights[days], size / heights[days]) if heights[days] else (0, 1)
         left, width = _place(period, days)
+        when = wording.day(days.first) if days.days == 1 else f"{days.first:%B %Y}"
+        words = f"{part.display.amount} ({wording.counted(part.calls)} {state.replace('_', ' ')})"
         bars.append(
             Bar(
                 left=left,
@@ -148,7 +150,7 @@ def _row(period: Period, layers: Sequence[Series], state: State) -> Row:
                 width=width,
                 height=round(whole * share, 2),
                 colour=layer.colour,
-                title=f"{days.label}{layer.name and ', '}{layer.name}: {words}",
+                title=f"{when}{layer.name and ', '}{layer.name}: {words}",
                 href=layer.href(days, state) if layer.href else None,
             )
         )

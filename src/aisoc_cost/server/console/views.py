@@ -12,6 +12,7 @@ from aisoc_cost.cost.dimensions import LABELS, TAG, Filters
 from aisoc_cost.cost.period import DEFAULT_DAYS, Period, PeriodRequest, local_today
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.reports import breakdown
 from aisoc_cost.reports.filters import meant, unmatched
 from aisoc_cost.server.console.links import link
 
@@ -133,10 +134,10 @@ def view_of(
 
 def why_empty(who: Principal, view: View) -> str:
     """What to tell someone whose view has no calls."""
+    if not breakdown.total(who).calls:
+        return "There are no calls yet. Connect a client to make the first."
     labels = [(name, value) for name, values in view.filters.items() for value in values if value]
     for name, value in labels:
         if (name in LABELS or name.startswith(TAG)) and (warning := unmatched(who, name, value)):
             return warning
-    if view.filters:
-        return "Remove a filter, or choose another period."
-    return "Choose another period." if view.period else "Connect a client to make the first."
+    return "Remove a filter, or choose another period." if view.filters else "Choose another period."
