@@ -110,7 +110,9 @@ def _rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
 @lru_cache(maxsize=4096)
 def _batch_rates(deployment: Deployment, book: PriceBook) -> _Rates | None:
     cards = book.cards(sample_call(deployment.model))
-    return _highest_rates(Deployment(None), [card for card in cards if batches.TIER in (card.service_tier or "")])
+    return _highest_rates(
+        Deployment(deployment.model), [card for card in cards if batches.TIER in (card.service_tier or "")]
+    )
 
 
 def _highest_rates(deployment: Deployment, cards: list[Card]) -> _Rates | None:

@@ -23,16 +23,25 @@ _AUDIO = {"input_audio": "input", "cache_audio_read": "cache_read"}
 # The Gemini API has sent these models' calls to newer ones since then, at their rates. Vertex has not.
 _REROUTED = ("google/gemini-2.5-pro", "google/gemini-2.5-flash")
 _REROUTED_SINCE = clock.to_day(date(2026, 12, 1)) * DAY
+# These cost half in a batch, although the list has no batch rates for some of them.
+_HALF_IN_A_BATCH = ("openai/text-embedding-3", "anthropic/claude-")
 
 
 def corrected(cards: Sequence[Card], model: str) -> list[Card]:
     """A model's cards from the list. `model` is its name in the call, which tells the host."""
     if model.lower().startswith("vertex_ai"):
         cards = [card for card in cards if card.model not in _REROUTED or card.since < _REROUTED_SINCE]
+    if all(card.model.startswith(_HALF_IN_A_BATCH) and card.service_tier != "batch" for card in cards):
+        cards = [*cards, *(_halved(card) for card in cards if card.service_tier is None)]
     # A tier changes the price of tokens, and not that of a tool.
     standard = next((card.rates for card in cards if card.service_tier is None), {})
     fees = {kind: usd for kind, usd in standard.items() if kind in TOOL_USES}
     return [_corrected(card, fees if card.service_tier and card.rates else {}) for card in cards]
+
+
+def _halved(card: Card) -> Card:
+    rates = {kind: usd / 2 for kind, usd in card.rates.items() if kind not in TOOL_USES}
+    return replace(card, rates=rates, service_tier="batch")
 
 
 def _corrected(card: Card, fees: dict[str, Decimal]) -> Card:
