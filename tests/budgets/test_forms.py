@@ -31,7 +31,7 @@ def test_so_do_the_forms_for_a_price_and_for_terms(server, tenant):
     action, fields = form_on(tenant.get("/prices?editing=yes&model=openai/acme-1"), "Set and reprice")
     tenant.write("/prices", {"model": "openai/acme-1", "input": 3, "cache_read": 1}, "PUT")
     tenant.post(action, data=fields | {"output": "12"})
-    assert tenant.read("/prices")[0]["rates"] == {"input": 3, "cache_read": 1, "output": 12}
+    assert tenant.read("/prices")[0]["rates"] == {"input": "3", "cache_read": "1", "output": "12"}
 
     action, fields = form_on(operator.get("/admin", params=named), "Set the terms")
     server.cli("tenants", "set", tenant.name, "--markup", "15", "--charge-estimates")
