@@ -208,7 +208,20 @@ def check_breakdown(world, db, facts):
         query = query.where(name, [chance.choice(facts)[0][name] for _ in range(chance.choice([1, 3]))])
     if chance.random() < 0.1:
         query = query.where("hour", [local_hour(chance.choice(facts)[0], query.time_zone) for _ in range(6)])
-    query, limit = replace(query, budgeted=chance.random() < 0.2), chance.choice([None, 1, 5])
+    compare(db, chosen, replace(query, budgeted=chance.random() < 0.2), group_by, chance.choice([None, 1, 5]))
+
+
+def check_budgets(world, db, facts):
+    """The shapes that have totals of their own, and that chance would seldom come upon."""
+    period, some_runs = world.period(), Query(1).where("run_id", ["r1", "r2", "new run"])
+    no_user = replace(Query.over(1, period), budgeted=True).where("user", [None])
+    compare(db, within(facts, period), no_user, ["key"])
+    compare(db, facts, replace(no_user, since=None, until=None).where("key", ["k1", None]), [])
+    for budgeted in (False, True):
+        compare(db, facts, replace(some_runs, budgeted=budgeted), ["run_id"])
+
+
+def compare(db, chosen, query, group_by, limit=None):
     groups = defaultdict(Totals)
     for labels, sums in chosen:
         labels["hour"] = local_hour(labels, query.time_zone)
@@ -289,6 +302,7 @@ def check(world, questions=45):
             check_breakdown(world, db, facts)
         for _ in range(questions // 5):
             check_list(world, db)
+            check_budgets(world, db, facts)
             check_dashboard(world, db, facts)
             check_funnel(world, db, facts)
 

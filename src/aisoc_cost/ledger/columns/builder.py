@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock
-from aisoc_cost.errors import UserError, first_line
+from aisoc_cost.errors import first_line
 from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.columns.duck import literal
 from aisoc_cost.ledger.columns.layout import COLUMNS
@@ -19,6 +19,7 @@ from aisoc_cost.ledger.selection import Query
 PAUSE_SECONDS, PAUSE_AFTER_FAILURE_SECONDS = 1, 60
 # A round is cut short after this many files, so that a long backlog does not keep the newest calls waiting.
 FILES_A_ROUND = 20
+SLICES_A_PAUSE = 1_000
 _SECONDS_A_FILE = 3_600
 
 log = logging.getLogger(__name__)
@@ -33,12 +34,18 @@ class Builder:
     async def run(self) -> None:
         while True:
             try:
-                for one in (due := await asyncio.to_thread(self.due))[:FILES_A_ROUND]:
-                    await asyncio.to_thread(self.build, one)
-                await asyncio.sleep(0 if len(due) > FILES_A_ROUND else PAUSE_SECONDS)
-            except (UserError, OSError) as error:
-                log.warning("The columns cannot be built, so questions will be slower: %s", first_line(error))
-                await asyncio.sleep(PAUSE_AFTER_FAILURE_SECONDS)
+                pause = await self._round()
+            except Exception as error:  # Answers are exact without the files, so nothing here may stop the server.
+                log.warning("The column files cannot be built, so questions will be slower: %s", first_line(error))
+                pause = PAUSE_AFTER_FAILURE_SECONDS
+            await asyncio.sleep(pause)
+
+    async def _round(self) -> float:
+        """Gives the seconds to wait before the next. With many tenants a look takes longer, and so does the wait."""
+        due = await asyncio.to_thread(self.due)
+        for one in due[:FILES_A_ROUND]:
+            await asyncio.to_thread(self.build, one)
+        return 0 if len(due) > FILES_A_ROUND else PAUSE_SECONDS * (1 + len(self._seen) // SLICES_A_PAUSE)
 
     def due(self) -> list[Slice]:
         """The slices that lack a file, the newest first, except those still changing. Stale files are deleted."""

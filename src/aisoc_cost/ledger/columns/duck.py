@@ -1,7 +1,7 @@
 """Starting DuckDB, and writing values in its SQL."""
 
 import glob
-import os
+import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 # For all of one process's questions together. What does not fit in this memory is put on disk for the while.
-THREADS, MEMORY_MIB = 2, 512
+THREADS, MEMORY_MIB, SPILL_GIB = 2, 512, 8
 
 
 def start(folder: Path, *others: Path) -> "DuckDBPyConnection":
@@ -20,7 +20,8 @@ def start(folder: Path, *others: Path) -> "DuckDBPyConnection":
         config={
             "threads": THREADS,
             "memory_limit": f"{MEMORY_MIB}MiB",
-            "temp_directory": str(folder / f"spill-{os.getpid()}"),
+            "temp_directory": str(folder / f"spill-{secrets.token_hex(8)}"),
+            "max_temp_directory_size": f"{SPILL_GIB}GiB",
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "preserve_insertion_order": False,

@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import HOUR, SECOND
+from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder
 from aisoc_cost.ledger.columns import duck
 from aisoc_cost.ledger.columns.layout import FORMAT
@@ -39,7 +40,11 @@ class Files:
     def cursor(self) -> "DuckDBPyConnection":
         """A connection to this process's DuckDB, with temporary tables of its own."""
         with self._starting:
-            self._duck = self._duck or duck.start(private_folder(self.folder))
+            if not self._duck:
+                # A question needs the folder only if it does not fit in memory.
+                with suppress(UserError):
+                    self._make_folder()
+                self._duck = duck.start(self.folder)
             return self._duck.cursor()
 
     def close(self) -> None:
@@ -54,8 +59,7 @@ class Files:
         return {one: path for one, path in named if path and _is_whole(path)}
 
     def add(self, one: Slice, write: Callable[[Path], None]) -> None:
-        private_folder(self.folder)
-        partial = private_folder(self.folder / str(one.tenant_id)) / f"{secrets.token_hex(8)}.partial"
+        partial = private_folder(self._make_folder() / str(one.tenant_id)) / f"{secrets.token_hex(8)}.partial"
         try:
             write(partial)
             partial.rename(partial.with_name(f"{_stem(one)}.{_checksum(partial)}.parquet"))
@@ -63,13 +67,17 @@ class Files:
             partial.unlink(missing_ok=True)
 
     def keep_only(self, paths: Collection[str]) -> None:
-        """Delete the rest, except what may still be being written. A process that was killed leaves such files."""
+        """Delete every other Parquet file, and the temporary files that a killed process has left."""
         for path in (*self.folder.glob("[0-9]*/*"), *self.folder.glob("spill-*/*")):
             with suppress(FileNotFoundError):
                 if path.suffix == ".parquet" and str(path) in paths:
                     continue
                 if path.suffix == ".parquet" or path.stat().st_mtime * SECOND < clock.now() - HOUR:
                     path.unlink()
+
+    def _make_folder(self) -> Path:
+        private_folder(self.folder.parent)
+        return private_folder(self.folder)
 
     def _names(self, tenant_id: int) -> dict[str, str]:
         try:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, Dialect, Select, Table, Text, bindparam, cast, func, select
 
 from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.ledger import measures
 from aisoc_cost.ledger.columns.layout import Column, Columns, time_of
 from aisoc_cost.ledger.schema.calls import calls, open_calls
@@ -46,15 +47,20 @@ def by_index(db: Connection, extent: Extent, by: Lookup, columns: Columns) -> li
     return [db.execute(_arrays(db.dialect, table, columns, dimension), given).one() for table in tables]
 
 
-def between(db: Connection, extent: Extent, since: Micros, until: Micros, columns: Columns) -> Iterator[Piece]:
-    """All filed calls of a stretch of time that splits no pruned day."""
-    for table in _tables(extent, since):
-        start = since
+def between(
+    db: Connection, extent: Extent, since: Micros, until: Micros, columns: Columns, filters: Filters
+) -> Iterator[Piece]:
+    """The filed calls of a stretch of time that splits no pruned day. Most that fail the filters are left out."""
+    for table in _tables(extent, since) if since < until else ():
+        arrays, start = _arrays(db.dialect, table, columns, None), since
+        for name in filters.keys() - {"hour"}:
+            values = [str(value or "") for value in filters[name]]
+            arrays = arrays.where(measures.matches(db.dialect, table, name, values, or_none=None in filters[name]))
         while start < until:
             given = _parameters(extent, start, until)
             cut = db.scalar(_row_after(db.dialect, table, None), given | {"skipped": ROWS_AT_ONCE})
             start = until if cut is None else cut + 1
-            yield db.execute(_arrays(db.dialect, table, columns, None), given | {"until": start}).one()
+            yield db.execute(arrays, given | {"until": start}).one()
 
 
 def in_flight(db: Connection, extent: Extent, columns: Columns) -> Piece:
@@ -110,8 +116,12 @@ def _row_after(dialect: Dialect, table: Table, indexed: str | None) -> Any:
 
 @lru_cache(maxsize=256)
 def _arrays(dialect: Dialect, table: Table, columns: Columns, indexed: str | None) -> Any:
-    values = (column.value(dialect, table).label(f"value_{place}") for place, column in enumerate(columns))
-    rows = _chosen(dialect, table, indexed, *values).subquery().c
-    if dialect.name == "sqlite":
-        return select(func.count(), *map(func.json_group_array, rows))
-    return select(func.count(), *(cast(func.json_agg(column), Text) for column in rows))
+    def arrays(values: Iterable[Expression]) -> list[Any]:
+        if dialect.name == "sqlite":
+            return [func.count(), *map(func.json_group_array, values)]
+        return [func.count(), *(cast(func.json_agg(value), Text) for value in values)]
+
+    values = [column.value(dialect, table).label(f"value_{place}") for place, column in enumerate(columns)]
+    if indexed:
+        return select(*arrays(_chosen(dialect, table, indexed, *values).subquery().c))
+    return _chosen(dialect, table, None, *arrays(values))

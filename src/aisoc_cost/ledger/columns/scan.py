@@ -101,7 +101,7 @@ class Scan:
 
     def _in_no_file(self, extent: Extent, columns: Columns, files: dict[Slice, str]) -> Iterator[loading.Piece]:
         """Adds to `files` those that hold the rest of the tenant's calls."""
-        db, by = self._db, loading.lookup(self._query)
+        db, filters, by = self._db, self._query.filters, loading.lookup(self._query)
         if self._in_flight and extent.has_open_calls:
             yield loading.in_flight(db, extent, columns)
         if by and (pieces := loading.by_index(db, extent, by, columns)):
@@ -110,9 +110,9 @@ class Scan:
         since, until = extent.whole_pruned_days
         for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():
             if one.end > since:
-                yield from loading.between(db, extent, since, one.start, columns)
+                yield from loading.between(db, extent, since, one.start, columns, filters)
                 files[one], since = path, one.end
-        yield from loading.between(db, extent, since, until, columns)
+        yield from loading.between(db, extent, since, until, columns, filters)
 
     def _in_time(self, step: T) -> T:
         """The timer can stop only what DuckDB is doing at that moment."""

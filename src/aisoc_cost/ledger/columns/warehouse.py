@@ -85,7 +85,7 @@ class Warehouse:
 
         columns, partial = tuple(_COLUMNS.values()), path.with_suffix(".partial")
         whole_day = extents(db, Query(day.tenant_id, day.start, day.end))
-        pieces = (piece for one in whole_day for piece in loading.between(db, one, day.start, day.end, columns))
+        pieces = (piece for one in whole_day for piece in loading.between(db, one, day.start, day.end, columns, {}))
         try:
             loading.load(self._duck, "calls", _COLUMNS, pieces)
             # A row with no state only moves calls that schema 0001 pruned to their run or case.
