@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from aisoc_cost.budgets import changes, status
+from aisoc_cost.budgets import changes, neighbours, status
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.changes import Saved
 from aisoc_cost.budgets.policy import Budget, Policy
@@ -90,7 +90,7 @@ def detail(who: Principal, covers: str, window: str | None = None) -> Detail:
         found = Policy.read(db, tenants.get(db, who.tenant_id))
         (summary,) = status.overview(db, who.tenant_id, (budget := found.get(covers, window)).id)
         sentences = [one.sentence(one.lifts_at(db)) for one in summary.standings[:_SENTENCES]]
-        return Detail(summary, sentences, changes.relations(db, found, budget), changes.loophole(db, budget))
+        return Detail(summary, sentences, neighbours.relations(db, found, budget), neighbours.loophole(db, budget))
 
 
 def refusing(who: Principal) -> str | None:

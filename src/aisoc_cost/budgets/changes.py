@@ -7,9 +7,9 @@ from sqlalchemy import Connection
 
 from aisoc_cost.budgets import history, standing
 from aisoc_cost.budgets.caps import LIMITS, Caps
-from aisoc_cost.budgets.policy import EACH_KEY, EACH_USER, TENANT, Budget, Policy, in_ledger, name_of
-from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.dimensions import TAG
+from aisoc_cost.budgets.neighbours import allowances_over
+from aisoc_cost.budgets.policy import TENANT, Budget, Policy, in_ledger, name_of
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.cost.labels import is_text, parse_tags
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
@@ -19,7 +19,6 @@ from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.settings import Settings
 
 MAX_BUDGETS = 10_000
-_MOST_KEYS_NAMED = 10
 _LOCKED_BY = {
     "keys": "make, relabel or rotate a key that calls",
     "grants": "change who gets in",
@@ -84,7 +83,7 @@ def set_budget(
     """Set the fields that `changes` was given. A hard cap may always be lowered, to stop spending at once."""
     remove_ended(db, tenant := tenants.get_locked(db, tenant_id))
     policy, stored = Policy.read(db, tenant), budgets.stored(db, tenant_id)
-    allowances = _allowances_over(db, policy, covers)
+    allowances = allowances_over(db, policy, covers)
     changes = _with_window(policy, covers, changes, allowances)
     name = BudgetId(covers, changes.window)
     before, row = policy.budgets.get(name), stored.get(name, Stored())
@@ -111,15 +110,6 @@ def set_budget(
     change = _described(before if before and not before.caps.is_empty else None, after)
     audit.record(db, by, tenant_id, "budget", change)
     return Saved(name, change)
-
-
-def _allowances_over(db: Connection, policy: Policy, covers: str) -> list[Budget]:
-    """The budgets for each user or key that a budget for this user or key could replace."""
-    kind, _, value = covers.partition(":")
-    if kind == "key":
-        key = keys.get(db, value)
-        return policy.of(EACH_KEY) + ([] if key and key.user else policy.of(EACH_USER))
-    return policy.of(EACH_USER) if kind == "user" else []
 
 
 def _with_window(policy: Policy, covers: str, changes: Caps, allowances: list[Budget]) -> Caps:
@@ -215,36 +205,12 @@ def _record(db: Connection, before: Policy, tenant: Tenant, name: BudgetId) -> P
     kind, _, value = name.covers.partition(":")
     for policy in (before, after):
         found = standing.of_budgets(db, [policy.budgets[name]] if name in policy.budgets else [], now)
-        replaceable = _allowances_over(db, policy, name.covers)
+        replaceable = allowances_over(db, policy, name.covers)
         found += standing.read(
             db, [one.allowance_of(value if one.dimension == kind else None) for one in replaceable], now
         )
         history.record(db, tenant.id, found)
     return after
-
-
-def relations(db: Connection, policy: Policy, budget: Budget) -> list[str]:
-    """How it stands to the other budgets for the same calls, in words."""
-    notes = [
-        f"T{one.title[1:]} applies too." for one in policy.of(budget.covers) if one is not budget and one.caps.limits
-    ]
-    for each in _allowances_over(db, policy, budget.covers):
-        calls = " for calls with no user" if each.dimension != budget.dimension else ""
-        replaced = (
-            each.replaced_for(budget.dimension, budget.value) if budget.caps.has_window_of(each.caps) else frozenset()
-        )
-        if names := [words.lower() for name, words in LIMITS.items() if name in replaced]:
-            notes.append(f"It replaces the {' and '.join(names)} of {each.title}{calls}.")
-        if kept := [words.lower() for name, words in LIMITS.items() if name in each.caps.rules - replaced]:
-            why = ""
-            if not budget.caps.has_window_of(each.caps):
-                why = ", as its window differs"
-            elif each.locked and not budget.locked:
-                why = ", as it is locked"
-            elif budget.stacked & each.caps.rules:
-                why = ", as this budget is from before one could replace it. Set the cap again to replace it"
-            notes.append(f"T{each.title[1:]} still applies{calls}, with its {' and '.join(kept)}{why}.")
-    return notes
 
 
 def _check_actor(by: audit.Actor, covers: str, locked: bool) -> None:
@@ -268,22 +234,6 @@ def check_unlocked(
         }
         if budget.locked and not caps.is_empty and affected[change]:
             raise Forbidden(f"The budget for {budget.name} is locked, so only the operator can {_LOCKED_BY[change]}.")
-
-
-def loophole(db: Connection, budget: Budget) -> str | None:
-    """A warning that names the keys which can avoid a budget, because they choose the label that it goes by."""
-    if (label := budget.dimension) is None or label == "key":
-        return None
-    free = [
-        key.title
-        for key in keys.listed(db, budget.tenant_id)
-        if keys.Scope.CALL in key.scopes and key.is_live
-        if not (key.user if label == "user" else key.tags.get(label.removeprefix(TAG)))
-    ]
-    if not free:
-        return None
-    named, what = wording.first_few(free, _MOST_KEYS_NAMED), name_of(label)
-    return f"These keys have no {what} of their own, so their callers choose it and can avoid this budget: {named}."
 
 
 def save_defaults(db: Connection, settings: Settings) -> None:

@@ -75,5 +75,5 @@ def record_refusal(db: Connection, refused: Refused, why: str) -> None:
 
 def record_removal(db: Connection, budget: Budget, how: str = "was removed") -> None:
     if "deterministic_only" in budgets.forget_states(db, budget.tenant_id, budget.id):
-        message = f"T{budget.title[1:]} {how}."
+        message = f"{budget.heading} {how}."
         events.add_event(db, budget.tenant_id, "lifted", message, link=PAGE, notify=False)

@@ -85,6 +85,11 @@ class Budget:
     def title(self) -> str:
         return f"the {self.caps.adjective} budget for {self.name}"
 
+    @property
+    def heading(self) -> str:
+        """Its title, to start a sentence with."""
+        return f"The {self.title.removeprefix('the ')}"
+
     @cached_property
     def per_run(self) -> "Budget":
         """Its cap for one run, as a budget for each run."""
