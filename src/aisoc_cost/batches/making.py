@@ -11,7 +11,7 @@ from aisoc_cost.batches import accounts, booking, contents
 from aisoc_cost.batches.accounts import Accounts, Answer, NoAnswer
 from aisoc_cost.batches.booking import Booker
 from aisoc_cost.batches.contents import Checker, Group
-from aisoc_cost.batches.forms import Form
+from aisoc_cost.batches.forms import FileForm
 from aisoc_cost.budgets.admission import Admission
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import Evidence
@@ -55,7 +55,7 @@ class Maker:
         self._accounts, self._booker = found, booker
 
     async def upload(self, sender: Sender, content_type: bytes, body: AsyncIterator[bytes]) -> Answer:
-        form, checker = Form(content_type), Checker(OPENAI, sender.key, self._accounts.target)
+        form, checker = FileForm(content_type), Checker(OPENAI, sender.key, self._accounts.target)
 
         async def parts() -> AsyncIterator[bytes]:
             file, head = (data async for chunk in body if (data := form.feed(chunk))), form.head

@@ -25,7 +25,7 @@ _UNSAFE_IN_HEADER = re.compile(rb'["\\\r\n]')
 _PIECE_BYTES = 256 * 1024
 
 
-class _Part(Struct):
+class Part(Struct):
     headers: dict[bytes, bytes] = {}
     data: list[memoryview] = []
     name: bytes = b""
@@ -50,9 +50,9 @@ class Upload:
 class Form:
     def __init__(self, body: bytes, content_type: bytes) -> None:
         """Raises ValueError if it is malformed."""
-        self._parts = _parse(body, parse_options_header(content_type)[1].get(b"boundary"))
-        self._boundary = os.urandom(16).hex().encode()
-        self.content_type = f"multipart/form-data; boundary={self._boundary.decode()}"
+        (reader := FormReader(content_type)).write(body)
+        self._parts = reader.finish()
+        self._boundary, self.content_type = new_boundary()
         self.files = [sum(map(len, part.data)) for part in self._parts if part.filename is not None]
         """The size of each."""
         self.fields = _fields(self._parts)
@@ -60,10 +60,10 @@ class Form:
 
     def upload(self, changes: Mapping[str, Any], without: Collection[str]) -> Upload:
         kept = [part for part in self._parts if part.name.partition(b"[")[0].decode() not in (*changes, *without)]
-        added = [_Part(data=[memoryview(_text(value))], name=name.encode()) for name, value in changes.items()]
+        added = [Part(data=[memoryview(_text(value))], name=name.encode()) for name, value in changes.items()]
         pieces: list[bytes | memoryview] = []
         for part in (*added, *kept):
-            pieces += [b"--%s\r\n%s\r\n" % (self._boundary, _head(part)), *part.data, b"\r\n"]
+            pieces += [opening(self._boundary, part), *part.data, b"\r\n"]
         return Upload([*pieces, b"--%s--\r\n" % self._boundary])
 
 
@@ -71,42 +71,54 @@ def is_form(content_type: bytes) -> bool:
     return content_type.lower().startswith(b"multipart/form-data")
 
 
-def _parse(body: bytes, boundary: bytes | None) -> list[_Part]:
-    if not boundary:
-        raise ValueError("its Content-Type names no boundary")
-    parts: list[_Part] = []
-    field, value, ended = bytearray(), bytearray(), []
-
-    def begin_part() -> None:
-        if len(parts) == MAX_PARTS:
-            raise ValueError(f"it has more than {MAX_PARTS:,} parts")
-        parts.append(_Part())
-
-    def end_header() -> None:
-        parts[-1].headers[bytes(field).lower()] = bytes(value)
-        field.clear()
-        value.clear()
-
-    MultipartParser(
-        boundary,
-        {
-            "on_part_begin": begin_part,
-            "on_header_field": lambda data, start, end: field.extend(data[start:end]),
-            "on_header_value": lambda data, start, end: value.extend(data[start:end]),
-            "on_header_end": end_header,
-            "on_part_data": lambda data, start, end: parts[-1].data.append(memoryview(data)[start:end]),
-            "on_end": lambda: ended.append(True),
-        },
-    ).write(body)
-    if not ended:
-        raise ValueError("the form is cut short")
-    for part in parts:
-        options = parse_options_header(part.headers.get(b"content-disposition"))[1]
-        part.name, part.filename = options.get(b"name", b""), options.get(b"filename")
-    return parts
+def new_boundary() -> tuple[bytes, str]:
+    """With the content type that names it."""
+    boundary = os.urandom(16).hex()
+    return boundary.encode(), f"multipart/form-data; boundary={boundary}"
 
 
-def _fields(parts: list[_Part]) -> Fields:
+class FormReader:
+    """Reads a form in any number of pieces. Each method raises ValueError if it is malformed."""
+
+    def __init__(self, content_type: bytes) -> None:
+        if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
+            raise ValueError("its Content-Type names no boundary")
+        # The parser's callbacks must not refer to this object, or a large body would wait for the garbage collector.
+        parts, ended, field, value = list[Part](), list[bool](), bytearray(), bytearray()
+        self.parts, self._ended = parts, ended
+
+        def begin_part() -> None:
+            if len(parts) == MAX_PARTS:
+                raise ValueError(f"it has more than {MAX_PARTS:,} parts")
+            parts.append(Part())
+
+        def end_header() -> None:
+            part = parts[-1]
+            part.headers[bytes(field).lower()] = bytes(value)
+            options = parse_options_header(part.headers.get(b"content-disposition"))[1]
+            part.name, part.filename = options.get(b"name", b""), options.get(b"filename")
+            field.clear()
+            value.clear()
+
+        self.write = MultipartParser(
+            boundary,
+            {
+                "on_part_begin": begin_part,
+                "on_header_field": lambda data, start, end: field.extend(data[start:end]),
+                "on_header_value": lambda data, start, end: value.extend(data[start:end]),
+                "on_header_end": end_header,
+                "on_part_data": lambda data, start, end: parts[-1].data.append(memoryview(data)[start:end]),
+                "on_end": lambda: ended.append(True),
+            },
+        ).write
+
+    def finish(self) -> list[Part]:
+        if not self._ended:
+            raise ValueError("the form is cut short")
+        return self.parts
+
+
+def _fields(parts: list[Part]) -> Fields:
     """`svg[model]` is a member of an object, and `image[]` an item of a list."""
     found: dict[str, Any] = {}
     for part in parts:
@@ -125,7 +137,7 @@ def _fields(parts: list[_Part]) -> Fields:
     return {key: Raw(msgspec.json.encode(value)) for key, value in found.items()}
 
 
-def _value(key: str, part: _Part) -> Any:
+def _value(key: str, part: Part) -> Any:
     if part.filename is not None:
         return None
     if sum(map(len, part.data)) > SMALL:
@@ -141,10 +153,11 @@ def _text(value: Any) -> bytes:
     return value.encode() if isinstance(value, str) else msgspec.json.encode(value)
 
 
-def _head(part: _Part) -> bytes:
-    head = b'Content-Disposition: form-data; name="%s"' % part.name
+def opening(boundary: bytes, part: Part) -> bytes:
+    """What goes before a part's data."""
+    head = b'--%s\r\nContent-Disposition: form-data; name="%s"' % (boundary, part.name)
     if part.filename is not None:
         head += b'; filename="%s"' % _UNSAFE_IN_HEADER.sub(b"_", part.filename)
     if content_type := part.headers.get(b"content-type"):
         head += b"\r\nContent-Type: %s" % content_type.translate(None, b"\r\n")
-    return head + b"\r\n"
+    return head + b"\r\n\r\n"
