@@ -25,7 +25,7 @@ _c, _r, _before = calls.c, run_rows.c, calls.alias("earlier").c
 def get(db: Connection, tenant_id: int, user: str, run_id: str) -> Run:
     """A run in which they had no part is as unknown as one that was never made."""
     run = runs.get(db, tenant_id, run_id, {"user": [user]})
-    first = db.execute(_first_calls(tenant_id, user, run_id=run_id)).first()
+    first = db.execute(_first_calls(tenant_id, user).where(_c.run_id == run_id)).first()
     if not run.models and run.author != user:
         raise NotFound("There is no such run.")
     return _their_part(db, tenant_id, user, run, first)
@@ -48,7 +48,7 @@ def page(
 ) -> list[Run]:
     """As `runs.page`."""
     theirs = Query(tenant_id, filters={"user": [user]} | ({} if case_id is None else {"case_id": [case_id]}))
-    found = _first_calls(tenant_id, user, case_id=case_id)
+    found = _first_calls(tenant_id, user, case_id)
     found = found if since is None else found.where(_c.started_at >= since)
     found = found if until is None else found.where(_c.started_at < until)
     if status is not None:
@@ -56,6 +56,8 @@ def page(
     if verdict is not None:
         found = found.where(_its_run((_r.verdict == verdict) & (_r.author == user)))
     if sort == "time":
+        # This only says which index to walk.
+        found = found.where(_c.user == user if case_id is None else _c.case_id == case_id)
         listed = _by_time(db, found, limit, after, ascending)
     else:
         listed = _by_cost(db, replace(theirs, since=since), found, limit, after, ascending)
@@ -63,14 +65,17 @@ def page(
     return [_their_part(db, tenant_id, user, whole[row.run_id], row) for row in listed]
 
 
-def _first_calls(tenant_id: int, user: str, **labels: str | None) -> Select[Any]:
-    """The user's first call in each run, of those that have these labels."""
-    wanted = {"tenant_id": tenant_id, "user": user} | {name: value for name, value in labels.items() if value}
-    # Wrapped in an expression, the user cannot draw the database away from the index of runs.
-    same = [_before[name].concat("") == value for name, value in wanted.items() if name in ("user", "case_id")]
-    same += [_before.tenant_id == tenant_id, _before.run_id == _c.run_id]
-    earlier = select(_before.id).where(*same, tuple_(_before.started_at, _before.id) < tuple_(_c.started_at, _c.id))
-    return select(_c.run_id, _c.started_at, _c.case_id).filter_by(**wanted).where(_c.run_id != "", ~earlier.exists())
+def _first_calls(tenant_id: int, user: str, case_id: str | None = None) -> Select[Any]:
+    """The user's first call in each run, or their first for this case."""
+
+    def is_theirs(call: Any) -> Condition:
+        # Inside an expression, a label cannot draw the database away from the index of runs.
+        of_user: Condition = (call.tenant_id == tenant_id) & (call.user.concat("") == user)
+        return of_user if case_id is None else of_user & (call.case_id.concat("") == case_id)
+
+    is_earlier = tuple_(_before.started_at, _before.id) < tuple_(_c.started_at, _c.id)
+    earlier = select(_before.id).where(is_theirs(_before), _before.run_id == _c.run_id, is_earlier)
+    return select(_c.run_id, _c.started_at, _c.case_id).where(is_theirs(_c), _c.run_id != "", ~earlier.exists())
 
 
 def _its_run(condition: Condition) -> Condition:
