@@ -123,10 +123,6 @@ def session_tokens(request: Request) -> list[str]:
     return request.cookies.get(cookie_name(request), "").split(".")
 
 
-async def entered(who: Principal, tenant: str | None) -> Principal:
-    return who if tenant is None else await run_in_threadpool(who.enter, tenant)
-
-
 def presented(headers: Mapping[bytes, bytes]) -> str:
     """The key in a request's headers. Anthropic's client may send both forms, and only one of them ours."""
     scheme, _, bearer = headers.get(b"authorization", b"").decode("latin-1").partition(" ")

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated, Any, get_args, get_origin
 
 from fastapi import Depends, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.dependencies.models import Dependant
 from fastapi.security import APIKeyHeader, HTTPBearer
 
@@ -11,7 +12,6 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.dependencies import CurrentApp, TenantParameter
-from aisoc_cost.server.keyring import entered
 
 # These only describe the two ways to send a key; `presented` reads it.
 _SCHEMES = [Depends(HTTPBearer(auto_error=False)), Depends(APIKeyHeader(name="x-api-key", auto_error=False))]
@@ -23,7 +23,9 @@ def key_with(*any_of: Scope, catch_up: bool = True) -> Callable[..., Awaitable[P
     async def authorise(
         request: Request, app: CurrentApp, tenant: TenantParameter = None, _: Any = _SCHEMES[0], __: Any = _SCHEMES[1]
     ) -> Principal:
-        who = await entered(await app.keyring.of_key(request, *any_of), tenant)
+        who = await app.keyring.of_key(request, *any_of)
+        if tenant is not None:
+            who = await run_in_threadpool(who.enter, tenant)
         if catch_up:
             await app.writer.caught_up()
         return who

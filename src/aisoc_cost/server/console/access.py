@@ -22,9 +22,9 @@ def viewer_with(*any_of: Scope, one_tenant: bool = True) -> Callable[..., Awaita
     """The principal, in the tenant in view. Without `one_tenant`, the operator may have none in view."""
 
     async def authorise(request: Request, app: CurrentApp, tenant: TenantParameter = None) -> Principal:
-        who = request.state.key = await app.keyring.viewer(request)
+        who = request.state.who = await app.keyring.viewer(request)
         if Scope.OPERATOR not in any_of and tenant not in (None, who.tenant_name):
-            who = request.state.key = await run_in_threadpool(sessions.enter, who, tenant)
+            who = request.state.who = await run_in_threadpool(sessions.enter, who, tenant)
         who.require(*any_of)
         if who.is_operator and tenant is None and Scope.OPERATOR not in any_of:
             await run_in_threadpool(_find_tenant, request, who, one_tenant)

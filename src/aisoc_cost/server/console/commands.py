@@ -25,7 +25,7 @@ def command(line: str) -> str:
     if os.environ.get("AISOC_DATABASE_URL") == "":
         # The demo has blanked it, and the reader's shell still names the real database.
         variables += "AISOC_DATABASE_URL= "
-    is_stranger = not hasattr(request.state, "key") and getattr(request.client, "host", None) not in (
+    is_stranger = not hasattr(request.state, "who") and getattr(request.client, "host", None) not in (
         "127.0.0.1",
         "::1",
     )

@@ -19,13 +19,13 @@ SegmentId = Annotated[PathId, BeforeValidator(lambda text: text[1:] if text in _
 def entered_tenant() -> str | None:
     """The tenant in view. Every link names it, so that an address never shows someone else other figures."""
     request = current_request.get(None)
-    who = getattr(request.state, "key", None) if request else None
+    who = getattr(request.state, "who", None) if request else None
     return who.tenant_name or None if who else None
 
 
 def may(scope: str) -> bool:
     """Whether whoever is looking has this scope, so that no page offers a link which they would be refused."""
-    return scope in current_request.get().state.key.scopes
+    return scope in current_request.get().state.who.scopes
 
 
 def link(path: str, /, *ids: str, **query: object) -> str:

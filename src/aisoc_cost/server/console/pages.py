@@ -47,7 +47,7 @@ templates.filters |= {"number": "{:,}".format, "shell": shlex.quote, "json": jso
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     shared = {
         "path": request.scope["path"],
-        "key": getattr(request.state, "key", None),
+        "who": getattr(request.state, "who", None),
         "demo": request.app.state.app.demo,
         "config_problem": request.app.state.app.gateway.config_problem,
         "period_parameters": {name: text for name, text in request.query_params.items() if name in _PERIOD},
