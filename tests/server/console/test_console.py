@@ -78,7 +78,7 @@ def test_every_sum_leads_to_its_calls_and_each_call_to_its_reason(page, tenant):
     for href, count in links:
         assert tenant.get(href).text.count('<td class="time">') == int(count.split()[0])
     page.get_by_role("link", name="7 days").click()
-    page.locator(".tile", has_text="Estimated").click()
+    page.locator(".tile:has(.estimated)").click()
     page.locator("td.time a").click()
     for words in ("published rates", "list_price", "input: $0.15 per million tokens", "genai-prices", "1,200"):
         expect(page.locator("main")).to_contain_text(words)

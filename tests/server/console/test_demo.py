@@ -12,6 +12,8 @@ from harness import Tenant, eventually
 from aisoc_cost.cost.models import ROLES
 
 AMOUNT = re.compile(r'class="amount">([^<]*)<')
+# A page's answer and its tiles, or the sums that it compares.
+HEAD = re.compile(r'class="(?:tile"|answer).*?</(?:a|div|p)>|aria-label="The two periods".*?</table>', re.DOTALL)
 CALLS = re.compile(r"([\d,]+) (?:failed )?calls?")
 LEDGER = re.compile(r"--data-dir \S*aisoc-cost-demo-")
 PERIOD = {"window_days", "month", "from", "to", "time_zone"}
@@ -114,6 +116,7 @@ def test_every_link_opens_a_page_headed_by_its_figure(demo):
     _, operator = demo
     start = "/costs/dashboard?tenant=default&window_days=7"
     queue, seen, pages, figures = deque([(start, 0), ("/tenants", 1)]), set(), {}, 0
+    wrong = []
     while queue:
         source, depth = queue.popleft()
         for url, amounts, counts in links(pages.get(source) or operator.get(source).text):
@@ -131,9 +134,10 @@ def test_every_link_opens_a_page_headed_by_its_figure(demo):
                 )
                 if depth < 2:
                     queue.append((url, depth + 1))
-            head = " ".join(re.findall(r'class="tile".*?</(?:a|div)>', pages[url], re.DOTALL))
-            for amount in set(amounts) - {"—"}:
-                assert re.search(rf"[> ]{re.escape(amount)}[< ]", head), (source, url, amount)
-                figures += 1
-            assert all(count in CALLS.findall(head) or f">{count}<" in head for count in counts), (source, url)
+            head = " ".join(HEAD.findall(pages[url]))
+            figures += len(priced := set(amounts) - {"—"})
+            missing = [amount for amount in priced if not re.search(rf"[> ]{re.escape(amount)}\.?[< ]", head)]
+            missing += [count for count in counts if count not in CALLS.findall(head) and f">{count}<" not in head]
+            wrong += [(source, url, figure) for figure in missing]
+    assert not wrong, "\n".join(map(str, wrong))
     assert figures > 150
