@@ -55,7 +55,8 @@ def top_labels(who: Principal, period: Period) -> dict[str, list[Group]]:
     query = who.query(period)
     with who.read_own() as db:
         tags = [TAG + name for name in tag_names(db, query)[:TAGS_READ]]
-        return {"user": _top(db, query, ["user"]), "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
+        users = [] if who.only_user else _top(db, query, ["user"])
+        return {"user": users, "key": _top(db, query, ["key"]), "tag": _top(db, query, tags)}
 
 
 def _top(db: Connection, query: Query, dimensions: list[str]) -> list[Group]:

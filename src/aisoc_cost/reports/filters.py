@@ -12,6 +12,7 @@ from aisoc_cost.cost.dimensions import LABELS, TAG, Filters, dimension_name
 from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read import calls
 from aisoc_cost.ledger.read.query import Query, by_value, tag_names, totals
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.ledger.tenants import EVERY_TENANT
@@ -19,6 +20,7 @@ from aisoc_cost.reports import runs
 from aisoc_cost.reports.breakdown import MAX_LIMIT, read_key_names
 
 SUGGESTED_VALUES, SUGGESTED_TAGS, SUGGESTED_RUNS, SUGGESTED_DAYS = 50, 8, 20, 31
+LATEST_CALLS = 300
 
 
 def meant(who: Principal, period: Period | None, typed: Filters) -> Filters:
@@ -76,6 +78,8 @@ def unmatched(who: Principal, dimension: str, value: str) -> str | None:
 
 def suggestions(who: Principal, period: Period) -> dict[str, list[str]]:
     """For each of the form's fields, the values of the period's last month. Runs and cases are the newest."""
+    if who.only_user:
+        return _of_latest_calls(who, period)
     recent = replace(period, first=max(period.first, period.last - timedelta(days=SUGGESTED_DAYS - 1)))
     everything, found = who.query(recent), dict[str, list[str]]()
     with who.read_own() as db:
@@ -89,6 +93,19 @@ def suggestions(who: Principal, period: Period) -> dict[str, list[str]]:
     found["key"] = list(dict.fromkeys(names.get(key_id, key_id) for key_id in found["key"]))
     found["tag_dimensions"] = [TAG + name for name in tags]
     return found | ({} if who.reach is EVERY_TENANT else newest(who))
+
+
+def _of_latest_calls(who: Principal, period: Period) -> dict[str, list[str]]:
+    """One user's calls are in no totals, and reading a page of them is quicker than a sum for each field."""
+    with who.read_own() as db:
+        latest = [call.evidence for call in calls.page(db, who.query(period), LATEST_CALLS)]
+        names = read_key_names(db, who)
+    fields = ("user", "model", "resolved_model", "provider", "step", "run_id", "case_id")
+    found = {name: [getattr(call, name) for call in latest] for name in fields}
+    tags = [pair for call in latest for pair in (call.tags or {}).items()]
+    found["key"] = [names.get(call.key_id or "", call.key_id) for call in latest]
+    found |= {"tag": [f"{name}={value}" for name, value in tags], "tag_dimensions": [TAG + name for name, _ in tags]}
+    return {name: list(dict.fromkeys(filter(None, values)))[:SUGGESTED_VALUES] for name, values in found.items()}
 
 
 def newest(who: Principal) -> dict[str, list[str]]:
