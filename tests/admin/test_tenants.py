@@ -70,6 +70,8 @@ def test_with_one_tenant_commands_need_no_name_even_once_it_is_renamed(own_serve
     server.start()
     assert "Statement for acme" in server.cli("statement", "show", "--month", "2026-10")
     server.cli("keys", "create", "--name", "second")
+    assert "the role member" in server.cli("access", "grant", "--domain", "example.com")
+    assert "Revoked" in server.cli("access", "revoke", "--domain", "example.com")
     assert "only tenant" in server.cli("tenants", "remove", "acme", ok=False)
     server.tenant("globex").close()
     assert "--tenant. There are: acme, globex." in server.cli("report", ok=False)

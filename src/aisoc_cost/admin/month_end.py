@@ -156,7 +156,7 @@ def _checks(who: Principal, row: Row, settings: Settings) -> Iterator[Check]:
     own, month = found.own.total, found.month.month
     # No price can give a failed call an amount.
     if unpriced := own.unpriced_count - own.failed_count:
-        failed = f", apart from {own.failed_count:,} that failed" if own.failed_count else ""
+        failed = f", and {own.failed_count:,} more failed" if own.failed_count else ""
         words = f"No cost is known for {wording.counted(unpriced)}{failed}."
         yield Check(name, words, "/calls", {"tenant": name, "month": month, "state": "not_measured"})
     if row.terms and not row.terms.charge_estimates and own.estimated_count:

@@ -72,9 +72,11 @@ def _check_may_change(db: Connection, who: Principal) -> None:
 
 
 def book(who: Principal, books: PriceBooks) -> PriceBook:
-    """The prices that apply in their tenant. Over every tenant, the published ones."""
+    """The prices that apply in their tenant. Over every tenant, those that all of them have."""
     with who.read() as db:
-        return PriceBook(books.published(db)) if who.reach is EVERY_TENANT else books.of(db, tenants.get(db, who.reach))
+        if who.reach is EVERY_TENANT:
+            return PriceBook(books.published(db), prices.own(db, who.owner_id))
+        return books.of(db, tenants.get(db, who.reach))
 
 
 def called(who: Principal) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.admin import prices
+from aisoc_cost.admin import prices, tenants
 from aisoc_cost.cli.common import DataDir, open_ledger, print_table, printable
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.fixes import fix
@@ -27,7 +27,8 @@ def doctor(
     settings = Settings.load(data_dir=data_dir)
     pinned, gateway = pins.from_environment(), Gateway(settings)
     who = open_ledger(data_dir, tenant)
-    book = prices.book(who, PriceBooks())
+    in_reach = tenants.listed(who)
+    book = prices.book(who.enter(in_reach[0].name) if len(in_reach) == 1 else who, PriceBooks())
     asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
     found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
     found = diagnosis.without_unused_roles(who, found, pinned)

@@ -6,16 +6,16 @@ import typer
 
 from aisoc_cost.admin import grants, people
 from aisoc_cost.admin.grants import NewGrant
-from aisoc_cost.cli.common import DataDir, OnlyTenant, open_ledger, print_table, printable
+from aisoc_cost.cli.common import SOLE_TENANT, DataDir, OnlyTenant, open_ledger, print_table, printable
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger.grants import Kind, Role
 
 access, app = typer.Typer(), typer.Typer()
 
-InTenant = Annotated[str | None, typer.Option("--tenant", help="The tenant's name. Leave it out for an operator.")]
+InTenant = Annotated[str | None, typer.Option("--tenant", help="Leave it out for an operator, or the only tenant.")]
 Group = Annotated[str | None, typer.Option(help="A group, as the identity provider names it.")]
 Domain = Annotated[str | None, typer.Option(help="Everyone with a verified address at this domain.")]
 Email = Annotated[str | None, typer.Option(help="One verified address.")]
@@ -37,7 +37,7 @@ def grant(
     """Give people a role. It replaces any grant that the tenant has for the same group, domain or address."""
     kind, value = _whom(group, domain, email)
     new = NewGrant(kind=kind, value=value, role=role, tags=parse_tags(tag or ()), models=model or (), may_ingest=ingest)
-    saved = grants.save(open_ledger(data_dir, tenant), new)
+    saved = grants.save(open_ledger(data_dir, tenant if role is Role.OPERATOR else tenant or SOLE_TENANT), new)
     typer.echo(printable(f"Granted {saved.title} {grants.described(saved)}."))
 
 
@@ -46,7 +46,12 @@ def revoke(
     tenant: InTenant = None, group: Group = None, domain: Domain = None, email: Email = None, data_dir: DataDir = None
 ) -> None:
     """Remove a grant. Whoever has no other loses access, and their own keys stop."""
-    gone = grants.revoke(open_ledger(data_dir, tenant), *_whom(group, domain, email))
+    whom = _whom(group, domain, email)
+    try:
+        gone = grants.revoke(open_ledger(data_dir, tenant), *whom)
+    except NotFound:
+        # With no tenant named, and no such grant to an operator, it is the only tenant's.
+        gone = grants.revoke(open_ledger(data_dir, tenant or SOLE_TENANT), *whom)
     typer.echo(printable(f"Revoked the grant to {gone.title}."))
 
 
