@@ -197,6 +197,7 @@ def time_sums(server, tenant):
         time_sum("A member's runs by cost", "/investigations?sort=cost", client=member)
         if name in month:
             time_sum("Savings", "/api/v1/costs/savings?", most=1_000)
+    time_get(member, "/investigations", 150, "A member's newest runs")
     time_get(member, "/me", 150, "A member's own page")
     with proxying(tenant):
         tenant.get(f"/api/v1/costs/breakdown?{FOUR}&window_days=365", timeout=120).raise_for_status()

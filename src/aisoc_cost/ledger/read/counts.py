@@ -32,13 +32,14 @@ def distinct_runs(db: Connection, query: Query, models: Sequence[str]) -> tuple[
     with Scan(db, query, in_flight=False) as calls:
         for start in range(0, len(models) or 1, _MODELS_A_PASS):
             some = list(models[start : start + _MODELS_A_PASS])
-            # Each run gets a bit for each model that it used, which is far quicker than a group for each. Bit 0 is any.
-            bits = f"1 | (1::BIGINT << coalesce(list_position({literal(some)}, model), 0))" if some else "1"
-            counts = (
-                f"coalesce(sum(({used} >> {bit}) & 1), 0)"
-                for bit in range(len(some) + 1)
-                for used in ("used", "measured")
+            # Each run gets a bit for each model that it used, which is far quicker than a group for each. 1 is for any.
+            masks = [1 << place for place in range(len(some) + 1)]
+            bits = (
+                f"coalesce(map({literal(some)}, {literal([1 | mask for mask in masks[1:]])})[model], 1)"
+                if some
+                else "1"
             )
+            counts = (f"coalesce(count_if({used} & {mask} != 0), 0)" for mask in masks for used in ("used", "measured"))
             (row,) = calls.select(f"""
                 SELECT {", ".join(counts)} FROM (
                     SELECT bit_or(bits) AS used, bit_or(if(measured_count > 0, bits, 0)) AS measured
