@@ -27,6 +27,7 @@ CALL = Evidence(
     "c", Source.REPLY, Outcome.SUCCESS, NOW, "aisoc-triage", resolved_model=HOSTED, via_gateway=True, usage=USAGE
 )
 MILLI = 1_000_000
+FREE = Report(0, by_provider=True)
 RELAYED = {"source": Source.CALLBACK, "unvouched": True}
 price = partial(classify, prices=PriceBook(bundled()), self_hosted=SelfHosted(["OpenAI/own-*", "bare-name"]))
 
@@ -67,6 +68,15 @@ def cost_of(**differences):
         ({"usage": replace(USAGE, service_tier="regional")}, NotMeasured(Reason.NO_PUBLISHED_PRICE, 35 * MILLI)),
         ({"usage": replace(USAGE, service_tier="flex")}, NotMeasured(Reason.NO_PUBLISHED_PRICE)),
         ({"usage": replace(USAGE, other={"new_tool_calls": 1})}, NotMeasured(Reason.NO_PUBLISHED_PRICE, 35 * MILLI)),
+        ({"report": FREE}, Measured(0, Rule.NOT_BILLED)),
+        ({"report": FREE, "outcome": Outcome.FAILED, "usage": None}, NotMeasured(Reason.FAILED)),
+        ({"uncounted": ("lookups",)}, NotMeasured(Reason.NO_USAGE, 35 * MILLI)),
+        ({"uncounted": ("flex_tier",)}, NotMeasured(Reason.NO_USAGE)),
+        ({"uncounted": ("lookups",), "report": Report(5, by_provider=True)}, Measured(5, Rule.REPORTED)),
+        (
+            {"usage": None, "miscounted": True, "report": Report(322 * 10**9)},
+            NotMeasured(Reason.NO_USAGE, None, Doubt.IMPOSSIBLE_COUNTS),
+        ),
         ({"historical_nano": 0, "resolved_model": LOCAL}, NotMeasured(Reason.RECORDED_BEFORE_PROVENANCE)),
     ],
 )
@@ -116,7 +126,18 @@ def test_a_report_that_nothing_shows_to_be_wrong_stays_measured(model, usage, re
         (HAIKU, TWICE_COMPACTED, Report(1_500_000), 31_500_000, Doubt.EXTRA_CHARGES),
         (HAIKU, COMPACTED, Report(1_500_000), 16_500_000, Doubt.EXTRA_CHARGES),
         (HAIKU, ADVISED, Report(16_500_000), 76_500_000, Doubt.EXTRA_CHARGES),
+        (HAIKU, USAGE, Report(25 * MILLI, tools_nano=10 * MILLI), 15 * MILLI, Doubt.EXTRA_CHARGES),
+        ("openai/gpt-5", replace(USAGE, service_tier="flex"), Report(22_500_000), 11_250_000, Doubt.EXTRA_CHARGES),
+        (
+            "openai/gpt-audio",
+            replace(USAGE, other={"output_audio": 1_000}),
+            Report(35 * MILLI),
+            89 * MILLI,
+            Doubt.EXTRA_CHARGES,
+        ),
         ("openai/gpt-5.6", USAGE, Report(60 * MILLI), 80 * MILLI, Doubt.OLD_PRICE),
+        ("openai/gpt-5.6", USAGE, Report(60_500_000), 80 * MILLI, Doubt.OLD_PRICE),
+        ("openai/gpt-5.6", SEARCHES, Report(90 * MILLI, tools_nano=30 * MILLI), 110 * MILLI, Doubt.OLD_PRICE),
         ("openai/gpt-5.6", USAGE, Report(54 * MILLI, original_nano=60 * MILLI), 80 * MILLI, Doubt.OLD_PRICE),
     ],
 )
@@ -131,6 +152,12 @@ def test_a_doubted_report_with_no_estimate_leaves_a_floor_unless_it_was_a_guess(
     assert guessed == NotMeasured(Reason.NO_USAGE, None, Doubt.GUESSED_COUNTS)
     for differences in ({"outcome": Outcome.FAILED}, {"resolved_model": None}):
         assert cost_of(usage=None, report=Report(5), guessed=True, **differences).doubt == Doubt.GUESSED_COUNTS
+
+
+def test_a_floor_includes_the_fees_that_can_be_counted():
+    usage = replace(USAGE, other={"web_searches": 3, "code_sessions": 1})
+    for report in (None, Report(15 * MILLI)):
+        assert cost_of(resolved_model=HAIKU, usage=usage, report=report).floor == 45 * MILLI
 
 
 def test_a_unit_that_no_gateway_prices_is_a_ground_for_doubt():

@@ -143,6 +143,28 @@ def test_only_the_two_totals_among_the_headers_count_and_never_on_a_stream():
     assert read(chat(STREAMED), STREAM | {"x-litellm-response-cost": "2"}).evidence(CALL, 1).reported_nano is None
 
 
+def test_a_stream_through_a_gateway_whose_hook_cannot_watch_it_has_no_counts():
+    usage = USAGE | {"cost": 0.5, "aisoc_cost": {"unwatched": True}}
+    assert read(chat(STREAMED, usage)).evidence(CALL, 1).guessed
+    assert not read(chat({"model": "m"}, usage)).evidence(CALL, 1).guessed
+
+
+@pytest.mark.parametrize(("stated", "uncounted"), [({}, ("flex_tier",)), ({"service_tier": "default"}, ())])
+def test_a_tier_that_was_asked_for_must_show_in_the_reply(stated, uncounted):
+    assert read(chat({"model": "m"}) | stated, asked={"service_tier": "flex"}).evidence(CALL, 1).uncounted == uncounted
+
+
+@pytest.mark.parametrize(
+    ("details", "nano", "uncounted"),
+    [({"category": None}, 0, ()), ({"category": "bio"}, None, ()), ({"category": "new"}, None, ("refusal",))],
+)
+def test_a_refusal_is_free_only_in_a_category_that_is_known_to_be(details, nano, uncounted):
+    ending = {"stop_reason": "refusal", "stop_details": details, "usage": {"input_tokens": 9, "output_tokens": 0}}
+    known = read({"model": "claude-fable-5"} | ending, api="messages").evidence(CALL, 1, provider="anthropic")
+    assert known.reported_nano == nano
+    assert known.uncounted == uncounted
+
+
 def test_billed_tools_and_tiers_are_kept_for_the_price():
     reply = responses({"model": "m"}) | {"output": [{"type": "web_search_call"}] * 2, "service_tier": "flex"}
     known = read(reply, api="responses").evidence(CALL, 1)

@@ -118,6 +118,20 @@ def test_what_a_tenant_owned_in_schema_0007_stays_its_own(tmp_path):
         assert ownership.tenants(db, ["cntr_1", "cntr_2"]) == {("cntr_1", 2)}
 
 
+def test_own_rates_from_schema_0007_come_to_what_they_did(tmp_path):
+    (path := tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0007.sqlite.gz").read_bytes()))
+    # By the thousand, or by the million for what was taken for tokens.
+    rates = {"lookups": "5", "draft_tokens": "5", "audio_seconds": "0.1", "output_images": "40", "web_searches": "10"}
+    with closing(sqlite3.connect(path)) as old, old:
+        old.execute(
+            "INSERT INTO own_prices VALUES (9, 'openai/acme', '', 0, ?)", [json.dumps(rates, separators=(",", ":"))]
+        )
+    with closing(Database.open(Settings(data_dir=tmp_path, database_url=None))) as database, database.read() as db:
+        (card,) = prices.own(db, 9)
+    each = {"lookups": 5_000_000, "draft_tokens": 5_000, "audio_seconds": 100_000, "output_images": 40_000}
+    assert {kind: card.charge({kind: 1}) for kind in rates} == each | {"web_searches": 10_000_000}
+
+
 def test_only_a_key_with_a_user_and_the_old_default_scopes_gets_own(tmp_path):
     (path := tmp_path / "ledger.db").write_bytes(gzip.decompress((FOLDER / "0007.sqlite.gz").read_bytes()))
     old = {"usual": ("call ingest read", "ada"), "shared": ("call ingest read", None), "chosen": ("call read", "ada")}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from aisoc_cost.cost.evidence import Evidence, Source
+from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import ALIAS_PREFIX, ROLES
 from aisoc_cost.cost.states import MissingRates, NotMeasured, Reason
 from aisoc_cost.cost.usage import KINDS, MAIN_KINDS, REFUSAL, UPSTREAM_CHARGE
@@ -102,6 +102,8 @@ def _why_it_failed(error: str | None) -> str:
 def _why_no_usage(call: Evidence) -> str | None:
     if call.miscounted:
         return f"The reply's counts cannot be true, so nothing was priced from them. {_SEE_THE_BILL}"
+    if call.guessed and call.outcome == Outcome.SUCCESS:
+        return "The gateway had no counts from the provider, or its hook cannot tell. `aisoc-cost doctor` says which."
     if uncounted := call.beyond_counts:
         names = ", ".join(what.replace("_", " ") for what in uncounted)
         general = f"It may be billed for {names}, which this reply gives no way to count. {_SEE_THE_BILL}"

@@ -189,6 +189,38 @@ def event(session, seconds_ago=0, name="api_request", **values):
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
 
 
+CLAUDE = {"input_tokens": 1000, "output_tokens": 100, "cache_creation_tokens": 10_000}
+CODEX = {"name": "codex.sse_event", "model": "gpt-4o-mini", "input_token_count": 1200, "output_token_count": 300}
+GEMINI = CODEX | {"name": "gemini_cli.api_response", "model": "gemini-2.5-flash"}
+
+
+@pytest.mark.parametrize(
+    ("values", "usd"),
+    [
+        (CLAUDE | {"cache_creation_1h_tokens": 0}, 0.014),
+        (CLAUDE | {"cache_creation_1h_tokens": 10_000}, 0.0215),
+        (CLAUDE, None),
+        (CODEX | {"service_tier": "priority"}, 0.0006),
+        (CODEX | {"output_token_count": 0}, None),
+        (GEMINI | {"tool_token_count": 10_000, "total_token_count": 11_500}, 0.00411),
+    ],
+)
+def test_a_coding_agents_event_is_priced_for_all_that_it_used_or_not_at_all(tenant, values, usd):
+    tenant.post("/v1/logs", json=event("s", **values))
+    call = only_call(tenant)
+    assert call["state"] == ("estimated" if usd else "not_measured")
+    assert call["estimated_cost_usd"] == (usd or 0)
+
+
+def test_a_failed_span_that_names_no_model_is_a_call_that_says_why(tenant):
+    nothing = dict.fromkeys(("gen_ai.request.model", "gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens"))
+    why = {"error.type": "RateLimitError", "http.response.status_code": 429}
+    send(tenant, span(nothing | why, status={"code": 2, "message": "The prompt was: a secret"}))
+    call = only_call(tenant)
+    assert call["error"] == "429 RateLimitError"
+    assert "rate limit" in call["fix"]
+
+
 def test_codexs_calls_have_a_list_price_only_at_openai(server, tenant):
     call = event("s", 0, "codex.sse_event", model="gpt-4o-mini", input_token_count=1200, output_token_count=300)
     with server.tenant() as other:
@@ -283,6 +315,15 @@ HAIKU = "anthropic.claude-haiku-4-5-20251001-v1:0"
         ("openai", "gpt-4o-mini", {"gen_ai.usage.input_tokens": -5}, None),
         ("openai", "gpt-4o-mini", {"gen_ai.usage.output_tokens": float("nan")}, None),
         ("openai", "gpt-4o-mini", {"openai.response.service_tier": "unheard-of"}, None),
+        ("openai", "gpt-4o-mini", {"openai.response.service_tier": "priority"}, 0.0006),
+        ("openai", "gpt-4o-mini", {"openai.request.service_tier": "priority"}, None),
+        ("openai", "gpt-4o-mini", {"gen_ai.usage.lookup_units": 2}, None),
+        ("openai", "gpt-4o-mini", {"gen_ai.usage.reasoning.output_tokens": 200}, 0.00036),
+        ("openai", "gpt-4o-mini", {"gen_ai.usage.total_tokens": 2500}, None),
+        ("openai", "gpt-audio", {"gen_ai.usage.audio.output_tokens": 300}, 0.0222),
+        ("gcp", "gemini-3-pro-image-preview", {"gen_ai.usage.image.output_tokens": 300}, 0.0384),
+        ("gcp", "gemini-2.5-flash", {"gen_ai.usage.total_tokens": 2500}, 0.00361),
+        ("gcp.vertex_ai", "gemini-2.5-pro", {}, 0.0045),
         ("ollama", "llama3.1:8b", {}, None),
         ("azure.ai.openai", "my-deployment", {"gen_ai.response.model": "gpt-4o-mini"}, 0.00036),
         ("gcp.vertex_ai", "gemini-2.5-flash", {}, 0.00111),

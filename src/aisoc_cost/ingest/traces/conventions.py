@@ -144,7 +144,9 @@ LOGFIRE: Table = {
     "usage_block": "gen_ai.usage.raw",
     "cache_read": "gen_ai.usage.details.cache_read_tokens",
     "cache_write": "gen_ai.usage.details.cache_write_tokens",
-    "input_audio": "gen_ai.usage.details.input_audio_tokens",
+    "input_audio": "gen_ai.usage.details.input_audio_tokens gen_ai.usage.details.audio_prompt_tokens",
+    "input_image": "gen_ai.usage.details.image_prompt_tokens",
+    "web_searches": "gen_ai.usage.details.web_search_requests",
     "output_audio": "gen_ai.usage.details.output_audio_tokens",
 }
 LITELLM: Table = {
@@ -156,6 +158,12 @@ LITELLM: Table = {
 # Codex's span names neither the model nor the conversation, so its log event stands for the call.
 CODEX_SPAN: Table = {"recorded": "codex.usage.total_tokens"}
 SPANS = (LABELS, OPENINFERENCE, VERCEL, GENAI, OPENLLMETRY, LOGFIRE, LITELLM, CODEX_SPAN)
+
+# Any other attribute with one of these starts is a count that we do not know, unless it restates a part of another.
+USAGE_PREFIXES = ("gen_ai.usage.", "llm.token_count.", "anthropic.usage.")
+RESTATED_COUNT = re.compile(
+    r"reason|thought|think|cost|text|document|prediction|cache(?!.*_1h_)|details\.(in|out)put_tokens"
+)
 
 # Any other operation is an agent, a chain or a tool. Those may repeat the usage of the calls inside them.
 CALL_OPERATION = re.compile(

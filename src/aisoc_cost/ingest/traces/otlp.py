@@ -13,6 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from aisoc_cost.dialects import raw_json
 from aisoc_cost.errors import BadRequest, TooLarge
+from aisoc_cost.ingest.traces.conventions import USAGE_PREFIXES
 
 MAX_RECORDS = 20_000
 # A parsed message can take twenty times its size, so a larger one than this is parsed an attribute at a time.
@@ -53,7 +54,8 @@ def _values(attributes: Iterable[Any], wanted: Container[str]) -> Attributes:
     return {
         key: value.string_value or value.int_value or value.double_value or value.bool_value
         for attribute in attributes
-        if (key := attribute.key) in wanted and (value := attribute.value) is not None
+        if ((key := attribute.key) in wanted or key.startswith(USAGE_PREFIXES))
+        and (value := attribute.value) is not None
     }
 
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import islice
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -19,7 +20,7 @@ from aisoc_cost.dialects import blocks, hosts
 from aisoc_cost.dialects.openai_usage import allow_for_total
 from aisoc_cost.dialects.reply import error_name, may_be_a_refusal
 from aisoc_cost.dialects.responses import ledger_id
-from aisoc_cost.dialects.usage import checked, name, region, service_tier
+from aisoc_cost.dialects.usage import MAX_KINDS, checked, kind_name, name, region, service_tier
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ingest.traces import conventions
 from aisoc_cost.ingest.traces.conventions import Facts, Names
@@ -66,6 +67,8 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
     url = facts.url or (_decoded(facts.gateway_details, _decode_details) or _Details()).api_base
     address = _address(facts, url)
     usage = _usage(facts, reply, embeds, region(address and address[0]))
+    if usage and not _SPANS.fields.keys() >= record.attributes.keys():
+        usage.other = _unknown_counts(record.attributes) | usage.other
     if usage and _is_cut_short(facts, usage):
         outcome, usage.output = min(outcome, Outcome.CANCELLED), None
     if record.scope.startswith("logfire.") and not (response_id or usage or outcome == Outcome.FAILED):
@@ -110,6 +113,14 @@ def _uncounted(facts: Facts, reply: "_Reply", usage: Usage | None, event: Names 
         "warm_up": event is _CODEX and not usage.output,
     }
     return tuple(what for what, applies in found.items() if applies)
+
+
+def _unknown_counts(attributes: dict[str, Any]) -> dict[str, int]:
+    unknown = (key for key in attributes if key not in _SPANS.fields and not conventions.RESTATED_COUNT.search(key))
+    counts = (
+        (f"other_{kind_name(key.split('.', 2)[2])}", _count(attributes[key])) for key in islice(unknown, MAX_KINDS)
+    )
+    return {kind: count for kind, count in counts if count}
 
 
 def _is_cut_short(facts: Facts, usage: Usage) -> bool:
