@@ -133,6 +133,10 @@ def test_calls_with_no_figure_are_summed_before_they_are_split():
     assert str(shown) == "— 148 calls (111 that the gateway did not price, 13 more with no price, 24 failed)"
 
 
+def test_an_adjustments_sign_stands_apart_from_an_estimates_mark():
+    assert wording.columns(Totals(CENTS, 1, -CENTS, 0), signed=True)[:3] == ("+$0.42", "+1", "- ~$0.42")
+
+
 def test_a_change_has_an_arrow_and_no_sign():
     shown = wording.changes(Totals(-CENTS, -1, CENTS, 0, 2))
     assert [str(part) for part in shown] == ["▼ $0.42 (1 fewer call)", "▲ ~$0.42 ()", " (2 more calls)"]

@@ -202,7 +202,10 @@ def columns(totals: Totals, *, signed: bool = False) -> tuple[str, str, str, str
         return f"{calls:{'+' if signed else ''},}" if calls else DASH
 
     def amount(shown: str, nano: NanoUsd, calls: int) -> str:
-        return ("+" if signed and nano > 0 else "") + shown if calls or (signed and nano) else DASH
+        if signed and nano:
+            # An estimate's mark is hard to read right after a sign.
+            return (("+" if nano > 0 else "") + shown).replace("~", " ~")
+        return shown if calls else DASH
 
     return (
         amount(dollars(totals.measured_nano), totals.measured_nano, totals.measured_count),
