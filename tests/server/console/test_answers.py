@@ -163,3 +163,9 @@ def test_aisocs_roles_are_listed_until_calls_show_that_they_have_no_use(own_serv
     assert "aisoc-triage" not in tenant.get("/admin/models").text + tenant.cli("doctor")
     tenant.report(measured(model="aisoc-hunt"))
     assert "aisoc-triage" in tenant.get("/admin/models").text
+
+
+def test_a_time_zone_is_taken_in_any_letter_case_and_kept_as_it_is_spelt(tenant):
+    saved = tenant.post("/admin", data={"time_zone": "america/new york"}, follow_redirects=True)
+    assert "America/New_York" in saved.text
+    assert tenant.read("/costs/breakdown")["period"]["time_zone"] == "America/New_York"
