@@ -155,9 +155,9 @@ def _checks(who: Principal, row: Row, settings: Settings) -> Iterator[Check]:
     found, name = row.statement, who.tenant_name
     own, month = found.own.total, found.month.month
     # No price can give a failed call an amount.
-    if unpriced := own.unpriced_count - own.failed_count:
-        failed = f", and {own.failed_count:,} more failed" if own.failed_count else ""
-        words = f"No cost is known for {wording.counted(unpriced)}{failed}."
+    if own.unpriced_count > own.failed_count:
+        failed = f", of which {own.failed_count:,} failed" if own.failed_count else ""
+        words = f"No cost is known for {wording.counted(own.unpriced_count)}{failed}."
         yield Check(name, words, "/calls", {"tenant": name, "month": month, "state": "not_measured"})
     if row.terms and not row.terms.charge_estimates and own.estimated_count:
         words = f"Its terms do not charge {wording.estimated(own).amount} of estimates."
