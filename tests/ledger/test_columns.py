@@ -106,7 +106,8 @@ def test_an_export_keeps_the_states_apart_and_writes_only_the_days_that_changed(
         (None,)
     ]
 
-    assert "Wrote 0 files" in tenant.cli("export", "parquet", tmp_path)
+    for count in (2, 0):
+        assert f"Wrote {count} files" in tenant.cli("export", "parquet", tmp_path / "it's [odd]*")
     tenant.report(measured(3, **recent))
     assert "Wrote 1 file " in tenant.cli("export", "parquet", tmp_path)
     assert exported(tmp_path)["bo"] == (3, 2, None, 0, 0)
@@ -119,9 +120,7 @@ def test_an_export_never_puts_a_pruned_days_sums_in_place_of_its_calls(tenant, t
     tenant.report(measured(4, **changed))
     tenant.cli("db", "prune", "--keep-days", "3")
     stale = tmp_path / f"tenant={tenant.name}" / f"{changed['started_at'][:10]}.parquet"
-    assert f"{stale}: the day changed after this file was written" in tenant.cli(
-        "export", "parquet", tmp_path, ok=False
-    )
+    assert f"{stale}: this file does not match" in tenant.cli("export", "parquet", tmp_path, ok=False)
 
     stale.unlink()
     assert "Wrote 1 file " in tenant.cli("export", "parquet", tmp_path)

@@ -50,7 +50,7 @@ def parquet(
     typer.echo(f"Wrote {counted(len(done.written), 'file')} in {folder}. {done.unchanged:,} had not changed.")
     if done.behind:
         raise UserError(
-            f"{', '.join(map(str, done.behind))}: the day changed after this file was written, and was then pruned."
+            f"{', '.join(map(str, done.behind))}: this file does not match the ledger, and its day has been pruned."
             " The file is kept for its calls. Move it away and export again, to get the day's true sums in its place."
         )
 

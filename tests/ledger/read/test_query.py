@@ -174,7 +174,7 @@ class World:
 @pytest.fixture(params=["sqlite", "postgres"])
 def world(request, tmp_path, monkeypatch):
     url = request.getfixturevalue("postgres").create_database() if request.param == "postgres" else None
-    database = Database.open(Settings(data_dir=tmp_path, database_url=url))
+    database = Database.open(Settings(data_dir=tmp_path / "it's [odd]*", database_url=url))
     yield World(database, url, monkeypatch)
     database.close()
 
@@ -358,17 +358,17 @@ def test_it_is_exact_whatever_has_become_of_the_files(world):
     check(world, 10)
 
 
-def test_it_is_exact_on_a_replica_and_after_a_restore(world, request, tmp_path):
+def test_it_is_exact_on_a_replica_and_after_a_restore(world, request):
     world.live()
-    first = world.database
+    first, folder = world.database, world.database.column_files.folder.parent
     if first.path:
-        copies.to_file(first, tmp_path / "backup.db")
-        restored, replica = Database(tmp_path / "backup.db"), Database(first.path)
+        copies.to_file(first, folder / "backup.db")
+        restored, replica = Database(folder / "backup.db"), Database(first.path)
     else:
         postgres, name = request.getfixturevalue("postgres"), world.url.rpartition("/")[2]
         first.close()
         postgres.execute(f"CREATE DATABASE {name}_backup TEMPLATE {name}")
-        restored, replica = Database(f"{world.url}_backup", tmp_path), Database(world.url, tmp_path / "replica")
+        restored, replica = Database(f"{world.url}_backup", folder), Database(world.url, folder / "replica")
     build_columns(replica)
     world.live()
     build_columns(first)

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 THREADS, MEMORY_MIB, SPILL_GIB = 2, 512, 8
 
 
-def start(folder: Path, *others: Path) -> "DuckDBPyConnection":
-    """A database in memory that downloads nothing, and can open no file outside these folders."""
+def start(folder: Path) -> "DuckDBPyConnection":
+    """A database in memory that downloads nothing, and can open no file outside the folder."""
     import duckdb  # Slow to import, and the totals answer most questions.
 
     duck = duckdb.connect(
@@ -28,7 +28,7 @@ def start(folder: Path, *others: Path) -> "DuckDBPyConnection":
         }
     )
     duck.execute(
-        f"SET allowed_directories = {literal([f'{one}/' for one in (folder, *others)])};"
+        f"SET allowed_directories = [{literal(f'{folder}/')}, {file(f'{folder}/')}];"
         "SET enable_external_access = false;"
         # The system caches the files already.
         "SET enable_external_file_cache = false;"

@@ -44,10 +44,10 @@ def as_parquet(who: Principal, folder: Path) -> Exported:
             # The day may have changed again by now. The file then has the older version, and is written once more.
             with who.read() as db:
                 # A file of calls is never replaced by the sums that pruning has left of them.
-                if version is None or day.start >= tenants.get(db, tenant.id).frozen_before * DAY:
+                if not path.exists() or day.start >= tenants.get(db, tenant.id).frozen_before * DAY:
                     warehouse.write(db, day, path)
                     done.written.append(path)
-                elif warehouse.agrees(path, totals(db, Query(tenant.id, day.start, day.end))):
+                elif version and warehouse.agrees(path, totals(db, Query(tenant.id, day.start, day.end))):
                     done.unchanged += 1
                 else:
                     done.behind.append(path)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
 
-from aisoc_cost.cost.dimensions import CALENDAR
+from aisoc_cost.cost.dimensions import OF_TIME
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
@@ -51,7 +51,7 @@ def show_groups(
 ) -> Response:
     view = view_of(request, who, asked, typed)
     period, names, group_by = view.days, breakdown.key_names(who), group_by or _default_groups(view)
-    order = sort or ("name" if set(group_by) <= set(CALENDAR) else "cost")
+    order = sort or ("name" if set(group_by) <= set(OF_TIME) else "cost")
     explored = explore.of(who, period, view.filters, group_by, limit if order == "cost" else MAX_LIMIT)
     found = explored.found
 
