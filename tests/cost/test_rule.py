@@ -68,6 +68,7 @@ def cost_of(**differences):
         ({"usage": replace(USAGE, service_tier="regional")}, NotMeasured(Reason.NO_PUBLISHED_PRICE, 35 * MILLI)),
         ({"usage": replace(USAGE, service_tier="flex")}, NotMeasured(Reason.NO_PUBLISHED_PRICE)),
         ({"usage": replace(USAGE, other={"new_tool_calls": 1})}, NotMeasured(Reason.NO_PUBLISHED_PRICE, 35 * MILLI)),
+        ({"report": Report(5), "resolved_model": LOCAL, "uncounted": ("lookups",)}, Measured(5, Rule.REPORTED)),
         ({"report": FREE}, Measured(0, Rule.NOT_BILLED)),
         ({"report": FREE, "outcome": Outcome.FAILED, "usage": None}, NotMeasured(Reason.FAILED)),
         ({"uncounted": ("lookups",)}, NotMeasured(Reason.NO_USAGE, 35 * MILLI)),

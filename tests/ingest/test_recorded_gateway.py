@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import eventually
-from recorded import assert_right, each_case
+from recorded import CASES, assert_right, each_case
 from standin import Reply
 
 
@@ -65,3 +65,11 @@ def test_the_callback_before_the_reply(agent, gateway, upstream, case):
 def test_the_callback_alone(gateway, case):
     call_back(gateway, case, call_id := str(uuid.uuid4()))
     assert_right(gateway.call(call_id), case, "with_callback")
+
+
+@pytest.mark.parametrize(("tool", "state"), [("function", "measured"), ("code_interpreter", "not_measured")])
+def test_a_record_alone_has_no_figure_if_it_offered_a_tool_that_it_cannot_count(gateway, tool, state):
+    case = next(case for case in CASES if case["expect"]["with_callback"] == ["measured"] and "hosted" in case["name"])
+    record = case["callback"][0] | {"model_parameters": {"tools": [{"type": tool}]}}
+    call_back(gateway, {"callback": [record]}, call_id := str(uuid.uuid4()))
+    assert gateway.call(call_id)["state"] == state

@@ -1,7 +1,8 @@
 """Usage that is not tokens, from the reporting route to an estimate."""
 
+import httpx2
 import pytest
-from harness import reported
+from harness import form_on, reported
 
 MODEL = "openai/acme-1"
 
@@ -67,3 +68,14 @@ def test_a_reported_failure_keeps_its_code_and_refuses_its_text(tenant):
     assert tenant.call(call)["fix"].startswith("It failed with 429 rate_limit_error. The provider's rate limit")
     refused = tenant.post("/api/v1/calls", json={"calls": [reported(model="gpt-4o", error="The prompt was: a")]})
     assert "calls[0].error" in refused.json()["detail"]
+
+
+def test_the_consoles_form_asks_for_the_unit_of_a_kind_that_we_do_not_know(tenant):
+    tenant.report(call := used(input_frames=7_200))
+    console = httpx2.Client(base_url=tenant.server.url, follow_redirects=True, trust_env=False)
+    console.post("/sign-in", data={"key": tenant.key})
+    action, fields = form_on(console.get("/prices", params={"model": MODEL}), "Set and reprice")
+    assert "name its unit" in console.post(action, data=fields | {"input_frames": "2"}).text
+    console.post(action, data=fields | {"input_frames": "2", "unit:input_frames": "seconds"})
+    assert tenant.call(call)["estimated_cost_usd"] == 4
+    assert "input frames: $2.00 per hour" in console.get(f"/calls/{call['call_id']}").text

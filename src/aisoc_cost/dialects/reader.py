@@ -15,7 +15,7 @@ from aisoc_cost.dialects import blocks, charges, framing, protocol
 from aisoc_cost.dialects.api import Api
 from aisoc_cost.dialects.raw_json import Fields
 from aisoc_cost.dialects.reply import Event, error_code
-from aisoc_cost.dialects.usage import Json, kind_name, name, region, service_tier
+from aisoc_cost.dialects.usage import MAX_KINDS, Json, kind_name, name, region, service_tier
 
 # Ordinary text has about four, so a count made with this is too low.
 MOST_CHARACTERS_PER_TOKEN = 6
@@ -131,18 +131,13 @@ class ReplyReader:
         except ValueError:
             usage, miscounted = None, True
         outcome = self._outcome(usage is not None or miscounted, cut)
-        # The gateway's record of such a stream says that all went well.
-        ended_early = self.streamed and usage is None and outcome != Outcome.SUCCESS
-        ended_early = ended_early and (cut is None or self._api.is_relayed)
-        # A reply that was only relayed has the provider's own counts, whatever the gateway made up for its record.
-        guessed = charges.is_guess(notes, streamed=self.streamed) and not self._api.is_relayed
-        guessed = guessed or (via_gateway and ended_early)
+        guessed = via_gateway and self._is_guessed(notes, usage, outcome, cut)
         has_floor = miscounted or (self.streamed and (guessed or usage is None))
         is_billed = reply.is_billed(resolved or "", usage) if outcome == Outcome.SUCCESS else True
         uncounted = self._uncounted(resolved or "", usage, notes, via_gateway) if usage else set()
         uncounted.update(hidden_charges(call.model, call.resolved_model) if named else ())
-        if via_gateway and self.streamed:
-            uncounted.update(charges.unseen_charges(report, resolved))
+        uncounted.update(charges.unseen_charges(report, resolved) if via_gateway and self.streamed else ())
+        uncounted.update([REFUSAL] if is_billed is None else ())
         return replace(
             call,
             outcome=outcome,
@@ -159,7 +154,7 @@ class ReplyReader:
             report=_FREE if is_billed is False else report,
             guessed=guessed,
             miscounted=miscounted and not guessed,
-            uncounted=tuple(sorted(uncounted | {REFUSAL} if is_billed is None else uncounted)),
+            uncounted=tuple(sorted(uncounted)[:MAX_KINDS]),
             stores=tuple(sorted(reply.stores)),
             at_least=self._at_least(guessed) if has_floor and (reply.characters or outcome != Outcome.FAILED) else None,
         )
@@ -178,14 +173,20 @@ class ReplyReader:
             return Outcome.SUCCESS
         return cut or (Outcome.UNKNOWN if self.streamed and not self._reply.answered else Outcome.SUCCESS)
 
+    def _is_guessed(self, notes: Json, usage: Usage | None, outcome: Outcome, cut: Outcome | None) -> bool:
+        """Whether the gateway makes up this call's counts, as it does for a stream that ended before they came."""
+        ended_early = self.streamed and usage is None and outcome != Outcome.SUCCESS
+        if self._api.is_relayed:  # The reply has the provider's own counts, whatever the gateway puts in its record.
+            return ended_early
+        return charges.is_guess(notes, streamed=self.streamed) or (ended_early and cut is None)
+
     def _final_usage(self, notes: Json, model: str | None, url: str | None, via_gateway: bool) -> Usage | None:
         """Raises ValueError for counts that cannot be true."""
         reply = self._reply
         if not reply.counted or self._status >= 300:
             return None
-        usage = (notes and blocks.from_hook(notes, model)) or reply.usage(
-            blocks.habits_of(model) if via_gateway else model
-        )
+        usage = blocks.from_hook(notes, model) if notes else None
+        usage = usage or reply.usage(blocks.habits_of(model) if via_gateway else model)
         if usage is None:
             return None
         if not usage.output and reply.has_text:
@@ -204,11 +205,8 @@ class ReplyReader:
             tools = api.tools(asked) if self._tools is None else self._tools
             found = set(tools) - usage.other.keys() - api.countable_tools(split(model)[0], via_gateway=via_gateway)
             found -= blocks.counted_by_hook(notes)
-            if (
-                not (self._reply.tier or usage.service_tier)
-                and (tier := api.tier(asked))
-                and not blocks.states_tier(notes)
-            ):
+            states_tier = self._reply.tier or usage.service_tier or blocks.states_tier(notes)
+            if not states_tier and (tier := api.tier(asked)):
                 found.add(kind_name(f"{tier}_tier"))
         except (ValueError, RecursionError):
             return {"tools"}

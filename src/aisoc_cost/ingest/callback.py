@@ -12,10 +12,10 @@ from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import MAX_LATENCY_MS, Evidence, Id, Outcome, Source
 from aisoc_cost.cost.models import concrete
 from aisoc_cost.cost.usage import REFUSAL, Usage
-from aisoc_cost.dialects import blocks, charges, raw_json
+from aisoc_cost.dialects import blocks, charges, chat, raw_json
 from aisoc_cost.dialects.reply import error_name, may_be_a_refusal
 from aisoc_cost.dialects.responses import ledger_id
-from aisoc_cost.dialects.usage import Json, name, part, region, service_tier
+from aisoc_cost.dialects.usage import MAX_KINDS, Json, name, part, region, service_tier
 from aisoc_cost.errors import TooLarge, UserError
 from aisoc_cost.ingest.batch import MAX_BATCH_CALLS, plausible_start
 
@@ -24,6 +24,7 @@ ATTEMPT = re.compile(r"-attempt-\d+$")
 MAX_ATTEMPTS = 100
 
 _CLIENT_HUNG_UP, _RELAYED = "499", "allm_passthrough_route"
+_ONLY_TOKENS = ("mcp", "mcp_toolset")
 # The API behind each of LiteLLM's types of call, which may start with an `a`.
 _APIS = {
     "completion": "chat",
@@ -60,6 +61,7 @@ class _Metadata(msgspec.Struct):
 
 class _Parameters(msgspec.Struct):
     stream: Any = None
+    tools: msgspec.Raw = msgspec.Raw()
 
 
 class _Failure(msgspec.Struct):
@@ -129,8 +131,8 @@ class Record(msgspec.Struct):
         except ValueError:
             usage, miscounted = None, not guessed
         uncounted = charges.unseen_charges(report, resolved) if streamed else ()
-        if outcome == Outcome.SUCCESS and not guessed and may_be_a_refusal(resolved or "", usage):
-            uncounted = (*uncounted, REFUSAL)
+        if usage and outcome == Outcome.SUCCESS and not guessed:
+            uncounted = (*uncounted, *self._uncounted(usage, notes, resolved or ""))
         return Evidence(
             self._call_id(metadata),
             source,
@@ -162,6 +164,17 @@ class Record(msgspec.Struct):
             tier = None if blocks.states_tier(notes) else (self.cost_breakdown or {}).get("service_tier")
             usage.service_tier = service_tier(tier, region(self.api_base, self.model), usage.service_tier)
         return usage
+
+    def _uncounted(self, usage: Usage, notes: Json, model: str) -> list[str]:
+        """A record has the tools that were offered, but of the reply only its usage block."""
+        offered = self.model_parameters.tools if self.model_parameters else None
+        counted = {*usage.other, *blocks.counted_by_hook(notes), *_ONLY_TOKENS}
+        counted |= chat.API.countable_tools("anthropic", via_gateway=True) if "claude" in model else set()
+        try:
+            found = sorted(set(chat.API.tools({"tools": offered} if offered else {})) - counted)[:MAX_KINDS]
+        except ValueError:
+            found = ["tools"]
+        return [*found, REFUSAL] if may_be_a_refusal(model, usage) else found
 
     def earlier_attempts(self, call: Evidence) -> list[Evidence]:
         """Each attempt that failed after the provider may have billed it is a call, with no figure."""

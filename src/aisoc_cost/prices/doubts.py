@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Report, Source
-from aisoc_cost.cost.models import is_moving_alias
+from aisoc_cost.cost.models import is_moving_alias, runs_on_own_hardware
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.states import Doubt
 from aisoc_cost.cost.usage import PART_OF, Usage
@@ -29,6 +29,9 @@ def ground(call: Evidence, listed: "PriceBook") -> Doubt | None:
         return None
     if call.guessed or call.miscounted:
         return Doubt.GUESSED_COUNTS if call.guessed else Doubt.IMPOSSIBLE_COUNTS
+    # On one's own hardware nothing is billed but the rates that the operator set, so there is no extra to miss.
+    if runs_on_own_hardware(call.resolved_model or ""):
+        return None
     if report and call.beyond_counts:
         return Doubt.EXTRA_CHARGES
     if report is None or usage is None:
