@@ -197,7 +197,7 @@ class Seen:
 
     @property
     def body(self):
-        return json.loads(self.raw) if self.raw.lstrip().startswith(b"{") else {}
+        return json.loads(self.raw) if self.raw.lstrip().startswith((b"{", b"[")) else {}
 
 
 class Standin(ThreadingHTTPServer):
