@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 
 from aisoc_cost.ledger.columns.duck import literal
 from aisoc_cost.ledger.columns.layout import CALL_COUNT
+from aisoc_cost.ledger.columns.loading import lookup
 from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.selection import Answer, Question
 
@@ -26,8 +27,9 @@ def answer(db: Connection, question: Question) -> Answer:
 
 
 def has_many_groups(question: Question) -> bool:
-    """There may be nearly a group for each call, of which only a few are wanted."""
-    return bool(question.limit) and (len(question.group_by) > 2 or not _NUMEROUS.isdisjoint(question.group_by))
+    """There may be nearly a group for each of a great many calls, and only a few groups are wanted."""
+    is_fine = len(question.group_by) > 2 or not _NUMEROUS.isdisjoint(question.group_by)
+    return is_fine and bool(question.limit) and not lookup(question.query)
 
 
 def top_groups(db: Connection, question: Question) -> tuple[int, list[tuple[Any, ...]]]:
