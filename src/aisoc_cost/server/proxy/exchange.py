@@ -28,7 +28,7 @@ from aisoc_cost.server.proxy.stall import Stall, abandoned
 from aisoc_cost.server.proxy.upstream import returned_headers
 
 # Waking up for an event costs ten times as much as reading it. So on a busy server, the events of a stream that come
-# this close together are gathered, and passed on a few at a time.
+# this close together are gathered, and passed on a few at a time. The wait grows with the streams, to double.
 BUSY_STREAMS, DENSE_SECONDS, GATHER_SECONDS, GATHERED_BYTES = 50, 0.02, 0.05, 16 * 1024
 
 _CALL_ID, _RECEIPT = protocol.CALL_ID_HEADER.encode(), protocol.RECEIPT_HEADER.encode()
@@ -181,7 +181,7 @@ class Exchange:
                     await send({"type": "http.response.body", "body": passed, "more_body": True})
                     stall.sending_since = None
                 if is_dense and self._client.open_streams > BUSY_STREAMS and not reader.counted:
-                    await response.rest(GATHER_SECONDS)
+                    await response.rest(GATHER_SECONDS * min(self._client.open_streams / BUSY_STREAMS, 2))
                 asked_at = time.monotonic()
 
     async def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
