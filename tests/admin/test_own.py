@@ -71,3 +71,11 @@ def test_own_runs_page_by_their_own_first_call_and_their_own_cost(tenant, ada):
     assert len(cost) > own_runs._CANDIDATES[0]
     assert run_ids(ada, limit=150) == sorted(first, key=first.get)
     assert run_ids(ada, limit=150, sort="cost") == sorted(cost, key=lambda run: (cost[run], run), reverse=True)
+
+
+def test_own_runs_of_a_past_period_are_those_that_started_in_it_with_all_their_cost(tenant, ada):
+    made = [("before", 9, 50), ("before", 5, 50), ("long", 5, 1), ("long", 0, 9), ("short", 5, 2), ("after", 0, 99)]
+    tenant.report(*(measured(usd, run_id=run, user="ada", started_at=ago(days=days)) for run, days, usd in made))
+    days = {"from": ago(days=6)[:10], "to": ago(days=4)[:10]}
+    assert run_ids(ada, sort="cost", **days) == ["long", "short"]
+    assert run_ids(ada, sort="cost", month="2020-01") == []

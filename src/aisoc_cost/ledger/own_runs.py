@@ -5,12 +5,13 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, Select, select, tuple_
 
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.database import time_limit
 from aisoc_cost.ledger.read.calls import Sort
-from aisoc_cost.ledger.read.query import Query, breakdown
+from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.runs import NOTES, Run
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs as run_rows
@@ -60,7 +61,11 @@ def page(
         found = found.where(_c.user == user if case_id is None else _c.case_id == case_id)
         listed = _by_time(db, found, limit, after, ascending)
     else:
-        listed = _by_cost(db, replace(theirs, since=since), found, limit, after, ascending)
+        ranked = replace(theirs, since=since)
+        if until is not None and until < clock.now():
+            # Runs that started later would crowd these out.
+            ranked = ranked.where("run_id", by_value(db, replace(ranked, until=until), "run_id").keys() - {None})
+        listed = _by_cost(db, ranked, found, limit, after, ascending)
     whole = runs.by_ids(db, theirs, [row.run_id for row in listed])
     return [_their_part(db, tenant_id, user, whole[row.run_id], row) for row in listed]
 
