@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
+from urllib.parse import quote
 
 from harness import COMMAND, ago, measured
 from postgres import USER, Postgres
@@ -243,7 +244,7 @@ def time_migration(location, calls):
 
 def time_reads(tenant):
     call, day = tenant.read("/calls", day=ago(days=100)[:10], limit=1)["items"][0], ago(days=200)[:10]
-    run, case, model = call["run_id"], call["case_id"], call["model"]
+    run, case, model = quote(call["run_id"]), quote(call["case_id"]), call["model"]
     filters = ("", f"?day={day}", f"?model={model}&state=estimated", "?reason=failed", f"?case_id={case}")
     both = [f"/calls{only}" for only in filters] + [f"/calls/{call['call_id']}", "/costs/reconciliation", "/prices"]
     both += [f"/investigations{tail}" for tail in ("", f"?case_id={case}", "?status=failed", f"/{run}")]

@@ -54,7 +54,7 @@ class World:
         # So that a ledger this small is read in all of the ways that a large one is.
         monkeypatch.setattr(slices, "FEWEST_WRITES", 4)
         monkeypatch.setattr(loading, "ROWS_AT_ONCE", 150)
-        monkeypatch.setattr(loading, "MOST_BY_INDEX", 8)
+        monkeypatch.setattr(loading, "MOST_BY_INDEX", 1)
         monkeypatch.setattr(calls, "MOST_SEARCHED", 20)
         with database.write() as db:
             self.names = {tenants.ensure(db, name).id: name for name in ("acme", "zeta")}

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 ROWS_AT_ONCE = 20_000
-# With no more calls than this, runs, cases or users are read sooner through their index than from the files.
-MOST_BY_INDEX = 5_000
+# Runs, cases or users are read sooner through their index than from the files if they have no more calls than this
+# for each day of the period. A shorter period counts as a month.
+MOST_BY_INDEX = 150
 
 # A dimension that the ledger has an index for, and the values that are wanted.
 Lookup = tuple[str, Collection[str | None]]
@@ -40,7 +41,8 @@ def lookup(query: Query) -> Lookup | None:
 def by_index(db: Connection, extent: Extent, by: Lookup, columns: Columns) -> list[Piece] | None:
     """The filed calls that have these values, or None if they are too many."""
     (dimension, values), (since, until) = by, extent.whole_pruned_days
-    given = _parameters(extent, since, until) | {"keys": as_list(set(values)), "skipped": MOST_BY_INDEX}
+    most = MOST_BY_INDEX * max(30, (until - since) // DAY)
+    given = _parameters(extent, since, until) | {"keys": as_list(set(values)), "skipped": most}
     tables = _tables(extent, since)
     if any(db.scalar(_row_after(db.dialect, table, dimension), given) is not None for table in tables):
         return None

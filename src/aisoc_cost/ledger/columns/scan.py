@@ -68,6 +68,11 @@ class Scan:
                 # A file has been deleted since it was found, as when a newer one takes its place. Look again.
                 self._loaded = set()
                 return self._run(sql)
+            except OutOfMemoryException:
+                # DuckDB 2.0 cannot move groups to disk if it reads them from a union, but it can from one table.
+                self._duck.execute("CREATE OR REPLACE TEMP TABLE in_one_table AS FROM calls")
+                self._duck.execute("CREATE OR REPLACE TEMP VIEW calls AS FROM in_one_table")
+                return self._run(sql)
         except InterruptException:
             raise too_slow() from None
         except (IOException, OutOfMemoryException) as error:
