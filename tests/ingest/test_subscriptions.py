@@ -53,3 +53,15 @@ def test_the_proxy_refuses_a_chatgpt_login(tenant):
     reply = tenant.post("/v1/chat/completions", json=chat("aisoc-copilot"), headers={"chatgpt-account-id": "a"})
     assert reply.status_code == 400
     assert tenant.calls() == []
+
+
+def test_a_plans_calls_add_nothing_to_the_savings_of_calls_that_were_paid_for(tenant):
+    # The write adds $0.125 to each call's list price.
+    unread = {"model": "claude-opus-5", "provider": "anthropic", "input_tokens": 100_000, "cache_write_tokens": 100_000}
+    tenant.report(*[estimated(**unread, step="triage") for _ in range(10)])
+    plans_key(tenant).report(*[estimated(**unread, step="triage") for _ in range(30)])
+    found = tenant.read("/costs/savings")
+    assert found["saving"]["estimated_cost_usd"] == 1.25
+    assert found["saving"]["unpriced_call_count"] == 30
+    assert found["saved_by_caching"]["estimated_cost_usd"] == -1.25
+    assert found["list_price"]["cache_write"]["estimated_cost_usd"] == 6.25

@@ -62,7 +62,7 @@ class Lot(Struct, frozen=True):
     @classmethod
     def of(cls, row: Sequence[Any], other: dict[str, int] | None = None) -> "Lot":
         """From the values of `select_list`."""
-        model, tier, is_counted, is_listed, _, started_at, longest_prompt, hour_writes, *sums = row
+        model, tier, is_counted, is_listed, _has_no_cost, _band, started_at, longest_prompt, hour_writes, *sums = row
         other = (other or {}) | ({"cache_write_1h": hour_writes} if hour_writes else {})
         totals = Totals(**dict(zip(_TOTALS, sums, strict=True)))
         return cls(model, tier, is_counted, is_listed, started_at, longest_prompt, totals, other)
@@ -74,7 +74,9 @@ class Lot(Struct, frozen=True):
 
 
 def _key(cuts: Cuts, counted: str = COUNTED) -> list[str]:
-    return ["resolved_model", "service_tier", counted, "listed_count + estimated_count > 0", cuts.band]
+    # A subscription's calls have a list price and no cost, and must not share a lot with calls that were paid for.
+    is_listed, has_no_cost = "listed_count + estimated_count > 0", "unpriced_count > 0"
+    return ["resolved_model", "service_tier", counted, is_listed, has_no_cost, cuts.band]
 
 
 def select_list(cuts: Cuts, counted: str = COUNTED) -> str:
