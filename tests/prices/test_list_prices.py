@@ -51,6 +51,11 @@ def test_a_look_alike_an_alias_or_an_open_weight_name_is_not(name):
     assert price(name) is None
 
 
+@pytest.mark.parametrize("name", ["whisper-1", "tts-1-hd", "dall-e-3", "omni-moderation-latest"])
+def test_openais_other_closed_models_need_no_prefix(name):
+    assert concrete(name) == f"openai/{name}"
+
+
 def test_no_look_alike_of_any_listed_model_is_priced():
     look_alikes = [f"{name}{tail}" for name in bundled().names for tail in ("-acme", "x9")]
     assert len(look_alikes) > 5_000

@@ -35,8 +35,8 @@ _VENDORS = {
 
 # Closed models have one maker, so their name alone settles the provider. Open weights have many.
 _CLOSED = re.compile(
-    r"(?P<openai>gpt-(?!oss)|chatgpt-|o\d(-|$)|text-embedding-(3|ada))|(?P<anthropic>claude-)"
-    r"|(?P<gemini>gemini-)|(?P<xai>grok-)",
+    r"(?P<openai>gpt-(?!oss)|chatgpt-|o\d(-|$)|text-embedding-(3|ada)|whisper-1$|tts-1|dall-e-|omni-moderation-)"
+    r"|(?P<anthropic>claude-)|(?P<gemini>gemini-)|(?P<xai>grok-)",
     re.IGNORECASE,
 )
 
