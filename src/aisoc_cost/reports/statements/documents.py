@@ -43,7 +43,7 @@ class Row(NamedTuple):
         """Under `COLUMNS`."""
         cells = wording.columns(self.totals, signed=self.kind != "sum")
         if self.kind != "change":
-            return tuple(cell.lstrip("+") for cell in cells)
+            return tuple(cell.lstrip("+").lstrip() for cell in cells)
         measured, estimated, _ = (part.amount or wording.DASH for part in wording.changes(self.totals))
         return measured, cells[1], estimated, *cells[3:]
 
