@@ -30,6 +30,19 @@ def test_a_cap_on_money_stops_the_start(own_server, upstream, given, name, budge
     assert budget in problem
 
 
+def test_all_that_must_go_from_another_gateways_config_is_named_at_once(own_server, upstream):
+    sections = {
+        "litellm_settings": {"max_budget": 5000, "default_key_generate_params": {"max_budget": 10}},
+        "general_settings": {"database_url": "postgresql://litellm:s3cret@127.0.0.1:9/litellm"},
+    }
+    server = gateways.bundled(own_server, upstream, config(upstream, **sections))
+    problem = server.cli("up", "--port", server.port, ok=False)
+    assert "`litellm_settings.max_budget`" in problem
+    assert "--each key" in problem
+    assert "`general_settings.database_url`, but the bundled gateway uses no database" in problem
+    assert "s3cret" not in problem
+
+
 def test_rpm_is_no_limit_a_minute_and_an_edit_is_told_why_it_failed(own_server, upstream):
     server = gateways.bundled(own_server, upstream, config(upstream, {"rpm": 2})).start()
     tenant, path = server.tenant(), server.data_dir / "gateway.yaml"
@@ -39,9 +52,6 @@ def test_rpm_is_no_limit_a_minute_and_an_edit_is_told_why_it_failed(own_server, 
 
     path.write_text(yaml.safe_dump(config(upstream, {"max_budget": 5})))
     eventually(lambda: "a cap that would not hold" in server.output)
-    path.write_text(
-        yaml.safe_dump(config(upstream, general_settings={"database_url": "postgresql://a:s3cret@127.0.0.1:9/b"}))
-    )
-    eventually(lambda: "a database URL is set but the prisma CLI" in server.output, seconds=120)
-    assert "s3cret" not in server.output
+    path.write_text(yaml.safe_dump(config(upstream, litellm_settings={"success_callback": ["prometheus"]})))
+    eventually(lambda: "No module named 'prometheus_client'" in server.output, seconds=120)
     assert tenant.chat("limited").status_code == 200

@@ -75,7 +75,7 @@ def load(data_dir: Path) -> dict[str, Any] | None:
             if not isinstance(entry.litellm_params.get("model"), str):
                 raise msgspec.ValidationError(f"{entry.model_name} has no `model` in its `litellm_params`")
         included = config.get("include") if isinstance(config.get("include"), list) else ()
-        _refuse_money_caps(
+        _refuse_what_cannot_work(
             path, [config, *(yaml.safe_load((path.parent / str(name)).read_bytes()) for name in included or ())]
         )
     except OSError as error:
@@ -88,14 +88,23 @@ def load(data_dir: Path) -> dict[str, Any] | None:
     return config
 
 
-def _refuse_money_caps(path: Path, configs: list[Any]) -> None:
-    for name in _settings_in(configs):
-        if _MONEY_CAP.fullmatch(name.rpartition(".")[2]):
-            covers = next((option for word, option in _BUDGET_FOR.items() if word in name), "")
-            raise UserError(
-                f"{path} sets `{name}`, a cap that would not hold here. Remove it, and set a budget instead:"
-                f" `aisoc-cost budget set --tenant NAME{covers} --hard-usd DOLLARS --window month`."
-            )
+def _refuse_what_cannot_work(path: Path, configs: list[Any]) -> None:
+    """All are named at once, since a config that comes from another gateway may have several."""
+    problems = [problem for name in sorted(set(_settings_in(configs))) if (problem := _problem_with(name))]
+    if problems:
+        raise UserError(f"{path} sets {' It also sets '.join(problems)}")
+
+
+def _problem_with(name: str) -> str | None:
+    if name == "general_settings.database_url":
+        return f"`{name}`, but the bundled gateway uses no database. Remove it."
+    if not _MONEY_CAP.fullmatch(name.rpartition(".")[2]):
+        return None
+    covers = next((option for word, option in _BUDGET_FOR.items() if word in name), "")
+    return (
+        f"`{name}`, a cap that would not hold here. Remove it, and set a budget instead:"
+        f" `aisoc-cost budget set --tenant NAME{covers} --hard-usd DOLLARS --window month`."
+    )
 
 
 def _settings_in(config: Any) -> Iterator[str]:
