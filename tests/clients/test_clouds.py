@@ -60,12 +60,14 @@ def server(provider, tmp_path_factory):
         gateways.deployment(provider, "vertex_ai/*", "vertex_ai/*", api_key=None, **google),
         gateways.deployment(provider, "gemini-*", "gemini/gemini-*"),
         gateways.deployment(provider, "my-deploy", "azure/my-deploy", api_version="v1"),
+        gateways.deployment(provider, "images", "openai/gpt-image-1", api_base=None, **gateways.THROUGH_GATEWAY),
     ]
 
     def new_server(**variables):
         return Server(tmp_path_factory.mktemp("server"), **variables)
 
-    made = gateways.bundled(new_server, provider, {"model_list": models}, AWS_EC2_METADATA_DISABLED="true")
+    variables = {"AWS_EC2_METADATA_DISABLED": "true", "OPENAI_API_BASE": f"{provider.url}/v1"}
+    made = gateways.bundled(new_server, provider, {"model_list": models}, **variables)
     with closing(made.start()):
         yield made
     assert "Traceback" not in made.output, made.output
@@ -259,3 +261,10 @@ def test_bedrocks_real_replies_give_their_counts():
         if reader.usage and "expect" in case:
             counts = {f"{kind}_tokens": getattr(reader.usage, kind) for kind in ("input", "output", "cache_read")}
             assert counts.items() <= case["expect"].items()
+
+
+def test_the_gateway_sends_an_image_to_the_companys_own_address_for_openai(tenant, scripts):
+    scripts["/v1/images/generations"] = Reply({"created": 1, "data": [{"b64_json": "aGk="}]})
+    reply = tenant.post("/v1/images/generations", json={"model": "images", "prompt": "A network diagram"})
+    assert reply.json()["data"][0]["b64_json"] == "aGk="
+    assert tenant.call(reply)["evidence"]["route"].startswith("gateway")

@@ -47,9 +47,12 @@ async def running(
 ) -> AsyncIterator[tuple[str, asyncio.subprocess.Process]]:
     """The gateway's URL and process, from when it answers until the block ends."""
     port = free_port()
-    # LiteLLM would migrate any database that it finds in DATABASE_URL, so that is passed only to a config that asks.
-    dropped = ("PYTHON", "AISOC_", *(() if "DATABASE_URL" in config.read_text("utf-8") else ("DATABASE_URL",)))  # noqa: ASYNC240
+    # LiteLLM would migrate any database that it finds in DATABASE_URL.
+    dropped = ("PYTHON", "AISOC_", "DATABASE_URL")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    # For images LiteLLM reads only the second name, and would send them to OpenAI itself.
+    if address := inherited.get("OPENAI_API_BASE"):
+        inherited.setdefault("OPENAI_BASE_URL", address)
     own = {"DEFAULT_FLUSH_INTERVAL_SECONDS": str(FLUSH_SECONDS), "PYTHONPATH": str(HOOKS)}
     process = await asyncio.create_subprocess_exec(
         *("sh", "-c", _TETHER, "sh", str(program), "--config", str(config)),
