@@ -13,9 +13,9 @@ from aisoc_cost.ledger import audit, sessions
 from aisoc_cost.ledger import keys as stored_keys
 from aisoc_cost.ledger import tenants as stored_tenants
 from aisoc_cost.ledger.audit import SERVER, Actor
-from aisoc_cost.ledger.keys import DEFAULT_SCOPES, NO_TENANT, Scope
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Scope
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.ledger.tenants import NO_TENANT, Tenant
 
 DEFAULT_TENANT = "default"
 _LINK_KEY = "sign-in links"

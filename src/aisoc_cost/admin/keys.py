@@ -17,9 +17,9 @@ from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, keys
 from aisoc_cost.ledger.audit import Actor
-from aisoc_cost.ledger.keys import DEFAULT_SCOPES, DEFAULT_SCOPES_WITH_USER, NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, DEFAULT_SCOPES_WITH_USER, OPERATOR_SCOPES, Key, Scope
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.tenants import EVERY_TENANT, time_zone_of
+from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT, time_zone_of
 
 ALLOWS = {
     Scope.CALL: "Call models through the proxy",

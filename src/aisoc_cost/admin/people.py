@@ -16,11 +16,11 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict, Forbidden, NotFound
 from aisoc_cost.ledger import audit, grants, keys, people, tenants
 from aisoc_cost.ledger.grants import Role
-from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.people import Membership, Person
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import by_value
-from aisoc_cost.ledger.tenants import EVERY_TENANT
+from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT
 
 
 class Row(Struct, frozen=True, kw_only=True):

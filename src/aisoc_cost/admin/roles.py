@@ -12,8 +12,9 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.ledger import grants, keys, people
 from aisoc_cost.ledger.grants import Grant, Kind, Role
-from aisoc_cost.ledger.keys import NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.keys import OPERATOR_SCOPES, Key, Scope
 from aisoc_cost.ledger.people import Identity, Person
+from aisoc_cost.ledger.tenants import NO_TENANT
 
 # An identity provider does not say who has left, so a person's keys stop this long after their last sign-in.
 KEY_LIFE = 30 * DAY

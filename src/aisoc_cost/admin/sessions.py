@@ -13,10 +13,10 @@ from aisoc_cost.errors import Forbidden, NotFound, Unauthorized
 from aisoc_cost.ledger import audit, grants, keys, people, sessions, tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.grants import Role
-from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.people import Identity, Person
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.tenants import EVERY_TENANT
+from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT
 
 _MOST_NAMED = 3
 

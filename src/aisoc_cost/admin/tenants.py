@@ -101,7 +101,7 @@ def remove(who: Principal) -> None:
 
 
 def _why_kept(db: Connection, tenant: Tenant) -> str | None:
-    if held := tenants.holds(db, tenant.id):
+    if held := tenants.contents(db, tenant.id):
         return f"{tenant.name} has {held[0]}, and only an empty tenant can be removed."
     if shared := [account.name for account in bills.accounts(db) if tenant.name in account.tenants]:
         return f"{tenant.name} shares the provider account {shared[0]}. Take it out of that first."

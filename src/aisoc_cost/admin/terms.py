@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost.terms import Terms, parse_currency, parse_markup
 from aisoc_cost.ledger import audit, statements, tenants
-from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.tenants import NO_TENANT
 
 
 def get(who: Principal) -> Terms | None:

@@ -1,32 +1,17 @@
 """The provider's account that a batch goes to. The ledger keeps a reference to it, and never its address or key."""
 
 from collections.abc import AsyncIterable
-from contextlib import closing
 from hashlib import blake2b
-from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from aisoc_cost.dialects.batches import BatchApi
-from aisoc_cost.dialects.usage import Json
 from aisoc_cost.errors import BadGateway, BadRequest, Unavailable
 from aisoc_cost.routing import direct
-from aisoc_cost.routing.client import Broken, Client, Reply
+from aisoc_cost.routing.client import Answer, Broken, Client, Reply
 from aisoc_cost.routing.litellm.gateway import Gateway
 from aisoc_cost.routing.providers import Target
-
-
-class Answer(NamedTuple):
-    status: int
-    headers: dict[str, str]
-    body: bytes
-
-    def json(self) -> Json:
-        try:
-            return msgspec.json.decode(self.body, type=Json)
-        except ValueError:
-            raise BadGateway("The provider's answer is not a JSON object.") from None
 
 
 class NoAnswer(BadGateway):
@@ -91,18 +76,9 @@ class Accounts:
             raise Unavailable(f"No deployment or pin leads to the account that {wanted.name} had. Put one back.")
         return same_name
 
-    async def open(
-        self,
-        api: BatchApi,
-        to: Target,
-        method: str,
-        path: str,
-        headers: dict[str, str] | None = None,
-        body: bytes | AsyncIterable[bytes] = b"",
-    ) -> Reply:
+    async def download(self, api: BatchApi, to: Target, path: str) -> Reply:
         try:
-            url, headers = to.url(api.api, path), to.headers(api.api, headers or {})
-            return await self._client.send(method, url, headers, body, outside=True)
+            return await self._client.send("GET", to.url(api.api, path), to.headers(api.api, {}), b"", outside=True)
         except Broken as error:
             raise NoAnswer(api, error) from None
 
@@ -115,8 +91,8 @@ class Accounts:
         headers: dict[str, str] | None = None,
         body: bytes | AsyncIterable[bytes] = b"",
     ) -> Answer:
-        with closing(await self.open(api, to, method, path, headers, body)) as reply:
-            try:
-                return Answer(reply.status, reply.headers, await reply.read())
-            except Broken as error:
-                raise NoAnswer(api, error) from None
+        try:
+            url, headers = to.url(api.api, path), to.headers(api.api, headers or {})
+            return await self._client.ask(method, url, headers, body, outside=True)
+        except Broken as error:
+            raise NoAnswer(api, error) from None

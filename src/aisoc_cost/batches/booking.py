@@ -125,7 +125,7 @@ class Booker:
 
     async def _book(self, job: Job, to: Target, path: str, results: Results) -> None:
         splitter = JsonLines(LONGEST_RESULT)
-        with closing(await self._accounts.open(BY_PATH[job.path], to, "GET", path)) as reply:
+        with closing(await self._accounts.download(BY_PATH[job.path], to, path)) as reply:
             results.is_damaged |= _is_gone(reply.status)
             try:
                 while reply.status == 200:

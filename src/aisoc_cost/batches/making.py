@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from aisoc_cost.batches import accounts, booking, contents
-from aisoc_cost.batches.accounts import Accounts, Answer, NoAnswer
+from aisoc_cost.batches.accounts import Accounts, NoAnswer
 from aisoc_cost.batches.booking import Booker
 from aisoc_cost.batches.contents import Checker, Group
 from aisoc_cost.batches.forms import FileForm
@@ -27,6 +27,7 @@ from aisoc_cost.ledger.keys import Key
 from aisoc_cost.ledger.write.open_calls import Hold
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.routing.catalog import Deployment
+from aisoc_cost.routing.client import Answer
 from aisoc_cost.routing.routes import Routes
 
 # A body of up to this size is checked whole before any of it is sent. A longer one is sent as it comes, and if it

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import msgspec
 
 from aisoc_cost.batches import booking
-from aisoc_cost.batches.accounts import Accounts, Answer
+from aisoc_cost.batches.accounts import Accounts
 from aisoc_cost.batches.booking import Booker
 from aisoc_cost.dialects.api import JSON
 from aisoc_cost.dialects.batches import BY_PATH, FILES, ID, output_files
@@ -16,7 +16,7 @@ from aisoc_cost.ledger import batches
 from aisoc_cost.ledger.batches import Job, Stored
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.keys import Key
-from aisoc_cost.routing.client import Reply
+from aisoc_cost.routing.client import Answer, Reply
 
 USUAL_PAGE, LONGEST_PAGE, READ_TOGETHER = 20, 100, 10
 
@@ -48,7 +48,7 @@ class Reader:
 
     async def download(self, stored: Stored, action: str) -> Reply:
         to = self._accounts.find(stored.account)
-        return await self._accounts.open(BY_PATH[stored.path], to, "GET", f"{stored.path}/{stored.own_id}{action}")
+        return await self._accounts.download(BY_PATH[stored.path], to, f"{stored.path}/{stored.own_id}{action}")
 
     async def delete(self, key: Key, stored: Stored) -> Answer:
         """Results are booked before they can be deleted."""

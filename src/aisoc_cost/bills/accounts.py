@@ -8,9 +8,9 @@ from aisoc_cost.cost.labels import check_name
 from aisoc_cost.errors import Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, bills, tenants
 from aisoc_cost.ledger.bills import Account, Owner
-from aisoc_cost.ledger.keys import NO_TENANT, Scope
+from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT, Reach
 
 
 def named(db: Connection, name: str) -> Account:

@@ -14,8 +14,8 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import Conflict, NotFound, UserError
 from aisoc_cost.ledger import audit, bills
 from aisoc_cost.ledger.bills import Bill, Owner
-from aisoc_cost.ledger.keys import NO_TENANT
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.tenants import NO_TENANT
 
 
 class WouldReplace(Conflict):

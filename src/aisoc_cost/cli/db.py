@@ -11,7 +11,7 @@ from aisoc_cost.cli.common import DataDir, OnlyTenant, as_operator, print_table
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import try_lock
-from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.database import SERVER_LOCK, Database
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.upkeep import copies, drift, pruning
 from aisoc_cost.settings import Settings
@@ -44,7 +44,7 @@ def copy(
         raise UserError("Say where to copy to: give a postgresql:// URL, or set AISOC_DATABASE_URL.")
     target, source = Database(url), Database.existing(settings.model_copy(update={"database_url": None}))
     source.migrate()
-    stopped = try_lock(settings.data_dir / "server.lock")
+    stopped = try_lock(settings.data_dir / SERVER_LOCK)
     copied = copies.to_postgres(source, target)
     typer.echo(f"Copied {sum(copied.values()):,} rows, {copied['calls']:,} of them calls.")
     if not stopped:

@@ -37,8 +37,12 @@ def check_zone(typed: str) -> str:
     return name
 
 
+def local_datetime(instant: Micros, time_zone: str) -> datetime:
+    return clock.to_datetime(instant).astimezone(ZoneInfo(time_zone))
+
+
 def local_date(instant: Micros, time_zone: str) -> date:
-    return clock.to_datetime(instant).astimezone(ZoneInfo(time_zone)).date()
+    return local_datetime(instant, time_zone).date()
 
 
 def local_today(time_zone: str) -> date:
@@ -132,7 +136,7 @@ class Period(Struct, frozen=True):
     @property
     def comparable_end(self) -> Micros:
         """Where to cut `comparable` off. If this period is under way, that is at the present time of day."""
-        earlier, now = self.comparable, clock.to_datetime(clock.now()).astimezone(ZoneInfo(self.time_zone))
+        earlier, now = self.comparable, local_datetime(clock.now(), self.time_zone)
         if self.is_past or now.date() - self.first != earlier.last - earlier.first:
             return earlier.end
         return clock.to_micros(datetime.combine(earlier.last, now.timetz()))

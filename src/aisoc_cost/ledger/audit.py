@@ -8,10 +8,9 @@ from sqlalchemy import Connection, insert, select
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.period import Period
-from aisoc_cost.ledger.keys import NO_TENANT
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.schema.access import audit_log, tenants
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.ledger.tenants import NO_TENANT, Reach, in_reach
 
 Actor = Principal | Literal["the server"]
 SERVER: Actor = "the server"
@@ -53,9 +52,7 @@ def record(db: Connection, by: Actor, tenant_id: int, subject: Subject, change: 
 def history(db: Connection, tenant_id: Reach, only: Only, limit: int, before: int | None = None) -> list[Entry]:
     """Newest first."""
     query = select(_a.id, _a.at, tenants.c.name, _a.key_id, _a.actor, _a.subject, _a.change)
-    query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id)
-    if tenant_id is not EVERY_TENANT:
-        query = query.where(_a.tenant_id == tenant_id)
+    query = query.outerjoin(tenants, tenants.c.id == _a.tenant_id).where(in_reach(_a.tenant_id, tenant_id))
     for column, part in ((_a.actor, only.actor), (_a.change, only.text)):
         query = query.where(column.icontains(part.strip(), autoescape=True)) if part else query
     if only.subject:

@@ -3,24 +3,23 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Select, delete, insert, or_, select, true, tuple_, update
+from sqlalchemy import Connection, Select, delete, insert, or_, select, true, update
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.ledger import ownership
 from aisoc_cost.ledger.keys import Key, Scope
+from aisoc_cost.ledger.rows import read_evidence
 from aisoc_cost.ledger.schema.batches import batch_objects, open_batches
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.owners import owners
-from aisoc_cost.ledger.sql import among, as_list, upsert
+from aisoc_cost.ledger.sql import among, as_list, page_of, upsert
 
 _b, _j, _o = batch_objects.c, open_batches.c, owners.c
 _OWNED = batch_objects.join(owners, (_o.digest == _b.digest) & (_o.tenant_id == _b.tenant_id))
-_decode = msgspec.json.Decoder(Evidence).decode
 
 
 class Stored(Struct, frozen=True, kw_only=True):
@@ -67,13 +66,10 @@ def find(db: Connection, key: Key, path: str, own_id: str) -> Stored | None:
 def page(
     db: Connection, key: Key, path: str, after: Stored | None, limit: int, oldest_first: bool, uploaded: bool | None
 ) -> list[Stored]:
-    query, order = _readable(key, path), (_b.created_at, _b.own_id)
-    if after:
-        place, start = tuple_(*order), (after.created_at, after.own_id)
-        query = query.where(place > start if oldest_first else place < start)
+    query, start = _readable(key, path), after and (after.created_at, after.own_id)
     if uploaded is not None:
         query = query.where(_b.call_id.is_(None) if uploaded else _b.call_id.is_not(None))
-    query = query.order_by(*(column if oldest_first else column.desc() for column in order)).limit(limit)
+    query = page_of(query, (_b.created_at, _b.own_id), start, oldest_first, limit)
     return [Stored(**row._mapping) for row in db.execute(query)]
 
 
@@ -132,14 +128,14 @@ def job_contents(db: Connection, job: Job) -> str | None:
 def held_call(db: Connection, job: Job) -> Evidence | None:
     """The batch as it was admitted, with its date and labels. None if it was refused, or has been booked."""
     stored = _text(db, select(open_calls.c.evidence).where(open_calls.c.call_id == job.call_id))
-    return _decode(stored) if stored else None
+    return read_evidence(stored) if stored else None
 
 
 def in_progress(db: Connection, tenant_id: int) -> list[tuple[Evidence, NanoUsd]]:
     """Each of a tenant's open batches, oldest first, with what it holds."""
     o = open_calls.c
     held = select(o.evidence, o.hold_nano).join(open_batches, _j.call_id == o.call_id).where(_j.tenant_id == tenant_id)
-    return [(_decode(stored), nano) for stored, nano in db.execute(held.order_by(o.started_at))]
+    return [(read_evidence(stored), nano) for stored, nano in db.execute(held.order_by(o.started_at))]
 
 
 def any_due(db: Connection, now: Micros) -> bool:

@@ -10,13 +10,12 @@ from msgspec.structs import astuple
 from sqlalchemy import Connection, Dialect, bindparam, delete, exists, insert, select, update
 
 from aisoc_cost.cost.clock import MINUTE, Micros
-from aisoc_cost.ledger.keys import NO_TENANT
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.budgets import budget_states, budgets
 from aisoc_cost.ledger.schema.budgets import rate_log as rate_rows
 from aisoc_cost.ledger.schema.budgets import refusals as refusal_counts
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, const, total
-from aisoc_cost.ledger.tenants import Tenant
+from aisoc_cost.ledger.tenants import NO_TENANT, Tenant
 
 _b, _s, _r = budgets.c, budget_states.c, refusal_counts.c
 _HAS_ANY = exists().where(_b.tenant_id.in_([const(NO_TENANT), tenants.c.id]))

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.people import grants
-from aisoc_cost.ledger.sql import as_list
+from aisoc_cost.ledger.sql import as_json, as_list
 
 Kind = Literal["email", "group", "domain"]
 
@@ -61,9 +61,7 @@ def every(db: Connection) -> list[Grant]:
 def save(db: Connection, grant: Grant) -> None:
     remove(db, grant)
     row = {name: getattr(grant, name) for name in ("tenant_id", "kind", "value", "role", "may_ingest")}
-    db.execute(
-        insert(grants).values(**row, tags=msgspec.json.encode(grant.tags).decode(), models=as_list(grant.models))
-    )
+    db.execute(insert(grants).values(**row, tags=as_json(grant.tags), models=as_list(grant.models)))
 
 
 def remove(db: Connection, grant: Grant) -> None:

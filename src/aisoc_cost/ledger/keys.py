@@ -23,11 +23,9 @@ from aisoc_cost.errors import Forbidden, UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, tenants
 from aisoc_cost.ledger.sql import Condition, as_list, upsert
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.ledger.tenants import Reach, in_reach
 
 MAX_MODELS = 100
-# Stored as the tenant of what is the operator's alone. No tenant has this id.
-NO_TENANT = 0
 
 
 class Scope(StrEnum):
@@ -188,7 +186,7 @@ def note_use(db: Connection, key_id: str) -> None:
 
 
 def listed(db: Connection, tenant_id: Reach) -> list[Key]:
-    return _find(db) if tenant_id is EVERY_TENANT else _find(db, keys.c.tenant_id == tenant_id)
+    return _find(db, in_reach(keys.c.tenant_id, tenant_id))
 
 
 def of_user(db: Connection, user: str) -> list[Key]:
@@ -217,11 +215,11 @@ def live(db: Connection, key_digest: str) -> Key | None:
     return next((key for key in found if key.is_live), None)
 
 
-def _find(db: Connection, *conditions: Condition) -> list[Key]:
+def _find(db: Connection, condition: Condition) -> list[Key]:
     query = (
         select(keys, tenants.c.name.label("tenant_name"), tenants.c.time_zone)
         .outerjoin(tenants, tenants.c.id == keys.c.tenant_id)
-        .where(*conditions)
+        .where(condition)
     )
     return [
         Key(

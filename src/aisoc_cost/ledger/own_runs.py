@@ -15,7 +15,7 @@ from aisoc_cost.ledger.read.query import Query, breakdown, by_value
 from aisoc_cost.ledger.runs import NOTES, Run
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs as run_rows
-from aisoc_cost.ledger.sql import Condition, among, as_list
+from aisoc_cost.ledger.sql import Condition, among, as_list, page_of
 
 # How many of the most expensive runs are looked at for a page, before more are.
 _CANDIDATES = (256, 8_192, None)
@@ -59,7 +59,8 @@ def page(
     if sort == "time":
         # This only says which index to walk.
         found = found.where(_c.user == user if case_id is None else _c.case_id == case_id)
-        listed = _by_time(db, found, limit, after, ascending)
+        with time_limit(db):
+            listed = list(db.execute(page_of(found, (_c.started_at, _c.run_id), after, ascending, limit)))
     else:
         ranked = replace(theirs, since=since)
         if until is not None and until < clock.now():
@@ -85,14 +86,6 @@ def _first_calls(tenant_id: int, user: str, case_id: str | None = None) -> Selec
 
 def _its_run(condition: Condition) -> Condition:
     return select(_r.run_id).where(_r.tenant_id == _c.tenant_id, _r.run_id == _c.run_id, condition).exists()
-
-
-def _by_time(db: Connection, found: Select[Any], limit: int, after: tuple[int, str] | None, ascending: bool) -> Any:
-    place = (_c.started_at, _c.run_id)
-    if after:
-        found = found.where(tuple_(*place) > after if ascending else tuple_(*place) < after)
-    with time_limit(db):
-        return db.execute(found.order_by(*(one if ascending else one.desc() for one in place)).limit(limit)).all()
 
 
 def _by_cost(

@@ -5,15 +5,15 @@ import secrets
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, delete, select, true, update
+from sqlalchemy import Connection, delete, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger.keys import digest
 from aisoc_cost.ledger.schema.people import memberships, people, person_sessions
 from aisoc_cost.ledger.sessions import SESSION_LIFE
-from aisoc_cost.ledger.sql import Condition, Expression, as_list, upsert
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.ledger.sql import Condition, as_list, upsert
+from aisoc_cost.ledger.tenants import Reach, in_reach
 
 _p, _m, _s = people.c, memberships.c, person_sessions.c
 
@@ -62,15 +62,11 @@ def get(db: Connection, name: str) -> Person | None:
 
 
 def of_tenant(db: Connection, tenant_id: Reach) -> dict[str, Person]:
-    return _find(db, _p.name.in_(select(_m.person).where(_in(_m.tenant_id, tenant_id))))
+    return _find(db, _p.name.in_(select(_m.person).where(in_reach(_m.tenant_id, tenant_id))))
 
 
 def at_domain(db: Connection, domain: str) -> list[Person]:
     return list(_find(db, _p.domain == domain).values())
-
-
-def _in(column: Expression, tenant_id: Reach) -> Condition:
-    return true() if tenant_id is EVERY_TENANT else column == tenant_id
 
 
 def _row(identity: Identity) -> dict[str, object]:
@@ -126,4 +122,6 @@ def end_session(db: Connection, token: str) -> None:
 
 
 def end_sessions(db: Connection, name: str, tenant_id: Reach) -> None:
-    db.execute(update(person_sessions).where(_s.person == name, _in(_s.tenant_id, tenant_id)).values(has_ended=True))
+    db.execute(
+        update(person_sessions).where(_s.person == name, in_reach(_s.tenant_id, tenant_id)).values(has_ended=True)
+    )

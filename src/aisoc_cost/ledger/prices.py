@@ -15,13 +15,11 @@ from aisoc_cost.cost.usage import Unit
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.schema.access import tenants as tenant_table
 from aisoc_cost.ledger.schema.prices import own_prices, price_lists, prices_used
-from aisoc_cost.ledger.sql import BulkInsert
+from aisoc_cost.ledger.sql import BulkInsert, as_json
+from aisoc_cost.ledger.tenants import NO_TENANT
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.published import PriceList, bundled
-
-# The owner of the prices for all tenants.
-_ALL_TENANTS = 0
 
 _keep_used = BulkInsert(prices_used)
 _keep_own = BulkInsert(own_prices, replace=["rates", "units", "percent_off"])
@@ -56,10 +54,11 @@ def last_fetch(db: Connection) -> Micros | None:
 
 
 def publish(db: Connection, published: PriceList) -> None:
-    _revise(db, _ALL_TENANTS)
+    _revise(db, NO_TENANT)
     db.execute(delete(price_lists))
-    content = msgspec.json.encode(published).decode()
-    db.execute(insert(price_lists).values(fetched_at=published.taken_at, library=_library(), content=content))
+    db.execute(
+        insert(price_lists).values(fetched_at=published.taken_at, library=_library(), content=as_json(published))
+    )
 
 
 def _library() -> str:
@@ -67,11 +66,9 @@ def _library() -> str:
 
 
 def own(db: Connection, tenant_id: int) -> list[Card]:
-    """The tenant's own prices, after those for all tenants."""
+    """The tenant's own prices, after those for all tenants, which are stored under NO_TENANT."""
     query = (
-        select(own_prices)
-        .where(own_prices.c.tenant_id.in_([_ALL_TENANTS, tenant_id]))
-        .order_by(*own_prices.primary_key)
+        select(own_prices).where(own_prices.c.tenant_id.in_([NO_TENANT, tenant_id])).order_by(*own_prices.primary_key)
     )
     return [
         Card(
@@ -82,7 +79,7 @@ def own(db: Connection, tenant_id: int) -> list[Card]:
             service_tier=row.service_tier or None,
             units=msgspec.json.decode(row.units, type=dict[str, Unit]),
             percent_off=None if row.percent_off is None else Decimal(row.percent_off),
-            all_tenants=row.tenant_id == _ALL_TENANTS,
+            all_tenants=row.tenant_id == NO_TENANT,
         )
         for row in db.execute(query)
     ]
@@ -90,10 +87,8 @@ def own(db: Connection, tenant_id: int) -> list[Card]:
 
 def set_own(db: Connection, tenant_id: int, card: Card) -> None:
     _revise(db, tenant_id)
-    rates, units = (msgspec.json.encode(by_kind).decode() for by_kind in (card.rates, card.units))
-    _keep_own(
-        db, [(*_key(tenant_id, card), rates, units, None if card.percent_off is None else f"{card.percent_off:f}")]
-    )
+    percent_off = None if card.percent_off is None else f"{card.percent_off:f}"
+    _keep_own(db, [(*_key(tenant_id, card), as_json(card.rates), as_json(card.units), percent_off)])
 
 
 def remove_own(db: Connection, tenant_id: int, cards: Iterable[Card]) -> None:
@@ -108,7 +103,7 @@ def _key(tenant_id: int, card: Card) -> tuple[int, str, str, Day]:
 
 def lock(db: Connection, tenant_id: int) -> list[int]:
     """Hold the tenants that a change to these prices reaches, and give their ids."""
-    return list(tenants.lock(db, [one.id for one in tenants.every(db)] if tenant_id == _ALL_TENANTS else [tenant_id]))
+    return list(tenants.lock(db, [one.id for one in tenants.every(db)] if tenant_id == NO_TENANT else [tenant_id]))
 
 
 def _revise(db: Connection, tenant_id: int) -> None:
@@ -124,7 +119,7 @@ def price_id(price: Price) -> int:
 
 
 def keep_used(db: Connection, prices: Iterable[Price]) -> None:
-    _keep_used(db, sorted((price_id(price), msgspec.json.encode(price).decode()) for price in prices))
+    _keep_used(db, sorted((price_id(price), as_json(price)) for price in prices))
 
 
 @lru_cache(maxsize=4096)

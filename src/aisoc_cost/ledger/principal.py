@@ -14,10 +14,10 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import Forbidden, UserError
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
-from aisoc_cost.ledger.keys import NO_TENANT, OPERATOR_SCOPES, Key, Scope
+from aisoc_cost.ledger.keys import OPERATOR_SCOPES, Key, Scope
 from aisoc_cost.ledger.people import Person
 from aisoc_cost.ledger.read.query import Query
-from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
+from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT, Reach
 
 
 class Principal(Struct, frozen=True, kw_only=True):

@@ -53,6 +53,7 @@ class _Detail(Struct, omit_defaults=True, gc=False):
 _NO_DETAIL, _NO_USAGE = _Detail(), Usage(0, None)
 _encode, _encode_sorted = msgspec.json.Encoder().encode, msgspec.json.Encoder(order="deterministic").encode
 _decode_detail = msgspec.json.Decoder(_Detail).decode
+read_evidence = msgspec.json.Decoder(Evidence).decode
 _decode_accounts = msgspec.json.Decoder(list[Evidence]).decode
 _decode_missing = msgspec.json.Decoder(tuple[MissingRates, ...]).decode
 

@@ -23,7 +23,7 @@ from aisoc_cost.ledger.read.run_sums import each_run, matching
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
 from aisoc_cost.ledger.schema.totals import TOTALS
-from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, const
+from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, const, page_of
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
@@ -131,11 +131,8 @@ def page(
         # As `Totals.rank`.
         place = (c.measured_nano + c.estimated_nano) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
     found = select(c.run_id, *(c[name] for name in TOTALS if case_id is not None))
-    found = found.order_by(*(one if ascending else one.desc() for one in (place, c.run_id))).limit(limit)
-    if after:
-        found = found.where(tuple_(place, c.run_id) > after if ascending else tuple_(place, c.run_id) < after)
     with time_limit(db):
-        listed = db.execute(found).all()
+        listed = db.execute(page_of(found, (place, c.run_id), after, ascending, limit)).all()
     whole = by_ids(db, Query(tenant_id), [row.run_id for row in listed])
     if case_id is None:
         return [whole[row.run_id] for row in listed]

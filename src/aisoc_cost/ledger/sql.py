@@ -66,9 +66,13 @@ def _constructs(dialect: Dialect) -> Any:
     return import_module(f"sqlalchemy.dialects.{dialect.name}")
 
 
+def as_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
 def as_list(values: Iterable[Any]) -> str:
     """A whole list as one parameter, for `among`. The statement is then the same for any length."""
-    return msgspec.json.encode(list(values)).decode()
+    return as_json(list(values))
 
 
 def among(dialect: Dialect, parameter: str, *columns: Expression) -> Condition:
@@ -105,6 +109,13 @@ def by_keys(dialect: Dialect, query: Select[Any], *columns: Expression) -> Selec
     """The query's rows in which the columns equal one of the arrays in the parameter `keys`."""
     keys = given_rows(dialect, "keys", {f"key_{index}": column.type for index, column in enumerate(columns)})
     return for_each(dialect, keys, query.where(*(a == b for a, b in zip(columns, keys.c, strict=True))))
+
+
+def page_of(query: Select[Any], order: Sequence[Expression], after: Any, ascending: bool, limit: int) -> Select[Any]:
+    """The first rows in this order, or those that follow the row whose values in it are `after`."""
+    if after:
+        query = query.where(tuple_(*order) > after if ascending else tuple_(*order) < after)
+    return query.order_by(*(one if ascending else one.desc() for one in order)).limit(limit)
 
 
 def _unpacked(dialect: Dialect, parameter: str, types: Sequence[Any]) -> Any:
@@ -184,5 +195,5 @@ class BulkInsert:
 
 def _as_array(is_text: bool, values: Sequence[Any]) -> str:
     """A list of numbers or bools in JSON differs from PostgreSQL's own array only in its brackets."""
-    listed = msgspec.json.encode(values).decode()
+    listed = as_json(values)
     return listed if is_text else f"{{{listed[1:-1]}}}"

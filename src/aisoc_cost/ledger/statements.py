@@ -11,7 +11,7 @@ from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.terms import Terms
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.schema.statements import closed_months, statement_lines, tenant_terms
-from aisoc_cost.ledger.sql import BulkInsert
+from aisoc_cost.ledger.sql import BulkInsert, as_json
 
 Lines = dict[str | None, Totals]
 
@@ -49,15 +49,11 @@ def terms(db: Connection, tenant_id: int) -> Terms | None:
 def set_terms(db: Connection, tenant_id: int, new: Terms | None) -> None:
     db.execute(delete(tenant_terms).filter_by(tenant_id=tenant_id))
     if new:
-        db.execute(insert(tenant_terms).values(tenant_id=tenant_id, terms=_json(new)))
+        db.execute(insert(tenant_terms).values(tenant_id=tenant_id, terms=as_json(new)))
 
 
 def _read_terms(text: str | None) -> Terms | None:
     return msgspec.json.decode(text, type=Terms) if text else None
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def closed(db: Connection, tenant_id: int) -> dict[str, Month]:
@@ -84,7 +80,7 @@ def lines(
 
 
 def encode(found: Lines) -> str:
-    return _json([(value, [getattr(totals, name) for name in _KEPT]) for value, totals in found.items()])
+    return as_json([(value, [getattr(totals, name) for name in _KEPT]) for value, totals in found.items()])
 
 
 def _decode(text: str) -> Lines:
@@ -95,7 +91,7 @@ def close(
     db: Connection, tenant_id: int, month: Month, names: Mapping[str, str], encoded: Mapping[tuple[str, str], str]
 ) -> None:
     """`names` are the keys'. `encoded` is keyed by dimension and by the month of the calls."""
-    row = asdict(month) | {"terms": month.terms and _json(month.terms), "key_names": _json(names)}
+    row = asdict(month) | {"terms": month.terms and as_json(month.terms), "key_names": as_json(names)}
     db.execute(insert(closed_months).values(tenant_id=tenant_id, **row))
     rows = [(tenant_id, dimension, of_month, month.month, text) for (dimension, of_month), text in encoded.items()]
     BulkInsert(statement_lines)(db, rows)

@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any, Final
 
 from msgspec import Struct
-from sqlalchemy import Connection, Dialect, delete, exists, select, update
+from sqlalchemy import Connection, Dialect, delete, exists, select, true, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Day, Micros
@@ -21,7 +21,7 @@ from aisoc_cost.ledger.schema.bills import bill_lines
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.runs import runs
 from aisoc_cost.ledger.schema.totals import pruned_totals
-from aisoc_cost.ledger.sql import among, as_list, upsert
+from aisoc_cost.ledger.sql import Condition, Expression, among, as_list, upsert
 
 
 class EveryTenant(Enum):
@@ -31,6 +31,9 @@ class EveryTenant(Enum):
 
 
 EVERY_TENANT: Final = EveryTenant.EVERY_TENANT
+# Stored as the tenant of what is the operator's alone. No tenant has this id.
+NO_TENANT = 0
+
 Reach = int | EveryTenant
 """One tenant's id, or every tenant."""
 
@@ -52,6 +55,10 @@ class Tenant(Struct, frozen=True):
 
 
 _PRESENT = tenants.c.removed_at.is_(None)
+
+
+def in_reach(tenant_id: Expression, reach: Reach) -> Condition:
+    return true() if reach is EVERY_TENANT else tenant_id == reach
 
 
 def add(db: Connection, name: str) -> bool:
@@ -85,7 +92,7 @@ def rename(db: Connection, tenant_id: int, name: str) -> None:
     db.execute(update(tenants).where(tenants.c.id == tenant_id).values(name=name))
 
 
-def holds(db: Connection, tenant_id: int) -> list[str]:
+def contents(db: Connection, tenant_id: int) -> list[str]:
     """Which of calls, runs and bills it has."""
     kinds = {"calls": (calls, open_calls, pruned_totals), "runs": (runs,), "bills": (bill_lines,)}
     return [

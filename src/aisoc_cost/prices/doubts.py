@@ -1,19 +1,17 @@
 """The grounds on which a gateway's report is not believed. Merely differing from the list is none of them."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Report, Source
 from aisoc_cost.cost.models import is_moving_alias, runs_on_own_hardware
 from aisoc_cost.cost.money import NanoUsd
-from aisoc_cost.cost.states import Doubt
+from aisoc_cost.cost.states import Doubt, Estimated
 from aisoc_cost.cost.usage import PART_OF, Usage
+from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.corrections import fees_of_every_call
-
-if TYPE_CHECKING:
-    from aisoc_cost.prices.book import PriceBook
 
 # A gateway's list may have rounded a rate, so an earlier price is recognised within this.
 NEAR_PERCENT = 1
@@ -23,7 +21,16 @@ _SEARCHES = frozenset({"web_searches", "web_search_previews", "storage_searches"
 _UNKNOWN_TO_GATEWAYS = "cache_write_12h"
 
 
-def ground(call: Evidence, listed: "PriceBook") -> Doubt | None:
+class ListPrices(Protocol):
+    """A `PriceBook` without the operator's own prices."""
+
+    def estimate(self, call: Evidence) -> Estimated | None: ...
+    def tokens_price(self, call: Evidence, usage: Usage) -> NanoUsd | None: ...
+    def card(self, call: Evidence) -> Card | None: ...
+    def cards(self, call: Evidence) -> list[Card]: ...
+
+
+def ground(call: Evidence, listed: ListPrices) -> Doubt | None:
     report, usage = call.report, call.usage
     if report and report.by_provider:
         return None
@@ -58,12 +65,12 @@ def _near(one: NanoUsd | None, other: NanoUsd) -> bool:
     return one is not None and 100 * abs(one - other) <= NEAR_PERCENT * one
 
 
-def _listed(call: Evidence, listed: "PriceBook") -> NanoUsd | None:
+def _listed(call: Evidence, listed: ListPrices) -> NanoUsd | None:
     estimate = listed.estimate(call)
     return estimate.priced if estimate else None
 
 
-def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, fees: dict[str, int], listed: "PriceBook") -> bool:
+def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, fees: dict[str, int], listed: ListPrices) -> bool:
     if not usage.tokens:
         return len(fees) > 1  # Otherwise the report is for that one kind.
     if not report.tools_nano:
@@ -73,7 +80,7 @@ def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, fees: dict[str
     return not (len(fees) == 1 and fees.keys() <= _SEARCHES) if due is None else not _same(due, report.tools_nano)
 
 
-def _ground_in_tokens(report: Report, call: Evidence, usage: Usage, listed: "PriceBook") -> Doubt | None:
+def _ground_in_tokens(report: Report, call: Evidence, usage: Usage, listed: ListPrices) -> Doubt | None:
     """Whether the part of a report that is for tokens is the price of a simpler call, or of an earlier date."""
     changes = {card.since for card in listed.cards(call) if 0 < card.since <= call.started_at}
     is_alias = is_moving_alias(call.resolved_model or "")

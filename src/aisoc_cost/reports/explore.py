@@ -10,7 +10,8 @@ from aisoc_cost.cost.dimensions import CALENDAR, TAG, Filters
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.read.query import Breakdown, Group, Query, breakdown, by_value, tag_names
+from aisoc_cost.ledger.read.query import Breakdown, Group, Query, breakdown, by_value
+from aisoc_cost.ledger.read.tags import tag_names
 
 LAYERS, MOST_DAILY_BARS = 6, 100
 TOP_LABELS, TAGS_READ = 6, 16

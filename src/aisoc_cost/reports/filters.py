@@ -13,8 +13,9 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.query import Query, by_value, tag_names, totals
+from aisoc_cost.ledger.read.query import Query, by_value, totals
 from aisoc_cost.ledger.read.ranking import most_expensive
+from aisoc_cost.ledger.read.tags import tag_names
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports import runs
 from aisoc_cost.reports.breakdown import MAX_LIMIT, read_key_names

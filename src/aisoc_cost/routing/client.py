@@ -9,15 +9,19 @@ import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncIterable, Sized
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache, lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import aiohttp
 import certifi
+import msgspec
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError, StreamWriter
 from yarl import URL
+
+from aisoc_cost.dialects.usage import Json
+from aisoc_cost.errors import BadGateway
 
 CONNECT_SECONDS, SILENCE_SECONDS, KEEP_ALIVE_SECONDS = 6, 1_200, 60
 # Under the time for which servers keep an idle connection (uvicorn's is five seconds, and a cloud's a minute or more),
@@ -35,6 +39,20 @@ class Broken(Exception):
     def __init__(self, message: str, fault: Literal["unreachable", "refused", "broken"] = "broken") -> None:
         super().__init__(message)
         self.fault = fault
+
+
+class Answer(NamedTuple):
+    """A reply that has been read whole."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+    def json(self) -> Json:
+        try:
+            return msgspec.json.decode(self.body, type=Json)
+        except ValueError:
+            raise BadGateway("The provider's answer is not a JSON object.") from None
 
 
 class Reply:
@@ -108,6 +126,12 @@ class Client:
             reply.close()
             address = _redirected(address, reply.headers.get("location", ""))
         raise Broken("redirected the call too many times", "refused")
+
+    async def ask(
+        self, method: str, address: str, headers: dict[str, str], body: bytes | AsyncIterable[bytes], *, outside: bool
+    ) -> Answer:
+        with closing(await self.send(method, address, headers, body, outside=outside)) as reply:
+            return Answer(reply.status, reply.headers, await reply.read())
 
     async def close(self) -> None:
         for connector in self._connectors.values():

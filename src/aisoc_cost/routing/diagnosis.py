@@ -53,11 +53,9 @@ def absent_roles(found: list[Diagnosis]) -> list[str]:
 
 def notes(catalog: Catalog) -> list[str]:
     """What an operator should know of a gateway, beside its aliases."""
-    found = (
-        [f"These wildcards serve models by their own names: {', '.join(catalog.wildcards)}."]
-        if catalog.wildcards
-        else []
-    )
+    found = []
+    if catalog.wildcards:
+        found.append(f"These wildcards serve models by their own names: {', '.join(catalog.wildcards)}.")
     if (catalog.names or catalog.wildcards) and not catalog.has_hook:
         found.append(
             "The gateway lacks the aisoc-cost hook, so a cost that rests on token counts which it guessed can pass for"

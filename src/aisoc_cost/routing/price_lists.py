@@ -4,7 +4,8 @@ import asyncio
 import logging
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from urllib.parse import urljoin
@@ -50,7 +51,10 @@ class Status(Struct, frozen=True):
 
 
 def update_ours(database: Database, mirror: str | None) -> published.PriceList:
-    fetched = _fetch_ours(mirror)
+    from genai_prices.update_prices import DEFAULT_UPDATE_URL
+
+    with _download("price list", mirror or DEFAULT_UPDATE_URL) as content:
+        fetched = published.downloaded(content, f"genai-prices of {clock.to_date(clock.today())}", clock.now())
     with database.read() as db:
         current = prices.PriceBooks().published(db)
     _refuse_shrunken("price list", fetched.priced_models, current.priced_models)
@@ -61,16 +65,11 @@ def update_ours(database: Database, mirror: str | None) -> published.PriceList:
 
 def update_gateways(settings: Settings, mirror: str | None) -> int | None:
     """How many models the new list prices, or None with no bundled gateway. A running one notices the file."""
-    import httpx2
-
     if (current := _gateways_file(settings)) is None:
         return None
     url = os.environ.get("LITELLM_MODEL_COST_MAP_URL") or (urljoin(mirror, GATEWAY_FILE) if mirror else GATEWAY_URL)
-    try:
-        content = _download(url)
+    with _download("gateway's price list", url) as content:
         priced = len(_rates(content))
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-        raise _not_fetched("gateway's price list", error) from None
     _refuse_shrunken("gateway's price list", priced, len(_rates(current.read_bytes())))
     target = prices_file(settings.data_dir)
     (draft := target.with_suffix(f".{os.getpid()}")).write_bytes(content)
@@ -111,26 +110,16 @@ def _cache_minimums(file: Path, _written_at: Micros) -> dict[str, int]:
     }
 
 
-def _fetch_ours(url: str | None) -> published.PriceList:
+@contextmanager
+def _download(name: str, url: str) -> Iterator[bytes]:
+    """Raises UserError if the list cannot be fetched, or the block cannot read it."""
     import httpx2
-    from genai_prices.update_prices import DEFAULT_UPDATE_URL
 
     try:
-        content = _download(url or DEFAULT_UPDATE_URL)
-        return published.downloaded(content, f"genai-prices of {clock.to_date(clock.today())}", clock.now())
+        yield httpx2.get(url, timeout=60, follow_redirects=True).raise_for_status().content
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-        raise _not_fetched("price list", error) from None
-
-
-def _download(url: str) -> bytes:
-    import httpx2
-
-    return httpx2.get(url, timeout=60, follow_redirects=True).raise_for_status().content
-
-
-def _not_fetched(name: str, error: Exception) -> UserError:
-    cause = first_line(error) or type(error).__name__
-    return UserError(f"The {name} could not be fetched ({cause}). The current one is kept.")
+        cause = first_line(error) or type(error).__name__
+        raise UserError(f"The {name} could not be fetched ({cause}). The current one is kept.") from None
 
 
 def _refuse_shrunken(name: str, fetched: int, current: int) -> None:

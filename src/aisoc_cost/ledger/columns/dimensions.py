@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from datetime import UTC
 from itertools import pairwise
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
-
-import msgspec
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, HOUR, SECOND, Micros
 from aisoc_cost.cost.dimensions import TAG, Filters
+from aisoc_cost.cost.period import local_datetime
 from aisoc_cost.ledger.columns.duck import literal
 from aisoc_cost.ledger.columns.layout import COLUMNS
 from aisoc_cost.ledger.selection import Extent
+from aisoc_cost.ledger.sql import as_json
 
 
 class Dimension(NamedTuple):
@@ -48,7 +47,7 @@ def matching(filters: Filters, extents: Sequence[Extent], time_zone: str) -> str
     for name, values in filters.items():
         is_tag = name.startswith(TAG)
         key = _tag(name) if is_tag else dimension(name, extents, time_zone).text
-        named = [literal(_json(value) if is_tag else value) for value in values if value is not None]
+        named = [literal(as_json(value) if is_tag else value) for value in values if value is not None]
         either = [f"{key} IN ({', '.join(named)})"] if named else []
         if None in values:
             either.append(f"coalesce({key}, '') = ''")
@@ -58,12 +57,8 @@ def matching(filters: Filters, extents: Sequence[Extent], time_zone: str) -> str
 
 def _tag(name: str) -> str:
     """The tag's value, still as JSON. DuckDB matches a pattern once for each set of tags, but parses JSON each time."""
-    pattern = f"[{{,]{re.escape(_json(name.removeprefix(TAG)))}:" + r'("(?:[^"\\]|\\.)*")'
+    pattern = f"[{{,]{re.escape(as_json(name.removeprefix(TAG)))}:" + r'("(?:[^"\\]|\\.)*")'
     return f"regexp_extract(tags, {literal(pattern)}, 1)"
-
-
-def _json(text: str) -> str:
-    return msgspec.json.encode(text).decode()
 
 
 def local_time(extents: Sequence[Extent], time_zone: str) -> str:
@@ -72,10 +67,9 @@ def local_time(extents: Sequence[Extent], time_zone: str) -> str:
     It goes by Python's rules for the zone, as periods do, and not by those that DuckDB carries.
     """
     since, until = min((one.since for one in extents), default=0), max((one.until for one in extents), default=0)
-    zone = ZoneInfo(time_zone)
 
     def offset(at: Micros) -> Micros:
-        return clock.to_micros(clock.to_datetime(at).astimezone(zone).replace(tzinfo=UTC)) - at
+        return clock.to_micros(local_datetime(at, time_zone).replace(tzinfo=UTC)) - at
 
     def change(before: Micros, after: Micros) -> Micros:
         seconds = range(before, after + 1, SECOND)

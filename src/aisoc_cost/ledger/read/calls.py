@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import BigInteger, Connection, Dialect, Table, func, literal_column, select, tuple_
+from sqlalchemy import BigInteger, Connection, Dialect, Table, func, literal_column, select
 
 from aisoc_cost.cost.clock import DAY, HOUR
 from aisoc_cost.cost.evidence import Evidence
@@ -21,8 +20,8 @@ from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.database import Database, time_limit
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.selection import Query, extents
-from aisoc_cost.ledger.sql import Condition, among, as_list, const
-from aisoc_cost.ledger.tenants import EVERY_TENANT
+from aisoc_cost.ledger.sql import Condition, among, as_list, const, page_of
+from aisoc_cost.ledger.tenants import in_reach
 
 # A call's place in a list: its start or the rank of its cost, then its row.
 Position = tuple[int, int]
@@ -36,7 +35,6 @@ CALLS = select(*(column for column in _c if column is not _c.accounts), measures
 # As `Totals.rank`.
 _RANK = func.coalesce(_c.cost_nano * const(2), const(1))
 _IN_FLIGHT = select(open_calls.c.evidence).where(measures.NOT_FILED, open_calls.c.started_at.is_not(None))
-_decode = msgspec.json.Decoder(Evidence).decode
 
 
 class Call(Struct, frozen=True, gc=False):
@@ -102,8 +100,9 @@ class _Order(NamedTuple):
     after: Position | None
     limit: int
 
-    def follows(self, place: Any) -> Any:
-        return place > self.after if self.ascending else place < self.after
+    def takes(self, call: Call) -> bool:
+        place = call.place(self.sort)
+        return self.after is None or (place > self.after if self.ascending else place < self.after)
 
     def narrow(self, query: Query) -> Query:
         """Given two bounds on one side, a planner may seek to the looser and scan from there on every page."""
@@ -116,9 +115,7 @@ class _Order(NamedTuple):
 
 def _listed(db: Connection, query: Query, order: _Order, ids: Sequence[int]) -> list[Call]:
     found = [to_call(row) for row in db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()]
-    for call in _in_flight(db, *_conditions(db, open_calls, query)):
-        if order.after is None or order.follows(call.place(order.sort)):
-            found.append(call)
+    found += filter(order.takes, _in_flight(db, *_conditions(db, open_calls, query)))
     return sorted(found, key=lambda call: call.place(order.sort), reverse=not order.ascending)[: order.limit]
 
 
@@ -145,10 +142,8 @@ def _first_ids(db: Connection, query: Query, order: _Order) -> Sequence[int]:
 def _from_ledger(db: Connection, query: Query, order: _Order) -> Sequence[int]:
     place = (_c.started_at if order.sort == "time" else _RANK, _c.id)
     found = select(_c.id).where(*_conditions(db, calls, query))
-    found = found.where(order.follows(tuple_(*place))) if order.after else found
-    found = found.order_by(*(column if order.ascending else column.desc() for column in place))
     with time_limit(db):
-        return db.scalars(found.limit(order.limit)).all()
+        return db.scalars(page_of(found, place, order.after, order.ascending, order.limit)).all()
 
 
 def _from_columns(db: Connection, query: Query, order: _Order) -> Sequence[int]:
@@ -164,7 +159,7 @@ def _from_columns(db: Connection, query: Query, order: _Order) -> Sequence[int]:
 
 
 def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:
-    found = [] if query.tenant_id is EVERY_TENANT else [table.c.tenant_id == query.tenant_id]
+    found = [in_reach(table.c.tenant_id, query.tenant_id)]
     if query.since is not None:
         found.append(table.c.started_at >= query.since)
     if query.until is not None:
@@ -181,7 +176,7 @@ def _conditions(db: Connection, table: Table, query: Query) -> list[Condition]:
 
 def _in_flight(db: Connection, *conditions: Condition) -> list[Call]:
     """Such a call has no row yet. The number in place of a row's id only gives it a place in a list."""
-    sent = map(_decode, db.scalars(_IN_FLIGHT.where(*conditions)))
+    sent = map(rows.read_evidence, db.scalars(_IN_FLIGHT.where(*conditions)))
     return [Call(-call.started_at, call, NotMeasured(Reason.IN_FLIGHT), None) for call in sent]
 
 

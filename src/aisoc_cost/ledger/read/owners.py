@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection
 
-import msgspec
 from sqlalchemy import Connection, select, union
 
 from aisoc_cost.cost.evidence import Evidence
@@ -27,7 +26,7 @@ def evidence(db: Connection, call_ids: Collection[str]) -> dict[str, Evidence]:
     """What is known of each call, open or filed. The ids must be ones that a single tenant holds."""
     ids = {"ids": as_list(call_ids)}
     opened = db.scalars(select(open_calls.c.evidence).where(among(db.dialect, "ids", open_calls.c.call_id)), ids)
-    found = [msgspec.json.decode(stored, type=Evidence) for stored in opened]
+    found = list(map(rows.read_evidence, opened))
     found += map(rows.to_evidence, db.execute(select(calls).where(among(db.dialect, "ids", calls.c.call_id)), ids))
     return {call.call_id: call for call in found}
 

@@ -12,11 +12,10 @@ from aisoc_cost.cost.dimensions import OF_TIME
 from aisoc_cost.cost.totals import Comparison, Totals
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.read import from_columns, from_totals
-from aisoc_cost.ledger.read.tags import tag_names
 from aisoc_cost.ledger.schema.totals import COMPARISONS, MODEL_LABELS, TOTALS
 from aisoc_cost.ledger.selection import Extent, Query, Question, extents
 
-__all__ = ["DEFAULT_LIMIT", "Breakdown", "Group", "Query", "breakdown", "by_value", "tag_names", "totals"]
+__all__ = ["DEFAULT_LIMIT", "Breakdown", "Group", "Query", "breakdown", "by_value", "totals"]
 
 DEFAULT_LIMIT = 100
 # What schema 0001 kept of a pruned day: separate sums by each of these sets of labels, and no money by step.

@@ -9,11 +9,12 @@ from sqlalchemy import Connection, delete, func, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day
-from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence
+from aisoc_cost.cost.evidence import MINTED_PREFIX
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import buckets, ownership, schema, tenants
 from aisoc_cost.ledger.columns import slices
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.ledger.rows import read_evidence
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import MODEL_LABELS, PRUNED_LABELS, label_totals, model_totals, pruned_totals
 from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list
@@ -91,7 +92,7 @@ def _freeze(database: Database, tenant: tenants.Tenant, before: Day) -> None:
     with database.write() as db:
         already = tenants.get_locked(db, tenant.id).frozen_before
         unfiled = db.scalars(select(open_calls.c.evidence).where(open_calls.c.tenant_id == tenant.id)).all()
-        if any(msgspec.json.decode(call, type=Evidence).started_at < before * DAY for call in unfiled):
+        if any(read_evidence(call).started_at < before * DAY for call in unfiled):
             raise Conflict(
                 f"Tenant {tenant.name} has calls from before {clock.to_date(before)} that a crash left open, or a"
                 " provider's batch in progress. Prune again once a running server has filed them."

@@ -12,7 +12,7 @@ from aisoc_cost.cost.clock import SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.ledger.measures import NOT_FILED
-from aisoc_cost.ledger.rows import Entry, write_tags
+from aisoc_cost.ledger.rows import Entry, read_evidence, write_tags
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
 
@@ -102,6 +102,6 @@ def abandoned(db: Connection, expired_by: Micros) -> list[Entry]:
     o = open_calls.c
     query = select(o.tenant_id, o.evidence).where(o.expires_at <= expired_by, NOT_FILED)
     return [
-        (tenant_id, msgspec.structs.replace(msgspec.json.decode(stored, type=Evidence), outcome=Outcome.UNKNOWN))
+        (tenant_id, msgspec.structs.replace(read_evidence(stored), outcome=Outcome.UNKNOWN))
         for tenant_id, stored in db.execute(query)
     ]

@@ -25,6 +25,7 @@ from aisoc_cost.ledger.keys import key_names
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query
+from aisoc_cost.ledger.read.tags import tag_names
 from aisoc_cost.ledger.statements import Lines, Month, kept
 from aisoc_cost.ledger.tenants import Tenant
 
@@ -105,7 +106,7 @@ def read(who: Principal, name: str, dimension: str, limit: int | None) -> Statem
 def dimensions(who: Principal, found: Statement) -> list[str]:
     """Those that its lines could be by."""
     with who.read() as db:
-        tags = ledger.tag_names(db, Query.over(who.tenant_id, found.period))[:DEFAULT_LIMIT]
+        tags = tag_names(db, Query.over(who.tenant_id, found.period))[:DEFAULT_LIMIT]
     return list(dict.fromkeys([*DIMENSIONS, *(TAG + name for name in tags), found.dimension]))
 
 
@@ -225,11 +226,7 @@ class _Statements(Calendar):
             return _section(self._held(dimension, month=month.month, of_month=month.month), limit)
         if dimension == _TRACED:
             return _section({month.month: self._now(month, dimension)}, limit)
-        query = self._query(month)
-        # A filter that leaves nothing out would only keep runs and cases from their quicker way.
-        if self._now(month, _TRACED)[None] == _NOTHING:
-            query = replace(query, filters={})
-        found = ledger.breakdown(self._db, query, [dimension], limit)
+        found = ledger.breakdown(self._db, self._query(month), [dimension], limit)
         shown = [Line(month.month, group.by[dimension], kept(group.totals)) for group in found.groups]
         return Section(kept(found.total), shown, kept(found.rest), found.group_count)
 

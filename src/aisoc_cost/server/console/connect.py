@@ -15,6 +15,7 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.reports import calls
 from aisoc_cost.server.console.access import Member
+from aisoc_cost.server.console.links import public_url
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
@@ -63,7 +64,7 @@ def examples(request: Request, app: AppState, key: Key | None = None) -> dict[st
     """The values of `clients.html`. With `key`, they name only models that it may call."""
     names, wildcards = [*app.gateway.catalog.names, *app.pins], app.gateway.catalog.wildcards
     return {
-        "url": app.settings.public_url or str(request.base_url).rstrip("/"),
+        "url": public_url(request),
         "served_model": example_model(names, wildcards, key.may_call if key else bool),
         # A coding agent picks its own model, unless the key may be refused it.
         "wildcards": [] if key and key.models else wildcards,

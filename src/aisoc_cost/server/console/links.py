@@ -23,6 +23,10 @@ def entered_tenant() -> str | None:
     return who.tenant_name or None if who else None
 
 
+def public_url(request: Request) -> str:
+    return request.app.state.app.settings.public_url or str(request.base_url).rstrip("/")
+
+
 def may(scope: str) -> bool:
     """Whether whoever is looking has this scope, so that no page offers a link which they would be refused."""
     return scope in current_request.get().state.who.scopes

@@ -4,13 +4,13 @@ import json
 import shlex
 from collections.abc import Mapping
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.period import local_datetime
 from aisoc_cost.server.console import chart, feedback, names
 from aisoc_cost.server.console.commands import command, prose
 from aisoc_cost.server.console.gauges import gauges_of
@@ -21,7 +21,7 @@ _PERIOD = ("window_days", "month", "from", "to", "time_zone")
 
 
 def local_time(instant: clock.Micros, time_zone: str, seconds: bool = True) -> str:
-    return clock.to_datetime(instant).astimezone(ZoneInfo(time_zone)).strftime("%F %T" if seconds else "%F %H:%M")
+    return local_datetime(instant, time_zone).strftime("%F %T" if seconds else "%F %H:%M")
 
 
 templates = jinja2.Environment(

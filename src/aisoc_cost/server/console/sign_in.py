@@ -21,6 +21,7 @@ from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console.access import address, own_address
 from aisoc_cost.server.console.forms import Text
+from aisoc_cost.server.console.links import public_url
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import cookie_name, session_tokens
@@ -64,7 +65,7 @@ def home(who: Principal) -> str:
 def form(
     request: Request, status: int = 200, problem: str | None = None, after: str = "", left: bool = False
 ) -> Response:
-    company = _public_url(request) + COMPANY if request.app.state.provider else None
+    company = public_url(request) + COMPANY if request.app.state.provider else None
     return render(request, "sign_in.html", status, problem=problem, after=after, company=company, left=left)
 
 
@@ -110,7 +111,7 @@ def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = "")
 @router.get(COMPANY)
 async def go_to_the_provider(request: Request, after: str = "", again: bool = False) -> Response:
     try:
-        url, attempt = await _provider(request).begin(_public_url(request) + CALLBACK, ask_again=again)
+        url, attempt = await _provider(request).begin(public_url(request) + CALLBACK, ask_again=again)
     except UserError as error:
         return form(request, error.status, f"{error} A key still signs you in.", after)
     response = RedirectResponse(url, 303)
@@ -127,7 +128,7 @@ async def come_back(request: Request, app: CurrentApp, state: str = "", code: st
         attempt, after = _attempt(request, state)
         if error or not code:
             raise Unauthorized(f"The identity provider did not sign you in ({error[:100] or 'it sent no code'}).")
-        identity, called = await _provider(request).finish(_public_url(request) + CALLBACK, attempt, code)
+        identity, called = await _provider(request).finish(public_url(request) + CALLBACK, attempt, code)
         session = await run_in_threadpool(sessions.by_identity, app.database, identity, called, attempt.nonce)
     except UserError as problem:
         # Whoever was turned away may have another account, which the provider would not offer by itself.
@@ -162,10 +163,6 @@ def _provider(request: Request) -> Provider:
     if provider is None:
         raise NotFound("This server has no company sign-in.")
     return provider
-
-
-def _public_url(request: Request) -> str:
-    return request.app.state.app.settings.public_url or str(request.base_url).rstrip("/")
 
 
 def _attempt_cookie(request: Request) -> str:

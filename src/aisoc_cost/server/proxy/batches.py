@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 from starlette.requests import Request as HttpRequest
 from starlette.types import Receive, Scope, Send
 
-from aisoc_cost.batches.accounts import Accounts, Answer
+from aisoc_cost.batches.accounts import Accounts
 from aisoc_cost.batches.booking import Booker
 from aisoc_cost.batches.making import Maker, Sender
 from aisoc_cost.batches.reading import Reader
@@ -18,7 +18,7 @@ from aisoc_cost.dialects.batches import FILES, OPENAI, split
 from aisoc_cost.dialects.request import Request
 from aisoc_cost.dialects.routes import Route
 from aisoc_cost.errors import BadRequest, Busy
-from aisoc_cost.routing.client import Broken, Client, Reply
+from aisoc_cost.routing.client import Answer, Broken, Client, Reply
 from aisoc_cost.server.bodies import ALWAYS_READ, respond
 from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.proxy import stored

@@ -1,7 +1,5 @@
 """The routes that providers do not bill. Nothing is recorded for them, and no cap stops them."""
 
-from contextlib import closing
-
 import msgspec
 from starlette.types import Send
 
@@ -11,7 +9,7 @@ from aisoc_cost.dialects.usage import name, objects
 from aisoc_cost.errors import BadGateway, NotFound, Unavailable
 from aisoc_cost.ledger.keys import Key
 from aisoc_cost.routing.catalog import UNKNOWN
-from aisoc_cost.routing.client import Broken, Client
+from aisoc_cost.routing.client import Answer, Broken, Client
 from aisoc_cost.routing.routes import Destination, Failure
 from aisoc_cost.server.bodies import respond
 from aisoc_cost.server.proxy import upstream
@@ -22,18 +20,17 @@ async def pass_on(app: AppState, client: Client, request: Request, send: Send) -
     """Send a request where a call to its model would go, and return the answer."""
     to = app.routes.destination(request)
     try:
-        status, headers, body = await _fetch(client, request.method, to)
-        onward = status >= 400 and app.routes.after(request, to, Failure(status, headers, body))
-        if onward and onward.adapts and (adapted := await _fetch(client, request.method, onward))[0] < 400:
-            status, headers, body = adapted
+        answer = await _fetch(client, request.method, to)
+        onward = answer.status >= 400 and app.routes.after(request, to, Failure(*answer))
+        if onward and onward.adapts and (adapted := await _fetch(client, request.method, onward)).status < 400:
+            answer = adapted
     except Broken as error:
         raise BadGateway(f"The provider or gateway of {request.model!r} {error}.") from None
-    await respond(send, status, upstream.returned_headers(status, headers), body)
+    await respond(send, answer.status, upstream.returned_headers(answer.status, answer.headers), answer.body)
 
 
-async def _fetch(client: Client, method: str, to: Destination) -> tuple[int, dict[str, str], bytes]:
-    with closing(await client.send(method, to.url, to.headers, to.body, outside=to.target is not None)) as reply:
-        return reply.status, reply.headers, await reply.read()
+async def _fetch(client: Client, method: str, to: Destination) -> Answer:
+    return await client.ask(method, to.url, to.headers, to.body, outside=to.target is not None)
 
 
 async def models(app: AppState, client: Client, key: Key, route: Route) -> bytes:
@@ -56,10 +53,8 @@ async def _names(app: AppState, client: Client) -> list[str]:
             raise Unavailable(gateway.problem)
         return list(app.pins)
     try:
-        _, _, body = await _fetch(
-            client, "GET", Destination(f"{gateway.url}/v1/models", {**gateway.headers}, b"", "", "")
-        )
-        listed = objects(msgspec.json.decode(body)["data"])
+        answer = await client.ask("GET", f"{gateway.url}/v1/models", gateway.headers, b"", outside=False)
+        listed = objects(msgspec.json.decode(answer.body)["data"])
         return [*app.pins, *(model["id"] for model in listed if "*" not in model["id"])]
     except (Broken, ValueError, KeyError, TypeError):
         raise BadGateway("The gateway did not list its models.") from None
