@@ -228,7 +228,7 @@ class Server:
     def operator(self):
         """A client with a new operator key."""
         with self.database.write() as db:
-            return Tenant(self, None, keys.create(db, keys.NO_TENANT, keys.OPERATOR_SCOPES))
+            return Tenant(self, None, keys.create(db, tenants.NO_TENANT, keys.OPERATOR_SCOPES))
 
     def cli(self, *arguments, ok=True, env=None, **options):
         """Run a command on this server's ledger. Returns its output, or with `ok=False` its one line of error."""

@@ -284,7 +284,7 @@ def test_a_failed_attempt_fills_no_gap_in_a_success():
     assert (evidence.outcome, evidence.resolved_model, evidence.latency_ms) == (Outcome.SUCCESS, HOSTED, None)
 
 
-def test_either_witness_can_say_that_the_counts_were_guessed():
+def test_either_account_can_say_that_the_counts_were_guessed():
     callback = replace(CALL, source=Source.CALLBACK, report=Report(5))
     cut = replace(CALL, outcome=Outcome.UNKNOWN, usage=None, guessed=True, at_least=Usage(10_000, 0))
     assert merged(cut, callback)[1] == NotMeasured(Reason.NO_USAGE, 25 * MILLI, Doubt.GUESSED_COUNTS)

@@ -14,8 +14,8 @@ from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import PeriodRequest
-from aisoc_cost.cost.sightings import Sighting
 from aisoc_cost.cost.states import Reason, State
+from aisoc_cost.cost.traced import TracedCall
 from aisoc_cost.dialects.charges import gateway_report
 from aisoc_cost.ledger import runs, schema, tenants
 from aisoc_cost.ledger.columns import slices
@@ -65,7 +65,7 @@ FILER = Filer(SelfHosted())
 USES = {
     "filing": lambda db, size: FILER.file(db, made(range(size, size + 9))),
     "filing in a run of many cases": lambda db, size: FILER.file(db, [(2, replace(made([size])[0][1], run_id="long"))]),
-    "filing a span": lambda db, size: FILER.file(db, [(1, Sighting(*astuple(made([size], 0, Source.TRACE)[0][1])))]),
+    "filing a span": lambda db, size: FILER.file(db, [(1, TracedCall(*astuple(made([size], 0, Source.TRACE)[0][1])))]),
     "finding another tenant's row": lambda db, _: owners.shared(db, ["c1"]),
     "the dashboard": lambda db, _: dashboard.read(db, 1, PeriodRequest(time_zone="Europe/Berlin"), FILER.books, None),
     "a breakdown": lambda db, _: [breakdown(db, Query(1), [by]) for by in ("key", "model", "step", "tag:env", "day")],

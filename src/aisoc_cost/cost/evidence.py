@@ -110,7 +110,7 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     sources: dict[str, Source] | None = None
     """Where accounts were combined, whose each claim is."""
     conversation: str | None = None
-    """A coding agent's own name for its conversation, if that is not the run. It only finds the call's twins."""
+    """A coding agent's own name for its conversation, if that is not the run. It finds the call's log events."""
     stores: tuple[str, ...] = ()
     """The ids of its containers, conversations, items and files at the provider. No other tenant may use them."""
     api: str | None = None

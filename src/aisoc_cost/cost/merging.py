@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from aisoc_cost.cost import sightings
+from aisoc_cost.cost import traced
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 
@@ -19,7 +19,7 @@ def add(accounts: Sequence[Evidence], new: Evidence) -> list[Evidence] | None:
     """A call keeps one account from each source. None if `new` conflicts with a success from its own, which stands."""
     old = next((account for account in accounts if _sender(account) == _sender(new)), None)
     if old and new.source == Source.TRACE:
-        return [sightings.combine(old, new) if account is old else account for account in accounts]
+        return [traced.combine(old, new) if account is old else account for account in accounts]
     if old and old.outcome == new.outcome == Outcome.SUCCESS:
         return list(accounts) if old.sources or replace(new, key_id=old.key_id) == old else None
     kept = max(old, new, key=_completeness) if old else new
@@ -31,11 +31,12 @@ def resolve(accounts: Sequence[Evidence], price: Callable[[Evidence], Cost]) -> 
     if len(accounts) == 1:
         return accounts[0], price(accounts[0])
     levels = sorted({_trust(account) for account in accounts})
-    circles = [[account for account in accounts if _trust(account) >= level] for level in levels]
+    # Try believing every account, and then only the more trusted ones. The highest cost stands.
+    candidates = [[account for account in accounts if _trust(account) >= level] for level in levels]
     if levels[-1] == _TRUST[Source.BATCH]:
         # Nor may an `ingest` key lower by one route what it has reported by the other.
-        circles += [[account] for account in circles[-1]]
-    combined = [_combined(accounts, believed) for believed in circles]
+        candidates += [[account] for account in candidates[-1]]
+    combined = [_combined(accounts, believed) for believed in candidates]
     return max(((evidence, price(evidence)) for evidence in combined), key=lambda pair: _amount(pair[1]))
 
 
@@ -66,10 +67,10 @@ def _combined(accounts: Sequence[Evidence], believed: list[Evidence]) -> Evidenc
     answered = [one for one in believed if one.outcome == outcome]
     trusted = [one for one in believed if _trust(one) == _trust(believed[0])]
     # The proxy can see that a stream lacked its last events, where the gateway's record says that all went well.
-    witnesses = [one for one in trusted if one.outcome == outcome or one.source == Source.REPLY]
-    guessed = any(one.guessed for one in witnesses or answered)
+    checked = [one for one in trusted if one.outcome == outcome or one.source == Source.REPLY] or answered
+    guessed = any(one.guessed for one in checked)
+    miscounted = any(one.miscounted for one in checked)
     named = next((one for one in answered if one.resolved_model), answered[0])
-    miscounted = any(one.miscounted for one in witnesses or answered)
     # The proxy saw both the request and the reply, so a gateway's record adds nothing to what it could not count.
     seen = [one for one in answered if one.source == Source.REPLY and one.usage] or answered
     counted = None if guessed or miscounted else _most_detailed(answered)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from sqlalchemy import Connection, select
 
 from aisoc_cost.cost.evidence import MINTED_PREFIX
-from aisoc_cost.cost.sightings import link
+from aisoc_cost.cost.traced import short_id
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.owners import owners
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
@@ -18,7 +18,7 @@ _add = BulkInsert(owners)
 
 
 def digest(own_id: str) -> int:
-    return link("store", own_id)
+    return short_id("store", own_id)
 
 
 def record(db: Connection, owned: Iterable[tuple[str, int, str | None]]) -> None:

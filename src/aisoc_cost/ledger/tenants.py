@@ -48,8 +48,8 @@ class Tenant(Struct, frozen=True):
     swept_at: Micros
     pruned_by_0001: Day
     budget_revision: int
-    turnover_nano: int
-    turnover_tokens: int
+    gross_change_nano: int
+    gross_change_tokens: int
     digest_key: str
     removed_at: Micros | None
 

@@ -17,9 +17,9 @@ from aisoc_cost.cost.dimensions import DIMENSIONS, HOW, OF_A_CALL
 from aisoc_cost.cost.evidence import Evidence, Outcome, Report, Source
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import Period, PeriodRequest, local_date, midnight
-from aisoc_cost.cost.sightings import Sighting
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.cost.traced import TracedCall
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import runs, tenants
 from aisoc_cost.ledger.columns import loading, slices
@@ -117,7 +117,7 @@ class World:
             self.now += self.chance.randrange(5 * HOUR)
         # A traced call leaves the ledger when its twin is reported, which is the next time.
         twin = {"response_id": f"reply {self.now}", "started_at": self.now - 25 * HOUR}
-        traced = Sighting(*astuple(self.call(source=Source.TRACE, **twin)), span=self.now)
+        traced = TracedCall(*astuple(self.call(source=Source.TRACE, **twin)), span=self.now)
         self.file([(1, traced)])
         self.next_twin, late = self.call(source=Source.BATCH, response_id=twin["response_id"]), self.next_twin
         self.file([(1, late)] if late else [])

@@ -1,4 +1,4 @@
-"""From an OTLP export to sightings of calls. No prompt, reply or sender's own cost gets past this module."""
+"""From an OTLP export to traced calls. No prompt, reply or sender's own cost gets past this module."""
 
 import re
 from contextlib import suppress
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS, MAX_TOKENS, MINTED_PREFIX, Outcome, Source
 from aisoc_cost.cost.models import SELF_HOSTED_PROVIDERS, concrete
-from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host, link
+from aisoc_cost.cost.traced import CUSTOM_HOST, TracedCall, conversation_span, custom_host_span, short_id
 from aisoc_cost.cost.usage import REFUSAL, Usage
 from aisoc_cost.dialects import blocks, hosts
 from aisoc_cost.dialects.openai_usage import allow_for_total
@@ -42,15 +42,15 @@ _AT_OUTPUT_LIMIT = re.compile("length|max_tokens|max_output_tokens", re.IGNORECA
 _ERROR = (2, "STATUS_CODE_ERROR")
 
 
-def read_export(body: bytes, *, logs: bool, json: bool, now: Micros, own_address: str) -> list[Sighting]:
+def read_export(body: bytes, *, logs: bool, json: bool, now: Micros, own_address: str) -> list[TracedCall]:
     """`own_address` is the host and port at which the sender reached this server."""
     own = _host_and_port(f"//{own_address}")
     found = records(body, logs=logs, json=json, wanted=_IN_EVENTS if logs else _SPANS.fields)
-    sightings = (_event(record, now) if logs else _span(record, now, own) for record in found if record.attributes)
-    return list(filter(None, sightings))
+    traced = (_event(record, now) if logs else _span(record, now, own) for record in found if record.attributes)
+    return list(filter(None, traced))
 
 
-def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Sighting | None:
+def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> TracedCall | None:
     facts, span = _facts(_SPANS, record), record.item
     operation = name(facts.operation)
     is_call = conventions.CALL_OPERATION.fullmatch(operation) if operation else facts.input
@@ -74,11 +74,11 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
     if record.scope.startswith("logfire.") and not (response_id or usage or outcome == Outcome.FAILED):
         return None  # It only opens a stream. Logfire reports the rest on another span, which is not its child.
     start, end = span.start_time_unix_nano or 0, span.end_time_unix_nano or 0
-    # An embedding made within a chat, by a tool, is no twin of that chat.
+    # An embedding made within a chat, by a tool, is no duplicate of that chat.
     trace, span_id, parent = (embeds, _id(span.trace_id)), _id(span.span_id) or start, _id(span.parent_span_id)
     # With a response id, the ledger can tell for itself whether it has the call.
     recorded = not response_id and bool(facts.recorded or (address and address == own))
-    return _sighting(
+    return _traced_call(
         facts,
         response_id or (trace, span_id),
         _provider(facts, address),
@@ -95,9 +95,9 @@ def _span(record: Record, now: Micros, own: tuple[str, int | None] | None) -> Si
         cache_uncounted=bool(
             usage and not (embeds or usage.cache_read) and record.scope in conventions.DROP_CACHED_COUNTS
         ),
-        span=link(trace, span_id),
-        parent=link(trace, parent) if parent else None,
-        recorded=recorded or str(facts.gateway_call_id).startswith(MINTED_PREFIX),
+        span=short_id(trace, span_id),
+        parent=short_id(trace, parent) if parent else None,
+        skipped=recorded or str(facts.gateway_call_id).startswith(MINTED_PREFIX),
     )
 
 
@@ -129,21 +129,21 @@ def _is_cut_short(facts: Facts, usage: Usage) -> bool:
     return is_claude and facts.finish_reason is None and (usage.output or 0) <= OPENING_TOKENS
 
 
-def _event(record: Record, now: Micros) -> Sighting | None:
+def _event(record: Record, now: Micros) -> TracedCall | None:
     if (names := _EVENTS.get(record.attributes.get(conventions.EVENT_NAME, ""))) is None:
         return None
     facts = _facts(names, record)
     run_id = _label(facts.conversation)
     if run_id and facts.conversations_provider not in (None, "OpenAI", "openai") and not facts.stated_provider:
-        return _sighting(
+        return _traced_call(
             facts,
             run_id,
             None,
             now,
             now,
             outcome=Outcome.UNKNOWN,
-            span=custom_host(run_id),
-            recorded=True,
+            span=custom_host_span(run_id),
+            skipped=True,
             is_event=True,
         )
     if not facts.model or (facts.input is None and facts.uncached_input is None):
@@ -158,9 +158,9 @@ def _event(record: Record, now: Micros) -> Sighting | None:
     if names is _GEMINI_CLI_REPLY:
         if not (facts.timestamp and (response_id := ledger_id(facts.response_id))):
             return None
-        only_id = {"outcome": Outcome.UNKNOWN, "response_id": response_id, "span": link(response_id)}
-        return _sighting(facts, identity, name(facts.stated_provider), ended // 1000, now, **only_id)
-    return _sighting(
+        only_id = {"outcome": Outcome.UNKNOWN, "response_id": response_id, "span": short_id(response_id)}
+        return _traced_call(facts, identity, name(facts.stated_provider), ended // 1000, now, **only_id)
+    return _traced_call(
         facts,
         identity,
         name(facts.stated_provider) or (CUSTOM_HOST if facts.url in (True, "true") else _provider(facts, None)),
@@ -170,8 +170,8 @@ def _event(record: Record, now: Micros) -> Sighting | None:
         latency_ms=duration,
         usage=usage,
         uncounted=_uncounted(facts, _Reply(), usage, names),
-        span=link(identity),
-        parent=conversation(run_id) if run_id else None,
+        span=short_id(identity),
+        parent=conversation_span(run_id) if run_id else None,
         is_event=True,
         subscription=facts.login in conventions.PLAN_LOGINS,
     )
@@ -181,15 +181,15 @@ def _facts(names: Names, record: Record) -> Facts:
     return Facts(**_LABELS.read(record.resource) | names.read(record.attributes))
 
 
-def _sighting(
+def _traced_call(
     facts: Facts, identity: object, provider: str | None, start: Micros, now: Micros, **more: Any
-) -> Sighting:
+) -> TracedCall:
     model, reply_model = name(facts.model), name(facts.reply_model)
     service, environment = _label(facts.service), _label(facts.environment)
     tags = {"environment": environment} if environment else {}
     if service and not service.startswith("unknown_service"):
         tags["service"] = service
-    return Sighting(
+    return TracedCall(
         PREFIX + blake2b(repr(identity).encode(), digest_size=16).hexdigest(),
         Source.TRACE,
         started_at=start if plausible_start(start, now) else now,

@@ -35,7 +35,7 @@ def shared(db: Connection, call_ids: Collection[str]) -> list[tuple[int, list[Ev
     """Each row, as its tenant and accounts, whose call id and response id another tenant's row has too."""
     other, c = calls.alias().c, calls.c
     # It is sought by its call id, since some servers give every reply the same id.
-    twin = select(other.response_id).where(other.call_id == c.call_id, other.tenant_id != c.tenant_id)
-    twin = twin.where(or_empty(other.response_id) == c.response_id)
-    query = select(calls).where(among(db.dialect, "ids", c.call_id), twin.exists())
+    same = select(other.response_id).where(other.call_id == c.call_id, other.tenant_id != c.tenant_id)
+    same = same.where(or_empty(other.response_id) == c.response_id)
+    query = select(calls).where(among(db.dialect, "ids", c.call_id), same.exists())
     return [(row.tenant_id, rows.to_accounts(row)) for row in db.execute(query, {"ids": as_list(call_ids)})]

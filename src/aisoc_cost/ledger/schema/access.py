@@ -19,7 +19,7 @@ tenants = Table(
     # Days before this one were pruned under schema 0001, which kept less of them.
     required("pruned_by_0001", Integer, "0"),
     required("budget_revision", BigInteger, "0"),
-    # All that filing has ever added to the spend that budgets count, or taken from it. See `budgets/meter.py`.
+    # The tenant's gross change. See `ledger/write/gross_change.py`.
     required("turnover_nano", BigInteger, "0"),
     required("turnover_tokens", BigInteger, "0"),
     # The secret behind the digests of its requests' tools and system prompts. No route gives it out.

@@ -19,7 +19,7 @@ from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import MODEL_LABELS, PRUNED_LABELS, label_totals, model_totals, pruned_totals
 from aisoc_cost.ledger.sql import BulkInsert, Condition, among, as_list
 from aisoc_cost.ledger.upkeep import drift
-from aisoc_cost.ledger.write import twins
+from aisoc_cost.ledger.write import duplicates
 from aisoc_cost.ledger.write.counted import STORED, Counted
 from aisoc_cost.ledger.write.netting import net
 
@@ -71,7 +71,7 @@ def _prune_some(db: Connection, tenant: tenants.Tenant, before: Day) -> int:
         db.execute(
             delete(table).where(table.c.tenant_id == tenant_id, table.c.width.in_(widths), table.c.start < until)
         )
-    twins.prune(db, tenant_id, until)
+    duplicates.prune(db, tenant_id, until)
     proxied = [row for row in rows if row.response_id and row.call_id.startswith(MINTED_PREFIX)]
     ownership.record(db, [(row.response_id, tenant_id, row.user) for row in proxied])
     return len(gone)

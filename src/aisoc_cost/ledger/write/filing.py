@@ -19,7 +19,7 @@ from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write import totals, turnover, twins
+from aisoc_cost.ledger.write import duplicates, gross_change, totals
 from aisoc_cost.ledger.write.counted import ROW, STORED, Counted
 from aisoc_cost.prices.book import PriceBook
 
@@ -54,7 +54,7 @@ class Filer:
         owners = tenants.lock(db, {tenant_id for tenant_id, _ in (*entries, *moved)})
         if any(tenant.frozen_before for tenant in owners.values()):
             entries = [entry for entry in entries if _is_open_day(owners[entry[0]], entry[1])]
-        entries, repeats = twins.sift(db, entries)
+        entries, repeats = duplicates.separate(db, entries)
         ownership.record(db, [(one, tenant_id, call.user) for tenant_id, call in entries for one in call.stores])
         self.remove(db, {*moved, *repeats})
         keys = [(tenant_id, evidence.call_id) for tenant_id, evidence in entries]
@@ -87,7 +87,7 @@ class Filer:
         ]
         db.execute(delete(calls).where(among(db.dialect, "ids", calls.c.id)), {"ids": as_list(row.id for row in going)})
         totals.move(db, owners, changes := [(Counted.stored(row), None) for row in going])
-        turnover.add(db, changes)
+        gross_change.add(db, changes)
 
     def reprice(self, db: Connection, tenant: Tenant, costs: Collection[tuple[Any, Call, Cost]]) -> None:
         """Each is a row of STORED that is not measured, the call in it, and its new cost. Lock the tenant first."""
@@ -116,7 +116,7 @@ def _write(db: Connection, write: BulkInsert, owners: dict[int, Tenant], filed: 
     prices.keep_used(db, {one.cost.price for one in filed if isinstance(one.cost, Estimated) and one.cost.price})
     changes = [(before, Counted.of(row, call, cost)) for before, row, call, cost in filed]
     totals.move(db, owners, changes)
-    turnover.add(db, changes)
+    gross_change.add(db, changes)
 
 
 def refuse_pruned_days(db: Connection, entries: Sequence[Entry]) -> None:

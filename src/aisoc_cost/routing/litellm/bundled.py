@@ -1,4 +1,4 @@
-"""One run of the bundled gateway, on one config: from its start until it dies, hangs or has been replaced."""
+"""One process of the bundled gateway, on one config: from its start until it dies, hangs or has been replaced."""
 
 import asyncio
 import logging

@@ -36,7 +36,7 @@ class Gateway:
         self._config: dict[str, Any] | None = None
         self._answers = True
         self.bundled: Bundled | None = None
-        """The run of the bundled gateway that new calls go to, or the last one that did."""
+        """The bundled gateway's process that new calls go to, or the last one that did."""
         self.problem = OFF
         self.config_problem: str | None = None
         """Why the last change to gateway.yaml was not taken up."""
@@ -73,9 +73,9 @@ class Gateway:
                     # Nothing is sent, so a stand-in that passes for a key or an address shows the same routes.
                     os.environ[name] = "http://unset.invalid"
                 bundled = Bundled(self._settings, self._config, self._key, session)
-                run = await bundled.start(await install(self._settings.cache_dir, progress), None)
+                watcher = await bundled.start(await install(self._settings.cache_dir, progress), None)
                 self.catalog, bundled.is_retired = bundled.catalog, True
-                await run
+                await watcher
             elif self._outside_url and not await self._refresh(session, self._outside_url):
                 raise Unavailable(self.problem)
 
@@ -86,13 +86,13 @@ class Gateway:
         """
         async with aiohttp.ClientSession() as session:
             if self._supervises:
-                runs: set[asyncio.Task[None]] = set()
+                watchers: set[asyncio.Task[None]] = set()
                 try:
-                    await self._supervise(session, callback, progress, runs)
+                    await self._supervise(session, callback, progress, watchers)
                 finally:
-                    for run in runs:
-                        run.cancel()
-                    await asyncio.gather(*runs, return_exceptions=True)
+                    for watcher in watchers:
+                        watcher.cancel()
+                    await asyncio.gather(*watchers, return_exceptions=True)
             while self._outside_url:
                 if not (is_listed := await self._refresh(session, self._outside_url)):
                     log.log(logging.DEBUG if self.loaded.is_set() else logging.WARNING, "%s", self.problem)
@@ -118,9 +118,9 @@ class Gateway:
         session: aiohttp.ClientSession,
         callback: Callback,
         progress: Callable[[str], None],
-        runs: set[asyncio.Task[None]],
+        watchers: set[asyncio.Task[None]],
     ) -> None:
-        """A new run takes over only once it answers, so a change drops no call and a broken one changes nothing."""
+        """A new process takes over only once it answers, so a change drops no call and a broken one changes nothing."""
 
         async def start(wanted: dict[str, Any]) -> None:
             for name in config.unset_variables(wanted):
@@ -128,11 +128,11 @@ class Gateway:
             program = await install(self._settings.cache_dir, progress)
             new = Bundled(self._settings, wanted, self._key, session)
             try:
-                runs.add(run := await new.start(program, callback))
+                watchers.add(watcher := await new.start(program, callback))
             except (OSError, ValueError, TypeError, RecursionError) as error:
                 # Only the error's kind, since its message could quote a key.
                 raise Unavailable(f"The gateway did not start ({type(error).__name__}). Check gateway.yaml.") from None
-            run.add_done_callback(runs.discard)
+            watcher.add_done_callback(watchers.discard)
             if self.bundled:
                 self.bundled.is_retired = True
             self.bundled, self.catalog, self._config, self.problem = new, new.catalog, wanted, STOPPED

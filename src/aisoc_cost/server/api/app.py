@@ -29,7 +29,7 @@ from aisoc_cost.server.api import (
     traces,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
-from aisoc_cost.server.api.batches import BatchQueue
+from aisoc_cost.server.api.large_bodies import BatchQueue
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 

@@ -19,7 +19,7 @@ from aisoc_cost.ingest.runs import Id
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.api.access import key_with
-from aisoc_cost.server.api.batches import RECORDS_AT_ONCE, posted_body
+from aisoc_cost.server.api.large_bodies import RECORDS_AT_ONCE, posted_body
 from aisoc_cost.server.bodies import MIB, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState

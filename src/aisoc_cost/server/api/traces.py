@@ -16,7 +16,7 @@ from aisoc_cost.errors import Busy, UserError
 from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.traces.reader import read_export
 from aisoc_cost.ledger.keys import Scope
-from aisoc_cost.server.api.batches import posted_body
+from aisoc_cost.server.api.large_bodies import posted_body
 from aisoc_cost.server.bodies import MIB, UnknownEncoding, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import presented
@@ -65,11 +65,11 @@ async def _store(request: Request, app: AppState, kind: str, logs: bool) -> tupl
 
     async with request.app.state.batch_queue.take(key.tenant_id, Busy):
         async with posted_body(request, MAX_BODY, key.tenant_id, Busy) as body:
-            sightings = await off_loop(partial(read, body, now=clock.now()))
+            traced = await off_loop(partial(read, body, now=clock.now()))
         del body
-        if not sightings:
+        if not traced:
             return 0, ""
         day = await asyncio.to_thread(attribution.first_open_day, app.database, key.tenant_id)
-        entries = [(key.tenant_id, key.label(one, trim=True)) for one in sightings if one.started_at >= day * clock.DAY]
+        entries = [(key.tenant_id, key.label(one, trim=True)) for one in traced if one.started_at >= day * clock.DAY]
         await app.writer.file(entries)
-    return len(sightings) - len(entries), f"Days before {clock.to_date(day)} have been pruned, and take no more calls."
+    return len(traced) - len(entries), f"Days before {clock.to_date(day)} have been pruned, and take no more calls."

@@ -71,7 +71,7 @@ class AdmittedCall:
             self.settle(replace(self.call, outcome=Outcome.UNKNOWN))
 
     async def _price_late(self, question: Question, priced: Callable[[Figure], Evidence]) -> None:
-        """By now another run of the gateway may have taken over. It prices the call only as the same model's."""
+        """By now another gateway process may have taken over. It prices the call only as the same model's."""
         gateway = self._app.gateway
         try:
             for _ in range(LATE_SECONDS):

@@ -33,7 +33,7 @@ async def run(
     to, bundled = app.routes.destination(request), app.gateway.bundled
     admitted: AdmittedCall | None = None
     failure: Failure | None = None
-    # A run of the gateway that has been replaced is stopped only when it has no calls left.
+    # A gateway process that has been replaced is stopped only when it has no calls left.
     if bundled:
         bundled.open_calls += 1
     try:

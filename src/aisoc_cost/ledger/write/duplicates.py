@@ -1,4 +1,8 @@
-"""Finding the traced calls that the ledger has, or is about to have, by another way. Lock the tenants first."""
+"""Keeping a traced call from being counted twice. Lock the tenants first.
+
+It is a duplicate if the proxy, the SDK or a gateway has reported the same call, or if its parent or child span is that
+call too. Either may arrive first.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -10,7 +14,7 @@ from sqlalchemy import Connection, Dialect, Integer, Row, bindparam, delete, sel
 from aisoc_cost.cost.clock import CLOCK_SKEW, Micros
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.models import concrete
-from aisoc_cost.cost.sightings import CUSTOM_HOST, Sighting, conversation, custom_host
+from aisoc_cost.cost.traced import CUSTOM_HOST, TracedCall, conversation_span, custom_host_span
 from aisoc_cost.ledger.rows import CallKey, Entry, to_evidence
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.columns import Name
@@ -29,17 +33,17 @@ _PROXIED = (
 )
 
 
-def sift(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set[CallKey]]:
-    """The entries that are to be filed, and the traced calls that must leave the ledger if they are in it."""
-    sightings = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, Sighting)]
-    others = [entry for entry in entries if not isinstance(entry[1], Sighting)] if sightings else entries
-    gone = _outranked_by(db, others)
+def separate(db: Connection, entries: Sequence[Entry]) -> tuple[Sequence[Entry], set[CallKey]]:
+    """The entries to file, and the duplicates, which must leave the ledger if they are in it."""
+    traced = [(tenant_id, call) for tenant_id, call in entries if isinstance(call, TracedCall)]
+    others = [entry for entry in entries if not isinstance(entry[1], TracedCall)] if traced else entries
+    duplicates = _traced_earlier(db, others)
     _write_spans(db, _conversations(others))
-    if not sightings:
-        return entries, gone
-    gone |= _repeats_of_relatives(db, sightings) | _known_otherwise(db, sightings, others)
-    kept = [(tenant_id, call.evidence) for tenant_id, call in sightings if (tenant_id, call.call_id) not in gone]
-    return [*others, *kept, *_at_custom_hosts(db, sightings, kept)], gone
+    if not traced:
+        return entries, duplicates
+    duplicates |= _nested(db, traced) | _traced_later(db, traced, others)
+    kept = [(tenant_id, call.evidence) for tenant_id, call in traced if (tenant_id, call.call_id) not in duplicates]
+    return [*others, *kept, *_at_custom_hosts(db, traced, kept)], duplicates
 
 
 def prune(db: Connection, tenant_id: int, before: Micros) -> None:
@@ -47,66 +51,69 @@ def prune(db: Connection, tenant_id: int, before: Micros) -> None:
 
 
 def _conversations(entries: Sequence[Entry]) -> list[tuple[Any, ...]]:
-    """As a span of its own, a proxied conversation stands for the later events that name it as their parent."""
+    """A row of `spans` for each proxied conversation, so that its later log events are found to be duplicates."""
     return [
-        (conversation(call.conversation), tenant_id, None, call.started_at, None)
+        (conversation_span(call.conversation), tenant_id, None, call.started_at, None)
         for tenant_id, call in entries
         if call.conversation
     ]
 
 
-def _outranked_by(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
-    """Traced calls that came before their proxied or reported account."""
-    gone = {(row.tenant_id, row.call_id) for row in _find(db, "traced", _replies(others))}
+def _traced_earlier(db: Connection, others: Sequence[Entry]) -> set[CallKey]:
+    """The traced calls in the ledger that these new, untraced calls repeat."""
+    duplicates = {(row.tenant_id, row.call_id) for row in _find(db, "traced", _replies(others))}
     # A conversation's earlier events stay: it may have been resumed through the proxy.
     since: dict[tuple[int, int], Micros] = {}
     for tenant_id, call in others:
         if call.source == Source.REPLY and call.run_id:
-            key = (tenant_id, conversation(call.conversation or call.run_id))
+            key = (tenant_id, conversation_span(call.conversation or call.run_id))
             since[key] = min(since.get(key, call.started_at), call.started_at)
     for event in _find(db, "children", {parent for _, parent in since}):
         if (start := since.get((event.tenant_id, event.parent))) and event.started_at >= start - CLOCK_SKEW:
-            gone.add((event.tenant_id, event.call_id))
-    return gone
+            duplicates.add((event.tenant_id, event.call_id))
+    return duplicates
 
 
-def _known_otherwise(db: Connection, sightings: list[tuple[int, Sighting]], others: Sequence[Entry]) -> set[CallKey]:
-    """Sightings that come after their proxied or reported account."""
-    replies = _replies(others) | set(map(tuple, _find(db, "untraced", _replies(sightings))))
-    runs = {(tenant_id, call.run_id) for tenant_id, call in sightings if call.is_event and call.run_id}
+def _traced_later(db: Connection, traced: list[tuple[int, TracedCall]], others: Sequence[Entry]) -> set[CallKey]:
+    """The new traced calls that repeat an untraced one, whether that is in the ledger or among `others`."""
+    replies = _replies(others) | set(map(tuple, _find(db, "untraced", _replies(traced))))
+    runs = {(tenant_id, call.run_id) for tenant_id, call in traced if call.is_event and call.run_id}
     proxied = {run for run in runs if db.scalar(_PROXIED, {"tenant_id": run[0], "run_id": run[1]})}
     return {
         (tenant_id, call.call_id)
-        for tenant_id, call in sightings
-        if call.recorded
+        for tenant_id, call in traced
+        if call.skipped
         or (tenant_id, call.response_id) in replies
         or (call.is_event and (tenant_id, call.run_id) in proxied)
     }
 
 
-def _repeats_of_relatives(db: Connection, sightings: list[tuple[int, Sighting]]) -> set[CallKey]:
-    """A call's span directly inside another's is the same call. One that has no response id gives way, outer first."""
-    rows = [(call.span, tenant_id, call.parent, call.started_at, call.weak_id) for tenant_id, call in sightings]
+def _nested(db: Connection, traced: list[tuple[int, TracedCall]]) -> set[CallKey]:
+    """A call's span directly inside another's is the same call.
+
+    The outer one is dropped if it has no response id, or else the inner one if that has none. With two ids, both stay.
+    """
+    rows = [(call.span, tenant_id, call.parent, call.started_at, call.droppable_id) for tenant_id, call in traced]
     stored = [
-        *_find(db, "spans", {call.parent for _, call in sightings if call.parent}),
-        *_find(db, "children", {call.span for _, call in sightings}),
+        *_find(db, "spans", {call.parent for _, call in traced if call.parent}),
+        *_find(db, "children", {call.span for _, call in traced}),
     ]
     _write_spans(db, rows)
-    weak_ids = {(tenant_id, span): call_id for span, tenant_id, _, _, call_id in (*stored, *rows)}
+    droppable = {(tenant_id, span): call_id for span, tenant_id, _, _, call_id in (*stored, *rows)}
     return {
-        (tenant_id, repeat)
+        (tenant_id, duplicate)
         for _, tenant_id, parent, _, call_id in (*stored, *rows)
-        if (tenant_id, parent) in weak_ids and (repeat := weak_ids[tenant_id, parent] or call_id)
+        if (tenant_id, parent) in droppable and (duplicate := droppable[tenant_id, parent] or call_id)
     }
 
 
-def _at_custom_hosts(db: Connection, sightings: list[tuple[int, Sighting]], kept: list[Entry]) -> list[Entry]:
-    """A twin that names the host, for each call of a conversation that has one, whichever of the two came first."""
-    runs = {custom_host(call.run_id): call.run_id for _, call in sightings if call.is_event and call.run_id}
+def _at_custom_hosts(db: Connection, traced: list[tuple[int, TracedCall]], kept: list[Entry]) -> list[Entry]:
+    """The calls of the conversations that go to a custom host, old and new, to be filed again with that provider."""
+    runs = {custom_host_span(call.run_id): call.run_id for _, call in traced if call.is_event and call.run_id}
     elsewhere = {(row.tenant_id, runs[row.span]) for row in _find(db, "spans", set(runs))}
     earlier = [
         (tenant_id, to_evidence(row))
-        for tenant_id, run_id in {(tenant_id, call.run_id) for tenant_id, call in sightings if call.span in runs}
+        for tenant_id, run_id in {(tenant_id, call.run_id) for tenant_id, call in traced if call.span in runs}
         for row in db.execute(select(calls).filter_by(tenant_id=tenant_id, run_id=run_id, origin=int(Source.TRACE)))
     ]
     return [

@@ -1,4 +1,7 @@
-"""A tenant's turnover: all that was ever added to the spend that budgets count, or taken from it. It only grows."""
+"""A tenant's gross change: every rise and fall in the spend that budgets count, added up without its sign.
+
+It only grows. `budgets/meter.py` says what it is for.
+"""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -10,12 +10,12 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import CLOCK_SKEW
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.sightings import Sighting, combine, conversation
+from aisoc_cost.cost.traced import TracedCall, combine, conversation_span
 from aisoc_cost.cost.usage import Usage
 from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.write import twins
+from aisoc_cost.ledger.write import duplicates
 from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.settings import Settings
 
@@ -23,11 +23,11 @@ NOW = clock.now()
 
 
 def seen(call_id, span, parent=None, at=NOW, **more):
-    return Sighting(call_id, Source.TRACE, Outcome.SUCCESS, at, "m", span=span, parent=parent, **more)
+    return TracedCall(call_id, Source.TRACE, Outcome.SUCCESS, at, "m", span=span, parent=parent, **more)
 
 
 def event(call_id, span, at=NOW, run_id="chat"):
-    return seen(call_id, span, conversation(run_id), at, is_event=True, run_id=run_id)
+    return seen(call_id, span, conversation_span(run_id), at, is_event=True, run_id=run_id)
 
 
 def account(call_id, source=Source.REPLY, at=NOW, **more):
@@ -36,7 +36,7 @@ def account(call_id, source=Source.REPLY, at=NOW, **more):
 
 @pytest.fixture(scope="module")
 def database(tmp_path_factory):
-    opened = Database.open(Settings(data_dir=tmp_path_factory.mktemp("twins"), database_url=None))
+    opened = Database.open(Settings(data_dir=tmp_path_factory.mktemp("duplicates"), database_url=None))
     yield opened
     opened.close()
 
@@ -49,7 +49,7 @@ def kept(database, *batches, prune_before=None):
         for batch in batches:
             filer.file(db, [(theirs if call.call_id.startswith("their") else ours, call) for call in batch])
             if prune_before:
-                twins.prune(db, ours, prune_before, ())
+                duplicates.prune(db, ours, prune_before)
         found = set(db.scalars(select(calls.c.call_id)))
         db.exec_driver_sql("ROLLBACK")
     return found
@@ -62,7 +62,7 @@ def kept(database, *batches, prune_before=None):
         ([seen("outer", 1, response_id="r"), seen("inner", 2, 1)], {"outer"}),
         ([seen("outer", 1, response_id="r"), seen("inner", 2, 1, response_id="s")], {"outer", "inner"}),
         ([seen("one", 2, 1), seen("other", 3, 1)], {"one", "other"}),
-        ([seen("outer", 1), seen("inner", 2, 1, recorded=True)], set()),
+        ([seen("outer", 1), seen("inner", 2, 1, skipped=True)], set()),
         ([seen("their outer", 1), seen("inner", 2, 1)], {"their outer", "inner"}),
         ([seen("span", 1, response_id="r"), account("sdk", Source.BATCH, response_id="r")], {"sdk"}),
         ([seen("span", 1, response_id="r"), account("sdk", Source.BATCH, response_id="s")], {"span", "sdk"}),
@@ -118,9 +118,9 @@ PLAIN = account("c", Source.TRACE, resolved_model="openai/m", usage=Usage(100, 1
         {"run_id": "r", "step": "s", "user": "u", "key_id": "k", "latency_ms": 0, "tags": {"env": "prod"}},
     ],
 )
-def test_twins_combine_to_the_better_of_each_part(better):
-    twin = replace(PLAIN, **better)
-    assert combine(PLAIN, twin) == combine(twin, PLAIN) == twin
+def test_duplicates_combine_to_the_better_of_each_part(better):
+    other = replace(PLAIN, **better)
+    assert combine(PLAIN, other) == combine(other, PLAIN) == other
 
 
 @pytest.mark.parametrize(
@@ -133,17 +133,17 @@ def test_twins_combine_to_the_better_of_each_part(better):
         {"outcome": Outcome.FAILED, "usage": Usage(1, 1)},
     ],
 )
-def test_a_poorer_twin_changes_nothing(worse):
-    twin = replace(PLAIN, **worse)
-    assert combine(PLAIN, twin) == combine(twin, PLAIN) == PLAIN
+def test_a_poorer_duplicate_changes_nothing(worse):
+    other = replace(PLAIN, **worse)
+    assert combine(PLAIN, other) == combine(other, PLAIN) == PLAIN
 
 
 @pytest.mark.parametrize("host", ["api.example", "box:8000"])
 def test_a_host_says_more_than_a_providers_name(host):
-    twin = replace(PLAIN, resolved_model=f"{host}/m")
-    assert combine(replace(PLAIN, resolved_model="groq/m"), twin) == twin
+    other = replace(PLAIN, resolved_model=f"{host}/m")
+    assert combine(replace(PLAIN, resolved_model="groq/m"), other) == other
 
 
-def test_the_twin_that_counted_more_cached_input_is_believed():
-    twin = replace(PLAIN, usage=Usage(100, 10, cache_read=10))
-    assert combine(replace(PLAIN, usage=Usage(100, 10, cache_read=9)), twin) == twin
+def test_the_duplicate_that_counted_more_cached_input_is_believed():
+    other = replace(PLAIN, usage=Usage(100, 10, cache_read=10))
+    assert combine(replace(PLAIN, usage=Usage(100, 10, cache_read=9)), other) == other
