@@ -87,6 +87,10 @@ class Caps(BaseModel):
         return None if self.soft_usd is None else to_nano(self.soft_usd)
 
     @cached_property
+    def run_nano(self) -> NanoUsd | None:
+        return None if self.run_usd is None else to_nano(self.run_usd)
+
+    @cached_property
     def has_hard_cap(self) -> bool:
         """On money or on tokens, over the window."""
         return self.hard_usd is not None or self.hard_tokens is not None

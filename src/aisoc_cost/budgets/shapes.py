@@ -34,9 +34,8 @@ class CapsInForce(BaseModel):
 
     @classmethod
     def of(cls, caps: Caps) -> "CapsInForce":
-        amounts = {
-            name: optional_usd(getattr(caps, f"{name[:-4]}_nano")) for name in ("hard_usd", "soft_usd", "run_usd")
-        }
+        nanos = {"hard_usd": caps.hard_nano, "soft_usd": caps.soft_nano, "run_usd": caps.run_nano}
+        amounts = {name: optional_usd(nano) for name, nano in nanos.items()}
         return cls(**caps.model_dump() | amounts | {"unpriced": caps.unpriced or "allow"})
 
 
