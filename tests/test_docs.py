@@ -50,7 +50,7 @@ def test_every_command_option_route_rule_and_provider_is_documented():
 
 
 def test_every_command_line_in_the_manual_parses():
-    lines = [line for block in blocks(MANUAL, "sh") for line in re.findall(r"aisoc-cost ([a-z][^#>\n]*)", block)]
+    lines = [line for block in blocks(MANUAL, "sh") for line in re.findall(r"aisoc-cost ([a-z][^#>&\n]*)", block)]
     assert len(lines) > 20
     for words in map(shlex.split, lines):
         name = next(name for name in COMMANDS if tuple(words[: len(name)]) == name)
@@ -63,7 +63,8 @@ def test_every_link_leads_somewhere():
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (page.name, anchor)
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert anchor in anchors, (page.name, anchor)
 
 
 @pytest.mark.parametrize(

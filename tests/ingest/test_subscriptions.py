@@ -65,3 +65,9 @@ def test_a_plans_calls_add_nothing_to_the_savings_of_calls_that_were_paid_for(te
     assert found["saving"]["unpriced_call_count"] == 30
     assert found["saved_by_caching"]["estimated_cost_usd"] == -1.25
     assert found["list_price"]["cache_write"]["estimated_cost_usd"] == 6.25
+
+
+def test_a_plans_runs_do_not_make_one_of_a_few_paid_runs_a_runaway(tenant):
+    tenant.report(measured(20, run_id="long"), measured(run_id="short"), measured(run_id="also-short"))
+    plans_key(tenant).report(*[estimated(run_id=f"plan-{number}") for number in range(20)])
+    assert tenant.read("/costs/savings")["findings"] == []

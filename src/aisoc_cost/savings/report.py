@@ -36,7 +36,7 @@ from aisoc_cost.trends import unusual
 
 # A finding is left out if it is under this much, or under this percentage of the period's spend.
 LEAST_NANO, LEAST_PERCENT = NANO_PER_USD, 1
-# Among fewer runs than this, one long conversation would look as if it had run away.
+# Among fewer paid runs than this, one long conversation would look as if it had run away.
 _FEWEST_RUNS = 20
 
 
@@ -77,7 +77,8 @@ def _fates(db: Connection, tenant_id: int, period: Period) -> dict[str, list[str
     everyone = Query.over(tenant_id, period)
     runaways = [run_id for run_id, _ in unusual.runaways(db, everyone)]
     runaways += tallies.runs_told_of(db, tenant_id, "runaway_run", period.start)
-    is_unusual = runaways and len(most_expensive(db, everyone, "run_id", _FEWEST_RUNS)) == _FEWEST_RUNS
+    largest = most_expensive(db, everyone, "run_id", _FEWEST_RUNS) if runaways else []
+    is_unusual = sum(spent.rank_nano > 0 for _, spent in largest) == _FEWEST_RUNS
     return {
         "stopped_run": tallies.runs_told_of(db, tenant_id, "run_stopped", period.start),
         "failed_run": tallies.failed_runs(db, tenant_id, period.start, period.end),
