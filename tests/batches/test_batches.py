@@ -309,3 +309,19 @@ def test_a_long_batch_streams_through_and_is_broken_off_if_it_turns_out_bad(serv
         tenant.write("/budget", {"hard_usd": 0.01}, "PUT")
         assert make(tenant, model, lines, text=text).status_code == 402
     assert (len(provider.batches), len(provider.files)) == earlier
+
+
+def test_only_a_pinned_role_takes_a_batch_past_the_gateways_guardrails(own_server, provider):
+    server = own_server(LLM_GATEWAY_URL=None, **provider.variables)
+    blocked = {"guardrail": "litellm_content_filter", "mode": "pre_call", "default_on": True}
+    config = {
+        "model_list": [deployment(provider, "night", "openai/gpt-5.4")],
+        "guardrails": [{"guardrail_name": "secrets", "litellm_params": blocked}],
+    }
+    server.data_dir.mkdir()
+    (server.data_dir / "gateway.yaml").write_text(yaml.safe_dump(config))
+    tenant = server.start().tenant()
+    refused = upload(tenant, [openai_line(1, "night")])
+    assert refused.status_code == 400
+    assert "would skip the gateway's guardrails" in refused.text
+    assert upload(tenant, [openai_line(1)]).status_code == 200

@@ -57,6 +57,8 @@ class Accounts:
                 f"A batch goes straight to one provider's account, and {name} has to go through the gateway: {to}."
                 " Use a pinned role, or a name with one deployment in the bundled gateway."
             )
+        if name not in self._pins and (self._gateway.catalog.config or {}).get("guardrails"):
+            raise BadRequest(f"A batch for {name} would skip the gateway's guardrails. Use a pinned role.")
         if to.provider != api.provider:
             raise BadRequest(f"{name} is a model at {to.provider}, and this route makes {api.title}'s batches.")
         return to
