@@ -111,6 +111,12 @@ def open_ledger(data_dir: Path | None, tenant: str | None = None) -> Principal:
     return as_operator(Database.open(Settings.load(data_dir=data_dir)), tenant)
 
 
+def open_one_or_all(data_dir: Path | None, tenant: str, all_tenants: bool) -> Principal:
+    if tenant and all_tenants:
+        raise UserError("Give --tenant or --all, and not both.")
+    return open_ledger(data_dir, None if all_tenants else tenant)
+
+
 def as_operator(database: Database, tenant: str | None = None) -> Principal:
     who = Principal.operator(database, "the command line")
     return who.enter(sole_tenant(who) if tenant == SOLE_TENANT else tenant)

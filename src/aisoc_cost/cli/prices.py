@@ -1,17 +1,15 @@
 """`prices`."""
 
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from aisoc_cost.admin import prices, tenants
-from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, print_table, printable, validated
+from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_one_or_all, print_table, printable, validated
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.usage import Unit
 from aisoc_cost.errors import UserError
-from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.own import NewPrice
 from aisoc_cost.settings import Settings
 
@@ -23,12 +21,6 @@ Since = Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], 
 Tier = Annotated[str | None, typer.Option(help="For a tier other than the standard one.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")]
 All = Annotated[bool, typer.Option("--all", help="For all tenants, later ones too. A tenant's own price overrides it.")]
-
-
-def _open(data_dir: Path | None, tenant: str, all_tenants: bool) -> Principal:
-    if tenant and all_tenants:
-        raise UserError("Give --tenant or --all, and not both.")
-    return open_ledger(data_dir, None if all_tenants else tenant)
 
 
 @app.command("set")
@@ -69,7 +61,7 @@ def set_price(
     other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
     units = dict(pair.partition("=")[::2] for pair in unit or ())
     price = validated(NewPrice, named | {"other": other, "units": units}, other="rate", units="unit")
-    who = _open(data_dir, tenant, all_tenants)
+    who = open_one_or_all(data_dir, tenant, all_tenants)
     outcome = prices.set_price(who, price, dry_run=dry_run)
     typer.echo(outcome.words)
     if outcome.warning:
@@ -79,7 +71,7 @@ def set_price(
 @app.command("list")
 def list_prices(tenant: TenantName, all_tenants: All = False, data_dir: DataDir = None) -> None:
     """Show the own prices that apply in a tenant, or only those for all tenants."""
-    cards = prices.own(who := _open(data_dir, tenant, all_tenants))
+    cards = prices.own(who := open_one_or_all(data_dir, tenant, all_tenants))
     rows = [
         (
             card.model,
@@ -107,7 +99,7 @@ def remove(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
-    who, day = _open(data_dir, tenant, all_tenants), clock.to_day(since.date()) if since else None
+    who, day = open_one_or_all(data_dir, tenant, all_tenants), clock.to_day(since.date()) if since else None
     outcome = prices.remove_price(who, model, day, service_tier, dry_run=dry_run)
     typer.echo(outcome.words)
 

@@ -9,7 +9,16 @@ import typer
 
 from aisoc_cost.admin import month_end
 from aisoc_cost.admin.month_end import MonthEnd
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, open_ledger, print_json, print_table, printable
+from aisoc_cost.cli.common import (
+    AsJson,
+    DataDir,
+    TenantName,
+    open_ledger,
+    open_one_or_all,
+    print_json,
+    print_table,
+    printable,
+)
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import check_dimension
 from aisoc_cost.cost.terms import parse_rates
@@ -85,10 +94,8 @@ def close(
     data_dir: DataDir = None,
 ) -> None:
     """Keep a past month's figures, terms and exchange rates for good. Later changes to it become adjustments."""
-    if every and tenant:
-        raise UserError("Give --tenant or --all, and not both.")
     check_dimension(by, DIMENSIONS)
-    who, rates = open_ledger(data_dir, None if every else tenant), parse_rates(rate or ())
+    who, rates = open_one_or_all(data_dir, tenant, every), parse_rates(rate or ())
     settings = Settings.load(data_dir=data_dir)
     found = month_end.review(who, month, rates, settings)
     _print_review(found)

@@ -79,3 +79,8 @@ def dimension_name(dimension: str) -> str:
     if dimension.startswith(TAG):
         return f"tag {dimension.removeprefix(TAG)}"
     return "API" if dimension == "api" else dimension.removesuffix("_id").replace("_", " ")
+
+
+def dimension_title(dimension: str) -> str:
+    name = dimension_name(dimension)
+    return name[:1].upper() + name[1:]

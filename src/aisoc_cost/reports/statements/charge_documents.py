@@ -5,14 +5,14 @@ from decimal import Decimal
 from itertools import groupby
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.dimensions import dimension_name
+from aisoc_cost.cost.dimensions import dimension_name, dimension_title
 from aisoc_cost.cost.terms import Rates
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports.exports import document, sheets
 from aisoc_cost.reports.exports.sheets import text_cell
 from aisoc_cost.reports.statements import charges
 from aisoc_cost.reports.statements.charges import Charge, ChargeLine
-from aisoc_cost.reports.statements.documents import PDF_LINES, File, FileKind, file_name, heading_of
+from aisoc_cost.reports.statements.documents import PDF_LINES, File, FileKind, file_name
 from aisoc_cost.reports.statements.months import month_title
 
 _CSV_COLUMNS = (
@@ -69,7 +69,7 @@ def _section(found: Charge, lines: list[ChargeLine]) -> document.Section:
     remarks += ["These amounts rest on estimates from the calls' usage."] * is_estimate
     return document.Section(
         title=title,
-        header=[heading_of(found.group_by), "Calls", "Amount"],
+        header=[dimension_title(found.group_by), "Calls", "Amount"],
         rows=[row(line.label, line.call_count, line.amount) for line in lines],
         total=row(
             "Total", sum(line.call_count for line in lines), sum((Decimal(one.amount) for one in lines), Decimal())

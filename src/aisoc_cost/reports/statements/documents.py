@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from urllib.parse import quote
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.dimensions import dimension_name
+from aisoc_cost.cost.dimensions import dimension_name, dimension_title
 from aisoc_cost.cost.period import Period, local_date
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
@@ -77,15 +77,10 @@ def answer(found: Statement) -> str:
     return f"{month} comes to {spent or 'an unknown amount'}{', with adjustments' if found.adjustments.count else ''}."
 
 
-def heading_of(dimension: str) -> str:
-    name = dimension_name(dimension)
-    return name[0].upper() + name[1:]
-
-
 def by_dimension(found: Statement) -> Table:
     total = Row("This month's calls" if found.adjustments.count else "Total", found.own.total)
     name = dimension_name(found.dimension)
-    return Table(f"By {name}", heading_of(found.dimension), _rows(found, found.own, "sum"), total)
+    return Table(f"By {name}", dimension_title(found.dimension), _rows(found, found.own, "sum"), total)
 
 
 def other_tables(found: Statement) -> list[Table]:

@@ -1,4 +1,4 @@
-"""One run of the LiteLLM program, on loopback, tied to the life of this process."""
+"""Starting LiteLLM as a child process, on loopback, that cannot outlive this one."""
 
 import asyncio
 import os

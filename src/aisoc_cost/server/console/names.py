@@ -1,8 +1,8 @@
-"""What pages call each dimension, and its values."""
+"""What pages call each dimension's values."""
 
 from collections.abc import Mapping
 
-from aisoc_cost.cost.dimensions import HOURS, dimension_name
+from aisoc_cost.cost.dimensions import HOURS
 from aisoc_cost.cost.states import Reason, State
 
 SOURCES = {
@@ -13,11 +13,6 @@ SOURCES = {
     "import": "an import",
 }
 CHOICES = {"state": list(State), "reason": list(Reason), "source": list(SOURCES.items()), "hour": HOURS}
-
-
-def title(dimension: str) -> str:
-    name = dimension_name(dimension)
-    return name[:1].upper() + name[1:]
 
 
 def label(dimension: str, value: str | None, key_names: Mapping[str, str]) -> str:

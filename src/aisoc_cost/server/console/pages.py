@@ -10,6 +10,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost.dimensions import dimension_title
 from aisoc_cost.cost.period import local_datetime
 from aisoc_cost.server.console import chart, feedback, names
 from aisoc_cost.server.console.commands import command, prose
@@ -33,7 +34,12 @@ templates = jinja2.Environment(
     auto_reload=False,
 )
 templates.globals |= {"wording": wording, "clock": clock, "link": link, "may": may, "entered_tenant": entered_tenant}
-templates.globals |= {"title": names.title, "label": names.label, "CHOICES": names.CHOICES, "SOURCES": names.SOURCES}
+templates.globals |= {
+    "title": dimension_title,
+    "label": names.label,
+    "CHOICES": names.CHOICES,
+    "SOURCES": names.SOURCES,
+}
 templates.globals["state_sum"] = chart.StateSum.of
 # Jinja would work out a plain filter of a constant once, when it compiles, and these two depend on the request.
 templates.filters |= {
