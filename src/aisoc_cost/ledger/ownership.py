@@ -6,6 +6,7 @@ from sqlalchemy import Connection, select
 
 from aisoc_cost.cost.evidence import MINTED_PREFIX
 from aisoc_cost.cost.traced import short_id
+from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.owners import owners
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list
@@ -30,6 +31,17 @@ def makers(db: Connection, response_id: str) -> dict[int, str]:
     """The model that each tenant asked for."""
     made = select(_c.tenant_id, _c.model).where(_c.response_id == response_id, _PROXIED).distinct()
     return dict(db.execute(made).all())
+
+
+def responses_of_others(db: Connection, key: Key, own_ids: Collection[str]) -> set[str]:
+    """Those that the tenant's calls made for anyone but the key's user. Whoever can list calls sees their ids."""
+    if key.user is None or Scope.ADMIN in key.scopes:
+        return set()
+    these = among(db.dialect, "ids", _c.response_id)
+    made = select(_c.response_id, _c.tenant_id, _c.user, _c.key_id).where(these, _PROXIED)
+    ours = [row for row in db.execute(made, {"ids": as_list(own_ids)}) if row.tenant_id == key.tenant_id]
+    own = {row.response_id for row in ours if row.user == key.user or row.key_id == key.id}
+    return {row.response_id for row in ours} - own
 
 
 def tenants(db: Connection, own_ids: Collection[str]) -> set[tuple[str, int]]:

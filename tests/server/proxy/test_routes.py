@@ -347,3 +347,18 @@ def test_any_other_path_gets_an_error_in_json(tenant, path, cause):
     reply = tenant.post(path, json={})
     assert reply.status_code == 404
     assert cause in reply.json()["error"]["message"]
+
+
+def test_a_colleague_who_sees_a_responses_id_cannot_read_it_or_build_on_it(server, tenant, upstream):
+    ada, adas_other, bo = (server.tenant(tenant.name, ("call", "read"), user=user) for user in ("ada", "ada", "bo"))
+    asked = {"model": "aisoc-summary", "input": "Is this alert benign?"}
+    ada.post("/v1/responses", json=asked)
+    (response_id,) = [call["response_id"] for call in bo.calls()]
+    upstream.pages[path := f"/v1/responses/{response_id}"] = {"id": response_id, "object": "response"}
+    following = asked | {"previous_response_id": response_id}
+    assert bo.get(path).status_code == 404
+    assert bo.delete(path).status_code == 404
+    assert bo.post("/v1/responses", json=following).status_code == 404
+    for allowed in (adas_other, tenant):
+        assert allowed.get(path).status_code == 200
+        assert allowed.post("/v1/responses", json=following).status_code == 200

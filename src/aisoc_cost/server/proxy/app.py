@@ -83,7 +83,7 @@ class Proxy:
         """The request, once it is known to name no model or response that is not the key's."""
         key = caller.key
         if route.kind == "stored":
-            route = await stored.with_model(self._app, key.tenant_id, route)
+            route = await stored.with_model(self._app, key, route)
         given = (route, body, headers, self._allowed[route.api], query, caller.digest_key)
         request = await off_loop(Request.sized, *given) if is_heavy(body) else Request(*given)
         if cloud := route.api.cloud:

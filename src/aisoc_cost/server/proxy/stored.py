@@ -1,4 +1,4 @@
-"""Keeping tenants' stored responses apart. They share the operator's account, so the provider would not."""
+"""Keeping tenants' and users' stored responses apart. They share the operator's account, so the provider would not."""
 
 from msgspec.structs import replace
 
@@ -10,12 +10,13 @@ from aisoc_cost.ledger.keys import Key
 from aisoc_cost.server.state import AppState
 
 
-async def with_model(app: AppState, tenant_id: int, route: Route) -> Route:
-    """The route to one of the tenant's responses, with the model that made it, since that decides where it is kept."""
+async def with_model(app: AppState, key: Key, route: Route) -> Route:
+    """The route to one of the caller's responses, with the model that made it, since that decides where it is kept."""
     response_id = route.response_id or ""
     await app.writer.caught_up()
-    model = (await app.database.reading(ownership.makers, _own(response_id))).get(tenant_id)
-    if model is None:
+    model = (await app.database.reading(ownership.makers, _own(response_id))).get(key.tenant_id)
+    of_others = await app.database.reading(ownership.responses_of_others, key, [_own(response_id)])
+    if model is None or of_others:
         raise _unknown(response_id)
     return replace(route, model=model)
 
@@ -30,6 +31,9 @@ async def refuse_others(app: AppState, key: Key, stored_ids: list[str]) -> None:
     held |= await app.database.reading(ownership.tenants, given)
     for own, _ in held:
         if (own, key.tenant_id) not in held:
+            raise _unknown(given[own])
+    if held and key.user:
+        for own in await app.database.reading(ownership.responses_of_others, key, given):
             raise _unknown(given[own])
     if files := [own for own, _ in held if own.startswith("file")]:
         for own in await app.database.reading(batches.of_other_users, key, files):
