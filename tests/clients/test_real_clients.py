@@ -187,7 +187,7 @@ VALUES = {
     "speed": "fast",
     **dict.fromkeys(("system", "user", "prompt_cache_key"), "a"),
 }
-REFUSED = re.compile(r"/v1/(conversations|files|(messages/)?batches)|/cancel")
+REFUSED = re.compile(r"/v1/conversations|/cancel")
 OTHER_APIS = ("/v1/moderations", "/v1/images/generations", "/v1/audio/speech", "/v1/completions")
 _MADE_BY_THE_CLIENT = {"host", "connection", "content-length", "content-type", "accept", "accept-encoding"}
 
@@ -217,6 +217,10 @@ def test_each_recorded_request_is_served_or_told_what_is(tenant, provider, case)
         assert "POST /v1/chat/completions, /v1/responses" in reply.json()["error"]["message"]
     elif "background" in body:
         assert (reply.status_code, "Stream it." in reply.text) == (400, True)
+    elif path == "/v1/files":
+        assert "purpose=batch" in reply.json()["error"]["message"]
+    elif path.endswith("/batches"):
+        assert reply.json()["data"] == []
     elif path == "/v1/rerank":
         assert "no deployment serves the model" in reply.json()["message"]
     elif path in OTHER_APIS:

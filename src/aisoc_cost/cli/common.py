@@ -129,7 +129,8 @@ def sole_tenant(who: Principal) -> str:
     if not names:
         raise UserError("This ledger has no tenant yet. `aisoc-cost up` makes the first, or check --data-dir.")
     if len(names) > 1:
-        raise UserError(f"Say which tenant, with --tenant. There are: {first_few(names, 10)}.")
+        listed = first_few(names, 10)
+        raise UserError(f"Say which tenant, with --tenant. There are: {listed}. `report --by tenant` compares them.")
     return names[0]
 
 

@@ -26,8 +26,8 @@ _FINGERPRINT = re.compile(rb'"x-anthropic-billing-header:[^"\\]*(\\n)?')
 def read_prefix(body: Fields, secret: str) -> Prefix | None:
     """None if the request has no tools or system prompt that can be read. The provider is the judge of a bad one."""
     try:
-        tools = b"".join(_pieces(body[key] for key in _TOOL_KEYS if key in body))
-        system = b"".join(_pieces([body[key] for key in _SYSTEM_KEYS if key in body] or _system_messages(body)))
+        tools = _joined(body[key] for key in _TOOL_KEYS if key in body)
+        system = _joined([body[key] for key in _SYSTEM_KEYS if key in body] or _system_messages(body))
     except (ValueError, RecursionError, UserError):
         return None
     if not tools and not system:
@@ -43,16 +43,18 @@ def _system_messages(body: Fields) -> Iterator[Raw]:
             yield message["content"]
 
 
-def _pieces(values: Iterable[Raw]) -> Iterator[bytes | memoryview]:
+def _joined(values: Iterable[Raw]) -> bytearray:
     """Each text, and each member of each block, in the order sent."""
+    joined = bytearray()
     for value in values:
         for block in each(value):
             for key, member in (members(block) or {"": block}).items():
                 if key not in _MARKERS:
                     text = memoryview(member)
-                    yield key.encode()
-                    yield text[fingerprint.end() :] if (fingerprint := _FINGERPRINT.match(text)) else text
+                    joined += key.encode()
+                    joined += text[fingerprint.end() :] if (fingerprint := _FINGERPRINT.match(text)) else text
+    return joined
 
 
-def _digest(text: bytes, secret: str) -> int:
+def _digest(text: bytearray, secret: str) -> int:
     return int.from_bytes(hmac.digest(secret.encode(), text, "sha256")[:8], signed=True)

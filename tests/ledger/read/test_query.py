@@ -4,6 +4,7 @@ import random
 import shutil
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -353,7 +354,8 @@ def test_it_is_exact_whatever_has_become_of_the_files(world):
         path.write_bytes(whole[:4] + bytes(byte ^ 1 for byte in whole[4:400]) + whole[400:])
     files[2].write_bytes(files[5].read_bytes())
     check(world, 15)
-    assert build_columns(world.database) == files
+    # A name ends in a checksum, which varies with the order in which the database gives its rows.
+    assert [Path(path.stem).stem for path in build_columns(world.database)] == [Path(path.stem).stem for path in files]
     shutil.rmtree(world.database.column_files.folder)
     check(world, 10)
 

@@ -65,7 +65,7 @@ def test_it_has_something_to_find_on_every_page_and_marks_each(demo):
     }
     eventually(lambda: {"spike", "runaway_run"} <= set(re.findall(r"\w+", agent.get("/api/v1/alerts").text)), 60)
     for path, words in finds.items():
-        text = operator.get(path).text
+        text = operator.get(path, headers={"accept": "text/html"}).text
         assert words in text, path
         assert "<strong>Demo.</strong>" in text, path
 
