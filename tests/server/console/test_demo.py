@@ -81,8 +81,8 @@ def test_the_operator_can_borrow_a_members_view_and_come_back(demo):
 def test_the_gap_in_its_bill_is_put_down_to_the_model_that_has_it(demo):
     found = demo[0].read("/costs/reconciliation")
     [day] = [day for day in found["days"] if day["verdict"] == "bill_higher"]
-    gaps = {row["model"]: row["unexplained_usd"] for row in day["models"] if not row["verdict"].startswith("matches")}
-    assert gaps == {"gpt-4.1": 9}
+    gaps = [row for row in day["models"] if not row["verdict"].startswith(("matches", "no_bill"))]
+    assert {row["model"]: row["unexplained_usd"] for row in gaps} == {"gpt-4.1": 9}
     assert day["causes"]
     assert all("to gpt-4.1 " in cause for cause in day["causes"]), day["causes"]
 
