@@ -15,6 +15,8 @@ _c, _o = calls.c, owners.c
 # Only proxied calls count, since anyone can report a call with any id.
 _PROXIED = _c.call_id.startswith(MINTED_PREFIX, autoescape=True)
 _NEVER_BUILT_ON = "chatcmpl-"
+# The user of a pruned response that had none. A null would leave it open to all of the tenant's users.
+NO_USER = ""
 _add = BulkInsert(owners)
 
 
@@ -33,15 +35,18 @@ def makers(db: Connection, response_id: str) -> dict[int, str]:
     return dict(db.execute(made).all())
 
 
-def responses_of_others(db: Connection, key: Key, own_ids: Collection[str]) -> set[str]:
-    """Those that the tenant's calls made for anyone but the key's user. Whoever can list calls sees their ids."""
+def of_other_users(db: Connection, key: Key, own_ids: Collection[str]) -> set[str]:
+    """Those that the tenant's calls, pruned or not, made for anyone but the key's user."""
     if key.user is None or Scope.ADMIN in key.scopes:
         return set()
     these = among(db.dialect, "ids", _c.response_id)
     made = select(_c.response_id, _c.tenant_id, _c.user, _c.key_id).where(these, _PROXIED)
     ours = [row for row in db.execute(made, {"ids": as_list(own_ids)}) if row.tenant_id == key.tenant_id]
     own = {row.response_id for row in ours if row.user == key.user or row.key_id == key.id}
-    return {row.response_id for row in ours} - own
+    by_digest = {digest(own_id): own_id for own_id in own_ids}
+    listed = select(_o.digest).where(among(db.dialect, "ids", _o.digest), _o.tenant_id == key.tenant_id)
+    theirs = db.scalars(listed.where(_o.user != key.user), {"ids": as_list(by_digest)})
+    return {*(row.response_id for row in ours), *(by_digest[one] for one in theirs)} - own
 
 
 def tenants(db: Connection, own_ids: Collection[str]) -> set[tuple[str, int]]:

@@ -241,6 +241,28 @@ def test_pruning_gives_nothing_to_another_tenant(own_server, upstream):
         assert [respond(one, **body).status_code for one in (server.tenant(), tenant)] == [404, 200]
 
 
+@pytest.mark.parametrize("maker", ["ada", None])
+def test_pruning_gives_nothing_to_a_colleague(own_server, upstream, maker):
+    server = own_server().start()
+    tenant = server.tenant()
+    own, colleague = (server.tenant(tenant.name, ["call"], user=user) for user in (maker, "bo"))
+    response = f"resp_{uuid.uuid4().hex}"
+    respond(own, model=upstream.answers(Reply({"id": response})))
+    assert len(tenant.calls()) == 1
+    with server.database.read() as db:
+        owner = tenants.named(db, tenant.name)
+    assert pruning.prune(server.database, owner, clock.today() + 1) == 1
+    assert respond(colleague, previous_response_id=response).status_code == 404
+    assert respond(own, previous_response_id=response).status_code == 200
+
+
+def test_a_colleague_cannot_use_a_users_container(server, tenant, upstream):
+    ada, bo = (server.tenant(tenant.name, ["call"], user=user) for user in ("ada", "bo"))
+    container = f"cntr_{uuid.uuid4().hex}"
+    respond(ada, model=upstream.answers(Reply({"id": f"resp_{uuid.uuid4().hex}", "output": ran_code(container)})))
+    assert [respond(one, **interpreter(container)).status_code for one in (bo, ada, tenant)] == [404, 200, 200]
+
+
 def test_a_request_names_at_most_ten_thousand_containers(tenant):
     tools = [{"type": "code_interpreter", "container": f"cntr_{number}"} for number in range(10_001)]
     assert "more than 10,000" in respond(tenant, tools=tools).json()["error"]["message"]

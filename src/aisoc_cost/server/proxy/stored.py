@@ -15,7 +15,7 @@ async def with_model(app: AppState, key: Key, route: Route) -> Route:
     response_id = route.response_id or ""
     await app.writer.caught_up()
     model = (await app.database.reading(ownership.makers, _own(response_id))).get(key.tenant_id)
-    of_others = await app.database.reading(ownership.responses_of_others, key, [_own(response_id)])
+    of_others = await app.database.reading(ownership.of_other_users, key, [_own(response_id)])
     if model is None or of_others:
         raise _unknown(response_id)
     return replace(route, model=model)
@@ -33,7 +33,7 @@ async def refuse_others(app: AppState, key: Key, stored_ids: list[str]) -> None:
         if (own, key.tenant_id) not in held:
             raise _unknown(given[own])
     if held and key.user:
-        for own in await app.database.reading(ownership.responses_of_others, key, given):
+        for own in await app.database.reading(ownership.of_other_users, key, given):
             raise _unknown(given[own])
     if files := [own for own, _ in held if own.startswith("file")]:
         for own in await app.database.reading(batches.of_other_users, key, files):
