@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 LITELLM := 1.108.22
 PINNING := --universal --python-version 3.11 --no-header --no-annotate
+# Without bytecode, each of the many programs that the tests start would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run demo test test-postgres test-install lint bench constraints
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import gateways
 import pytest
+from forks import ForkedServer
 from harness import Server, missing
 from hypothesis import settings
 from postgres import Postgres
@@ -32,13 +33,17 @@ def upstream():
 
 @pytest.fixture(scope="session")
 def new_server(request, tmp_path_factory, upstream):
-    """Makes a server, not yet started, with an empty ledger and the stand-in as its gateway."""
+    """Makes a server, not yet started, with an empty ledger and the stand-in as its gateway.
 
-    def make(*arguments, **variables):
+    It is a fork, unless `cold` asks for a new interpreter.
+    """
+
+    def make(*arguments, cold=False, **variables):
         if request.config.getoption("--postgres") and "AISOC_DATABASE_URL" not in variables:
             variables["AISOC_DATABASE_URL"] = request.getfixturevalue("postgres").create_database()
         gateway = {"LLM_GATEWAY_URL": upstream.url, "LITELLM_MASTER_KEY": "sk-master"}
-        return Server(tmp_path_factory.mktemp("server"), *arguments, **gateway | variables)
+        kind = Server if cold else ForkedServer
+        return kind(tmp_path_factory.mktemp("server"), *arguments, **gateway | variables)
 
     if request.config.getoption("--postgres"):
         request.getfixturevalue("postgres")

@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from datetime import UTC, datetime, timedelta
@@ -180,10 +181,14 @@ class Server:
         self.env = inherited | own | {name: str(value) for name, value in variables.items() if value is not None}
         self.command, self.process = COMMAND, None
 
+    def spawn(self, arguments, env, stdout, stderr):
+        """Start `aisoc-cost`, with its output appended to two files."""
+        with stdout.open("ab") as output, stderr.open("ab") as errors:
+            pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
+            return subprocess.Popen([*self.command, *arguments], env=env, **pipes)
+
     def launch(self):
-        with self.log.open("ab") as log:
-            command = [*self.command, "up", "--port", str(self.port), *self.arguments]
-            self.process = subprocess.Popen(command, env=self.env, stdout=log, stderr=log)
+        self.process = self.spawn(["up", "--port", str(self.port), *self.arguments], self.env, self.log, self.log)
         return self
 
     def start(self):
@@ -230,12 +235,16 @@ class Server:
         with self.database.write() as db:
             return Tenant(self, None, keys.create(db, tenants.NO_TENANT, keys.OPERATOR_SCOPES))
 
-    def cli(self, *arguments, ok=True, env=None, **options):
+    def cli(self, *arguments, ok=True, env=None):
         """Run a command on this server's ledger. Returns its output, or with `ok=False` its one line of error."""
-        command = [*self.command, *map(str, arguments)]
-        done = subprocess.run(
-            command, env=self.env | (env or {}), capture_output=True, text=True, timeout=300, **options
-        )
-        assert (done.returncode == 0) == ok, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr, done.stderr
-        return done.stdout if ok else done.stderr
+        with tempfile.TemporaryDirectory() as folder:
+            files = Path(folder, "stdout"), Path(folder, "stderr")
+            process = self.spawn([*map(str, arguments)], self.env | (env or {}), *files)
+            try:
+                status = process.wait(300)
+            finally:
+                process.send_signal(signal.SIGKILL)
+            output, errors = (file.read_text() for file in files)
+        assert (status == 0) == ok, output + errors
+        assert "Traceback" not in errors, errors
+        return output if ok else errors

@@ -1,8 +1,9 @@
 """A webhook for each tenant, and events that fire once."""
 
+import subprocess
 import threading
 
-from harness import eventually
+from harness import COMMAND, eventually
 from standin import Reply
 
 from aisoc_cost.ledger import events, tenants
@@ -47,7 +48,9 @@ def test_each_tenants_events_go_once_to_its_own_and_a_slow_one_holds_up_no_other
     upstream.scripts["/slow"] = Reply(delay=answer)
     upstream.scripts["/quick"] = lambda body: taken.append(body) or Reply()
     server.operator().put("/api/v1/webhook", params={"tenant": slow.name}, json={"url": f"{upstream.url}/slow"})
-    assert "a webhook at 127.0.0.1" in quick.cli("budget", "webhook", "-", input=f"{upstream.url}/quick\n")
+    piped = [*COMMAND, "budget", "webhook", "-", "--tenant", quick.name]
+    printed = subprocess.check_output(piped, input=f"{upstream.url}/quick\n", env=server.env, text=True)
+    assert "a webhook at 127.0.0.1" in printed
     add_event(slow, "Slow.", key="k")
     eventually(lambda: any(seen.path == "/slow" for seen in upstream.seen))
     assert [add_event(quick, "First.", key="k", link="/calls?user=a%26b") for _ in range(2)] == [True, False]

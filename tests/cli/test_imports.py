@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from aisoc_cost.cli import COMMANDS
+
 HEAVY = {"aiohttp", "alembic", "fastapi", "genai_prices", "httpx2", "psycopg", "sqlalchemy.dialects.postgresql.base"}
 
 
@@ -26,6 +28,12 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("line", ["report --tenant acme", "keys list", "budget show --tenant acme"])
 def test_an_everyday_command_loads_no_heavy_library(run, line):
     assert run(line) & HEAVY == set()
+
+
+@pytest.mark.parametrize("command", {place.partition(".")[0]: name for name, (place, _) in COMMANDS.items()}.values())
+def test_each_module_of_commands_loads_by_itself(run, command):
+    """Other tests run commands in forks that have loaded everything, which would hide a cycle of imports."""
+    assert "aisoc_cost.cli.common" in run(f"{command} --help")
 
 
 def test_the_list_of_commands_loads_none_of_them(run):

@@ -70,7 +70,9 @@ def assert_all_are_measured(tenant):
 
 @pytest.mark.parametrize(("outage", "then", "status"), [(down, signal.SIGKILL, -9), (frozen, signal.SIGINT, 0)])
 def test_calls_that_the_ledger_cannot_take_wait_on_disk(own_server, own_postgres, upstream, outage, then, status):
-    server = own_server(AISOC_DATABASE_URL=own_postgres.create_database(), AISOC_BUDGET_HARD_USD=10_000).start()
+    server = own_server(
+        cold=True, AISOC_DATABASE_URL=own_postgres.create_database(), AISOC_BUDGET_HARD_USD=10_000
+    ).start()
     tenant = server.tenant()
     with told_to_stop_during(outage(own_postgres), tenant, upstream):
         assert server.stop(then) == status
@@ -79,7 +81,7 @@ def test_calls_that_the_ledger_cannot_take_wait_on_disk(own_server, own_postgres
 
 
 def test_a_stopping_server_waits_for_the_ledger_to_come_back(own_server, own_postgres, upstream):
-    server = own_server(AISOC_DATABASE_URL=own_postgres.create_database()).start()
+    server = own_server(cold=True, AISOC_DATABASE_URL=own_postgres.create_database()).start()
     tenant = server.tenant()
     with told_to_stop_during(down(own_postgres), tenant, upstream):
         assert server.process.poll() is None
@@ -91,7 +93,9 @@ def test_a_stopping_server_waits_for_the_ledger_to_come_back(own_server, own_pos
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_nothing_migrates_a_ledger_that_an_older_server_is_using(own_server, own_postgres, kind):
-    server = own_server(AISOC_DATABASE_URL=own_postgres.create_database() if kind == "postgresql" else None).start()
+    server = own_server(
+        cold=True, AISOC_DATABASE_URL=own_postgres.create_database() if kind == "postgresql" else None
+    ).start()
     tenant = server.tenant()
     # To every other process, the server is now one of the first version.
     with server.database.write() as db:
