@@ -1,18 +1,23 @@
 """Starting the product, and the usual mistakes."""
 
+import json
 import os
 import re
 import socket
 import stat
 from pathlib import Path
+from unittest import mock
 
 import httpx2
 import pytest
 import yaml
-from harness import Tenant, eventually, gateway_processes
+from harness import Tenant, eventually, free_port, gateway_processes
 from standin import Reply
 
 from aisoc_cost.cost.models import ROLES
+from aisoc_cost.routing.litellm import config
+from aisoc_cost.routing.litellm.install import packaged_prices
+from aisoc_cost.settings import Settings
 
 
 def test_with_no_provider_it_starts_and_everything_says_what_to_add(own_server):
@@ -21,7 +26,7 @@ def test_with_no_provider_it_starts_and_everything_says_what_to_add(own_server):
     reply = agent.chat("aisoc-triage")
     assert (agent.get("/healthz").status_code, reply.status_code) == (200, 503)
     for text in (server.output, reply.text, agent.get("/costs/dashboard").text, server.cli("doctor")):
-        assert "Set OPENAI_API_KEY or ANTHROPIC_API_KEY" in text
+        assert "such as OPENAI_API_KEY or ANTHROPIC_API_KEY" in text
     assert [httpx2.get(link).status_code for _ in range(2)] == [303, 401]
     assert {stat.S_IMODE(path.stat().st_mode) for path in (server.data_dir, *server.data_dir.iterdir())} == {
         0o700,
@@ -58,6 +63,20 @@ def test_the_first_config_maps_every_role_to_what_the_operator_has(own_server, u
     eventually(lambda: gateway_processes(server))
     server.kill()
     eventually(lambda: not gateway_processes(server))
+
+
+@pytest.mark.parametrize("provider", config.SMALL_MODELS)
+def test_any_one_key_gives_the_roles_a_model_that_the_gateway_prices_and_has_not_retired(provider, tmp_path):
+    variables = {f"{provider.upper()}_API_KEY": "sk-provider", "OLLAMA_HOST": f"127.0.0.1:{free_port()}"}
+    with mock.patch.dict(os.environ, variables, clear=True):
+        entries = {entry["model_name"]: entry["litellm_params"] for entry in config.load(tmp_path)["model_list"]}
+    model = entries["aisoc-triage"]["model"]
+    assert model.startswith(f"{provider}/")
+    prices = json.loads(packaged_prices(Settings.load().cache_dir).read_bytes())
+    # OpenAI's and Anthropic's models are listed with no prefix, and OpenRouter's under their maker's name.
+    listed = prices.get(model) or prices[model.rpartition("/")[2]]
+    assert listed["input_cost_per_token"] > 0
+    assert "deprecation_date" not in listed
 
 
 def test_the_doctor_foretells_each_aliass_state(server):

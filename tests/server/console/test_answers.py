@@ -136,7 +136,7 @@ def test_verdicts_and_the_byok_panel_appear_only_once_they_have_a_use(tenant):
     ("names", "wildcards", "example"),
     [
         ([], ["gemini-*", "gemini/*"], "gemini-2.5-flash"),
-        ([], ["groq/*"], "groq/llama-3.3-70b-versatile"),
+        ([], ["groq/*"], "groq/openai/gpt-oss-20b"),
         (["aisoc-triage"], ["anthropic/*", "claude-*"], "claude-haiku-4-5"),
         (["text-embedding-3-small", "aisoc-hunt"], [], "aisoc-hunt"),
         ([], ["azure/*"], None),

@@ -3,7 +3,7 @@
 import os
 import re
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,24 @@ from aisoc_cost.folders import private_folder
 FILE_NAME = "gateway.yaml"
 CALLBACK_KEY_VARIABLE = "AISOC_CALLBACK_AUTHORIZATION"
 NO_MODEL = (
-    "No model is set up. Set OPENAI_API_KEY or ANTHROPIC_API_KEY, or pull a model into a running Ollama, or add one"
-    f" to {FILE_NAME} in the data folder; then start aisoc-cost again."
+    "No model is set up. Set a provider's key, such as OPENAI_API_KEY or ANTHROPIC_API_KEY, or pull a model into a"
+    f" running Ollama, or add one to {FILE_NAME} in the data folder; then start aisoc-cost again."
 )
+# A small chat model of each provider, for the roles and the console's examples. At Azure, the customer names them.
+SMALL_MODELS = {
+    "openai": "gpt-4o-mini",
+    "anthropic": "claude-haiku-4-5",
+    "gemini": "gemini-2.5-flash",
+    "mistral": "mistral-small-latest",
+    "deepseek": "deepseek-v4-flash",
+    "xai": "grok-4.3",
+    "groq": "openai/gpt-oss-20b",
+    "openrouter": "openai/gpt-4o-mini",
+    "cohere": "command-r7b-12-2024",
+}
 
 _HEADER = "# A plain LiteLLM config, and yours to edit. A running server takes up each change.\n"
 _UNFILLED = "# While it is left like this, each start looks for a provider and fills it in.\nmodel_list: []\n"
-_HOSTED = {"OPENAI_API_KEY": "openai/gpt-4o-mini", "ANTHROPIC_API_KEY": "anthropic/claude-haiku-4-5"}
 # Each provider with its key's variable, and how the names of its models start when a client leaves the provider out.
 _WILDCARDS = {
     "openai": ("OPENAI_API_KEY", "gpt- chatgpt- codex- o1 o3 o4 text-embedding- whisper- tts- omni-moderation-"),
@@ -65,7 +76,7 @@ def load(data_dir: Path) -> dict[str, Any] | None:
     path = private_folder(data_dir) / FILE_NAME
     try:
         if not path.exists() or path.read_bytes().partition(b"\n")[2] == _UNFILLED.encode():
-            first = _first_model()
+            first = _hosted_model(("openai", "anthropic")) or _ollama_model() or _hosted_model(SMALL_MODELS)
             models = ({ALIAS_PREFIX + role: first for role in ROLES} if first else {}) | _wildcards()
             write(path, _HEADER + (model_list(models) if models else _UNFILLED))
             if not models:
@@ -197,10 +208,15 @@ def _wildcards() -> dict[str, dict[str, str]]:
     return models
 
 
-def _first_model() -> dict[str, str] | None:
-    for variable, model in _HOSTED.items():
-        if os.environ.get(variable):
-            return {"model": model, "api_key": f"os.environ/{variable}"}
+def _hosted_model(providers: Iterable[str]) -> dict[str, str] | None:
+    opened = _wildcards()
+    for provider in providers:
+        if wildcard := opened.get(f"{provider}/*"):
+            return wildcard | {"model": f"{provider}/{SMALL_MODELS[provider]}"}
+    return None
+
+
+def _ollama_model() -> dict[str, str] | None:
     host = (os.environ.get("OLLAMA_API_BASE") or os.environ.get("OLLAMA_HOST") or "127.0.0.1").rstrip("/")
     base = host if "://" in host else f"http://{host}{'' if ':' in host else ':11434'}"
     try:

@@ -14,6 +14,7 @@ from aisoc_cost.ledger.keys import Key
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.reports import calls
+from aisoc_cost.routing.litellm.config import SMALL_MODELS
 from aisoc_cost.server.console.access import Member
 from aisoc_cost.server.console.links import public_url
 from aisoc_cost.server.console.pages import render
@@ -23,17 +24,6 @@ from aisoc_cost.server.state import AppState
 # The only page that may be shown in a frame. It reloads by itself, so the lines around it can be copied in peace.
 FRAME = "/connect/latest"
 RELOAD_SECONDS = 2
-# A small model of each provider, to try where only a wildcard serves them.
-_EXAMPLES = (
-    "openai/gpt-4o-mini",
-    "anthropic/claude-haiku-4-5",
-    "gemini/gemini-2.5-flash",
-    "mistral/mistral-small-latest",
-    "deepseek/deepseek-chat",
-    "xai/grok-3-mini",
-    "groq/llama-3.3-70b-versatile",
-    "openrouter/openai/gpt-4o-mini",
-)
 
 router = APIRouter()
 
@@ -54,7 +44,7 @@ def _succeeded(call: Call | None) -> bool:
 
 def example_model(names: list[str], wildcards: list[str], is_allowed: Callable[[str], bool] = bool) -> str | None:
     """A name that a chat can be sent to. AiSOC's roles come last, since they mean nothing to anyone else."""
-    spellings = (spelling for model in _EXAMPLES for spelling in (model.partition("/")[2], model))
+    spellings = (name for provider, model in SMALL_MODELS.items() for name in (model, f"{provider}/{model}"))
     matched = [name for name in spellings if any(fnmatchcase(name, wildcard) for wildcard in wildcards)]
     served = [name for name in (*names, *matched) if "embed" not in name and is_allowed(name)]
     return min(served, key=lambda name: name.startswith(ALIAS_PREFIX), default=None)
