@@ -45,9 +45,30 @@ def test_a_shared_run_shows_each_only_their_part_and_their_own_notes(server, ten
     assert "$1.00" in hers
     assert "s alert" in hers
     assert ada.read("/investigations/r/events")["total"] == 1
-    assert "Ada" not in bo.write("/investigations/r/close", {"analyst_note": "Bo's note"})["summary_markdown"]
-    assert "Bo" not in ada.get("/api/v1/investigations/r/summary.md").text
+    assert (
+        "Bo's thought" not in ada.write("/investigations/r/close", {"analyst_note": "Ada's note"})["summary_markdown"]
+    )
+    assert "Ada" not in bo.get("/api/v1/investigations/r/summary.md").text
     assert "s note" in tenant.get("/api/v1/investigations/r/summary.md").text
+
+
+@pytest.mark.parametrize("started", [True, False], ids=["started", "only called"])
+def test_a_member_cannot_change_a_colleagues_run_even_after_calling_into_it(server, tenant, ada, started):
+    bo = server.tenant(tenant.name, ["ingest", "own"], user="bo")
+    if started:
+        bo.write("/investigations", {"run_id": "r"})
+    bo.report(measured(run_id="r"))
+    ada.report(measured(run_id="r", started_at=ago(hours=1)))
+    ada.write("/investigations", {"run_id": "r"})
+    for path, body in (("/r/close", {}), ("/r/finish", {}), ("", {"run_id": "r", "alert_summary": "mine"})):
+        assert ada.post(f"/api/v1/investigations{path}", json=body).status_code == 403, path
+    assert tenant.read("/investigations/r")["status"] == "running"
+    assert tenant.write("/investigations/r/close", {})["status"] == "closed"
+
+
+def test_a_member_can_finish_a_run_whose_calls_are_all_theirs(ada):
+    ada.report(measured(run_id="r"))
+    assert ada.write("/investigations/r/finish", {"verdict": "benign"})["verdict"] == "benign"
 
 
 def test_calling_into_a_run_does_not_show_the_notes_that_it_had(tenant, ada):

@@ -10,13 +10,14 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, MAX_LATENCY_MS
-from aisoc_cost.errors import Conflict, UserError
+from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ingest.batch import plausible_start
 from aisoc_cost.ledger import runs, tenants
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 
 MAX_PAYLOAD_BYTES = 16_384
+_NOT_THEIRS = "With the scope own, a key can change only a run that its user started, or made every call of."
 NO_NUL = r"^[^\x00]*$"
 
 
@@ -84,7 +85,10 @@ def start(who: Principal, given: Start) -> str:
     changes = given.model_dump(exclude_none=True, include={"case_id", "alert_summary"})
     changes["started_at"] = clock.to_micros(given.started_at) if given.started_at else now
     with who.write(Scope.INGEST) as db:
-        runs.save(db, who.tenant_id, {run_id: changes}, now, who.user or "")
+        if _may_change(db, who, run_id):
+            runs.save(db, who.tenant_id, {run_id: changes}, now, who.user or "")
+        elif given.model_dump(exclude_none=True, exclude={"run_id"}):
+            raise Forbidden(_NOT_THEIRS)
     return run_id
 
 
@@ -105,7 +109,7 @@ def append(who: Principal, run_id: str, new: NewEvents) -> list[runs.Event]:
 
 def finish(who: Principal, run_id: str, given: Finish) -> None:
     with who.write(Scope.INGEST) as db:
-        run = _locked(db, who.tenant_id, run_id)
+        run = _to_change(db, who, run_id)
         if run.status == "closed":
             raise Conflict("This run is closed, so it cannot be finished.")
         completed_at = clock.to_micros(given.completed_at) if given.completed_at else run.completed_at
@@ -119,12 +123,27 @@ def finish(who: Principal, run_id: str, given: Finish) -> None:
 def close(who: Principal, run_id: str, given: Close) -> None:
     """A run that had finished keeps its finishing time."""
     with who.write(Scope.INGEST) as db:
-        run = _locked(db, who.tenant_id, run_id)
+        run = _to_change(db, who, run_id)
         changes = {"status": "closed", "completed_at": run.completed_at or max(clock.now(), run.started_at)}
         changes |= {name: text for name, text in (("verdict", given.verdict), ("note", given.analyst_note)) if text}
         runs.save(db, who.tenant_id, {run_id: changes}, run.started_at, who.user or "")
 
 
-def _locked(db: Connection, tenant_id: int, run_id: str) -> runs.Run:
-    tenants.lock(db, [tenant_id])
-    return runs.get(db, tenant_id, run_id)
+def _to_change(db: Connection, who: Principal, run_id: str) -> runs.Run:
+    if not _may_change(db, who, run_id):
+        raise Forbidden(_NOT_THEIRS)
+    return runs.get(db, who.tenant_id, run_id)
+
+
+def _may_change(db: Connection, who: Principal, run_id: str) -> bool:
+    """Locks the tenant. Any member can report a call into a run, so having one there does not make it theirs."""
+    tenants.lock(db, [who.tenant_id])
+    if who.scopes & {Scope.OWN, Scope.READ, Scope.ADMIN} != {Scope.OWN}:
+        return True
+    try:
+        run = runs.get(db, who.tenant_id, run_id)
+    except NotFound:
+        return True
+    if run.author:
+        return run.author == who.user
+    return 0 < runs.get(db, who.tenant_id, run_id, who.query().filters).totals.calls == run.totals.calls
