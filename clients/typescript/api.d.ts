@@ -3506,7 +3506,7 @@ export interface components {
              * Reason
              * @enum {string}
              */
-            reason: "estimated" | "not_measured" | "traced";
+            reason: "estimated" | "not_measured" | "subscription" | "traced";
             /** Call Count */
             call_count: number;
             /** Words */
@@ -3535,7 +3535,7 @@ export interface components {
              * Reason
              * @enum {string}
              */
-            reason: "no_counts" | "too_long" | "other_kind" | "no_rate";
+            reason: "no_counts" | "too_long" | "other_kind" | "no_rate" | "subscription";
             /** Explanation */
             explanation: string;
         };

@@ -1,7 +1,7 @@
 """Calls that a plan covers."""
 
 import pytest
-from harness import Tenant, chat, estimated, measured
+from harness import Tenant, chat, estimated, measured, unpriced
 from otlp import PROTOBUF, export, span
 
 
@@ -71,3 +71,21 @@ def test_a_plans_runs_do_not_make_one_of_a_few_paid_runs_a_runaway(tenant):
     tenant.report(measured(20, run_id="long"), measured(run_id="short"), measured(run_id="also-short"))
     plans_key(tenant).report(*[estimated(run_id=f"plan-{number}") for number in range(20)])
     assert tenant.read("/costs/savings")["findings"] == []
+
+
+def test_a_what_if_counts_a_plans_calls_apart(tenant):
+    tenant.report(estimated())
+    plans_key(tenant).report(estimated(), estimated())
+    found = tenant.read("/costs/what-if", as_tier="standard")
+    assert found["would_cost"]["estimated_cost_usd"] == found["actual"]["estimated_cost_usd"] == 0.00036
+    assert {part["reason"]: part["unpriced_call_count"] for part in found["left_out"]} == {"subscription": 2}
+
+
+def test_a_charge_says_that_a_plan_covers_them_and_not_that_their_cost_is_unknown(server, tenant):
+    december = {"started_at": "2026-12-10T12:00:00Z"}
+    tenant.report(measured(**december), unpriced(**december))
+    plans_key(tenant).report(estimated(**december), estimated(**december))
+    server.cli("tenants", "set", tenant.name, "--markup", "10")
+    assert "No cost is known for 1 call." in tenant.cli("statement", "close", "--month", "2026-12")
+    left_out = [one["words"] for one in tenant.read("/statements/2026-12/charge")["left_out"]]
+    assert left_out == ["1 call with no known cost", "2 calls covered by a subscription"]

@@ -105,7 +105,7 @@ def review(who: Principal, month: str, rates: Rates, settings: Settings) -> Mont
     for one in _in_each_tenant(who):
         found = months.read(one, month, "state", None)
         terms = charges.terms_of(found, rates) if who.is_operator else None
-        charge = charges.charge(found, rates, None, None) if terms and terms.rate else None
+        charge = charges.charge(one, found, rates, None, None) if terms and terms.rate else None
         rows.append(Row(found, terms, charge, charges.margin(found, terms) if terms else None))
         if not found.month.closed_at:
             checks += _checks(one, rows[-1], settings)
@@ -155,9 +155,9 @@ def _checks(who: Principal, row: Row, settings: Settings) -> Iterator[Check]:
     found, name = row.statement, who.tenant_name
     own, month = found.own.total, found.month.month
     # No price can give a failed call an amount.
-    if own.unpriced_count > own.failed_count:
+    if (unknown := own.unpriced_count - months.subscription_calls(who, found)) > own.failed_count:
         failed = f", of which {own.failed_count:,} failed" if own.failed_count else ""
-        words = f"No cost is known for {wording.counted(own.unpriced_count)}{failed}."
+        words = f"No cost is known for {wording.counted(unknown)}{failed}."
         yield Check(name, words, "/calls", {"tenant": name, "month": month, "state": "not_measured"})
     if row.terms and not row.terms.charge_estimates and own.estimated_count:
         words = f"Its terms do not charge {wording.estimated(own).amount} of estimates."

@@ -12,7 +12,7 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.reports.shapes.breakdown import PeriodShape
 from aisoc_cost.savings.arithmetic import Kind
 
-Reason = Literal["no_counts", "too_long", "other_kind", "no_rate"]
+Reason = Literal["no_counts", "too_long", "other_kind", "no_rate", "subscription"]
 
 
 class Estimate(Figures):

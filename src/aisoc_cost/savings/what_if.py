@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from aisoc_cost.cost import wording
+from aisoc_cost.cost import states, wording
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.figures import Display, Figures, figures
 from aisoc_cost.cost.labels import is_text
@@ -20,6 +20,7 @@ from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.query import totals
 from aisoc_cost.ledger.read.waste import lots
 from aisoc_cost.ledger.read.waste.lots import Lot
 from aisoc_cost.prices.book import PriceBook, sample_call
@@ -35,7 +36,9 @@ _REASONS: dict[Reason, str] = {
     "too_long": "Their prompts do not fit in that model's context window.",
     "other_kind": "That model does not do their kind of work, such as making embeddings.",
     "no_rate": "There is no rate for all that they used, at that model and tier on their date.",
+    "subscription": "A subscription covers them, so they have no cost to compare with.",
 }
+_PAID_BY_THE_CALL = [basis for basis in (*states.Rule, *states.Reason) if basis != states.Reason.SUBSCRIPTION]
 _NEWER_CLAUDE = re.compile(r"claude-(opus-4[-.][7-9]\b|(opus|sonnet|haiku)-[5-9]|fable|mythos)")
 _OLDER_OPENAI = re.compile(r"gpt-(3|4$|4-)|text-embedding")
 _WORKS = {
@@ -59,6 +62,9 @@ def of(
         book = books.of(db, tenants.get(db, who.tenant_id))
         model = _known_model(book, as_model) if as_model else None
         period, query = select(db, who, asked, filters)
+        left_out: dict[Reason, Totals] = defaultdict(Totals)
+        if (covered := totals(db, query.where("basis", [states.Reason.SUBSCRIPTION]))).calls:
+            left_out["subscription"], query = covered, query.where("basis", _PAID_BY_THE_CALL)
         with Scan(db, query) as calls:
             used = lots.models(calls)
             cuts = rates.cuts(book, [model] if model else used, period)
@@ -66,7 +72,6 @@ def of(
             window = book.context_window(model)
             found = lots.read(calls, replace(cuts, sizes={*cuts.sizes, window}) if window else cuts)
     compared: list[Lot] = []
-    left_out: dict[Reason, Totals] = defaultdict(Totals)
     would_nano = 0
     for lot in found:
         priced = _price(book, lot, model, tier if as_tier else lot.service_tier)

@@ -23,6 +23,7 @@ _DECIMAL_TEXT = "Decimal text, with as many decimals as the currency has."
 _WHY_LEFT_OUT = {
     "estimated": "whose cost is only estimated",
     "not_measured": "with no known cost",
+    "subscription": "covered by a subscription",
     "traced": "known only from traces",
 }
 
@@ -48,7 +49,7 @@ class ShownApart(BaseModel):
 
 
 class LeftOut(BaseModel):
-    reason: Literal["estimated", "not_measured", "traced"]
+    reason: Literal["estimated", "not_measured", "subscription", "traced"]
     call_count: int
     words: str
 
@@ -95,10 +96,10 @@ def read(
     # A draft would show the terms as they are now, and at any exchange rate.
     if not who.is_operator and not months.calendar(who).month(month).closed_at:
         raise NotFound("There is no charge, because the month is not closed.")
-    return charge(months.read(who, month, dimension, None), rates, operator_name, limit)
+    return charge(who, months.read(who, month, dimension, None), rates, operator_name, limit)
 
 
-def charge(found: Statement, rates: Rates, operator_name: str | None, limit: int | None) -> Charge:
+def charge(who: Principal, found: Statement, rates: Rates, operator_name: str | None, limit: int | None) -> Charge:
     """`found` has every line. A closed month has its own rate and operator's name, and takes no other."""
     terms = terms_of(found, rates)
     if terms is None:
@@ -120,7 +121,7 @@ def charge(found: Statement, rates: Rates, operator_name: str | None, limit: int
         amount_due=f"{amount(units_due, terms.currency):f}",
         lines=[line for (part, its_terms), units in shares for line in _lines(found, part, its_terms, units, limit)],
         apart=[_apart(part) for part in charged if not part.terms or part.terms.currency != terms.currency],
-        left_out=_left_out(found, parts),
+        left_out=_left_out(found, parts, months.subscription_calls(who, found)),
     )
 
 
@@ -189,10 +190,11 @@ def _apart(part: _Part) -> ShownApart:
     )
 
 
-def _left_out(found: Statement, parts: list[_Part]) -> list[LeftOut]:
+def _left_out(found: Statement, parts: list[_Part], subscription_calls: int) -> list[LeftOut]:
     counts = {
         "estimated": sum(max(0, part.total[1]) for part in parts if part.is_left_out),
-        "not_measured": found.shown_total.unpriced_count,
+        "not_measured": found.shown_total.unpriced_count - subscription_calls,
+        "subscription": subscription_calls,
         "traced": found.traced.calls,
     }
     return [

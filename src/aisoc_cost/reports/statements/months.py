@@ -17,6 +17,7 @@ from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.dimensions import OF_A_CALL, TAG, check_dimension, dimension_name
 from aisoc_cost.cost.evidence import Source
 from aisoc_cost.cost.period import Period, local_date, local_today
+from aisoc_cost.cost.states import Reason
 from aisoc_cost.cost.terms import NO_RATES, Rates, Terms
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict, Forbidden, UserError
@@ -101,6 +102,18 @@ def read(who: Principal, name: str, dimension: str, limit: int | None) -> Statem
     """`limit` bounds the lines, and likewise the adjustments."""
     with who.read() as db:
         return _read(db, who.tenant_id, name, dimension, limit)
+
+
+def subscription_calls(who: Principal, found: Statement) -> int:
+    """Of its calls that are not measured, those that a plan covers."""
+    if not found.shown_total.unpriced_count:
+        return 0
+    by_reason = read(who, found.month.month, "reason", None)
+    own, changes = (
+        sum(line.totals.unpriced_count for line in section.lines if line.value == Reason.SUBSCRIPTION)
+        for section in (by_reason.own, by_reason.adjustments)
+    )
+    return min(own + max(0, changes), found.shown_total.unpriced_count)
 
 
 def dimensions(who: Principal, found: Statement) -> list[str]:
