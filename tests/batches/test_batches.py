@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections import Counter
 
 import anthropic
@@ -208,6 +209,15 @@ def test_a_batch_holds_its_budget_and_one_that_cannot_fit_is_refused_with_its_mo
     provider.end(first.id, "expired", answered=1)
     assert outcomes(booked(tenant)) == {"estimated": 1, "failed": 99}
     assert create().id in provider.batches
+
+
+def test_a_persons_page_shows_what_their_batch_holds_of_their_allowance(server, tenant):
+    tenant.write("/budgets?each=user", {"hard_usd": 100}, "PUT")
+    ada, bo = (server.tenant(tenant.name, ["call", "own"], user=user) for user in ("ada", "bo"))
+    anthropic_client(ada).messages.batches.create(requests=list(map(anthropic_line, range(100))))
+    held = re.search(r">(~\$[\d.]+)</td>", tenant.get("/budgets").text)[1]
+    assert f"in progress hold {held} and " in ada.get("/me").text
+    assert "in progress hold" not in bo.get("/me").text
 
 
 def test_a_day_with_an_open_batch_is_not_pruned(tenant, server):

@@ -44,8 +44,8 @@ def test_a_server_refreshes_both_lists_by_itself_and_prices_what_was_unpriced(ow
         tenant.report(left_out := unpriced(resolved_model=f"openai/{model}"))
         assert tenant.call(left_out)["reason"] == "no_published_price"
     report = server.cli("doctor")
-    assert f"genai-prices of {ago()[:10]}, at least 0 days old" in report
-    assert "The gateway's price list is at least 0 days old" in report
+    assert f"genai-prices of {ago()[:10]}, newly installed or fetched" in report
+    assert "The gateway's price list is newly installed or fetched" in report
     assert "disagree on: openai/gpt-4o-mini" in report
 
 

@@ -5,9 +5,12 @@ from msgspec import Struct
 from aisoc_cost.admin import roles
 from aisoc_cost.admin.keys import Made, described, with_secret
 from aisoc_cost.admin.roles import Access
-from aisoc_cost.budgets import status
+from aisoc_cost.budgets import standing, status
+from aisoc_cost.budgets.policy import Allowance
+from aisoc_cost.budgets.rule import Amount
 from aisoc_cost.budgets.standing import Standing
 from aisoc_cost.budgets.status import Labels
+from aisoc_cost.cost import clock
 from aisoc_cost.cost.period import Period, local_today
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict, Forbidden, NotFound
@@ -16,6 +19,7 @@ from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import totals
 from aisoc_cost.ledger.read.ranking import most_expensive
+from aisoc_cost.ledger.write.open_calls import NEVER
 
 MAX_KEYS, TOP_RUNS = 20, 5
 
@@ -29,6 +33,8 @@ class Overview(Struct, frozen=True, kw_only=True):
     """This month's most expensive."""
     allowances: list[Standing]
     """The fullest first."""
+    held: dict[Allowance, Amount]
+    """By their calls and batches in progress."""
     refusal: str | None
     """Why their next hosted call would be refused. It gives no amount, since the budget may be shared."""
     keys: list[Key]
@@ -38,7 +44,7 @@ class Overview(Struct, frozen=True, kw_only=True):
     other_tenants: list[str]
 
 
-def overview(who: Principal) -> Overview:
+def overview(who: Principal, wait_seconds: float) -> Overview:
     if (user := who.user) is None:
         raise NotFound("This page is about one person, and you are signed in with a key that has no user.")
     today, own = local_today(zone := who.time_zone()), who.as_member()
@@ -49,15 +55,17 @@ def overview(who: Principal) -> Overview:
         theirs = [key for key in keys.of_user(db, user) if key.tenant_id == who.tenant_id and not key.revoked_at]
         key = who.key or next((key for key in theirs if key.is_personal), None)
         labels = Labels(key.id if key else None, user, key.tags if key else here.grant.tags if here else {}, None)
-        check = status.ask(db, who.tenant_id, labels, may_see=lambda _: False)
+        check = status.ask(db, who.tenant_id, labels, may_see=lambda _: False, wait=round(wait_seconds * clock.SECOND))
+        allowances = [one for one in status.of_users(db, who.tenant_id, [user])[user] if one.has_a_share]
         return Overview(
             user=user,
             month=month,
             spent_today=totals(db, own.query(Period(today, today, zone))),
             spent_this_month=totals(db, own.query(month)),
             runs=most_expensive(db, own.query(month), "run_id", TOP_RUNS),
-            allowances=[one for one in status.of_users(db, who.tenant_id, [user])[user] if one.has_a_share],
-            refusal=check.message if check.state == "deterministic_only" else None,
+            allowances=allowances,
+            held=standing.held(db, [one.allowance for one in allowances], clock.now(), NEVER),
+            refusal=None if check.use_llm else check.message,
             keys=theirs,
             access=here,
             other_tenants=sorted({one.grant.tenant_name for one in access.values()} - {who.tenant_name, ""}),

@@ -185,4 +185,6 @@ def _written_at(file: Path) -> Micros:
 
 
 def _age(taken_at: Micros) -> str:
-    return f"at least {wording.counted((clock.now() - taken_at) // DAY, 'day')} old"
+    """A list may have been published long before it was installed or fetched."""
+    days = (clock.now() - taken_at) // DAY
+    return f"at least {wording.counted(days, 'day')} old" if days > 0 else "newly installed or fetched"

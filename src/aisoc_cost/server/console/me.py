@@ -23,7 +23,14 @@ router = APIRouter(prefix=PATH)
 
 def _page(request: Request, who: Principal, status: int = 200, **values: Any) -> Response:
     blank = {"name": "", "problem": None, "request_id": secrets.token_hex()}
-    return render(request, "me.html", status, own=own.overview(who), what_is_left=what_is_left, **blank | values)
+    return render(
+        request,
+        "me.html",
+        status,
+        own=own.overview(who, request.app.state.app.settings.budget_wait_seconds),
+        what_is_left=what_is_left,
+        **blank | values,
+    )
 
 
 @router.get("")
