@@ -26,58 +26,74 @@ class Session(NamedTuple):
     token: str
 
 
-def by_link(database: Database, token: str) -> Session:
-    with database.write() as db:
-        key = sessions.key_of(db, token, is_link=True)
-        if key is None or not sessions.end(db, token):
-            raise Unauthorized("That link has been used, or has expired. Sign in with a key.")
-        return Session(Principal.of_key(database, key), sessions.start(db, key.id))
+class Sessions:
+    def __init__(self, database: Database) -> None:
+        self._database = database
 
+    def by_link(self, token: str) -> Session:
+        with self._database.write() as db:
+            key = sessions.key_of(db, token, is_link=True)
+            if key is None or not sessions.end(db, token):
+                raise Unauthorized("That link has been used, or has expired. Sign in with a key.")
+            return Session(Principal.of_key(self._database, key), sessions.start(db, key.id))
 
-def by_key(database: Database, secret: str) -> Session:
-    with database.read() as db:
-        key = keys.live(db, keys.digest(secret.strip()))
-    if key is None:
-        raise Unauthorized("That key is unknown, expired or revoked.")
-    if key.scopes.isdisjoint({Scope.OWN, Scope.READ, Scope.ADMIN}):
-        raise Unauthorized("That key cannot sign in, since it has none of the scopes own, read and admin.")
-    with database.write() as db:
-        return Session(Principal.of_key(database, key), sessions.start(db, key.id))
+    def by_key(self, secret: str) -> Session:
+        with self._database.read() as db:
+            key = keys.live(db, keys.digest(secret.strip()))
+        if key is None:
+            raise Unauthorized("That key is unknown, expired or revoked.")
+        if key.scopes.isdisjoint({Scope.OWN, Scope.READ, Scope.ADMIN}):
+            raise Unauthorized("That key cannot sign in, since it has none of the scopes own, read and admin.")
+        with self._database.write() as db:
+            return Session(Principal.of_key(self._database, key), sessions.start(db, key.id))
 
+    def by_identity(self, identity: Identity, login: str, nonce: str) -> Session:
+        """`login` is the provider's name for them, verified or not. `nonce` is good for one session."""
+        with self._database.write() as db:
+            # Before any refusal, so that the keys of someone who has left a group stop too.
+            if person := people.refresh(db, identity):
+                tenants.lock(db, {one.tenant_id for one in people.memberships_of(db, person.name)})
+                roles.update_keys(db, keys.of_user(db, person.name), {person.name: person})
+        with self._database.read() as db:
+            has_grant = roles.granted(grants.every(db), identity)
+            if not (access := roles.in_force(db, person) if person else has_grant):
+                problem = "has been disabled" if has_grant else "has not been given access"
+                raise Forbidden(f"The account {login} {problem}. Ask {_whom_to_ask(db, identity)}.")
+        with self._database.write() as db:
+            person = person or _add(db, identity, login)
+            entered = [one.tenant_id for one in people.memberships_of(db, person.name) if one.tenant_id in access]
+            who = _enter(
+                db, self._database, person, access[NO_TENANT if NO_TENANT in access else min(entered[:1] or access)]
+            )
+            if (token := people.start_session(db, person.name, who.owner_id, nonce)) is None:
+                raise Unauthorized("That sign-in has been used already. Sign in again.")
+            return Session(who, token)
 
-def by_identity(database: Database, identity: Identity, called: str, nonce: str) -> Session:
-    """`called` is what the provider calls them, verified or not. `nonce` is good for one session."""
-    with database.write() as db:
-        # Before any refusal, so that the keys of someone who has left a group stop too.
-        if person := people.refresh(db, identity):
-            tenants.lock(db, {one.tenant_id for one in people.memberships_of(db, person.name)})
-            roles.update_keys(db, keys.of_user(db, person.name), {person.name: person})
-    with database.read() as db:
-        has_grant = roles.granted(grants.every(db), identity)
-        if not (access := roles.in_force(db, person) if person else has_grant):
-            problem = "has been disabled" if has_grant else "has not been given access"
-            raise Forbidden(f"The account {called} {problem}. Ask {_whom_to_ask(db, identity)}.")
-    with database.write() as db:
-        person = person or _add(db, identity, called)
-        entered = [one.tenant_id for one in people.memberships_of(db, person.name) if one.tenant_id in access]
-        who = _enter(db, database, person, access[NO_TENANT if NO_TENANT in access else min(entered[:1] or access)])
-        if (token := people.start_session(db, person.name, who.owner_id, nonce)) is None:
-            raise Unauthorized("That sign-in has been used already. Sign in again.")
-        return Session(who, token)
+    def principal_of(self, token: str) -> Principal:
+        """A person's role is worked out anew each time, so that a changed grant applies to open sessions."""
+        with self._database.read() as db:
+            if key := sessions.key_of(db, token):
+                return Principal.of_key(self._database, key)
+            if (session := people.in_session(db, token)) is None:
+                raise Unauthorized("Your session has ended. Sign in again to go on." if token else "")
+            person, tenant_id = session
+            access = roles.in_force(db, person)
+        if (theirs := access.get(NO_TENANT) or access.get(tenant_id)) is None:
+            raise Unauthorized("Your access has been changed. Sign in again, or ask an admin.")
+        return _principal(self._database, person, theirs)
 
+    def borrow(self, who: Principal, name: str) -> Session:
+        """A session as one of a tenant's people, with no identity provider. It is for the demo alone."""
+        with who.read() as db:
+            person = people.of_tenant(db, who.tenant_id).get(name)
+        if person is None:
+            raise NotFound("This tenant has nobody of that name.")
+        return self.by_identity(person.identity, name, secrets.token_hex())
 
-def principal_of(database: Database, token: str) -> Principal:
-    """A person's role is worked out anew each time, so that a changed grant applies to open sessions."""
-    with database.read() as db:
-        if key := sessions.key_of(db, token):
-            return Principal.of_key(database, key)
-        if (session := people.in_session(db, token)) is None:
-            raise Unauthorized("Your session has ended. Sign in again to go on." if token else "")
-        person, tenant_id = session
-        access = roles.in_force(db, person)
-    if (theirs := access.get(NO_TENANT) or access.get(tenant_id)) is None:
-        raise Unauthorized("Your access has been changed. Sign in again, or ask an admin.")
-    return _principal(database, person, theirs)
+    def end(self, token: str) -> None:
+        with self._database.write() as db:
+            sessions.end(db, token)
+            people.end_session(db, token)
 
 
 def enter(who: Principal, tenant_name: str | None) -> Principal:
@@ -95,25 +111,10 @@ def enter(who: Principal, tenant_name: str | None) -> Principal:
         return _enter(db, who.database, who.person, theirs[tenant_name])
 
 
-def borrow(who: Principal, name: str) -> Session:
-    """A session as one of a tenant's people, with no identity provider. It is for the demo alone."""
-    with who.read() as db:
-        person = people.of_tenant(db, who.tenant_id).get(name)
-    if person is None:
-        raise NotFound("This tenant has nobody of that name.")
-    return by_identity(who.database, person.identity, name, secrets.token_hex())
-
-
-def end(database: Database, token: str) -> None:
-    with database.write() as db:
-        sessions.end(db, token)
-        people.end_session(db, token)
-
-
-def _add(db: Connection, identity: Identity, called: str) -> Person:
+def _add(db: Connection, identity: Identity, login: str) -> Person:
     """A name carries its history, so an address is the name only if it is verified and nobody has had it."""
     mark = keys.digest(f"{identity.issuer} {identity.subject}")
-    marked = [f"{called[: MAX_ID_LENGTH - len(mark) - 1]}#{mark[:size]}" for size in (4, len(mark))]
+    marked = [f"{login[: MAX_ID_LENGTH - len(mark) - 1]}#{mark[:size]}" for size in (4, len(mark))]
     for name in filter(None, [identity.email, *marked]):
         people.add(db, name, identity)
     person = people.refresh(db, identity)

@@ -79,7 +79,7 @@ async def add(app: AppState) -> None:
         operator = Principal.operator(app.database, "the server").enter(customer.name)
         await asyncio.to_thread(admin_prices.set_price, operator, _AGREED_FEE)
         if customer.name == DEFAULT_TENANT:
-            await asyncio.to_thread(people.add, operator)
+            await asyncio.to_thread(people.add, operator, app.sessions)
         made = await asyncio.to_thread(
             list, traffic.runs(its_keys, customer.runs_a_day, has_loop=customer.name == DEFAULT_TENANT)
         )

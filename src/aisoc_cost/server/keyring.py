@@ -10,7 +10,7 @@ from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
-from aisoc_cost.admin import sessions
+from aisoc_cost.admin.sessions import Sessions
 from aisoc_cost.cost import clock
 from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import Unauthorized, Unavailable
@@ -33,8 +33,8 @@ class Caller(Struct, frozen=True):
 
 
 class Keyring:
-    def __init__(self, database: Database, books: PriceBooks) -> None:
-        self._database, self._books = database, books
+    def __init__(self, database: Database, sessions: Sessions, books: PriceBooks) -> None:
+        self._database, self._sessions, self._books = database, sessions, books
         self._known: dict[str, Caller] = {}
         self._own: dict[str, Key] = {}
         self._lookups: dict[str, asyncio.Future[Caller | None]] = {}
@@ -69,7 +69,7 @@ class Keyring:
         if presented(dict(request.scope["headers"])):
             return await self.of_key(request, *Scope)
         token = session_tokens(request)[0]
-        who = await run_in_threadpool(sessions.principal_of, self._database, token)
+        who = await run_in_threadpool(self._sessions.principal_of, token)
         if who.key:
             self._note_use(who.key)
         return who

@@ -3,11 +3,13 @@
 import asyncio
 from dataclasses import dataclass
 
+from aisoc_cost.admin.sessions import Sessions
 from aisoc_cost.budgets.admission import Admission
 from aisoc_cost.budgets.breaker import Breaker
 from aisoc_cost.cost.models import SelfHosted
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.dialects.reader import ReplyReader
+from aisoc_cost.ingest.receiver import Receiver
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.write.filing import Filer
@@ -43,7 +45,9 @@ class AppState:
         """Direct calls that have been answered, and still wait for the gateway's calculator."""
         self.streams: dict[str, tuple[int, ReplyReader]] = {}
         """The tenant and the reader of each stream in progress, by its call's id."""
-        self.keyring = Keyring(self.database, self.filer.books)
+        self.receiver = Receiver(self.database, self.writer)
+        self.sessions = Sessions(self.database)
+        self.keyring = Keyring(self.database, self.sessions, self.filer.books)
 
     def dashboard(self, who: Principal, asked: PeriodRequest, limit: int) -> dashboard.Dashboard:
         return dashboard.of(who, asked, self.filer.books, self.settings.byok_reference_model, limit)

@@ -1,6 +1,5 @@
 """The two ways to report calls: the reporting route, and a gateway's callback."""
 
-import asyncio
 from typing import Annotated, Any
 
 import msgspec
@@ -12,9 +11,9 @@ from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
 from aisoc_cost.dialects.protocol import SENT_AT_HEADER
 from aisoc_cost.errors import Busy, Forbidden, Unavailable
-from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.batch import Batch, clock_error, read_batch
 from aisoc_cost.ingest.callback import read_callback
+from aisoc_cost.ingest.receiver import may_report
 from aisoc_cost.ingest.runs import Id
 from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.principal import Principal
@@ -22,7 +21,6 @@ from aisoc_cost.server.api.access import key_with
 from aisoc_cost.server.api.large_bodies import RECORDS_AT_ONCE, posted_body
 from aisoc_cost.server.bodies import MIB, off_loop
 from aisoc_cost.server.dependencies import CurrentApp
-from aisoc_cost.server.state import AppState
 
 MAX_BATCH_BODY, MAX_CALLBACK_BODY = 32 * MIB, 128 * MIB
 
@@ -61,7 +59,7 @@ async def report_calls(
     """Store a batch whole, or refuse it whole. Sending a call again changes nothing."""
     # The calls that were left under an earlier secret of the same key need no check.
     if revoked_key and revoked_key != key.id:
-        await asyncio.to_thread(attribution.check_revoked, app.database, key.tenant_id, revoked_key)
+        await app.receiver.check_revoked(key, revoked_key)
     source = Source.CALLBACK if Scope.GATEWAY in key.scopes else Source.BATCH
     ahead = clock_error(sent_at, clock.now())
 
@@ -72,12 +70,12 @@ async def report_calls(
         async with posted_body(request, MAX_BATCH_BODY, key.tenant_id, Busy) as body:
             calls = await off_loop(read, body)
         del body
-        if refused := [index for index, call in enumerate(calls) if not _may_report(key, call)]:
+        if refused := [index for index, call in enumerate(calls) if not may_report(key, call)]:
             raise Forbidden(
                 f"calls[{refused[0]}].call_id starts with {MINTED_PREFIX}, as do the ids of calls that the proxy has"
                 " already recorded. Leave those calls out. Nothing was stored."
             )
-        return Stored(stored=len(calls), rejected=0, conflicts=await _store(app, key, calls))
+        return Stored(stored=len(calls), rejected=0, conflicts=await app.receiver.file(key, calls))
 
 
 @router.post("/ingest/litellm", openapi_extra=_takes({"type": "array", "items": {}}))
@@ -94,27 +92,7 @@ async def take_callback(request: Request, key: Sender, app: CurrentApp) -> Store
         async with posted_body(request, MAX_CALLBACK_BODY, key.tenant_id if unvouched else key.id, Unavailable) as body:
             calls, malformed = await off_loop(read, body)
         del body
-        allowed, conflicts = [call for call in calls if _may_report(key, call)], []
+        allowed, conflicts = [call for call in calls if may_report(key, call)], []
         for start in range(0, len(allowed), RECORDS_AT_ONCE):
-            conflicts += await _store(app, key, allowed[start : start + RECORDS_AT_ONCE])
+            conflicts += await app.receiver.file(key, allowed[start : start + RECORDS_AT_ONCE])
     return Stored(stored=len(allowed), rejected=malformed + len(calls) - len(allowed), conflicts=conflicts)
-
-
-def _may_report(key: Key, call: Evidence) -> bool:
-    """Only a gateway may add to a proxied call, or an agent could report its own call as free."""
-    return not call.call_id.startswith(MINTED_PREFIX) or Scope.GATEWAY in key.scopes
-
-
-async def _store(app: AppState, key: Key, calls: list[Evidence]) -> list[str]:
-    """Returns the ids of the calls that conflict with what their sender had reported."""
-    if Scope.GATEWAY in key.scopes:
-        entries = await asyncio.to_thread(attribution.of_gateway, app.database, key.tenant_id, calls)
-    else:
-        entries = [(key.tenant_id, call) for call in calls]
-    conflicts = await app.writer.file(entries)
-    # Afterwards, so that of a record and a report that arrive together, the later one sees both.
-    if any(call.response_id for call in calls):
-        arriving, leaving = await asyncio.to_thread(attribution.misplaced, app.database, calls)
-        if leaving:
-            await app.writer.file(arriving, moved=leaving)
-    return sorted(call_id for _, call_id in conflicts)

@@ -1,6 +1,5 @@
 """OTLP over HTTP: spans and log events from agents that cannot use the proxy."""
 
-import asyncio
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,6 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import Busy, UserError
-from aisoc_cost.ingest import attribution
 from aisoc_cost.ingest.traces.reader import read_export
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.server.api.large_bodies import posted_body
@@ -67,9 +65,4 @@ async def _store(request: Request, app: AppState, kind: str, logs: bool) -> tupl
         async with posted_body(request, MAX_BODY, key.tenant_id, Busy) as body:
             traced = await off_loop(partial(read, body, now=clock.now()))
         del body
-        if not traced:
-            return 0, ""
-        day = await asyncio.to_thread(attribution.first_open_day, app.database, key.tenant_id)
-        entries = [(key.tenant_id, key.label(one, trim=True)) for one in traced if one.started_at >= day * clock.DAY]
-        await app.writer.file(entries)
-    return len(traced) - len(entries), f"Days before {clock.to_date(day)} have been pruned, and take no more calls."
+        return await app.receiver.file_traced(key, traced) if traced else (0, "")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response
 
-from aisoc_cost.admin import grants, people, sessions
+from aisoc_cost.admin import grants, people
 from aisoc_cost.admin.grants import NewGrant
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.errors import NotFound, UserError
@@ -90,4 +90,4 @@ def enable_person(who: WideEditor, name: Text) -> Response:
 def see_their_view(request: Request, who: Editor, app: CurrentApp, name: Text) -> Response:
     if not app.demo:
         raise NotFound("Only the demo lets you see someone else's view.")
-    return signed_in(request, sessions.borrow(who, name), waiting=session_tokens(request))
+    return signed_in(request, app.sessions.borrow(who, name), waiting=session_tokens(request))

@@ -13,7 +13,6 @@ from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import RedirectResponse
 
-from aisoc_cost.admin import sessions
 from aisoc_cost.admin.identity import CALLBACK, Attempt, Provider
 from aisoc_cost.admin.sessions import Session
 from aisoc_cost.errors import Busy, NotFound, Unauthorized, UserError
@@ -90,7 +89,7 @@ def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None,
         return form(request, left=left)
     request.app.state.throttle.attempt(request)
     try:
-        session = sessions.by_link(app.database, token)
+        session = app.sessions.by_link(token)
     except Unauthorized as error:
         return form(request, 401, str(error))
     request.app.state.throttle.succeeded(request)
@@ -101,7 +100,7 @@ def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None,
 def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = "") -> Response:
     request.app.state.throttle.attempt(request)
     try:
-        session = sessions.by_key(app.database, key)
+        session = app.sessions.by_key(key)
     except Unauthorized as error:
         return form(request, 401, str(error), after)
     request.app.state.throttle.succeeded(request)
@@ -128,8 +127,8 @@ async def come_back(request: Request, app: CurrentApp, state: str = "", code: st
         attempt, after = _attempt(request, state)
         if error or not code:
             raise Unauthorized(f"The identity provider did not sign you in ({error[:100] or 'it sent no code'}).")
-        identity, called = await _provider(request).finish(public_url(request) + CALLBACK, attempt, code)
-        session = await run_in_threadpool(sessions.by_identity, app.database, identity, called, attempt.nonce)
+        identity, login = await _provider(request).finish(public_url(request) + CALLBACK, attempt, code)
+        session = await run_in_threadpool(app.sessions.by_identity, identity, login, attempt.nonce)
     except UserError as problem:
         # Whoever was turned away may have another account, which the provider would not offer by itself.
         return form(request, problem.status, str(problem), after, left=problem.status == 403)
@@ -142,7 +141,7 @@ async def come_back(request: Request, app: CurrentApp, state: str = "", code: st
 def sign_out(request: Request, app: CurrentApp) -> Response:
     token, *waiting = session_tokens(request)
     if token:
-        sessions.end(app.database, token)
+        app.sessions.end(token)
     response = RedirectResponse("/" if waiting else "/sign-in?left=yes", 303)
     _set_cookie(request, response, cookie_name(request), ".".join(waiting), _COOKIE_SECONDS if waiting else 0)
     return response
