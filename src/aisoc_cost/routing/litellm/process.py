@@ -55,8 +55,8 @@ async def running(
         inherited.setdefault("OPENAI_BASE_URL", address)
     own = {"DEFAULT_FLUSH_INTERVAL_SECONDS": str(FLUSH_SECONDS), "PYTHONPATH": str(HOOKS)}
     process = await asyncio.create_subprocess_exec(
-        *("sh", "-c", _TETHER, "sh", str(program), "--config", str(config)),
-        *("--host", "127.0.0.1", "--port", str(port), "--num_workers", str(workers)),
+        *("sh", "-c", _TETHER, "sh", str(program.with_name("python")), str(HOOKS / "aisoc_cost_start.py")),
+        *("--config", str(config), "--host", "127.0.0.1", "--port", str(port), "--num_workers", str(workers)),
         env=_DEFAULTS | inherited | variables | own,
         cwd=config.parent,
         stdin=asyncio.subprocess.PIPE,

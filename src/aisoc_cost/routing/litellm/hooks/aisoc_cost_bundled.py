@@ -1,6 +1,7 @@
 """Loaded only into the bundled gateway: it retries only refusals, and serves what the proxy's direct calls need."""
 
 import functools
+import gc
 import os
 import re
 import secrets
@@ -84,6 +85,9 @@ litellm.disable_hf_tokenizer_download = True
 wrap("router:Router.should_retry_this_error", _retry_only_refusals)
 wrap("responses.utils:ResponsesAPIRequestUtils._build_responses_api_response_id", _providers_own_id)
 proxy_server.app.middleware_stack = functools.partial(_serve, proxy_server.app.middleware_stack)
+# `aisoc_cost_start` turned the collector off. What the imports made lasts until the end.
+gc.freeze()
+gc.enable()
 
 
 class Hook(CustomLogger):  # type: ignore[misc]
