@@ -224,7 +224,8 @@ class Load:
         assert booked.items() <= truth.items()
         assert not [call for call in rows if call["status"] == "pending" or call["state"] == "estimated"]
         for shown in (self.tenant.headline(), self.tenant.read("/budget")["spend"]):
-            assert (nano(shown["total_cost_usd"]), shown["measured_call_count"]) == (sum(booked.values()), len(booked))
+            assert nano(shown["total_cost_usd"]) == sum(booked.values())
+            assert shown["measured_call_count"] == len(booked)
         return ledger
 
 

@@ -120,7 +120,8 @@ def test_the_first_start_gives_its_key_and_the_operators_link_even_after_keys_cr
     for link in (first_link, server.cli("sign-in").strip()):
         with httpx2.Client(follow_redirects=True) as browser:
             page = browser.get(link)
-            assert (page.url.path, "early" in page.text) == ("/tenants", True)
+            assert page.url.path == "/tenants"
+            assert "early" in page.text
             assert browser.get(link).status_code == 401
     assert server.cli("keys", "list").count("sign-in links") == 1
     server.stop()
@@ -151,7 +152,8 @@ def test_an_admin_cannot_get_round_a_locked_budget_and_the_operator_can(server, 
     before = changes(tenant)
     for method, path, body in ways_round:
         reply = tenant.request(method, f"/api/v1{path}", json=body)
-        assert (reply.status_code, "is locked" in reply.text) == (403, True), path
+        assert reply.status_code == 403, path
+        assert "is locked" in reply.text, path
     for path, form in {"/admin": {"time_zone": "Asia/Tokyo"}, "/admin/keys": {"scope": "call"}}.items():
         assert "is locked" in tenant.post(path, data=form).text
     assert changes(tenant) == before

@@ -106,7 +106,8 @@ def test_a_fetch_that_fails_part_way_stores_nothing(admin, tenant, reply, cause)
 def test_only_a_provider_with_a_key_is_asked(admin, tenant):
     assert "Set OPENAI_ADMIN_KEY." in admin.fetch("--provider", "openai", ok=False, OPENAI_ADMIN_KEY="")
     admin.fetch(OPENAI_ADMIN_KEY="")
-    assert (len(admin.seen), billed(tenant)) == (1, [13.229357, 4.812695])
+    assert len(admin.seen) == 1
+    assert billed(tenant) == [13.229357, 4.812695]
 
 
 @pytest.mark.parametrize(("path", "stall"), [(OPENAI, hang), (ANTHROPIC, trickle)])

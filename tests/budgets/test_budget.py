@@ -50,10 +50,8 @@ def test_a_restart_changes_neither_result(own_server):
     before = race(full, 20, max_tokens=300), race(roomy, 15)
     server.stop()
     server.start()
-    assert (before[0] + race(full, 180, max_tokens=300), before[1] + race(roomy, 15)) == (
-        {200: 34, 402: 166},
-        {200: 30},
-    )
+    assert before[0] + race(full, 180, max_tokens=300) == {200: 34, 402: 166}
+    assert before[1] + race(roomy, 15) == {200: 30}
     assert [one.read("/budget")["open_hold_count"] for one in (full, roomy)] == [0, 0]
 
 
@@ -74,7 +72,9 @@ def test_a_call_that_waits_too_long_gets_a_retryable_503(own_server, upstream):
         answer.set()
     assert asked["use_llm"] is False
     assert "is held by calls in flight" in asked["message"]
-    assert (waited.status_code, "retry-after" in waited.headers, free.status_code) == (503, True, 200)
+    assert waited.status_code == 503
+    assert "retry-after" in waited.headers
+    assert free.status_code == 200
     assert (tenant.read("/budget")["state"], tenant.read("/budget")["refused_call_count"]) == ("ok", 0)
 
 
@@ -85,7 +85,8 @@ def test_only_real_money_counts(tenant):
     )
     budget = tenant.read("/budget")
     assert (budget["state"], budget["spend"]["unpriced_call_count"], budget["hosted_tokens"]) == ("ok", 1, 1500)
-    assert ("is under its caps" in budget["message"], budget["lifts_at"]) == (True, None)
+    assert "is under its caps" in budget["message"]
+    assert budget["lifts_at"] is None
     tenant.chat("aisoc-copilot")
     tenant.report(estimated())
     budget = tenant.read("/budget")
@@ -126,7 +127,8 @@ def test_the_real_clients_raise_once_with_the_budget_spend_cap_and_lifting_time(
     assert tenant.read("/budget")["refused_call_count"] == 2
     cap(tenant, hard_usd=0)
     assert "cap of $0.00" in (refusal := tenant.chat("aisoc-report").json()["error"])["message"]
-    assert ("It lifts when the cap is raised." in refusal["message"], refusal["lifts_at"]) == (True, None)
+    assert "It lifts when the cap is raised." in refusal["message"]
+    assert refusal["lifts_at"] is None
 
 
 def test_a_rolling_window_lifts_by_itself(tenant):
@@ -151,10 +153,8 @@ def test_a_calendar_day_follows_its_time_zone(tenant):
         measured(8, started_at=(midnight - timedelta(seconds=1)).isoformat()),
     )
     budget = cap(tenant, hard_usd=1, window="day", time_zone="Asia/Kathmandu")
-    assert (budget["spend"]["total_cost_usd"], datetime.fromisoformat(budget["lifts_at"])) == (
-        1,
-        midnight + timedelta(days=1),
-    )
+    assert budget["spend"]["total_cost_usd"] == 1
+    assert datetime.fromisoformat(budget["lifts_at"]) == midnight + timedelta(days=1)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,8 @@ def test_a_cap_for_one_run_stops_a_loop_and_no_other_run(tenant):
     cap(tenant, run_usd=0.012)
     assert race(tenant, 40, headers={"x-aisoc-run-id": "loop"}, max_tokens=300) == {200: 4, 402: 36}
     refusal = tenant.chat("aisoc-report", {"x-aisoc-run-id": "loop"}).json()["error"]
-    assert (refusal["budget"], "cap of $0.012. Spent: $0.012" in refusal["message"]) == ("run_cap", True)
+    assert refusal["budget"] == "run_cap"
+    assert "cap of $0.012. Spent: $0.012" in refusal["message"]
     assert [tenant.chat("aisoc-report", labels).status_code for labels in ({"x-aisoc-run-id": "next"}, None)] == [
         200,
         200,
@@ -187,11 +188,9 @@ def test_a_token_cap_sees_unpriced_calls(tenant):
     cap(tenant, hard_tokens=6_000, hard_usd=100)
     assert race(tenant, 30, "aisoc-hunt", max_tokens=300) == {200: 4, 402: 26}
     refusal = tenant.chat("aisoc-hunt").json()["error"]
-    assert (refusal["budget"], "tokens of 6,000" in refusal["message"], bool(refusal["lifts_at"])) == (
-        "token_cap",
-        True,
-        True,
-    )
+    assert refusal["budget"] == "token_cap"
+    assert "tokens of 6,000" in refusal["message"]
+    assert refusal["lifts_at"]
 
 
 def test_unpriced_models_can_be_refused_until_they_have_a_price(tenant):

@@ -92,7 +92,8 @@ def test_the_budget_route_answers_for_the_key_that_asks(server, tenant):
     budget(tenant, {"hard_usd": 0}, tag="env=dev")
     tenant.report(measured(1, user="ada"), measured(0.5, user="bo"))
     answer = ada.read("/budget", user="bo")
-    assert (answer["use_llm"], "allowance for user ada" in answer["message"]) == (False, True)
+    assert answer["use_llm"] is False
+    assert "allowance for user ada" in answer["message"]
     assert [one["covers"] for one in answer["budgets"]] == ["tenant", "each:user"]
     assert answer["budgets"][1]["allowances"][0]["value"] == "ada"
     asked = ({}, {"user": "bo"}, {"tag": "env=dev"})
@@ -220,7 +221,8 @@ def test_a_user_who_crosses_a_cap_is_noticed_without_a_refusal(tenant):
     budget(tenant, {"hard_usd": 2, "soft_usd": 1}, each="user")
     tenant.report(measured(1, user="ada"), measured(0.5, user="bo"), measured(9, user="cy", started_at=ago(days=2)))
     ((kind, message),) = eventually(lambda: events(tenant))
-    assert (kind, "allowance for user ada" in message) == ("soft", True)
+    assert kind == "soft"
+    assert "allowance for user ada" in message
 
 
 def test_many_allowances_that_trip_together_share_one_event(tenant):
@@ -236,10 +238,12 @@ def test_a_run_that_is_stopped_shows_on_the_page_and_once_in_the_history(tenant)
     assert [call(tenant, run="loop/1").status_code for _ in range(3)] == [200, 402, 402]
     page = tenant.get("/budgets").text
     assert "Refused by the cap for one run in the last hour: 2 calls." in page
-    assert ('class="tag ok"' in page, "No cap has been reached" in page) == (False, False)
+    assert 'class="tag ok"' not in page
+    assert "No cap has been reached" not in page
     assert 'class="tag refusing"' in tenant.get("/budgets/edit?covers=tenant").text
     (event,) = tenant.read("/events")["items"]
-    assert (event["event"], tenant.get(event["link"]).status_code) == ("run_stopped", 200)
+    assert event["event"] == "run_stopped"
+    assert tenant.get(event["link"]).status_code == 200
 
 
 @pytest.mark.parametrize(("typed", "usd"), [("1e3", 1000), (-0.0, 0), (2e-308, 2e-308)])

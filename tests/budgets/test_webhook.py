@@ -22,7 +22,8 @@ def test_only_the_operator_sets_one_and_its_address_is_never_shown(server, tenan
     assert "http://" in operator.put("/api/v1/webhook", params=named, json={"url": "ftp://a"}).json()["detail"]
     assert operator.put("/api/v1/webhook", params=named, json={"url": url}).json()["host"] == "127.0.0.1"
     shown = [operator.get(path, params=named).text for path in ("/budgets", "/api/v1/audit")]
-    assert ("a webhook at" in shown[0], "Set the webhook" in shown[1]) == (True, True)
+    assert "a webhook at" in shown[0]
+    assert "Set the webhook" in shown[1]
     assert "s3cret" not in "".join(shown)
     assert "webhook" not in tenant.get("/budgets").text
     assert operator.delete("/api/v1/webhook", params=named).json()["host"] is None

@@ -216,7 +216,8 @@ def test_each_recorded_request_is_served_or_told_what_is(tenant, provider, case)
         assert reply.status_code == (426 if "upgrade" in headers else 404)
         assert "POST /v1/chat/completions, /v1/responses" in reply.json()["error"]["message"]
     elif "background" in body:
-        assert (reply.status_code, "Stream it." in reply.text) == (400, True)
+        assert reply.status_code == 400
+        assert "Stream it." in reply.text
     elif path == "/v1/files":
         assert "purpose=batch" in reply.json()["error"]["message"]
     elif path.endswith("/batches"):

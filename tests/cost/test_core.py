@@ -104,7 +104,8 @@ def test_the_wording_of_means_rates_and_changes():
     assert str(wording.imputed(CENTS, 2)) == "~$0.42 (list-price estimate over 2 calls, not billed)"
     assert str(wording.time_to_resolve(90, 1)) == "1.5 min (mean of 1 run)"
     assert [wording.duration(s) for s in (0.25, 1, 3_600, 129_600)] == ["250 ms", "1.0 s", "1.0 h", "1.5 d"]
-    assert (wording.stated(1_500_000), Average().nano) == ("0.0015 USD", None)
+    assert wording.stated(1_500_000) == "0.0015 USD"
+    assert Average().nano is None
     change = "1 call {}, from — (no calls in this window) to $0.00 (measured over 1 call)."
     assert wording.repriced(Totals(), Totals(0, 1), True) == change.format("would change")
     assert wording.repriced(Totals(), Totals(0, 1), False) == change.format("changed")
@@ -173,9 +174,13 @@ def test_totals_keep_each_kind_apart():
     ]
     total = Totals.sum(parts)
     assert total == reduce(Totals.__add__, parts) == Totals(5, 3, 18, 2, 3, 1, 3 * 807, 3 * 96, 30, 3)
-    assert (parts[1].own_priced_count, Totals(latency_ms=3, timed_count=2).mean_latency_ms) == (0, 1.5)
+    assert parts[1].own_priced_count == 0
+    assert Totals(latency_ms=3, timed_count=2).mean_latency_ms == 1.5
     assert Totals.sum([]) == Totals(*[0] * 10)
-    assert (total.calls, total.tokens, total.mean_latency_ms, Totals().mean_latency_ms) == (8, 3 * 903, 10, None)
+    assert total.calls == 8
+    assert total.tokens == 3 * 903
+    assert total.mean_latency_ms == 10
+    assert Totals().mean_latency_ms is None
     with pytest.raises(TypeError):
         Measured(5, Rule.REPORTED) + PRICED
 

@@ -47,8 +47,10 @@ def test_each_digest_changes_only_with_its_own_part(api):
         prefix(BODIES[api]("find", "Be brief.", "Hello")),
         prefix(BODIES[api]("grep", "No.", "Hello")),
     )
-    assert (new_tool.tools == usual.tools, new_tool.system == usual.system) == (False, True)
-    assert (new_system.tools == usual.tools, new_system.system == usual.system) == (True, False)
+    assert new_tool.tools != usual.tools
+    assert new_tool.system == usual.system
+    assert new_system.tools == usual.tools
+    assert new_system.system != usual.system
 
 
 def test_cache_markers_and_claude_codes_fingerprint_are_left_out():

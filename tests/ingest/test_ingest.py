@@ -38,7 +38,8 @@ def record(call_id, **fields):
 def test_the_server_classifies_what_is_reported(tenant, call, amount, why):
     tenant.report(call)
     stored = tenant.call(call)
-    assert (stored["display"]["amount"], stored["rule"] or stored["reason"]) == (amount, why)
+    assert stored["display"]["amount"] == amount
+    assert (stored["rule"] or stored["reason"]) == why
 
 
 def test_sending_a_batch_again_changes_nothing(tenant):
@@ -46,7 +47,8 @@ def test_sending_a_batch_again_changes_nothing(tenant):
     tenant.report(*calls, *calls)
     once = tenant.read("/costs/dashboard")
     tenant.report(*calls)
-    assert (once["headline"]["total_calls"], tenant.read("/costs/dashboard")) == (3, once)
+    assert once["headline"]["total_calls"] == 3
+    assert tenant.read("/costs/dashboard") == once
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,8 @@ def test_a_batch_is_refused_whole_naming_the_item_and_field(tenant, fault):
 def test_non_finite_money_is_named_even_though_it_is_not_json(tenant, literal):
     body = json.dumps({"calls": [measured(step="NaN"), measured(0.125)]}).replace("0.125", literal)
     reply = tenant.post("/api/v1/calls", content=body)
-    assert (reply.status_code, "calls[1].reported_cost_usd" in reply.json()["detail"]) == (422, True)
+    assert reply.status_code == 422
+    assert "calls[1].reported_cost_usd" in reply.json()["detail"]
 
 
 def test_the_limits_of_a_batch(tenant):
@@ -195,7 +198,8 @@ def test_one_tenant_cannot_read_or_change_anothers(server, tenant):
     assert (other.calls(), other.read("/investigations"), other.headline()["total_calls"]) == ([], [], 0)
     other.report(mine | {"reported_cost_usd": 9})
     gateway.write("/ingest/litellm", [record(mine["call_id"], cache_hit=True)])
-    assert (tenant.headline()["total_cost_usd"], other.headline()["total_cost_usd"]) == (0.42, 9)
+    assert tenant.headline()["total_cost_usd"] == 0.42
+    assert other.headline()["total_cost_usd"] == 9
 
 
 def test_each_scope_opens_only_its_own_routes(server):

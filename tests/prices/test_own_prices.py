@@ -46,7 +46,8 @@ def test_prices_are_dated_outrank_the_list_and_belong_to_one_tenant(server, tena
     assert amounts(tenant, *calls, later) == ["~$0.00036", "~$0.0012", "~$0.0024", "~$0.0024"]
     assert amounts(other, *calls) == ["~$0.00036"] * 3
     removal = tenant.delete("/api/v1/prices", params={"model": "gpt-4o-mini", "since": ago(days=2)[:10]}).json()
-    assert (removal["changed_call_count"], amounts(tenant, later)) == (2, ["~$0.0012"])
+    assert removal["changed_call_count"] == 2
+    assert amounts(tenant, later) == ["~$0.0012"]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,9 @@ def test_prices_are_dated_outrank_the_list_and_belong_to_one_tenant(server, tena
 def test_a_bad_price_is_refused(tenant, fault, cause):
     tenant.report(local(model="fast"))
     reply = tenant.put("/api/v1/prices", json={"model": "openai/acme-1", "input": 2, "output": 10} | fault)
-    assert (reply.status_code, cause in reply.json()["detail"], tenant.read("/prices")) == (422, True, [])
+    assert reply.status_code == 422
+    assert cause in reply.json()["detail"]
+    assert tenant.read("/prices") == []
 
 
 def test_repricing_can_be_killed_and_run_again(server, tenant):

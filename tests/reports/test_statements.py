@@ -148,7 +148,8 @@ def test_only_an_admin_closes_a_month_once_and_after_its_end(server, tenant):
     assert "Closed 2026-10" in tenant.cli("statement", "close", "--month", "2026-10")
     for month, cause in {"2026-10": "was closed on", f"{datetime.now(UTC).year + 1}-12": "has not ended"}.items():
         reply = tenant.post(f"/api/v1/statements/{month}/close")
-        assert (reply.status_code, cause in reply.text) == (409, True)
+        assert reply.status_code == 409
+        assert cause in reply.text
     for path in ("2026-13", "2026-10?group_by=tenant", "2026-10?group_by=user,model"):
         assert tenant.get(f"/api/v1/statements/{path}").status_code == 422
 

@@ -131,7 +131,8 @@ def settled(agent, reply):
 def test_a_refusal_is_tried_again_as_the_same_call(agent, attempts, way, status):
     asked = attempts(error(status, **{"retry-after": "0"}))
     reply = agent.chat(f"{way}openai/gpt-4.1-nano")
-    assert (reply.status_code, asked()) == (200, ["gpt-4.1-nano"] * 2)
+    assert reply.status_code == 200
+    assert asked() == ["gpt-4.1-nano"] * 2
     settled(agent, reply)
     assert [call["state"] for call in agent.calls()] == ["measured"]
 
@@ -144,7 +145,8 @@ def test_an_overloaded_anthropic_is_tried_again_as_the_same_call(agent, upstream
         upstream.scripts, "claude-haiku-4-5", lambda body: left.pop() if left else Reply(messages(body))
     )
     reply = agent.post("/v1/messages", json=chat(f"{way}anthropic/claude-haiku-4-5", max_tokens=9, stream=stream))
-    assert (reply.status_code, left) == (200, [])
+    assert reply.status_code == 200
+    assert left == []
     settled(agent, reply)
     assert [call["state"] for call in agent.calls()] == ["measured"]
 
@@ -191,7 +193,8 @@ def test_if_that_try_fails_too_the_caller_gets_the_providers_own_words(agent, at
 def test_by_default_nothing_else_is_tried_again(agent, attempts, way, failure):
     asked = attempts(failure)
     assert agent.chat(f"{way}openai/gpt-4.1-nano").status_code >= 400
-    assert (asked(), len(agent.calls())) == (["gpt-4.1-nano"], 1)
+    assert asked() == ["gpt-4.1-nano"]
+    assert len(agent.calls()) == 1
 
 
 @pytest.mark.parametrize("way", ["", "gateway/"])
@@ -216,7 +219,8 @@ def test_each_retry_that_the_operator_asked_for_is_a_call(agent, attempts, failu
     asked = attempts(*[error(500)] * failures)
     agent.chat("retries")
     eventually(lambda: len(agent.calls()) == 3)
-    assert (len(asked()), agent.headline()["measured_call_count"]) == (3, measured)
+    assert len(asked()) == 3
+    assert agent.headline()["measured_call_count"] == measured
 
 
 def test_a_direct_stream_that_is_cut_has_a_floor_and_no_figure(agent, attempts):
@@ -296,7 +300,8 @@ def test_counts_guessed_for_a_translated_call_give_no_figure(agent, upstream, mo
     for scripted in (model.rpartition("/")[2], "/models/gemini-embedding-001:batchEmbedContents"):
         monkeypatch.setitem(upstream.scripts, scripted, Reply(reply))
     answer = agent.post(f"/v1/{path}", json=body | {"model": model})
-    assert (answer.status_code, agent.call(answer)["state"]) == (200, "not_measured")
+    assert answer.status_code == 200
+    assert agent.call(answer)["state"] == "not_measured"
     eventually(lambda: agent.call(answer)["evidence"]["source"] == "callback")
     assert (agent.call(answer)["state"], agent.call(answer)["evidence"]["doubt"]) == ("not_measured", "guessed_counts")
 

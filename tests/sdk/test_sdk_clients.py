@@ -140,7 +140,9 @@ def test_a_call_straight_to_a_provider_is_estimated_and_reported(
     (call,) = tenant.calls()
     assert (call["run_id"], call["case_id"], call["step"]) == ("run 調査", "case-1", "enrich")
     assert (call["model"], call["resolved_model"], call["status"]) == (model, f"{provider}/{model}", "success")
-    assert (call["estimated_cost_usd"], tracker.estimated_cost_usd, tracker.total_tokens) == (usd, usd, 1500)
+    assert call["estimated_cost_usd"] == usd
+    assert tracker.estimated_cost_usd == usd
+    assert tracker.total_tokens == 1500
 
 
 @both_ways
@@ -165,7 +167,8 @@ def test_a_proxied_call_is_labelled_and_counted_once(tenant, tracker, api, model
 def test_a_proxied_call_is_labelled_even_if_the_sdk_has_no_server(tenant):
     tracker = CostTracker("run-1")
     answer(tracker, chat_api, tenant.server.url, tenant.key, "aisoc-summary")
-    assert ([call["run_id"] for call in tenant.calls()], tracker.measured_cost_usd) == (["run-1"], 0.00036)
+    assert [call["run_id"] for call in tenant.calls()] == ["run-1"]
+    assert tracker.measured_cost_usd == 0.00036
 
 
 @pytest.mark.parametrize(
@@ -180,7 +183,8 @@ def test_a_proxied_call_is_labelled_even_if_the_sdk_has_no_server(tenant):
 def test_a_call_straight_to_a_gateway_is_read_as_the_proxy_would(tenant, upstream, tracker, model, stream, amount):
     answer(tracker, chat_api, upstream.url, "sk-master", model, stream=stream)
     (call,) = tenant.calls()
-    assert (call["display"]["amount"], tracker.display.amount) == (amount, amount)
+    assert call["display"]["amount"] == amount
+    assert tracker.display.amount == amount
     assert call["resolved_model"] == standin.GATEWAY[model][0]
 
 
@@ -260,7 +264,8 @@ def test_a_caller_who_asks_for_usage_gets_it(upstream):
     with CostTracker() as tracker:
         create = _openai(upstream.url, "sk", "openai", False).chat.completions.create
         *_, last = create(**chat("gpt-4o-mini", stream=True, stream_options={"include_usage": True}))
-    assert (last.usage.total_tokens, tracker.total_tokens) == (1500, 1500)
+    assert last.usage.total_tokens == 1500
+    assert tracker.total_tokens == 1500
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -319,7 +324,8 @@ def test_a_fault_in_metering_does_not_reach_the_agent(upstream, monkeypatch, cap
     monkeypatch.setattr(ReplyReader, "feed", lambda *_: 1 / 0)
     tracker = CostTracker()
     assert answer(tracker, messages_api, upstream.url, "sk", "claude-haiku-4-5", stream=True) == "benign"
-    assert (tracker.unpriced_call_count, "ZeroDivisionError" in caplog.text) == (1, True)
+    assert tracker.unpriced_call_count == 1
+    assert "ZeroDivisionError" in caplog.text
 
 
 def test_only_what_costs_money_is_counted_and_only_once(tenant, upstream, monkeypatch):
@@ -354,7 +360,9 @@ def test_a_refusal_is_raised_once_as_one_type(tenant, tracker, api, own, is_asyn
     assert isinstance(refusal, own)
     assert (refusal.status_code, refusal.budget, refusal.lifts_at) == (402, "hard_cap", tracker.budget().lifts_at)
     assert pickle.loads(pickle.dumps(refusal)).lifts_at == refusal.lifts_at
-    assert (budget["refused_call_count"], tracker.calls_made, len(tenant.calls())) == (1, 0, 1)
+    assert budget["refused_call_count"] == 1
+    assert tracker.calls_made == 0
+    assert len(tenant.calls()) == 1
 
 
 def test_clients_that_are_not_instrumented_do_not_retry_a_refusal_either(tenant):
@@ -380,7 +388,8 @@ def test_langchain_is_metered_and_raises_the_same_refusal(tenant, tracker):
         assert "".join(part.content for part in llm.stream("Benign?")) == "benign"
         with pytest.raises(BudgetExceeded):
             llm.invoke("Benign?")
-    assert (tracker.measured_cost_usd, len(tenant.calls(run_id=tracker.run_id))) == (0.00108, 3)
+    assert tracker.measured_cost_usd == 0.00108
+    assert len(tenant.calls(run_id=tracker.run_id)) == 3
     assert tenant.read("/budget")["refused_call_count"] == 1
 
 
@@ -399,5 +408,6 @@ def test_pydantic_ai_is_metered_and_raises_the_same_refusal(tenant, tracker):
     with pytest.raises(BudgetExceeded) as raised:
         run(loop_until_refused())
     assert isinstance(raised.value, pydantic_ai.ModelHTTPError)
-    assert (raised.value.budget, tracker.measured_cost_usd) == ("run_cap", 0.00072)
+    assert raised.value.budget == "run_cap"
+    assert tracker.measured_cost_usd == 0.00072
     assert tenant.read("/budget")["refused_call_count"] == 1

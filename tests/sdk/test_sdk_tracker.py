@@ -146,7 +146,8 @@ def test_a_run_is_carried_into_threads_and_left_behind_there(tenant):
         with outer.step("fan-out"):
             list(pool.map(current_cost_tracker().carry(work), range(40)))
         assert pool.submit(current_cost_tracker).result() is None
-    assert (outer.calls_made, inner.calls_made) == (40, 0)
+    assert outer.calls_made == 40
+    assert inner.calls_made == 0
     assert [call["step"] for call in tenant.calls()] == ["fan-out"] * 40
 
 
@@ -164,7 +165,8 @@ def test_a_run_is_carried_into_threads_and_left_behind_there(tenant):
 def test_faulty_counts_leave_a_call_not_measured_and_raise_nothing(tenant, caplog, faulty):
     with tracker_of(tenant) as tracker:
         tracker.record("gpt-4o-mini", **{"prompt_tokens": 1200, "completion_tokens": 300} | faulty)
-    assert (tracker.unpriced_call_count, [call["reason"] for call in tenant.calls()]) == (1, ["no_usage"])
+    assert tracker.unpriced_call_count == 1
+    assert [call["reason"] for call in tenant.calls()] == ["no_usage"]
     assert "without its faulty figures" in caplog.text
 
 
@@ -376,7 +378,8 @@ def test_calls_wait_on_disk_for_an_absent_server_and_arrive_once(own_server, tmp
     assert second.headline()["total_calls"] == 0
     ended(agent("", server.url, second.key))
     assert living.flush()
-    assert (first.headline()["total_calls"], second.headline()["total_calls"]) == (601, 300)
+    assert first.headline()["total_calls"] == 601
+    assert second.headline()["total_calls"] == 300
     assert not list((tmp_path / "spool").glob("*/*"))
 
 
@@ -392,7 +395,8 @@ def test_only_a_nearly_full_disk_costs_a_large_spool_its_oldest_calls(monkeypatc
         assert not tracker.flush()
     kept = b"".join(file.read_bytes() for file in (tmp_path / "spool").glob("*/*"))
     assert (len(kept) <= 1_000_000 + spool.FILE_BYTES) == is_full
-    assert (b'"call-0"' in kept, b'"call-11999"' in kept) == (not is_full, True)
+    assert (b'"call-0"' in kept) != is_full
+    assert b'"call-11999"' in kept
     assert ("nearly full" in caplog.text) == is_full
 
 
@@ -434,10 +438,14 @@ def test_the_budget_counts_calls_that_were_only_just_recorded(tenant):
     first, second = tracker_of(tenant, "first run & 調査"), tracker_of(tenant)
     assert (first.budget().state, bool(first.budget())) == ("ok", True)
     first.record("aisoc-summary", gateway_cost=0.6)
-    assert (first.budget().use_llm, second.budget().state, second.budget().use_llm) == (False, "soft", True)
+    assert first.budget().use_llm is False
+    assert second.budget().state == "soft"
+    assert second.budget().use_llm
     second.record("aisoc-summary", gateway_cost=0.4)
     budget = tracker_of(tenant).budget()
-    assert (budget.state, bool(budget), budget.lifts_at is None) == ("deterministic_only", False, False)
+    assert budget.state == "deterministic_only"
+    assert not budget
+    assert budget.lifts_at is not None
     assert "hard cap of $1.00" in budget.message
 
 

@@ -93,7 +93,8 @@ def test_a_full_disk_refuses_calls_and_loses_none(own_server, gateway):
     assert load.tenant.chat(ALIAS, user="0").status_code == 503
     for _ in range(5):
         time.sleep(0.45)
-        assert (status_of(server, "/healthz"), status_of(server, "/readyz")) == (200, 503)
+        assert status_of(server, "/healthz") == 200
+        assert status_of(server, "/readyz") == 503
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
     eventually(lambda: status_of(server, "/readyz") == 200)
 
@@ -122,7 +123,8 @@ def test_postgres_restarts_and_then_fails_over_to_its_standby(own_server, gatewa
                     load.flows()
                     primary.stop("immediate")
                     load.meets(503)
-                    assert (status_of(replicas[0], "/healthz"), status_of(replicas[0], "/readyz")) == (200, 503)
+                    assert status_of(replicas[0], "/healthz") == 200
+                    assert status_of(replicas[0], "/readyz") == 503
                     recover()
                 load.flows()
             assert not load.audit()
@@ -214,5 +216,6 @@ def test_a_call_with_the_longest_names_is_stored(server, gateway):
     call = measured(model=long(), resolved_model=long(), run_id=long(), case_id=long(), user=long(), step=long())
     with server.tenant() as tenant:
         reply = tenant.post("/api/v1/calls", json={"calls": [call]})
-        assert (reply.status_code, len(tenant.calls())) == (200, 1)
+        assert reply.status_code == 200
+        assert len(tenant.calls()) == 1
         assert status_of(server, "/readyz") == 200

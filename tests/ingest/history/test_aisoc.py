@@ -221,7 +221,8 @@ def test_a_role_that_can_only_read_two_tables_is_enough(tenant, aisoc):
     aisoc.flush(run, "old", 1)
     aisoc.flush(run, "old", 1, model="broken", calls=-1)
     output = tenant.cli("import", "aisoc", aisoc.url.replace("postgres@", f"{role}@"), "--from-tenant", ACME)
-    assert ("cannot be read: 1 cost row" in output, len(tenant.calls())) == (True, 1)
+    assert "cannot be read: 1 cost row" in output
+    assert len(tenant.calls()) == 1
 
 
 def test_a_wrong_source_gets_one_line_without_its_password(tenant, postgres):
@@ -232,4 +233,6 @@ def test_a_wrong_source_gets_one_line_without_its_password(tenant, postgres):
         ([postgres.url(), "--until", "01/02/2026"], "--until is malformed"),
     ):
         error = tenant.cli("import", "aisoc", *arguments, ok=False)
-        assert (cause in error, "hunter2" in error, error.count("\n")) == (True, False, 1), error
+        assert cause in error, error
+        assert "hunter2" not in error, error
+        assert error.count("\n") == 1, error

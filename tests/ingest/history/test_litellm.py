@@ -187,7 +187,9 @@ def test_a_gateway_that_refuses_gets_one_line_without_the_key(tenant, gateway):
     closed = f"http://127.0.0.1:{free_port()}"
     for url, cure in ((gateway.url, "no database"), (gateway.url, "LITELLM_MASTER_KEY"), (closed, "cannot be reached")):
         error = tenant.cli("import", "litellm", url, env={"LITELLM_MASTER_KEY": "sk-wrong"}, ok=False)
-        assert (cure in error, "sk-wrong" in error, error.count("\n")) == (True, False, 1), error
+        assert cure in error, error
+        assert "sk-wrong" not in error, error
+        assert error.count("\n") == 1, error
 
 
 def test_one_bad_file_stores_nothing(tenant, saved, tmp_path):

@@ -388,7 +388,8 @@ def test_calls_from_pruned_days_are_rejected_and_the_rest_stored(tenant):
     tenant.cli("db", "prune", "--keep-days", 400)
     reply = tenant.post("/v1/traces", content=export(old, span()), headers=PROTOBUF)
     partly = ExportTraceServiceResponse.FromString(reply.content).partial_success
-    assert (reply.status_code, partly.rejected_spans) == (200, 1)
+    assert reply.status_code == 200
+    assert partly.rejected_spans == 1
     assert "pruned" in partly.error_message
     assert len(tenant.calls()) == 1
 
@@ -428,7 +429,8 @@ def test_a_refusal_is_a_status_message_that_names_its_cause(tenant, body, header
 def test_json_is_refused_in_json_and_an_export_needs_the_ingest_scope(server, tenant):
     assert "resourceSpans" in tenant.post("/v1/traces", json={"resourceSpans": 1}).json()["message"]
     deep = tenant.post("/v1/logs", content="[" * 300, headers={"content-type": "application/json"})
-    assert (deep.status_code, "200 levels" in deep.json()["message"]) == (400, True)
+    assert deep.status_code == 400
+    assert "200 levels" in deep.json()["message"]
     assert tenant.post("/v1/traces", json={}).json() == {}
     with server.tenant(scopes=["call", "read"]) as other:
         assert other.post("/v1/traces", json={}).status_code == 403

@@ -110,7 +110,8 @@ def test_pruning_keeps_every_total_and_the_budget(server, tenant):
     assert "Would delete 8 call rows" in tenant.cli("db", "prune", "--before", first_kept, "--dry-run")
     assert len(tenant.calls()) == 16
     assert f"Deleted 8 call rows from before {first_kept}" in tenant.cli("db", "prune", "--keep-days", 4)
-    assert (len(tenant.calls()), len(other.calls())) == (8, 16)
+    assert len(tenant.calls()) == 8
+    assert len(other.calls()) == 16
     # A pruned day counts at its noon, so it leaves a rolling window up to half a day sooner or later.
     moved = datetime.fromisoformat(tenant.read("/budget")["lifts_at"]) - datetime.fromisoformat(lifts_at)
     assert abs(moved) <= timedelta(hours=12, minutes=15)
@@ -168,7 +169,9 @@ def test_a_backup_of_a_busy_ledger_restores(on_sqlite, own_server, gateway, tmp_
     saved = file.read_bytes()
     assert "exists already" in on_sqlite.cli("db", "backup", file, ok=False)
     assert "Cannot back up" in on_sqlite.cli("db", "backup", tmp_path / "absent" / "x", ok=False)
-    assert (file.read_bytes(), list(tmp_path.iterdir()), stat.S_IMODE(file.stat().st_mode)) == (saved, [file], 0o600)
+    assert file.read_bytes() == saved
+    assert list(tmp_path.iterdir()) == [file]
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
     restored = own_server(AISOC_DATABASE_URL=None)
     restored.data_dir.mkdir()

@@ -49,7 +49,8 @@ def test_openai_chat(agent, model, stream, expected):
     text = (
         "".join(part.choices[0].delta.content or "" for part in reply) if stream else reply.choices[0].message.content
     )
-    assert (text, figure(agent)) == ("benign", expected)
+    assert text == "benign"
+    assert figure(agent) == expected
 
 
 def test_callbacks_change_no_true_figure(agent):

@@ -90,14 +90,16 @@ def test_a_broken_edit_is_reported_and_a_good_one_taken_up_with_no_call_dropped(
     assert old in gateway_processes(real)
     reply = slow_call()
     eventually(lambda: old not in gateway_processes(real))
-    assert (reply.status_code, agent.call(reply)["evidence"]["source"]) == (200, "callback")
+    assert reply.status_code == 200
+    assert agent.call(reply)["evidence"]["source"] == "callback"
 
 
 def test_a_hung_gateway_is_replaced_and_direct_calls_meanwhile_are_answered_and_priced_later(real, agent):
     for pid in gateway_processes(real):
         os.kill(pid, signal.SIGSTOP)
     reply = agent.chat("never-priced")
-    assert (reply.status_code, agent.call(reply)["state"]) == (200, "estimated")
+    assert reply.status_code == 200
+    assert agent.call(reply)["state"] == "estimated"
     eventually(lambda: agent.get("/readyz").status_code == 503)
     eventually(lambda: agent.get("/readyz").status_code == 200, seconds=120)
     eventually(lambda: agent.call(reply)["state"] == "measured")
@@ -109,7 +111,9 @@ def test_ctrl_c_drains_calls_and_leaves_no_process_prompt_or_key(real, agent, sl
     real.process.send_signal(signal.SIGINT)
     eventually(lambda: agent.get("/readyz").status_code == 503)
     reply = slow_call()
-    assert (reply.status_code, real.process.wait(30), gateway_processes(real)) == (200, 0, [])
+    assert reply.status_code == 200
+    assert real.process.wait(30) == 0
+    assert gateway_processes(real) == []
     assert files_with(real, SECRET) == files_with(real, agent.key) == []
     real.arguments = ("--no-gateway",)
     real.start()

@@ -106,7 +106,8 @@ def test_top_cases_and_run_counts_equal_a_plain_count_in_every_window(tenant, lo
 @pytest.mark.parametrize("days", [0, 366, "x"])
 def test_a_window_out_of_range_is_a_422(tenant, days):
     reply = tenant.get("/api/v1/costs/dashboard", params={"window_days": days})
-    assert (reply.status_code, "window_days" in reply.json()["detail"]) == (422, True)
+    assert reply.status_code == 422
+    assert "window_days" in reply.json()["detail"]
 
 
 @pytest.mark.parametrize(

@@ -39,19 +39,15 @@ def test_a_run_from_start_to_close_under_any_id(tenant, run_id):
     tenant.write("/investigations", {"run_id": run_id, "case_id": "k", "alert_summary": "Odd sign-in"})
     tenant.write(f"{path}/events", {"events": [{"kind": "tool_call", "payload": {"n": n}} for n in range(5)]})
     page = tenant.read(f"{path}/events", since=1, limit=2)
-    assert ([event["payload"] for event in page["items"]], page["total"], page["next_seq"]) == (
-        [{"n": 1}, {"n": 2}],
-        4,
-        3,
-    )
+    assert [event["payload"] for event in page["items"]] == [{"n": 1}, {"n": 2}]
+    assert page["total"] == 4
+    assert page["next_seq"] == 3
     assert tenant.read(f"{path}/events", since=5)["next_seq"] is None
     finished = tenant.write(f"{path}/finish", {"verdict": "benign", "iterations": 3})
     closed = tenant.write(f"{path}/close", {"analyst_note": "Agreed."})
-    assert (finished["status"], closed["status"], "| Note | Agreed. |" in closed["summary_markdown"]) == (
-        "completed",
-        "closed",
-        True,
-    )
+    assert finished["status"] == "completed"
+    assert closed["status"] == "closed"
+    assert "| Note | Agreed. |" in closed["summary_markdown"]
     run = tenant.read(path)
     assert (run["id"], run["verdict"], run["event_count"], run["completed_at"]) == (
         run_id,
@@ -86,7 +82,8 @@ def test_the_timeline_pages_through_every_event_and_call_in_order(tenant):
         shown += map(int, re.findall(r"item-(\d+)", page))
         pages += map(html.unescape, re.findall(r'rel="next" href="(.*?)"', page))
         assert len(pages) <= 3
-    assert (shown, len(pages)) == (list(range(250)), 3)
+    assert shown == list(range(250))
+    assert len(pages) == 3
 
 
 def test_an_open_mixed_runs_summary_shows_all_three_parts(tenant):

@@ -40,7 +40,8 @@ def test_a_printed_command_acts_on_this_servers_ledger(server, tenant, tmp_path)
     text = tenant.get("/costs/dashboard").text
     command = html.unescape(re.search(r"<pre>([^<]*prices set[^<]*)</pre>", text)[1])
     shell(server, command.replace("USD", "2"), tmp_path)
-    assert (tenant.headline()["estimated_call_count"], list(tmp_path.iterdir())) == (1, [])
+    assert tenant.headline()["estimated_call_count"] == 1
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_server_with_only_pins_shows_a_name_that_it_serves(own_server):

@@ -39,7 +39,8 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
     )
     page.reload()
     assert not CURRENCY.search(page.content())
-    assert (tiles(page), bars(page)) == (["—", "—", "— 3 calls", "—"], [0, 0, 2])
+    assert tiles(page) == ["—", "—", "— 3 calls", "—"]
+    assert bars(page) == [0, 0, 2]
     for words in (
         "not measured · 1 call the gateway did not price · 2 calls not priced",
         "This is flat because",
@@ -64,7 +65,8 @@ def test_nothing_priced_shows_no_currency_amount_anywhere(page, tenant):
 def test_the_tiles_and_chart(page, tenant, calls, shown, drawn):
     tenant.report(*calls)
     page.reload()
-    assert (tiles(page), bars(page)) == (shown, drawn)
+    assert tiles(page) == shown
+    assert bars(page) == drawn
     if not drawn[0]:
         assert not re.search(r"(?<!~)\$\d", page.content())
 
@@ -176,7 +178,9 @@ def signed_in(server, key, **fields):
 def test_the_cookie_is_guarded_holds_no_key_and_ends_with_signing_out(server, tenant):
     client, reply = signed_in(server, tenant.key, after="//elsewhere.example")
     cookie = reply.headers["set-cookie"]
-    assert ("HttpOnly" in cookie, "SameSite=lax" in cookie, tenant.key in cookie) == (True, True, False)
+    assert "HttpOnly" in cookie
+    assert "SameSite=lax" in cookie
+    assert tenant.key not in cookie
     assert reply.headers["location"] == "/costs/dashboard"
     assert "default-src 'none'" in client.get("/costs/dashboard").headers["content-security-policy"]
     assert client.get("/api/v1/calls").status_code == 401
@@ -193,7 +197,8 @@ def test_a_form_from_another_site_or_without_admin_changes_nothing(server, tenan
     for forged in ({"origin": "https://elsewhere.example"}, {"sec-fetch-site": "same-site"}, {"origin": "null"}):
         assert client.post("/prices", data=price, headers=forged).status_code == 403
     reader, _ = signed_in(server, server.tenant(tenant.name, ["read"]).key)
-    assert (reader.post("/prices", data=price).status_code, tenant.read("/prices")) == (403, [])
+    assert reader.post("/prices", data=price).status_code == 403
+    assert tenant.read("/prices") == []
 
 
 def test_failed_sign_ins_are_throttled_by_address(server, tenant):
@@ -201,7 +206,9 @@ def test_failed_sign_ins_are_throttled_by_address(server, tenant):
         return httpx2.post(f"{server.url}/sign-in", data={"key": key}, headers={"x-forwarded-for": address}).status_code
 
     statuses = [attempt("wrong", "192.0.2.1") for _ in range(21)]
-    assert (statuses[0], 429 in statuses, attempt(tenant.key, "192.0.2.2")) == (401, True, 303)
+    assert statuses[0] == 401
+    assert 429 in statuses
+    assert attempt(tenant.key, "192.0.2.2") == 303
 
 
 def test_the_dashboard_says_so_while_hosted_calls_are_refused(tenant):

@@ -36,7 +36,9 @@ def demo(new_server, tmp_path_factory):
         yield agent, operator
     finally:
         status = server.stop()
-    assert (status, list(folder.glob("aisoc-cost-demo*")), server.data_dir.exists()) == (0, [], False)
+    assert status == 0
+    assert list(folder.glob("aisoc-cost-demo*")) == []
+    assert not server.data_dir.exists()
     assert "Traceback" not in server.output
 
 

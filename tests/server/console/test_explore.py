@@ -45,7 +45,8 @@ def test_last_month_keeps_the_filters_and_groups(page, tenant):
     for name, amount in (("Last month", "$2.00"), ("This month", "$1.00")):
         page.get_by_role("link", name=name).click()
         expect(page.get_by_role("link", name=name)).to_have_attribute("aria-current", "true")
-        assert (tiles(page)[0], rows(page)) == (amount, ["openai"])
+        assert tiles(page)[0] == amount
+        assert rows(page) == ["openai"]
 
 
 def test_tiles_show_the_change_and_say_when_coverage_changed_too(tenant):
@@ -186,4 +187,5 @@ def test_odd_views_are_shown_or_refused_in_words(tenant, query, status):
     tenant.report(measured(user="ada", run_id="r"), unpriced())
     for path in ("/costs/explore", "/calls", "/investigations", "/costs/dashboard")[: 3 if "colour" in query else 4]:
         reply = tenant.get(f"{path}?{query}")
-        assert (reply.status_code, "<h1>" in reply.text) == (status, True), path
+        assert reply.status_code == status, path
+        assert "<h1>" in reply.text, path

@@ -54,7 +54,9 @@ def test_only_allowed_headers_cross(tenant, upstream):
 @pytest.mark.parametrize("key", ["no-log", "fallbacks", "api_base", "input_cost_per_token", "mock_response"])
 def test_a_key_that_steers_the_gateway_is_refused_by_name(tenant, key):
     reply = tenant.chat("aisoc-summary", **{key: 1})
-    assert (reply.status_code, repr(key) in reply.json()["error"]["message"], tenant.calls()) == (400, True, [])
+    assert reply.status_code == 400
+    assert repr(key) in reply.json()["error"]["message"]
+    assert tenant.calls() == []
 
 
 @pytest.mark.parametrize(
@@ -73,7 +75,9 @@ def test_a_key_that_steers_the_gateway_is_refused_by_name(tenant, key):
 )
 def test_a_bad_body_gets_its_cause_and_is_not_a_call(tenant, body, status, cause):
     reply = tenant.post("/v1/chat/completions", content=body)
-    assert (reply.status_code, cause in reply.json()["error"]["message"], tenant.calls()) == (status, True, [])
+    assert reply.status_code == status
+    assert cause in reply.json()["error"]["message"]
+    assert tenant.calls() == []
 
 
 def test_brackets_in_a_prompt_are_not_nesting(tenant):
@@ -177,7 +181,8 @@ def test_a_role_pinned_at_a_self_hosted_model_is_not_measured(tenant):
 
 def test_a_pin_that_does_not_speak_the_route_is_a_400(tenant):
     reply = tenant.chat("aisoc-detection")
-    assert (reply.status_code, "AISOC_MODEL_PIN_DETECTION" in reply.json()["error"]["message"]) == (400, True)
+    assert reply.status_code == 400
+    assert "AISOC_MODEL_PIN_DETECTION" in reply.json()["error"]["message"]
 
 
 def test_a_declared_self_hosted_model_is_free_whatever_the_gateway_says(tenant, upstream):
@@ -209,7 +214,9 @@ def test_one_tenants_flood_is_refused_and_another_gets_through(own_server, upstr
 
 def test_a_background_call_is_refused_since_nothing_would_ever_price_it(tenant):
     reply = tenant.post("/v1/responses", json={"model": "aisoc-summary", "input": "x", "background": True})
-    assert (reply.status_code, "`background`" in reply.text, tenant.calls()) == (400, True, [])
+    assert reply.status_code == 400
+    assert "`background`" in reply.text
+    assert tenant.calls() == []
 
 
 def test_only_a_send_that_stalls_ends_a_stream_however_long_it_has_run(monkeypatch):

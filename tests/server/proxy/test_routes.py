@@ -70,7 +70,8 @@ def test_geminis_errors_take_its_form(tenant):
 def test_a_refusal_at_a_cap_is_a_400_for_codex_alone(tenant):
     tenant.write("/budget", {"hard_usd": 0}, "PUT")
     plain, codex = tenant.chat("aisoc-summary"), tenant.chat("aisoc-summary", {"originator": "codex_exec"})
-    assert (plain.status_code, codex.status_code) == (402, 400)
+    assert plain.status_code == 402
+    assert codex.status_code == 400
     assert plain.json()["error"]["code"] == codex.json()["error"]["code"] == "deterministic_only"
 
 
