@@ -231,6 +231,16 @@ def test_a_day_with_an_open_batch_is_not_pruned(tenant, server):
 
 
 @BOTH
+def test_a_services_batch_is_kept_from_the_tenants_people(server, tenant, provider, model):
+    service, ada = (server.tenant(tenant.name, ["call"], user=user) for user in (None, "ada"))
+    path = path_of(batch_id := make(service, model).json()["id"])
+    assert ada.get(path).status_code == 404
+    assert ada.get(path.rpartition("/")[0]).json()["data"] == ada.get("/v1/files").json()["data"] == []
+    assert service.get(path).status_code == 200
+    provider.end(batch_id)
+
+
+@BOTH
 def test_a_batch_and_its_files_are_their_owners_alone(server, tenant, provider, model):
     ada, colleague = (server.tenant(tenant.name, ["call"], user=user) for user in ("ada", "bob"))
     batch_id = make(ada, model).json()["id"]

@@ -44,11 +44,11 @@ def copy(
         raise UserError("Say where to copy to: give a postgresql:// URL, or set AISOC_DATABASE_URL.")
     target, source = Database(url), Database.existing(settings.model_copy(update={"database_url": None}))
     source.migrate()
-    stopped = try_lock(settings.data_dir / SERVER_LOCK)
-    copied = copies.to_postgres(source, target)
+    if not (lock := try_lock(settings.data_dir / SERVER_LOCK)):
+        raise UserError("A server is using the SQLite ledger, and its next calls would stay behind. Stop it first.")
+    with lock:
+        copied = copies.to_postgres(source, target)
     typer.echo(f"Copied {sum(copied.values()):,} rows, {copied['calls']:,} of them calls.")
-    if not stopped:
-        typer.echo("A server is using the SQLite ledger. What it has recorded since the copy began is not in it.")
 
 
 @app.command()

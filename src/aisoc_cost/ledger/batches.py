@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Select, delete, insert, or_, select, true, update
+from sqlalchemy import Connection, Select, delete, insert, select, true, update
 
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence
@@ -100,7 +100,8 @@ def _readable(key: Key, path: str) -> Select[Any]:
 
 
 def _may_read(key: Key) -> Any:
-    return true() if Scope.ADMIN in key.scopes else or_(_o.user.is_(None), _o.user == (key.user or ""))
+    """What a key with no user made is a service's, and is kept from the keys that people have."""
+    return true() if Scope.ADMIN in key.scopes else _o.user == key.user
 
 
 def add_job(db: Connection, job: Job, contents: str, due_at: Micros) -> None:

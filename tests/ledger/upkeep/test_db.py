@@ -183,13 +183,13 @@ def test_a_backup_of_a_busy_ledger_restores(on_sqlite, own_server, gateway, tmp_
 def test_a_copy_carries_every_table_and_goes_on_from_there(on_sqlite, own_server, postgres):
     tenant = on_sqlite.tenant()
     fill(tenant)
-    right = totals(tenant)
+    right, url = totals(tenant), postgres.create_database()
+    assert "Stop it first" in on_sqlite.cli("db", "copy", url, ok=False)
     on_sqlite.stop()
     with on_sqlite.database.write() as db:
         for table in schema.metadata.sorted_tables:
             if table is not schema.calls.open_calls and not db.execute(select(table)).first():
                 db.execute(insert(table).values({c.name: c.type.python_type(99) for c in table.c}))
-    url = postgres.create_database()
     moved = own_server(AISOC_DATABASE_URL=url)
     assert "of them calls." in on_sqlite.cli("db", "copy", url)
     assert rows(moved) == rows(on_sqlite)
