@@ -144,6 +144,26 @@ def test_a_dead_first_address_is_passed_over_and_the_connection_is_kept_alive(up
     assert len(made) == 2
 
 
+@pytest.mark.parametrize("sent", [b"", b"HTTP/1.0 200 OK\r\n\r\nthe start"])
+def test_a_provider_that_goes_silent_is_given_up_on(sent, monkeypatch):
+    monkeypatch.setattr(client, "SILENCE_SECONDS", 0.2)
+
+    async def answer(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(sent)
+        await reader.read()
+        writer.close()
+
+    async def call():
+        async with await asyncio.start_server(answer, "127.0.0.1") as provider:
+            sender, port = client.Client(), provider.sockets[0].getsockname()[1]
+            with pytest.raises(client.Broken, match="broke off"):
+                await asyncio.wait_for(sender.ask("GET", f"http://127.0.0.1:{port}/", {}, b"", outside=False), 20)
+            await sender.close()
+
+    asyncio.run(call())
+
+
 BODY = json.dumps(chat_reply({"model": "gpt-4o"})).encode()
 SIZED = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
 

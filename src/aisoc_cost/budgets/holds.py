@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost.evidence import Evidence, Outcome
 from aisoc_cost.cost.models import concrete, is_free, split
-from aisoc_cost.cost.money import MAX_CALL_USD, NanoUsd, to_nano
+from aisoc_cost.cost.money import MAX_CALL_USD, NANO_PER_USD, NanoUsd
 from aisoc_cost.cost.usage import TOOL_USES, Unit
 from aisoc_cost.dialects import batches
 from aisoc_cost.dialects.size import Size
@@ -37,6 +37,7 @@ class _Rates(Struct, frozen=True):
     input: float
     output: float
     fees: dict[str, float]
+    uses_of_every_call: dict[str, int] = {}
 
 
 class _Seen(Struct, frozen=True):
@@ -55,20 +56,22 @@ class Holds:
         seen = self._seen.get((tenant_id, name))
         # Only the book prices a batch's lines.
         own = _batch_rates if size.service_tier == batches.TIER else _rates
-        unpriced = [one for one in hosted if own(one, book) is None]
-        bounds = [
-            _most(one, own(one, book) or _rates(one, book) or _stand_in_rates(one, seen, book), size, book)
-            for one in hosted
-        ]
-        nano = math.ceil(max(usd for usd, _ in bounds) * to_nano(1))
+        unpriced, most_usd, most_tokens, hidden_work = [], 0.0, 0, bool(size.tools or size.models)
+        for one in hosted:
+            if (rates := own(one, book)) is None:
+                unpriced.append(one)
+            usd, tokens = _most(one, rates or _rates(one, book) or _stand_in_rates(one, seen, book), size, book)
+            most_usd, most_tokens = max(most_usd, usd), max(most_tokens, tokens)
+            hidden_work = hidden_work or _may_reason(one.model or "", size.reasoning)
+        nano = math.ceil(most_usd * NANO_PER_USD)
         return Hold(
-            nano=min(nano + (seen.excess if seen else 0), to_nano(MAX_CALL_USD)),
-            tokens=max(tokens for _, tokens in bounds),
+            nano=min(nano + (seen.excess if seen else 0), MAX_CALL_USD * NANO_PER_USD),
+            tokens=most_tokens,
             hosted=True,
             priced=not unpriced,
             rated_nano=0 if seen is None and any(map(_may_be_charged, unpriced)) else nano,
-            unpriced_wildcard=any(one.wildcard for one in unpriced),
-            hidden_work=bool(size.tools or size.models) or any(_may_reason(one.model or "", size) for one in hosted),
+            unpriced_wildcard=bool(unpriced) and any(one.wildcard for one in unpriced),
+            hidden_work=hidden_work,
         )
 
     def learn(self, tenant_id: int, hold: Hold, settled: Evidence) -> None:
@@ -90,10 +93,11 @@ def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) ->
     asked = min(size.input_tokens(deployment.model) or context, context) + HIDDEN_TOKENS
     largest = deployment.max_output_tokens or LARGEST_OUTPUT
     answered = (largest if size.output_tokens is None else size.output_tokens) * size.choices
-    uses = {**dict.fromkeys(("requests", *fees_of_every_call(deployment.model or "")), 1), **size.tools}
     usd = asked * rates.input + answered * rates.output
-    usd += sum(fee * (uses[kind] or MOST_TOOL_USES) for kind, fee in rates.fees.items() if kind in uses)
-    usd += sum(fee * size.units[kind] for kind, fee in rates.fees.items() if kind in size.units)
+    for kind, uses in (rates.uses_of_every_call | size.tools).items():
+        usd += rates.fees.get(kind, 0) * (uses or MOST_TOOL_USES)
+    for kind, count in size.units.items():
+        usd += rates.fees.get(kind, 0) * count
     for name in size.models:
         if other := _rates(Deployment(concrete(name, split(deployment.model or "")[0])), book):
             usd += asked * other.input + largest * other.output
@@ -126,6 +130,7 @@ def _highest_rates(deployment: Deployment, cards: list[Card]) -> _Rates | None:
         input=max([deployment.input_usd, *(usd for kind, usd in tokens.items() if not kind.startswith("output"))]),
         output=max([deployment.output_usd, *(usd for kind, usd in tokens.items() if kind.startswith("output"))]),
         fees=fees | dict.fromkeys(_SEARCHES, search),
+        uses_of_every_call=dict.fromkeys(("requests", *fees_of_every_call(deployment.model or "")), 1),
     )
 
 
@@ -160,7 +165,8 @@ def _highest(cards: Iterable[Card]) -> tuple[dict[str, float], dict[str, float]]
     return tokens, fees
 
 
-def _may_reason(model: str, size: Size) -> bool:
-    if size.reasoning is None:
+@lru_cache(maxsize=4096)
+def _may_reason(model: str, is_asked_to: bool | None) -> bool:
+    if is_asked_to is None:
         return not _REASONS_ONLY_IF_ASKED.search(model)
-    return size.reasoning or not _STOPS_REASONING_IF_ASKED.search(model)
+    return is_asked_to or not _STOPS_REASONING_IF_ASKED.search(model)

@@ -17,7 +17,7 @@ _AUTOMATIC_TAGS = ("User-Agent:", "Credential:")
 
 def is_text(value: object, limit: int = MAX_ID_LENGTH) -> bool:
     """It is a name that the ledger can hold. PostgreSQL cannot hold a NUL, nor either database half a character."""
-    return isinstance(value, str) and 0 < len(value) <= limit and not _UNSTORABLE.search(value)
+    return isinstance(value, str) and 0 < len(value) <= limit and (value.isprintable() or not _UNSTORABLE.search(value))
 
 
 def is_tag_name(name: str) -> bool:

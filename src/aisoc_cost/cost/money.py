@@ -20,9 +20,9 @@ def reported_nano(value: object) -> NanoUsd | None:
             value = float(Decimal(value))
         except (InvalidOperation, ValueError):
             return None
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_CALL_USD:
-        return None
-    return to_nano(value)
+    if (isinstance(value, float) or type(value) is int) and 0 <= value <= MAX_CALL_USD:
+        return to_nano(value)
+    return None
 
 
 def to_decimal(nano: NanoUsd) -> Decimal:

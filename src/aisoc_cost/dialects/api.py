@@ -36,6 +36,8 @@ _ERROR_TYPES = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
+_TIER_KEYS = ("service_tier", "speed", "inference_geo")
+_PLAIN_MESSAGE = frozenset({"role", "content", "name", "tool_call_id"})
 _REFERENCES = frozenset({"item_reference", "container_upload", "video_url", "audio_url", "document_url"})
 # A message, its tool result, a document in that, and the document's own blocks.
 _DEEPEST_CONTENT = 4
@@ -129,7 +131,7 @@ class Api:
 
     def tier(self, body: Fields) -> str | None:
         """The one that a request asks for, or None for the standard one."""
-        return service_tier(*(word(body[key]) for key in ("service_tier", "speed", "inference_geo") if key in body))
+        return None if body.keys().isdisjoint(_TIER_KEYS) else service_tier(*map(word, map(body.get, _TIER_KEYS)))
 
     def tools(self, body: Fields) -> Iterable[str]:
         """The tools that a request has the provider run."""
@@ -144,17 +146,19 @@ class Api:
         tools.measure(body.get("tools"), size)
 
     def measure(self, body: Fields, size: Size) -> None:
-        size.outside = any(key in body and not starts(body[key], b"null") for key in self.outside_keys)
+        for key in body.keys() & self.outside_keys:
+            size.outside |= not starts(body[key], b"null")
         size.service_tier = self.tier(body)
-        effort = word(body.get("reasoning_effort")) or word(members(body.get("reasoning")).get("effort"))
-        if asked := word(members(body.get("thinking")).get("type")) or effort:
-            size.reasoning = asked not in ("none", "disabled")
+        if not body.keys().isdisjoint(("thinking", "reasoning_effort", "reasoning")):
+            effort = word(body.get("reasoning_effort")) or word(members(body.get("reasoning")).get("effort"))
+            if asked := word(members(body.get("thinking")).get("type")) or effort:
+                size.reasoning = asked not in ("none", "disabled")
         for key in self.prompt_keys:
             _measure_content(body.get(key), size, 1)
         self.measure_tools(body, size)
         # Anthropic's and OpenRouter's lists of models to fall back on.
-        for key in ("fallbacks", "models"):
-            for fallback in each(body.get(key)):
+        for key in body.keys() & ("fallbacks", "models"):
+            for fallback in each(body[key]):
                 size.add_model(members(fallback).get("model", fallback))
                 if "max_tokens" in members(fallback):
                     size.output_tokens = None
@@ -179,6 +183,8 @@ def described(error: UserError) -> dict[str, Any]:
 
 def _measure_content(content: Raw | None, size: Size, depth: int) -> None:
     for part in parts(content):
+        if part.keys() <= _PLAIN_MESSAGE and starts(part.get("content"), b'"') and depth <= _DEEPEST_CONTENT:
+            continue
         kind = word(part.get("type"))
         size.add_file(part.get("file_id"))
         if depth > _DEEPEST_CONTENT:

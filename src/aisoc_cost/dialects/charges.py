@@ -30,6 +30,8 @@ def hook_notes(headers: Mapping[str, str], block: Json) -> Json:
 
 
 def gateway_report(total: object, original: object = None, tools: object = None) -> Report | None:
+    if total is None and original is None:
+        return None
     before = reported_nano(original) or None
     nano = reported_nano(total) or before
     return Report(nano, None if before == nano else before, reported_nano(tools)) if nano else None
@@ -57,11 +59,13 @@ def best_report(gateway: Report | None, block: Json, notes: Json, *, from_provid
 
     A gateway writes its figure into a stream's usage block too, as a bare `cost`.
     """
-    block, from_provider = (notes["usage"], True) if part(notes, "usage") else (block, from_provider)
-    signed = "is_byok" in block or block.get("cost_in_usd_ticks") or isinstance(block.get("cost"), dict)
+    block, from_provider = (notes["usage"], True) if notes and part(notes, "usage") else (block, from_provider)
     if gateway and notes.get("own_rates"):
         return replace(gateway, own_rates=True)
-    stated = stated_charge(block) if from_provider or signed else None
+    if "cost" not in block and "cost_in_usd_ticks" not in block:
+        return gateway
+    is_providers = "is_byok" in block or block.get("cost_in_usd_ticks") or isinstance(block.get("cost"), dict)
+    stated = stated_charge(block) if from_provider or is_providers else None
     # Only OpenRouter and its like mean it when they state a zero.
     if stated or (stated == 0 and block.get("is_byok") is False):
         agrees = gateway and (gateway.original_nano or gateway.nano) == stated

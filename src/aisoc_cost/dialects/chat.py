@@ -89,8 +89,9 @@ class Chat(Api):
 
     def measure_tools(self, body: Fields, size: Size) -> None:
         super().measure_tools(body, size)
-        if any(starts(body[key], b"{") or setting(body[key]) is True for key in _SEARCH_KEYS if key in body):
-            size.add_tool("web_searches")
+        for key in body.keys() & _SEARCH_KEYS:
+            if starts(body[key], b"{") or setting(body[key]) is True:
+                size.add_tool("web_searches")
 
 
 API = Chat()

@@ -52,10 +52,11 @@ def read_usage(block: Json, model: str | None) -> Usage | None:
     input_key, output_key = ("prompt_tokens", "completion_tokens") if is_chat else ("input_tokens", "output_tokens")
     asked, answered = count(block, input_key), count(block, output_key)
     usage = Usage(asked, answered, other=kinds(block, _BLOCK))
-    if details := part(block, f"{input_key}_details"):
+    if any((details := part(block, f"{input_key}_details")).values()):
         usage.cache_read = count(details, "cached_tokens")
         usage.cache_write = count(details, "cache_write_tokens") or count(details, "cache_creation_tokens")
-    usage.cache_read = usage.cache_read or next((count(block, key) for key in _CACHE_READS if block.get(key)), 0)
+    if not usage.cache_read and (key := next(filter(block.get, _CACHE_READS), None)):
+        usage.cache_read = count(block, key)
     usage.cache_write = usage.cache_write or count(block, "cache_creation_input_tokens")
     if input_key in block or output_key in block:
         allow_for_total(usage, count(block, "total_tokens"), model)

@@ -3,7 +3,6 @@
 import hmac
 import re
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
 
 from msgspec import Raw
 
@@ -26,8 +25,8 @@ _FINGERPRINT = re.compile(rb'"x-anthropic-billing-header:[^"\\]*(\\n)?')
 def read_prefix(body: Fields, secret: str) -> Prefix | None:
     """None if the request has no tools or system prompt that can be read. The provider is the judge of a bad one."""
     try:
-        tools = _joined(body[key] for key in _TOOL_KEYS if key in body)
-        system = _joined([body[key] for key in _SYSTEM_KEYS if key in body] or _system_messages(body))
+        tools = _joined(filter(None, map(body.get, _TOOL_KEYS)))
+        system = _joined(list(filter(None, map(body.get, _SYSTEM_KEYS))) or _system_messages(body))
     except (ValueError, RecursionError, UserError):
         return None
     if not tools and not system:
@@ -37,8 +36,9 @@ def read_prefix(body: Fields, secret: str) -> Prefix | None:
 
 def _system_messages(body: Fields) -> Iterator[Raw]:
     """The content of the system messages with which a conversation begins."""
-    messages = map(members, each(body.get("messages") or body.get("input")))
-    for message in takewhile(lambda one: word(one.get("role")) in ("system", "developer"), messages):
+    for message in map(members, each(body.get("messages") or body.get("input"))):
+        if word(message.get("role")) not in ("system", "developer"):
+            return
         if "content" in message:
             yield message["content"]
 

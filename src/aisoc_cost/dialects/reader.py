@@ -135,9 +135,12 @@ class ReplyReader:
         has_floor = miscounted or (self.streamed and (guessed or usage is None))
         is_billed = reply.is_billed(resolved or "", usage) if outcome == Outcome.SUCCESS else True
         uncounted = self._uncounted(resolved or "", usage, notes, via_gateway) if usage else set()
-        uncounted.update(hidden_charges(call.model, call.resolved_model) if named else ())
-        uncounted.update(charges.unseen_charges(report, resolved) if via_gateway and self.streamed else ())
-        uncounted.update([REFUSAL] if is_billed is None else ())
+        if named:
+            uncounted.update(hidden_charges(call.model, call.resolved_model))
+        elif via_gateway and self.streamed:
+            uncounted.update(charges.unseen_charges(report, resolved))
+        if is_billed is None:
+            uncounted.add(REFUSAL)
         return replace(
             call,
             outcome=outcome,
@@ -154,7 +157,7 @@ class ReplyReader:
             report=_FREE if is_billed is False else report,
             guessed=guessed,
             miscounted=miscounted and not guessed,
-            uncounted=tuple(sorted(uncounted)[:MAX_KINDS]),
+            uncounted=tuple(sorted(uncounted)[:MAX_KINDS]) if uncounted else (),
             stores=tuple(sorted(reply.stores)),
             at_least=self._at_least(guessed) if has_floor and (reply.characters or outcome != Outcome.FAILED) else None,
         )
@@ -202,11 +205,12 @@ class ReplyReader:
         """What the request turned on that the provider bills, and that this reply gives no way to count."""
         api, asked = self._api, self._reply.asked
         try:
-            tools = api.tools(asked) if self._tools is None else self._tools
-            found = set(tools) - usage.other.keys() - api.countable_tools(split(model)[0], via_gateway=via_gateway)
-            found -= blocks.counted_by_hook(notes)
-            states_tier = self._reply.tier or usage.service_tier or blocks.states_tier(notes)
-            if not states_tier and (tier := api.tier(asked)):
+            found = set(api.tools(asked) if self._tools is None else self._tools)
+            if found:
+                countable = api.countable_tools(split(model)[0], via_gateway=via_gateway)
+                found -= {*usage.other, *countable, *blocks.counted_by_hook(notes)}
+            is_tier_stated = self._reply.tier or usage.service_tier or (notes and blocks.states_tier(notes))
+            if not is_tier_stated and (tier := api.tier(asked)):
                 found.add(kind_name(f"{tier}_tier"))
         except (ValueError, RecursionError):
             return {"tools"}

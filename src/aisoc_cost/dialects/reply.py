@@ -1,7 +1,7 @@
 """What a reply has shown so far. Each API has a subclass, which knows its body and the events of its stream."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from typing import Any, ClassVar
 
 import msgspec
@@ -50,7 +50,7 @@ class Reply:
         """The counts, if any have come, are final."""
         self.block: Json = {}
         """The usage as the provider wrote it."""
-        self.tools: Counter[str] = Counter()
+        self.tools: dict[str, int] = defaultdict(int)
         """The uses of the provider's tools that the usage block does not count."""
         self.stores: set[str] = set()
         """The ids of what the provider keeps for the caller: containers, conversations, items and files."""

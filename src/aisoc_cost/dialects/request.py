@@ -107,7 +107,8 @@ class Request:
     @property
     def stored_ids(self) -> list[str]:
         """All that it names of what a provider keeps. Most bodies cannot name a file, and are spared the search."""
-        may_name_files = self._size or b"file_id" in self._body or _ESCAPED_LETTER.search(self._body)
+        body = self._body
+        may_name_files = self._size or b"file_id" in body or (b"\\" in body and _ESCAPED_LETTER.search(body))
         return [*self.earlier_ids, *self.size.files] if may_name_files else self.earlier_ids
 
     @property
@@ -209,7 +210,7 @@ class Request:
 
     def _measure(self) -> Size:
         # A provider may ignore another API's name for the limit.
-        limit = max((self._settings.get(key) or 0 for key in OUTPUT_LIMITS if key in self.api.keys), default=0)
+        limit = max(filter(None, map(self._settings.get, self.api.keys.intersection(OUTPUT_LIMITS))), default=0)
         size = Size(text_bytes=len(self._body), output_tokens=limit if limit > 0 else None)
         if self._form:
             size.uploads = self._form.files

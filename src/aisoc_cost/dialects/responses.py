@@ -92,10 +92,10 @@ class ResponsesReply(Reply):
             self.block = response.usage
         items = objects(response.output)
         self.content = [item.get("content") for item in items if item.get("type") == "message"]
-        self.tools = _billed(items, objects(response.tools))
+        self.tools = billed = _billed(items, objects(response.tools))
         if isinstance(response.tool_usage, dict):
             with suppress(ValueError):
-                self.tools.update(kinds(response.tool_usage, _TOOL_USAGE))
+                billed.update(kinds(response.tool_usage, _TOOL_USAGE))
         stored = [one.get("id") for one in objects([response.conversation])]
         stored += [item.get("container_id") or part(item, "environment").get("container_id") for item in items]
         stored += [item.get("id") for item in items if response.store]

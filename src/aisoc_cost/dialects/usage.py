@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from aisoc_cost.cost.evidence import MAX_TOKENS
@@ -27,7 +28,7 @@ _REGIONAL_HOST = re.compile(r"(^|//)[\w-]+\.api\.openai\.com(?![\w.-])")
 _NEWER_CLAUDE = re.compile(r"claude-(?!3|\w+-4(-1)?(@|-20|$))")
 _VERTEX_REGION = re.compile(r"-aiplatform\.googleapis\.com|aiplatform\.\w+\.rep\.|/locations/(?!global/)")
 _MONEY_OR_TIME = re.compile(r"^_|_duration$|(^|_)(costs?|price|time|timings?|ms|latency|per_second)(_|$)")
-_DEEPEST_COUNT = 4
+_DEEPEST_COUNT, _LARGEST_COUNT = 4, 2 * MAX_TOKENS
 _NOTHING: Json = {}
 
 
@@ -52,16 +53,20 @@ def objects(value: object) -> list[Json]:
 
 def service_tier(*names: object) -> str | None:
     """None for the standard tier. Two surcharges at once make a name that no price list has."""
+    if not any(names):
+        return None
     special = [tier for value in names if value and (tier := (name(value) or "").lower()) not in _STANDARD_TIERS]
     return "+".join(dict.fromkeys(special)) or None
 
 
 def region(url: object, model: object = None) -> str | None:
     """A tier for a host that charges more than the list, which has only the global rate."""
-    if not isinstance(url, str):
-        return None
-    is_regional = _REGIONAL_HOST.search(url) or (_NEWER_CLAUDE.search(str(model)) and _VERTEX_REGION.search(url))
-    return "regional" if is_regional else None
+    return "regional" if isinstance(url, str) and _is_regional(url[:500], str(model)[:500]) else None
+
+
+@lru_cache(maxsize=256)
+def _is_regional(url: str, model: str) -> bool:
+    return bool(_REGIONAL_HOST.search(url) or (_NEWER_CLAUDE.search(model) and _VERTEX_REGION.search(url)))
 
 
 def count(block: Json, key: str) -> int:
@@ -69,9 +74,9 @@ def count(block: Json, key: str) -> int:
     value = block.get(key)
     if value is None:
         return 0
-    if type(value) not in (int, float) or not 0 <= value <= 2 * MAX_TOKENS or value != int(value):
-        raise ValueError(key)
-    return int(value)
+    if (type(value) is int or (type(value) is float and value.is_integer())) and 0 <= value <= _LARGEST_COUNT:
+        return int(value)
+    raise ValueError(key)
 
 
 def read_by_name(keys: str) -> dict[str, None]:
@@ -84,14 +89,15 @@ def kinds(block: Json, known: Known, within: str = "", depth: int = 0) -> dict[s
     for key, value in block.items():
         if not value or (kind := known.get(key, "")) is None or (not kind and _MONEY_OR_TIME.search(key)):
             continue
-        if type(value) in (int, float):
+        if type(value) is int or type(value) is float:
             if not kind or not isinstance(kind, str):
                 kind = kind_name(within + key)
                 # Under the name of a kind that we know, it would get that kind's rate.
                 kind = f"other_{kind}" if kind in KINDS else kind
             found[kind] = math.ceil(value) if 0 < value < 1_000_000 else count(block, key)
-        elif isinstance(kind, Mapping) and isinstance(value, dict):
-            found |= kinds(value, kind, within, depth)
+        elif isinstance(kind, dict) and isinstance(value, dict):
+            if any(value.values()):
+                found |= kinds(value, kind, within, depth)
         elif depth < _DEEPEST_COUNT:
             for inner in objects(value if isinstance(value, list) else [value]):
                 found |= kinds(inner, _NOTHING, f"{within}{key}_", depth + 1)

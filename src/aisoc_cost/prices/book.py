@@ -20,6 +20,7 @@ from aisoc_cost.prices.published import PriceList
 # A part of a call that has one card: its model, that card if there is one, and what it used by kind.
 LineItem = tuple[str, Card | None, dict[str, int]]
 
+_MAX_CALL_NANO = MAX_CALL_USD * NANO_PER_USD
 # With any of these, a call's tokens may cost less than at the standard rates.
 _MAY_COST_LESS = re.compile(f"flex|batch|provisioned|warm_up|{REFUSAL}")
 _DATED = re.compile(r"(-latest|[-@]20\d\d(-?)(0[1-9]|1[0-2])\2[0-3]\d)$")
@@ -54,10 +55,11 @@ class PriceBook:
         self.listed: PriceBook = PriceBook(published) if self._own or self._discounts else self
         """The same book without the operator's own prices."""
         self._listed_cards = lru_cache(maxsize=4096)(self._find_listed)
+        self._change_dates = lru_cache(maxsize=4096)(self._find_change_dates)
         self._overlays: dict[tuple[int, ...], tuple[Card, object]] = {}
 
     def doubt(self, call: Evidence) -> Doubt | None:
-        return doubts.ground(call, self.listed)
+        return doubts.find(call, self.listed)
 
     def estimate(self, call: Evidence) -> Estimated | None:
         """None unless there is a rate for all that the call used."""
@@ -66,7 +68,7 @@ class PriceBook:
         if call.beyond_counts or call.reported_nano == 0:
             return None
         nano, prices = 0, []
-        for _, card, used in self._parts(call, call.usage):
+        for _, card, used in self._line_items(call, call.usage):
             if card is None or (charge := card.charge(used)) is None:
                 return None
             nano += charge
@@ -75,12 +77,15 @@ class PriceBook:
         if len(prices) > 1:
             source = next((one for one in prices if one.source == OPERATOR), price).source
             price = replace(price, source=source, steps=tuple(prices[1:]))
-        return Estimated(nano, price) if nano <= MAX_CALL_USD * NANO_PER_USD else None
+        return Estimated(nano, price) if nano <= _MAX_CALL_NANO else None
 
     def tokens_price(self, call: Evidence, usage: Usage) -> NanoUsd | None:
         """What those tokens would have cost in that call, without any fees."""
+        if call.resolved_model and not (usage.other or usage.steps):
+            card = self._card(call.resolved_model, call, usage.service_tier, usage.input)
+            return card and card.charge(quantities(usage, ()))
         total = None
-        for _, card, used in self._parts(call, usage):
+        for _, card, used in self._line_items(call, usage):
             if card is None or (charge := card.charge(_tokens(used))) is None:
                 return None
             total = (total or 0) + charge
@@ -88,7 +93,7 @@ class PriceBook:
 
     def missing(self, call: Evidence) -> tuple[MissingRates, ...]:
         kinds: dict[str, dict[str, int]] = {}
-        for model, card, used in self._parts(call, call.usage) if call.usage else ():
+        for model, card, used in self._line_items(call, call.usage) if call.usage else ():
             lacking = {kind: n for kind, n in used.items() if n and (card is None or kind not in card.rates)}
             kinds[model] = kinds.get(model, {}) | lacking
         tier = call.usage.service_tier if call.usage else None
@@ -97,8 +102,8 @@ class PriceBook:
     def floor(self, call: Evidence) -> NanoUsd | None:
         """The least that a call with no figure can have cost: the part of it that does have a price."""
         usage, report = call.usage or call.at_least or Usage(0, 0), call.report
-        standard = self._parts(call, replace(usage, service_tier=None))
-        own = self._parts(call, usage) if usage.service_tier else standard
+        standard = self._line_items(call, replace(usage, service_tier=None))
+        own = self._line_items(call, usage) if usage.service_tier else standard
         fees = _known(standard, of_tokens=False)
         if _MAY_COST_LESS.search(" ".join((usage.service_tier or "", *call.uncounted))):
             tokens = _known(own, of_tokens=True) if usage.service_tier else 0
@@ -106,22 +111,26 @@ class PriceBook:
             tokens = max(0, report.nano - (report.tools_nano or 0))
         else:
             tokens = _known(own if own and own[0][1] else standard, of_tokens=True)
-        return min(tokens + fees, MAX_CALL_USD * NANO_PER_USD) or None
+        return min(tokens + fees, _MAX_CALL_NANO) or None
 
     def card(self, call: Evidence) -> Card | None:
         """The rates in force for the call's own model."""
-        return self._parts(call, call.usage)[0][1] if call.usage and call.resolved_model else None
+        return self._line_items(call, call.usage)[0][1] if call.usage and call.resolved_model else None
 
     def cards(self, call: Evidence) -> list[Card]:
         """Every card for the call's model, whatever its date, size or tier."""
         model = call.resolved_model
         return [*self._own_cards(model), *self._listed_cards(model, call.named_by_reply)] if model else []
 
+    def change_dates(self, call: Evidence) -> list[Micros]:
+        """When the listed price of the call's model has changed, in the standard tier or in the call's own."""
+        return self._change_dates(call.resolved_model or "", call.named_by_reply, call.service_tier)
+
     def context_window(self, model: str | None) -> int | None:
         cards = self._listed_cards(model, False) if model else ()
         return self.published.context_windows.get(cards[0].model) if cards else None
 
-    def _parts(self, call: Evidence, usage: Usage) -> list[LineItem]:
+    def _line_items(self, call: Evidence, usage: Usage) -> list[LineItem]:
         """The call's own model comes first. If the call ran in steps, that part has only the fees."""
         if (model := call.resolved_model) is None:
             return []
@@ -168,6 +177,10 @@ class PriceBook:
         """The one that takes precedence comes last."""
         cards = (card for key in reversed(price_keys(model)) for card in self._own.get(key, ()))
         return sorted(cards, key=lambda card: not card.all_tenants)
+
+    def _find_change_dates(self, model: str, named_by_reply: bool, tier: str | None) -> list[Micros]:
+        cards = self._listed_cards(model, named_by_reply)
+        return sorted({card.since for card in cards if card.since and card.service_tier in (None, tier)})
 
     def _find_listed(self, model: str, named_by_reply: bool) -> Sequence[Card]:
         keys = price_keys(model)

@@ -1,10 +1,11 @@
-"""The grounds on which a gateway's report is not believed. Merely differing from the list is none of them."""
+"""The reasons not to believe a gateway's report. Merely differing from the list is not one of them."""
 
 from collections.abc import Iterator
 from typing import Protocol
 
 from msgspec.structs import replace
 
+from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.evidence import Evidence, Report, Source
 from aisoc_cost.cost.models import is_moving_alias, runs_on_own_hardware
 from aisoc_cost.cost.money import NanoUsd
@@ -27,28 +28,30 @@ class ListPrices(Protocol):
     def estimate(self, call: Evidence) -> Estimated | None: ...
     def tokens_price(self, call: Evidence, usage: Usage) -> NanoUsd | None: ...
     def card(self, call: Evidence) -> Card | None: ...
-    def cards(self, call: Evidence) -> list[Card]: ...
+    def change_dates(self, call: Evidence) -> list[Micros]: ...
 
 
-def ground(call: Evidence, listed: ListPrices) -> Doubt | None:
-    report, usage = call.report, call.usage
+def find(call: Evidence, listed: ListPrices) -> Doubt | None:
+    report, usage, model = call.report, call.usage, call.resolved_model or ""
     if report and report.by_provider:
         return None
     if call.guessed or call.miscounted:
         return Doubt.GUESSED_COUNTS if call.guessed else Doubt.IMPOSSIBLE_COUNTS
     # On one's own hardware nothing is billed but the rates that the operator set, so there is no extra to miss.
-    if runs_on_own_hardware(call.resolved_model or ""):
+    if report is None or runs_on_own_hardware(model):
         return None
-    if report and call.beyond_counts:
+    if call.beyond_counts:
         return Doubt.EXTRA_CHARGES
-    if report is None or usage is None:
+    if usage is None:
         return None
     fees = usage.fees if usage.other else {}
-    fees = dict.fromkeys(fees_of_every_call(call.resolved_model or ""), call.call_count) | fees
+    if implied := fees_of_every_call(model):
+        fees = dict.fromkeys(implied, call.call_count) | fees
     are_wrong = _fees_are_wrong(report, call, usage, fees, listed) if fees else report.tools_nano and _was_read(call)
-    if are_wrong or any(step.model for step in usage.steps):
-        return None if _same(_listed(call, listed), report.before_discount) else Doubt.EXTRA_CHARGES
-    return None if report.own_rates or not usage.tokens else _ground_in_tokens(report, call, usage, listed)
+    if are_wrong or (usage.steps and any(step.model for step in usage.steps)):
+        estimate = listed.estimate(call)
+        return None if estimate and _same(estimate.priced, report.before_discount) else Doubt.EXTRA_CHARGES
+    return None if report.own_rates or not usage.tokens else _doubt_about_tokens(report, call, usage, listed)
 
 
 def _was_read(call: Evidence) -> bool:
@@ -65,11 +68,6 @@ def _near(one: NanoUsd | None, other: NanoUsd) -> bool:
     return one is not None and 100 * abs(one - other) <= NEAR_PERCENT * one
 
 
-def _listed(call: Evidence, listed: ListPrices) -> NanoUsd | None:
-    estimate = listed.estimate(call)
-    return estimate.priced if estimate else None
-
-
 def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, fees: dict[str, int], listed: ListPrices) -> bool:
     if not usage.tokens:
         return len(fees) > 1  # Otherwise the report is for that one kind.
@@ -80,25 +78,23 @@ def _fees_are_wrong(report: Report, call: Evidence, usage: Usage, fees: dict[str
     return not (len(fees) == 1 and fees.keys() <= _SEARCHES) if due is None else not _same(due, report.tools_nano)
 
 
-def _ground_in_tokens(report: Report, call: Evidence, usage: Usage, listed: ListPrices) -> Doubt | None:
+def _doubt_about_tokens(report: Report, call: Evidence, usage: Usage, listed: ListPrices) -> Doubt | None:
     """Whether the part of a report that is for tokens is the price of a simpler call, or of an earlier date."""
-    changes = {card.since for card in listed.cards(call) if 0 < card.since <= call.started_at}
-    is_alias = is_moving_alias(call.resolved_model or "")
+    changes, is_alias = listed.change_dates(call), is_moving_alias(call.resolved_model or "")
     if not (changes or is_alias or usage.other or usage.cache_read or usage.steps or usage.service_tier):
         return None
-
-    def price(usage: Usage, started_at: int = call.started_at) -> NanoUsd | None:
-        return listed.tokens_price(replace(call, started_at=started_at), usage)
-
-    stated, due = report.before_discount - (report.tools_nano or 0), price(usage)
+    stated, due = report.before_discount - (report.tools_nano or 0), listed.tokens_price(call, usage)
     if _same(due, stated):
         return None
     simpler = list(_simpler(usage, is_priced=due is not None))
-    if _UNKNOWN_TO_GATEWAYS in usage.other or any(_same(price(one), stated) for one in simpler):
+    if _UNKNOWN_TO_GATEWAYS in usage.other or any(_same(listed.tokens_price(call, one), stated) for one in simpler):
         return Doubt.EXTRA_CHARGES
-    earlier = (price(one, change - 1) for change in changes for one in (usage, *simpler))
-    if is_alias or (not _near(due, stated) and any(_near(one, stated) for one in earlier)):
+    if is_alias:
         return Doubt.OLD_PRICE
+    if not _near(due, stated):
+        for earlier in (replace(call, started_at=change - 1) for change in changes if change <= call.started_at):
+            if any(_near(listed.tokens_price(earlier, one), stated) for one in (usage, *simpler)):
+                return Doubt.OLD_PRICE
     return None
 
 

@@ -7,6 +7,7 @@ import asyncio
 import os
 import socket
 import ssl
+import time
 import urllib.request
 from collections.abc import AsyncIterable, Sized
 from contextlib import closing, suppress
@@ -28,6 +29,8 @@ CONNECT_SECONDS, SILENCE_SECONDS, KEEP_ALIVE_SECONDS = 6, 1_200, 60
 # so that none is closed just as a call is sent on it.
 IDLE_SECONDS = {"http": 4, "https": 30}
 MOST_REDIRECTS = 3
+
+Body = bytes | AsyncIterable[bytes]
 
 _TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
 _CUT = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError)
@@ -58,8 +61,46 @@ class Answer(NamedTuple):
 class Reply:
     """Read its body, and then `close` it."""
 
-    def __init__(self, connection: Connection, status: int, headers: dict[str, str], body: aiohttp.StreamReader):
-        self._connection, self._body, self.status, self.headers = connection, body, status, headers
+    status: int
+    headers: dict[str, str]
+    _body: aiohttp.StreamReader = aiohttp.EMPTY_PAYLOAD
+
+    def __init__(self, connection: Connection, unfinished: set["Reply"]) -> None:
+        self._connection, self._unfinished = connection, unfinished
+        self._waiting_since: float | None = None
+        unfinished.add(self)
+
+    async def request(self, method: str, way: aiohttp.ClientRequest, headers: dict[str, str], body: Body) -> None:
+        """Send the request, and wait for the reply's headers."""
+        protocol, head = self._connection.protocol, way.headers.copy()
+        assert protocol is not None
+        protocol.set_response_params(read_until_eof=True)
+        writer = StreamWriter(protocol, way.loop)
+        head.update(headers)
+        if isinstance(body, Sized):
+            head["content-length"] = str(len(body))
+        else:
+            head["transfer-encoding"] = "chunked"
+            writer.enable_chunking()
+        target = way.url if way.proxy and not way.is_ssl() else way.url.raw_path_qs
+        try:
+            await writer.write_headers(f"{method} {target} HTTP/1.1", head)
+        except ValueError:
+            raise Broken("has a key or header that HTTP cannot carry", "refused") from None
+        try:
+            await (writer.write(body, drain=False) if isinstance(body, bytes) else _write_parts(writer, body))
+            writer.set_eof()
+        except (ConnectionError, aiohttp.ClientConnectionError):
+            pass  # A server that refuses a request may answer and hang up before it has read all of it.
+        self._waiting_since = time.monotonic()
+        try:
+            message, self._body = await protocol.read()
+            while message.code < 200:
+                message, self._body = await protocol.read()
+        except _CUT:
+            raise Broken("broke off its reply") from None
+        self._waiting_since = None
+        self.status, self.headers = message.code, {name.lower(): value for name, value in message.headers.items()}
 
     @property
     def received(self) -> int:
@@ -68,23 +109,34 @@ class Reply:
 
     def close(self) -> None:
         """The connection is kept for another call if the whole reply has come."""
+        self._unfinished.discard(self)
         self._connection.release()
 
     def abort(self) -> None:
+        self._unfinished.discard(self)
         self._body.set_exception(aiohttp.ClientConnectionError())
+        if (protocol := self._connection.protocol) is not None:
+            protocol.set_exception(aiohttp.ClientConnectionError())
         self._connection.close()
+
+    def abort_if_silent(self) -> None:
+        if self._waiting_since and time.monotonic() - self._waiting_since > SILENCE_SECONDS:
+            self.abort()
 
     async def next_part(self) -> bytes:
         """All that has come since the last part. Empty at the end."""
+        self._waiting_since = time.monotonic()
         try:
             return await self._body.readany()
         except _CUT:
             raise Broken("broke off its reply") from None
+        finally:
+            self._waiting_since = None
 
     async def read(self) -> bytes:
-        parts = []
-        while part := await self.next_part():
-            parts.append(part)
+        parts = [await self.next_part()]
+        while not self._body.at_eof():
+            parts.append(await self.next_part())
         return b"".join(parts)
 
     async def rest(self, seconds: float) -> None:
@@ -105,10 +157,10 @@ class Client:
             for scheme, idle in IDLE_SECONDS.items()
         }
         self.open_streams = 0
+        self._unfinished: set[Reply] = set()
+        self._abort_silent_replies()
 
-    async def send(
-        self, method: str, address: str, headers: dict[str, str], body: bytes | AsyncIterable[bytes], *, outside: bool
-    ) -> Reply:
+    async def send(self, method: str, address: str, headers: dict[str, str], body: Body, *, outside: bool) -> Reply:
         """Returns once the reply's headers have come. Only what is `outside` is reached through a corporate proxy."""
         for _ in range(MOST_REDIRECTS + 1):
             way = _way_to(address, outside)
@@ -116,10 +168,11 @@ class Client:
                 connection = await self._connectors[way.url.scheme].connect(way, [], _TIMEOUT)
             except (*_CUT, ValueError) as error:
                 raise _never_sent(error, way.proxy) from None
+            reply = Reply(connection, self._unfinished)
             try:
-                reply = await _exchange(connection, method, way, headers, body)
+                await reply.request(method, way, headers, body)
             except BaseException:
-                connection.close()
+                reply.abort()
                 raise
             if reply.status not in (307, 308) or not isinstance(body, Sized):
                 return reply
@@ -127,60 +180,28 @@ class Client:
             address = _redirected(address, reply.headers.get("location", ""))
         raise Broken("redirected the call too many times", "refused")
 
-    async def ask(
-        self, method: str, address: str, headers: dict[str, str], body: bytes | AsyncIterable[bytes], *, outside: bool
-    ) -> Answer:
+    async def ask(self, method: str, address: str, headers: dict[str, str], body: Body, *, outside: bool) -> Answer:
         with closing(await self.send(method, address, headers, body, outside=outside)) as reply:
             return Answer(reply.status, reply.headers, await reply.read())
 
     async def close(self) -> None:
+        self._timer.cancel()
         for connector in self._connectors.values():
             await connector.close()
 
-
-async def _exchange(
-    connection: Connection,
-    method: str,
-    way: aiohttp.ClientRequest,
-    headers: dict[str, str],
-    body: bytes | AsyncIterable[bytes],
-) -> Reply:
-    protocol, head = connection.protocol, way.headers.copy()
-    assert protocol is not None
-    protocol.set_response_params(read_until_eof=True, read_timeout=SILENCE_SECONDS)
-    writer = StreamWriter(protocol, way.loop)
-    head.update(headers)
-    head.update({"content-length": str(len(body))} if isinstance(body, Sized) else {"transfer-encoding": "chunked"})
-    target = way.url if way.proxy and not way.is_ssl() else way.url.raw_path_qs
-    try:
-        await writer.write_headers(f"{method} {target} HTTP/1.1", head)
-    except ValueError:
-        raise Broken("has a key or header that HTTP cannot carry", "refused") from None
-    # A server that refuses a request may answer and hang up before it has read all of it.
-    with suppress(ConnectionError, aiohttp.ClientConnectionError):
-        await _write(writer, body)
-    protocol.start_timeout()
-    try:
-        message, content = await protocol.read()
-        while message.code < 200:
-            message, content = await protocol.read()
-    except _CUT:
-        raise Broken("broke off its reply") from None
-    return Reply(connection, message.code, {name.lower(): value for name, value in message.headers.items()}, content)
+    def _abort_silent_replies(self) -> None:
+        """aiohttp's own timeout would set a new timer for every packet."""
+        for reply in list(self._unfinished):
+            reply.abort_if_silent()
+        self._timer = asyncio.get_running_loop().call_later(SILENCE_SECONDS / 100, self._abort_silent_replies)
 
 
-async def _write(writer: StreamWriter, body: bytes | AsyncIterable[bytes]) -> None:
-    if isinstance(body, bytes):
-        await writer.write(body, drain=False)
-    else:
-        if not isinstance(body, Sized):
-            writer.enable_chunking()
-        async for part in body:
-            try:
-                await asyncio.wait_for(writer.write(part), SILENCE_SECONDS)
-            except TimeoutError:
-                raise Broken("stopped reading the request") from None
-    writer.set_eof()
+async def _write_parts(writer: StreamWriter, body: AsyncIterable[bytes]) -> None:
+    async for part in body:
+        try:
+            await asyncio.wait_for(writer.write(part), SILENCE_SECONDS)
+        except TimeoutError:
+            raise Broken("stopped reading the request") from None
 
 
 def _redirected(address: str, location: str) -> str:

@@ -80,6 +80,7 @@ def target(catalog: Catalog, name: str) -> Target | str:
     )
 
 
+@lru_cache(maxsize=4096)
 def why_not(to: Target, api: Api) -> str | None:
     """Why no call to a deployment in this API can be direct."""
     is_translated = to.provider == "ollama" or (to.provider == "gemini" and api is not GEMINI)

@@ -45,8 +45,10 @@ class Calculator:
         if usage.other or usage.steps or (usage.output or 0) > _MOST_OUTPUT or usage.input < 4:
             return await self._ask(question)
         key, rates = (question.target, question.model, usage.service_tier, usage.input.bit_length()), self._rates
-        if key in rates and not any(map(_is_halfway, figure := _figure(rates[key], usage))):
-            return figure
+        if known := rates.get(key):
+            figure = _figure(known, usage)
+            if not (_is_halfway(figure[0]) or _is_halfway(figure[1])):
+                return figure
         self._asked[key] += 1
         # Learning the rates costs as much as seven calls, so it waits for a second call of the kind.
         if self._asked[key] != 2:

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal
 
 import msgspec
@@ -113,8 +114,9 @@ class Routes:
         why = direct.why_not(to, request.api)
         # A call that the gateway may not have goes to the provider as it is.
         why = why or (None if request.unlisted_key else direct.adaptation(to, request.keys))
-        if any(one and responses.providers_id(one) != one for one in (*request.earlier_ids, request.route.response_id)):
-            why = "the call names a response by an id that it made"
+        for one in (*request.earlier_ids, request.route.response_id):
+            if one and responses.providers_id(one) != one:
+                why = "the call names a response by an id that it made"
         if why:
             return self._through_gateway(request, name, why, **steering)
         return _at_provider(request, name, to, direct.DIRECT)
@@ -158,6 +160,7 @@ def provider_body(request: Request, to: Target) -> bytes | Upload:
     return request.body(to.name, changes, without)
 
 
+@lru_cache(maxsize=4096)
 def _limit_names(to: Target) -> tuple[str, str] | None:
     """The name of chat's output limit that the model does not take, and the one that it does."""
     if to.provider in ("openai", "azure") and _REASONING_MODEL.search(to.pricing.get("base_model") or to.name):

@@ -60,7 +60,7 @@ class Proxy:
                 request = await self._request(caller, route, body, headers, scope["query_string"].decode("latin-1"))
                 if route.kind == "metered":
                     call = pending_call(request, headers, caller.key)
-                    work = partial(metered.run, self._app, self.client, caller, request, call, receive, send, extra)
+                    work = partial(metered.serve, self._app, self.client, caller, request, call, receive, send, extra)
                 else:
                     work = partial(unmetered.pass_on, self._app, self.client, request, send)
                 await self._serve(caller, work)

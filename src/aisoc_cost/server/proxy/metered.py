@@ -19,7 +19,7 @@ from aisoc_cost.server.state import AppState
 _CALL_ID = protocol.CALL_ID_HEADER.encode()
 
 
-async def run(
+async def serve(
     app: AppState,
     client: Client,
     caller: Caller,
