@@ -83,7 +83,7 @@ class PriceBook:
         """What those tokens would have cost in that call, without any fees."""
         if call.resolved_model and not (usage.other or usage.steps):
             card = self._card(call.resolved_model, call, usage.service_tier, usage.input)
-            return card and card.charge(quantities(usage, ()))
+            return card.charge(quantities(usage, ())) if card else None
         total = None
         for _, card, used in self._line_items(call, usage):
             if card is None or (charge := card.charge(_tokens(used))) is None:

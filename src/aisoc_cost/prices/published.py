@@ -1,6 +1,6 @@
 """The published price list: genai-prices' data, reduced to exact names and plain cards that can be stored."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import time
 from decimal import Decimal
@@ -16,7 +16,7 @@ from aisoc_cost.cost.usage import KINDS, Unit
 from aisoc_cost.prices.card import Card
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo
 
 # Every call to such a model is billed for something that its reply does not let us count.
 _UNCOUNTABLE = frozenset({"output_reasoning_mtok", "output_citation_mtok", "input_text_messages_kcount"})
@@ -59,26 +59,42 @@ def bundled() -> PriceList:
 
     providers = genai_prices.data_snapshot.get_snapshot().providers
     installed_at = Path(genai_prices.__file__).stat().st_mtime_ns // 1000
-    return reduce(providers, f"genai-prices {genai_prices.__version__}", installed_at)
+    models = ((provider.id, model) for provider in providers for model in provider.models)
+    return _price_list(models, f"genai-prices {genai_prices.__version__}", installed_at)
 
 
 def downloaded(content: bytes, version: str, taken_at: Micros) -> PriceList:
     """A model whose entry is in a form that we do not know gets no price. Raises ValueError if this is no list."""
     page = msgspec.json.decode(content, type=list[_Entry] | _Page)
     entries = page if isinstance(page, list) else page.providers
-    return reduce([provider for entry in entries for provider in _providers(entry)], version, taken_at)
+    models = ((entry.id, model) for entry in entries for model in filter(None, map(_read_model, entry.models)))
+    return _price_list(models, version, taken_at)
 
 
-def _providers(entry: _Entry) -> "Iterator[Provider]":
-    """One for each of its models, since the library's public reader refuses a whole list for one entry."""
-    from genai_prices.types import _providers_from_raw
+def _read_model(model: dict[str, Any]) -> "ModelInfo | None":
+    """The library's own reader would refuse the whole list for one entry."""
+    unpriced: dict[str, Any] = {"id": model.get("id"), "match": model.get("match"), "prices": {}}
+    for version in (model, unpriced) if _has_known_constraints(model) else (unpriced,):
+        with suppress(ValueError, TypeError, KeyError):
+            return _model_reader()(version)
+    return None
 
-    for model in entry.models:
-        unpriced: dict[str, Any] = {"id": model.get("id"), "match": model.get("match"), "prices": {}}
-        for version in (model, unpriced) if _has_known_constraints(model) else (unpriced,):
-            with suppress(ValueError, TypeError):
-                yield from _providers_from_raw([{"id": entry.id, "name": "", "api_pattern": "", "models": [version]}])
-                break
+
+@cache
+def _model_reader() -> "Callable[[dict[str, Any]], ModelInfo]":
+    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+    from pydantic import ConfigDict, TypeAdapter
+
+    rates = TypeAdapter[Any](dict[str, Decimal | TieredPrices | None]).validate_python
+    models = TypeAdapter(list[ModelInfo], config=ConfigDict(arbitrary_types_allowed=True)).validate_python
+
+    def typed(entry: Any) -> Any:
+        """A model or a dated price, with its rates as the library's class, which pydantic cannot build."""
+        prices = entry["prices"]
+        prices = list(map(typed, prices)) if isinstance(prices, list) else ModelPrice(**rates(prices))
+        return entry | {"prices": prices, "price_variants": list(map(typed, entry.get("price_variants") or ()))}
+
+    return lambda model: models([typed(model)])[0]
 
 
 def _has_known_constraints(model: dict[str, Any]) -> bool:
@@ -88,19 +104,18 @@ def _has_known_constraints(model: dict[str, Any]) -> bool:
     return all(isinstance(one, dict) and one.keys() - {"type"} in _CONSTRAINTS for one in constraints if one)
 
 
-def reduce(providers: "list[Provider]", version: str, taken_at: Micros) -> PriceList:
+def _price_list(models: "Iterable[tuple[str, ModelInfo]]", version: str, taken_at: Micros) -> PriceList:
     cards: dict[str, list[Card]] = {}
     names: dict[str, str] = {}
     windows: dict[str, int] = {}
-    for provider in providers:
-        for model in provider.models:
-            key = f"{provider.id}/{model.id}".lower()
-            cards[key] = list(_cards(model, key, version))
-            # A rate for prompts beyond the window shows that a request can opt in to a longer one.
-            if model.context_window and all(card.above_input_tokens < model.context_window for card in cards[key]):
-                windows[key] = model.context_window
-            for name in (*_exact_names(model.match), *(_regional_names(model) if provider.id == "aws" else ())):
-                names.setdefault(f"{provider.id}/{name}".lower(), key)
+    for provider, model in models:
+        key = f"{provider}/{model.id}".lower()
+        cards[key] = list(_cards(model, key, version))
+        # A rate for prompts beyond the window shows that a request can opt in to a longer one.
+        if model.context_window and all(card.above_input_tokens < model.context_window for card in cards[key]):
+            windows[key] = model.context_window
+        for name in (*_exact_names(model.match), *(_regional_names(model) if provider == "aws" else ())):
+            names.setdefault(f"{provider}/{name}".lower(), key)
     for key in cards:
         names.setdefault(key, key)
     for key in cards:
