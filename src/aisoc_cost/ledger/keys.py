@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable
 from datetime import date
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import islice
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, Dialect, RowMapping, select, update
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import Micros
@@ -22,10 +24,15 @@ from aisoc_cost.dialects.protocol import KEY_PREFIX
 from aisoc_cost.errors import Forbidden, UserError
 from aisoc_cost.ledger.rows import write_tags
 from aisoc_cost.ledger.schema.access import keys, tenants
-from aisoc_cost.ledger.sql import Condition, as_list, upsert
+from aisoc_cost.ledger.sql import Condition, among, as_list, upsert
 from aisoc_cost.ledger.tenants import Reach, in_reach
 
 MAX_MODELS = 100
+
+_ALL = select(keys, tenants.c.name.label("tenant_name"), tenants.c.time_zone).outerjoin(
+    tenants, tenants.c.id == keys.c.tenant_id
+)
+_AS_STORED = ("name", "user", "created_at", "revoked_at", "used_at", "expires_at", "old_until")
 
 
 class Scope(StrEnum):
@@ -181,8 +188,8 @@ def revoke(db: Connection, key_id: str) -> bool:
     return db.execute(update(keys).where(is_live).values(revoked_at=clock.now())).rowcount == 1
 
 
-def note_use(db: Connection, key_id: str) -> None:
-    db.execute(update(keys).where(keys.c.id == key_id).values(used_at=clock.now()))
+def note_use(db: Connection, key_ids: Collection[str]) -> None:
+    db.execute(update(keys).where(keys.c.id.in_(key_ids)).values(used_at=clock.now()))
 
 
 def listed(db: Connection, tenant_id: Reach) -> list[Key]:
@@ -210,35 +217,39 @@ def get(db: Connection, key_id: str) -> Key | None:
 
 
 def live(db: Connection, key_digest: str) -> Key | None:
-    k = keys.c
-    found = _find(db, (k.digest == key_digest) | ((k.old_digest == key_digest) & (k.old_until > clock.now())))
-    return next((key for key in found if key.is_live), None)
+    return live_by_digest(db, [key_digest]).get(key_digest)
+
+
+def live_by_digest(db: Connection, digests: Iterable[str]) -> dict[str, Key]:
+    """A key that has just been rotated is there under its old digest too."""
+    found = {}
+    for row in db.execute(_by_digest(db.dialect), {"digests": as_list(digests)}).mappings():
+        if (key := _to_key(row)).is_live:
+            found[row["digest"]] = key
+            if (key.old_until or 0) > clock.now():
+                found[row["old_digest"]] = key
+    return found
+
+
+@cache
+def _by_digest(dialect: Dialect) -> Any:
+    return _ALL.where(among(dialect, "digests", keys.c.digest) | among(dialect, "digests", keys.c.old_digest))
 
 
 def _find(db: Connection, condition: Condition) -> list[Key]:
-    query = (
-        select(keys, tenants.c.name.label("tenant_name"), tenants.c.time_zone)
-        .outerjoin(tenants, tenants.c.id == keys.c.tenant_id)
-        .where(condition)
+    return list(map(_to_key, db.execute(_ALL.where(condition).order_by(keys.c.created_at)).mappings()))
+
+
+def _to_key(row: RowMapping) -> Key:
+    return Key(
+        id=row["id"],
+        tenant_id=row["tenant_id"],
+        tenant_name=row["tenant_name"] or "",
+        scopes=frozenset(map(Scope, row["scopes"].split())),
+        tags=msgspec.json.decode(row["tags"] or "{}"),
+        models=tuple(msgspec.json.decode(row["models"] or "[]")),
+        time_zone=row["time_zone"] or "UTC",
+        is_personal=row["is_personal"],
+        subscription=row["subscription"],
+        **{name: row[name] for name in _AS_STORED},
     )
-    return [
-        Key(
-            row.id,
-            row.tenant_id,
-            row.tenant_name or "",
-            frozenset(map(Scope, row.scopes.split())),
-            row.created_at,
-            row.revoked_at,
-            name=row.name,
-            user=row.user,
-            tags=msgspec.json.decode(row.tags or "{}"),
-            models=tuple(msgspec.json.decode(row.models or "[]")),
-            used_at=row.used_at,
-            expires_at=row.expires_at,
-            old_until=row.old_until,
-            time_zone=row.time_zone or "UTC",
-            is_personal=row.is_personal,
-            subscription=row.subscription,
-        )
-        for row in db.execute(query.order_by(keys.c.created_at))
-    ]

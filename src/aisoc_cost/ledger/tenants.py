@@ -128,7 +128,7 @@ def named(db: Connection, name: str) -> Tenant:
 
 
 def get(db: Connection, tenant_id: int) -> Tenant:
-    return Tenant(*db.execute(select(tenants).where(tenants.c.id == tenant_id)).one())
+    return by_id(db, [tenant_id])[tenant_id]
 
 
 def every(db: Connection) -> list[Tenant]:
@@ -136,13 +136,18 @@ def every(db: Connection) -> list[Tenant]:
 
 
 @cache
-def _locking(dialect: Dialect) -> Any:
-    return select(tenants).where(among(dialect, "ids", tenants.c.id)).order_by(tenants.c.id).with_for_update()
+def _by_id(dialect: Dialect, *, locking: bool) -> Any:
+    these = select(tenants).where(among(dialect, "ids", tenants.c.id))
+    return these.order_by(tenants.c.id).with_for_update() if locking else these
+
+
+def by_id(db: Connection, ids: Collection[int], *, locking: bool = False) -> dict[int, Tenant]:
+    return {row[0]: Tenant(*row) for row in db.execute(_by_id(db.dialect, locking=locking), {"ids": as_list(ids)})}
 
 
 def lock(db: Connection, ids: Collection[int]) -> dict[int, Tenant]:
     """Hold these tenants until the transaction ends. Call it once, first, so that locks are taken in one order."""
-    return {row[0]: Tenant(*row) for row in db.execute(_locking(db.dialect), {"ids": as_list(ids)})}
+    return by_id(db, ids, locking=True)
 
 
 def get_locked(db: Connection, tenant_id: int) -> Tenant:

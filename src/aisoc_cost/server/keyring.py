@@ -3,10 +3,11 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from msgspec import Struct
+from sqlalchemy import Connection
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
@@ -37,7 +38,9 @@ class Keyring:
         self._database, self._sessions, self._books = database, sessions, books
         self._known: dict[str, Caller] = {}
         self._own: dict[str, Key] = {}
-        self._lookups: dict[str, asyncio.Future[Caller | None]] = {}
+        self._lookups: dict[str, asyncio.Task[None]] = {}
+        self._asked: list[str] = []
+        """The keys for the next look-up, which has not begun."""
         self._noted: dict[str, clock.Micros] = {}
         self._noting = ThreadPoolExecutor(1)
 
@@ -71,44 +74,52 @@ class Keyring:
         token = session_tokens(request)[0]
         who = await run_in_threadpool(self._sessions.principal_of, token)
         if who.key:
-            self._note_use(who.key)
+            self._note_use([who.key])
         return who
 
     async def _look_up(self, secret: str) -> Caller | None:
-        """Calls that arrive together share one look-up."""
+        """Calls that arrive together share one look-up, whichever keys they have."""
         if secret not in self._lookups:
-            self._lookups[secret] = asyncio.get_running_loop().run_in_executor(None, self._read, secret)
-            self._lookups[secret].add_done_callback(lambda _: self._lookups.pop(secret))
+            lookup = self._lookups[self._asked[0]] if self._asked else asyncio.create_task(self._look_up_asked())
+            self._lookups[secret] = lookup
+            self._asked.append(secret)
+        await asyncio.shield(self._lookups[secret])
+        return self._known.get(secret)
+
+    async def _look_up_asked(self) -> None:
+        asked, self._asked = self._asked, []
         try:
-            caller = await asyncio.wait_for(asyncio.shield(self._lookups[secret]), PATIENCE_SECONDS)
+            found = await asyncio.wait_for(self._database.reading(self._read, asked), PATIENCE_SECONDS)
         except TimeoutError:
             raise Unavailable(SILENT) from None
-        if caller:
-            self._known[secret] = caller
-        else:
-            self._known.pop(secret, None)
-        return caller
+        finally:
+            for secret in asked:
+                del self._lookups[secret]
+                self._known.pop(secret, None)
+        self._known |= found
+        self._note_use(found[secret].key for secret in found.keys() - self._own.keys())
 
-    def _read(self, secret: str) -> Caller | None:
-        with self._database.read() as db:
-            key = self._own.get(secret) or keys.live(db, keys.digest(secret))
-            if key is None:
-                return None
-            tenant = None if key.is_operator else tenants.get(db, key.tenant_id)
+    def _read(self, db: Connection, asked: list[str]) -> dict[str, Caller]:
+        digests = {secret: keys.digest(secret) for secret in asked}
+        live, until = keys.live_by_digest(db, digests.values()), time.monotonic() + TRUST_SECONDS
+        found = {secret: key for secret in asked if (key := self._own.get(secret) or live.get(digests[secret]))}
+        owners, callers = tenants.by_id(db, {key.tenant_id for key in found.values()}), {}
+        for secret, key in found.items():
+            tenant = None if key.is_operator else owners[key.tenant_id]
             book = self._books.of(db, tenant) if tenant else PriceBook(self._books.published(db))
-        self._note_use(key)
-        return Caller(key, book, tenant.digest_key if tenant else "", time.monotonic() + TRUST_SECONDS)
+            callers[secret] = Caller(key, book, tenant.digest_key if tenant else "", until)
+        return callers
 
-    def _note_use(self, key: Key) -> None:
+    def _note_use(self, used: Iterable[Key]) -> None:
         """Seldom, and in a thread of its own, so that no call waits for the write."""
 
         def write() -> None:
             with self._database.write() as db:
-                keys.note_use(db, key.id)
+                keys.note_use(db, due)
 
         now = clock.now()
-        if now - self._noted.get(key.id, key.used_at or 0) > USE_PRECISION and key not in self._own.values():
-            self._noted[key.id] = now
+        if due := [key.id for key in used if now - self._noted.get(key.id, key.used_at or 0) > USE_PRECISION]:
+            self._noted |= dict.fromkeys(due, now)
             self._noting.submit(write)
 
 
