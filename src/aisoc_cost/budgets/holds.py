@@ -95,9 +95,10 @@ def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) ->
     answered = (largest if size.output_tokens is None else size.output_tokens) * size.choices
     usd = asked * rates.input + answered * rates.output
     for kind, uses in (rates.uses_of_every_call | size.tools).items():
-        usd += rates.fees.get(kind, 0) * (uses or MOST_TOOL_USES)
-    for kind, count in size.units.items():
-        usd += rates.fees.get(kind, 0) * count
+        if kind in rates.fees:
+            usd += rates.fees[kind] * (uses or MOST_TOOL_USES)
+    for kind in size.units.keys() & rates.fees.keys():
+        usd += rates.fees[kind] * size.units[kind]
     for name in size.models:
         if other := _rates(Deployment(concrete(name, split(deployment.model or "")[0])), book):
             usd += asked * other.input + largest * other.output
