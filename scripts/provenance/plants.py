@@ -43,10 +43,10 @@ _BY_CHECK = {
     "wire/money-has-qualifier": [
         Plant("reports/shapes/dashboard.py", "wasted_usd: float", "Headline"),
         Plant("reports/shapes/dashboard.py", "overspend: float | None", "Headline"),
-        Plant("reports/shapes/breakdown.py", "avg_cost_per_day_usd: float | None", "PeriodShape"),
+        Plant("cost/figures.py", "avg_cost_per_day_usd: float | None", "PeriodShape"),
     ],
     "wire/qualifier-has-money": [
-        Plant("reports/shapes/breakdown.py", "estimated_call_count: int", "PeriodShape"),
+        Plant("cost/figures.py", "estimated_call_count: int", "PeriodShape"),
         Plant("reports/shapes/dashboard.py", "rebate_is_estimable: bool", "ByokSavings"),
     ],
     "columns/written-is-migrated": [

@@ -15,7 +15,7 @@ _FORMATTER = "cost/wording.py"
 # The formatter's functions for an amount that needs no count, such as a cap, and the sums that do need one.
 _COUNTLESS = ("dollars", "roughly", "stated", "moved")
 _SUMS = ("measured_nano", "estimated_nano", "list_nano", "savings_nano")
-_CONVERSIONS = ("to_wire", "to_decimal", "optional_usd", "average_usd")
+_CONVERSIONS = ("to_wire", "to_decimal", "optional_usd")
 _ARITHMETIC = (*_CONVERSIONS, "abs", "round", "sum", "min", "max", "int", "float", "Decimal")
 _PRINTERS = ("str", "repr", "format", "print", "echo", "render")
 # A currency sign before a figure, or before the place where one will go.

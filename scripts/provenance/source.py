@@ -70,7 +70,9 @@ class Source:
 
     def place_on_wire(self, model: str, field: str = "") -> Place:
         """A field of an API model, or the model itself if it inherits the field."""
-        modules = sorted(self.modules.values(), key=lambda module: not re.search("BaseModel|Figures", module.text))
+        modules = sorted(
+            self.modules.values(), key=lambda module: not re.search("BaseModel|Shape|Figures", module.text)
+        )
         for module in modules:
             if isinstance(found := module.find(model), ast.ClassDef):
                 return module.at(module.find(f"{model}.{field}") or found)

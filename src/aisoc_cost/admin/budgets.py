@@ -6,6 +6,8 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
 from aisoc_cost.budgets import changes, neighbours, status
 from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.changes import Saved
@@ -14,6 +16,7 @@ from aisoc_cost.budgets.refusals import may_see
 from aisoc_cost.budgets.status import BudgetCheck, Labels, Summary
 from aisoc_cost.cost.clock import SECOND
 from aisoc_cost.cost.evidence import Evidence
+from aisoc_cost.cost.figures import Shape
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger import audit, batches, events, tenants
@@ -119,17 +122,15 @@ def history(who: Principal, limit: int, cursor: str | None = None) -> Page[event
         return newest_first(partial(events.history, db, who.tenant_id), limit, cursor)
 
 
-class Webhook(NamedTuple):
-    host: str | None
-    """All that is ever shown of a tenant's own webhook, because the rest of its address is a secret."""
-    problem: str | None
-    """Why the last event did not get through."""
+class Webhook(Shape):
+    host: str | None = Field(description="Null if the tenant has none. The rest of the address is never shown.")
+    problem: str | None = Field(description="Why the last event did not get through, or null.")
 
 
 def webhook(who: Principal) -> Webhook:
     with who.read() as db:
         url, last = events.webhook(db, who.tenant_id), events.last_tried(db, who.tenant_id)
-    return Webhook(urlsplit(url).hostname if url and who.is_operator else None, last.problem if last else None)
+    return Webhook(host=urlsplit(url).hostname if url and who.is_operator else None, problem=last and last.problem)
 
 
 def set_webhook(who: Principal, url: str | None) -> None:

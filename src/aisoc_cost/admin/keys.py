@@ -1,7 +1,7 @@
 """Making, labelling and revoking keys, each by someone who may."""
 
 from collections.abc import Collection, Iterable
-from datetime import date, datetime
+from datetime import date
 from typing import Annotated, NamedTuple
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from aisoc_cost.admin import tenants
 from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.amounts import SECONDS, length
+from aisoc_cost.cost.figures import WireTime
 from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
@@ -96,24 +97,21 @@ class KeyShape(KeyLabels):
     id: str
     tenant: str | None = Field(description="Null for an operator key.")
     scopes: list[Scope]
-    created_at: datetime
-    last_used_at: datetime | None = Field(description="To within five minutes.")
-    revoked_at: datetime | None
+    created_at: WireTime
+    last_used_at: WireTime | None = Field(description="To within five minutes.")
+    revoked_at: WireTime | None
     is_personal: bool = Field(description="Its user made it, so their grant sets its scopes, labels and end.")
-    old_secret_until: datetime | None = Field(description="Null if it has never been rotated.")
+    old_secret_until: WireTime | None = Field(description="Null if it has never been rotated.")
 
     @classmethod
     def of(cls, key: Key) -> "KeyShape":
+        same = (*KeyLabels.model_fields, "id", "is_personal", "created_at", "revoked_at")
         return cls(
-            **{name: getattr(key, name) for name in KeyLabels.model_fields},
-            id=key.id,
-            is_personal=key.is_personal,
+            **{name: getattr(key, name) for name in same},
             tenant=key.tenant_name or None,
             scopes=sorted(key.scopes),
-            created_at=clock.to_datetime(key.created_at),
-            last_used_at=clock.to_datetime(key.used_at) if key.used_at else None,
-            revoked_at=clock.to_datetime(key.revoked_at) if key.revoked_at else None,
-            old_secret_until=clock.to_datetime(key.old_until) if key.old_until else None,
+            last_used_at=key.used_at,
+            old_secret_until=key.old_until,
         )
 
 

@@ -1,16 +1,13 @@
 """The people who have signed in to a tenant, and stopping them."""
 
-from datetime import datetime
-
-from msgspec import Struct
-from pydantic import BaseModel, Field
+from pydantic import Field
 from sqlalchemy import Connection
 
 from aisoc_cost.admin import roles
 from aisoc_cost.budgets import status
 from aisoc_cost.budgets.standing import Standing
-from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.figures import Figures, figures
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.figures import Shape, WireTime, WireTotals
 from aisoc_cost.cost.period import Period, local_today
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict, Forbidden, NotFound
@@ -23,40 +20,20 @@ from aisoc_cost.ledger.read.query import by_value
 from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT
 
 
-class Row(Struct, frozen=True, kw_only=True):
-    person: Person
-    role: Role | None
-    """Over every tenant, their highest. None if no grant covers them now."""
-    is_disabled: bool
-    spent: Totals | None
-    """This month. None for an admin who may not read costs."""
-    allowances: list[Standing]
-    """The fullest first. Over every tenant, none."""
-
-
-class PersonShape(BaseModel):
+class PersonShape(Shape):
     name: str = Field(description="The user of their calls. It never changes.")
     full_name: str | None
     email: str | None = Field(description="Their address at their last sign-in, if it was verified.")
     role: Role | None = Field(description="Null if no grant covers them now.")
     disabled: bool
-    last_sign_in: datetime
-    spend: Figures | None = Field(description="This month. Null for a key without the scope `read`.")
-
-    @classmethod
-    def of(cls, row: Row) -> "PersonShape":
-        return cls(
-            name=row.person.name,
-            full_name=row.person.identity.full_name,
-            email=row.person.identity.email,
-            role=row.role,
-            disabled=row.is_disabled,
-            last_sign_in=clock.to_datetime(row.person.signed_in_at),
-            spend=None if row.spent is None else Figures(**figures(row.spent)),
-        )
+    last_sign_in: WireTime
+    spend: WireTotals | None = Field(description="This month. Null for a key without the scope `read`.")
+    groups: tuple[str, ...] = Field(exclude=True)
+    allowances: list[Standing] = Field(exclude=True)
+    """The fullest first. Over every tenant, none."""
 
 
-def listed(who: Principal) -> list[Row]:
+def listed(who: Principal) -> list[PersonShape]:
     """Who has spent most this month comes first."""
     who.require(Scope.ADMIN)
     may_read, month = Scope.READ in who.scopes, Period.month_of(local_today(zone := who.time_zone()), zone)
@@ -70,20 +47,24 @@ def listed(who: Principal) -> list[Row]:
         spent = by_value(db, who.query(month, {"user": list(found)}), "user") if may_read else {}
         allowances = status.of_users(db, who.tenant_id, found) if may_read and who.reach is not EVERY_TENANT else {}
     rows = [
-        Row(
-            person=person,
+        PersonShape(
+            name=name,
+            full_name=person.identity.full_name,
+            email=person.identity.email,
             role=roles.highest(
                 access.role
                 for tenant_id, access in roles.granted(every, person.identity).items()
                 if who.reach in (EVERY_TENANT, tenant_id) or tenant_id == NO_TENANT
             ),
-            is_disabled=name in disabled,
-            spent=spent.get(name, Totals()) if may_read else None,
+            disabled=name in disabled,
+            last_sign_in=person.signed_in_at,
+            groups=person.identity.groups,
+            spend=spent.get(name, Totals()) if may_read else None,
             allowances=[one for one in allowances.get(name, ()) if one.has_a_share],
         )
         for name, person in found.items()
     ]
-    return sorted(rows, key=lambda row: (row.spent or Totals()).most_expensive_first)
+    return sorted(rows, key=lambda row: (row.spend or Totals()).most_expensive_first)
 
 
 def disable(who: Principal, name: str) -> str:

@@ -1,19 +1,22 @@
 """Setting and removing own prices, for one tenant or for all, and finding the models that need one."""
 
 from collections import Counter
+from datetime import date
 from difflib import get_close_matches
 from typing import Literal
 
-from msgspec import Struct
 from msgspec.structs import replace
+from pydantic import Field
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.clock import DAY, Day
+from aisoc_cost.cost.clock import DAY
+from aisoc_cost.cost.figures import Shape, WireTotals
 from aisoc_cost.cost.models import split
 from aisoc_cost.cost.states import MissingRates, Reason
 from aisoc_cost.cost.totals import Totals
+from aisoc_cost.cost.usage import Unit
 from aisoc_cost.dialects.usage import service_tier
 from aisoc_cost.errors import Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, prices, rows, statements, tenants
@@ -30,14 +33,30 @@ from aisoc_cost.prices.own import NewPrice, price_name
 PriceStatus = Literal["in_force", "upcoming", "replaced"]
 
 
-class Repricing(Struct, frozen=True):
-    change: RepricedCalls
+class OwnPrice(Shape):
+    model: str
+    since: date | None
+    service_tier: str | None
+    standing: PriceStatus = Field(description="Whether it applies to a call made now.")
+    rates: dict[str, str] = Field(description="Dollars per million tokens or characters, per hour, or per thousand.")
+    units: dict[str, Unit] = Field(description="What each kind is counted in.")
+    percent_off: str | None = Field(description="Null unless it is a discount on a provider's list.")
+    all_tenants: bool
+    card: Card = Field(exclude=True)
+
+
+class Repriced(Shape):
+    """The calls whose cost changed, or in a dry run would."""
+
     dry_run: bool
-    warning: str | None = None
+    changed_call_count: int
+    before: WireTotals
+    after: WireTotals
+    warning: str | None = Field(description="Set if no call so far has used the model that was named.")
 
     @property
     def words(self) -> str:
-        return wording.repriced(self.change.before, self.change.after, self.dry_run)
+        return wording.repriced(self.before, self.after, self.dry_run)
 
 
 def owner(who: Principal, all_tenants: bool) -> Principal:
@@ -48,10 +67,24 @@ def owner(who: Principal, all_tenants: bool) -> Principal:
     return replace(who, reach=EVERY_TENANT, tenant_name="")
 
 
-def own(who: Principal) -> list[Card]:
+def listed(who: Principal) -> list[OwnPrice]:
     """Those that apply in their tenant, which include those for all tenants."""
     with who.read() as db:
-        return prices.own(db, who.owner_id)
+        cards = prices.own(db, who.owner_id)
+    return [
+        OwnPrice(
+            model=card.model,
+            since=clock.to_date(card.since // DAY) if card.since else None,
+            service_tier=card.service_tier,
+            standing=_standing(card, cards),
+            rates={kind: f"{usd:f}" for kind, usd in card.rates.items()},
+            units={kind: card.unit(kind) for kind in card.rates},
+            percent_off=None if card.percent_off is None else f"{card.percent_off:f}",
+            all_tenants=card.all_tenants,
+            card=card,
+        )
+        for card in cards
+    ]
 
 
 def why_fixed(who: Principal) -> str | None:
@@ -85,7 +118,7 @@ def called(who: Principal) -> list[tuple[str, str]]:
         return called_models(db, who.reach)
 
 
-def set_price(who: Principal, price: NewPrice, *, dry_run: bool = False) -> Repricing:
+def set_price(who: Principal, price: NewPrice, *, dry_run: bool = False) -> Repriced:
     """`who` comes from `owner`, here and in `remove_price`."""
     models = called(who)
     with who.read() if dry_run else who.write() as db:
@@ -99,40 +132,42 @@ def set_price(who: Principal, price: NewPrice, *, dry_run: bool = False) -> Repr
             prices.set_own(db, who.owner_id, card)
             was = "".join(f" It was {_rates(old)}." for old in replaced)
             audit.record(db, who, who.owner_id, "price", f"Set the price of {title(card)} to {_rates(card)}.{was}")
-    return Repricing(_reprice(who, card.model, replaced, [card], dry_run), dry_run, unmatched(card, models))
+    return _reprice(who, card.model, replaced, [card], dry_run, unmatched(card, models))
 
 
 def remove_price(
-    who: Principal, model: str, since: Day | None, tier: str | None, *, dry_run: bool = False
-) -> Repricing:
+    who: Principal, model: str, since: date | None, tier: str | None, *, dry_run: bool = False
+) -> Repriced:
     """Remove the one price with this first day and tier, or given neither, all of the model's."""
     model, all_tenants = price_name(model), who.reach is EVERY_TENANT
-    slot = (
-        None if since is None and tier is None else (model, max(0, since or 0) * DAY, service_tier(tier), all_tenants)
-    )
+    start = max(0, clock.to_day(since)) * DAY if since else 0
+    slot = None if since is None and tier is None else (model, start, service_tier(tier), all_tenants)
     with who.read() if dry_run else who.write() as db:
         _check_may_change(db, who)
         named = [card for card in prices.own(db, who.owner_id) if card.model == model]
-        going = [card for card in named if card.all_tenants == all_tenants and slot in (None, card.slot)]
-        for card in () if dry_run else going:
+        removed = [card for card in named if card.all_tenants == all_tenants and slot in (None, card.slot)]
+        for card in () if dry_run else removed:
             prices.remove_own(db, who.owner_id, [card])
             audit.record(db, who, who.owner_id, "price", f"Removed the price of {title(card)}. It was {_rates(card)}.")
     # Even with no such price, since an earlier removal may have been killed half way.
-    change = _reprice(who, model, going, [], dry_run)
-    if not going and not change.after.calls:
+    change = _reprice(who, model, removed, [], dry_run)
+    if not removed and not change.changed_call_count:
         if not all_tenants and any(card.all_tenants for card in named):
             raise NotFound(f"The price of {model} is for all tenants, so the operator must remove it for all.")
         raise NotFound(f"There is no such price for {model}. The list of own prices shows them.")
-    return Repricing(change, dry_run)
+    return change
 
 
-def _reprice(who: Principal, model: str, going: list[Card], coming: list[Card], dry_run: bool) -> RepricedCalls:
-    """In each tenant that the change reaches. A dry run supposes the change, which has not been made."""
+def _reprice(
+    who: Principal, model: str, removed: list[Card], added: list[Card], dry_run: bool, warning: str | None = None
+) -> Repriced:
+    """In each tenant that the change reaches. In a dry run, the prices have not been changed."""
     with who.read() as db:
         reached = [tenant.id for tenant in tenants.every(db)] if who.reach is EVERY_TENANT else [who.reach]
-        supposed = {one: [*(card for card in prices.own(db, one) if card not in going), *coming] for one in reached}
+        supposed = {one: [*(card for card in prices.own(db, one) if card not in removed), *added] for one in reached}
     changes = [reprice(who.database, one, model, supposing=supposed[one] if dry_run else None) for one in reached]
-    return RepricedCalls(Totals.sum(one.before for one in changes), Totals.sum(one.after for one in changes))
+    before, after = Totals.sum(one.before for one in changes), Totals.sum(one.after for one in changes)
+    return Repriced(dry_run=dry_run, changed_call_count=after.calls, before=before, after=after, warning=warning)
 
 
 def price_unpriced(who: Principal) -> RepricedCalls:
@@ -140,7 +175,7 @@ def price_unpriced(who: Principal) -> RepricedCalls:
     return reprice(who.database, who.tenant_id, bases=[Reason.NO_PUBLISHED_PRICE])
 
 
-def standing(card: Card, cards: list[Card]) -> PriceStatus:
+def _standing(card: Card, cards: list[Card]) -> PriceStatus:
     """A later price overrides an earlier one rate by rate, so that one is in force until all of its rates are."""
     now = clock.now()
     if card.since > now:

@@ -3,14 +3,13 @@
 from datetime import date
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from aisoc_cost.bills.causes import causes, summary
 from aisoc_cost.bills.reconcile import Reconciliation
 from aisoc_cost.bills.verdicts import Compared, DayRow, Row, Verdict
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.figures import Figures, figures, optional_usd
-from aisoc_cost.reports.shapes.breakdown import PeriodShape
+from aisoc_cost.cost.figures import Figures, Shape, WirePeriod, WireTotals, figures, optional_usd
 
 
 class BilledSum(Figures):
@@ -20,7 +19,7 @@ class BilledSum(Figures):
 
 class Billed(BilledSum):
     verdict: Verdict
-    traced: Figures = Field(description="Calls known only from traces. They are in no other figure.")
+    traced: WireTotals = Field(description="Calls known only from traces. They are in no other figure.")
 
 
 class BilledModel(Billed):
@@ -35,14 +34,14 @@ class BilledDay(Billed):
     unknown_provider_call_count: int = Field(description="That day's calls that are in no provider's row.")
 
 
-class BillGap(BaseModel):
+class BillGap(Shape):
     provider: str
     day: date
     summary: str
 
 
-class CostReconciliation(BaseModel):
-    period: PeriodShape
+class CostReconciliation(Shape):
+    period: WirePeriod
     summary: str
     total: BilledSum = Field(description="Over the providers and days that have a bill.")
     gaps: list[BillGap] = Field(description="The days on which bill and ledger differ, the largest difference first.")
@@ -53,7 +52,7 @@ class CostReconciliation(BaseModel):
         gaps = [BillGap(provider=row.provider, day=clock.to_date(row.day), summary=summary(row)) for row in found.gaps]
         days = [_day(row) for row in found.days]
         total = BilledSum(**_sum(found.total))
-        return cls(period=PeriodShape.of(found.period), summary=found.summary, total=total, gaps=gaps, days=days)
+        return cls(period=found.period, summary=found.summary, total=total, gaps=gaps, days=days)
 
 
 def _sum(of: Compared) -> dict[str, Any]:
@@ -61,7 +60,7 @@ def _sum(of: Compared) -> dict[str, Any]:
 
 
 def _billed(row: Row) -> dict[str, Any]:
-    return _sum(row) | {"verdict": row.verdict, "traced": figures(row.traced)}
+    return _sum(row) | {"verdict": row.verdict, "traced": row.traced}
 
 
 def _day(row: DayRow) -> BilledDay:

@@ -1,14 +1,14 @@
 """Budgets and events as JSON, for the API and the command line."""
 
-from datetime import date, datetime
+from datetime import date
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from aisoc_cost.budgets.caps import Caps, Unpriced, Window
 from aisoc_cost.budgets.standing import BudgetState, Standing
 from aisoc_cost.budgets.status import BudgetCheck, Summary
-from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.figures import Display, Figures, figures, optional_usd
+from aisoc_cost.cost import wording
+from aisoc_cost.cost.figures import Display, Shape, WireTime, WireTotals, optional_usd
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import events
@@ -16,7 +16,7 @@ from aisoc_cost.ledger import events
 MOST_ALLOWANCES = 100
 
 
-class CapsInForce(BaseModel):
+class CapsInForce(Shape):
     """A null cap is no cap."""
 
     hard_usd: float | None
@@ -39,7 +39,7 @@ class CapsInForce(BaseModel):
         return cls(**caps.model_dump() | amounts | {"unpriced": caps.unpriced or "allow"})
 
 
-class Floors(BaseModel):
+class Floors(Shape):
     """The least that some unpriced calls are known to have cost. A budget counts it, and no sum of costs does."""
 
     at_least_usd: float
@@ -48,18 +48,19 @@ class Floors(BaseModel):
 
     @classmethod
     def of(cls, spent: Totals) -> "Floors":
-        display = Display.of(wording.floors(spent))
-        return cls(at_least_usd=to_wire(spent.floor_nano), at_least_call_count=spent.floor_count, display=display)
+        return cls(
+            at_least_usd=to_wire(spent.floor_nano), at_least_call_count=spent.floor_count, display=wording.floors(spent)
+        )
 
 
-class Use(BaseModel):
-    spend: Figures = Field(description="`unpriced_call_count` is the hosted calls whose cost the budget cannot see.")
+class Use(Shape):
+    spend: WireTotals = Field(description="`unpriced_call_count` is the hosted calls whose cost the budget cannot see.")
     floors: Floors
     hosted_tokens: int
 
 
 def _use(one: Standing) -> Use:
-    return Use(spend=Figures(**figures(one.spent)), floors=Floors.of(one.spent), hosted_tokens=one.used.tokens)
+    return Use(spend=one.spent, floors=Floors.of(one.spent), hosted_tokens=one.used.tokens)
 
 
 class Allowance(Use):
@@ -75,14 +76,14 @@ class Allowance(Use):
         return cls(value=one.allowance.value, state=one.state, replaced=replaced, **dict(_use(one)))
 
 
-class BudgetSummary(BaseModel):
+class BudgetSummary(Shape):
     covers: str = Field(examples=["tenant", "key:1a2b3c4d5e", "user:ada", "tag:env=prod", "each:user", "each:key"])
     window: Window
     locked: bool
     state: BudgetState = Field(description="The worst of its allowances.")
     caps: CapsInForce
     allows_unpriced_wildcards: bool = Field(description="It says `unpriced: allow` itself, and not by default.")
-    window_start: datetime
+    window_start: WireTime
     allowances: list[Allowance] = Field(description=f"The fullest first, and at most {MOST_ALLOWANCES}.")
     allowance_count: int
     refused_call_count: int | None = Field(description="By this budget, in its window. Null if they may be others'.")
@@ -99,7 +100,7 @@ class BudgetSummary(BaseModel):
             state=summary.state,
             caps=CapsInForce.of(budget.caps),
             allows_unpriced_wildcards=budget.caps.unpriced == "allow",
-            window_start=clock.to_datetime(summary.since),
+            window_start=summary.since,
             allowances=list(map(Allowance.of, shown)),
             allowance_count=len(summary.standings),
             refused_call_count=summary.refusals.total(),
@@ -108,26 +109,26 @@ class BudgetSummary(BaseModel):
         )
 
 
-class Budgets(BaseModel):
+class Budgets(Shape):
     items: list[BudgetSummary]
 
 
-class SharedBudget(BaseModel):
+class SharedBudget(Shape):
     """A budget that covers other callers too, as a key without `read` sees it."""
 
     covers: str
     window: Window
     state: BudgetState
-    lifts_at: datetime | None
+    lifts_at: WireTime | None
 
 
-class BudgetAnswer(BaseModel):
+class BudgetAnswer(Shape):
     """It takes in every budget that covers the caller."""
 
     state: BudgetState
     use_llm: bool = Field(description="False if a cap would refuse a hosted call, or long-held holds would fail it.")
     message: str
-    lifts_at: datetime | None
+    lifts_at: WireTime | None
     budgets: list[BudgetSummary | SharedBudget] = Field(
         description="Each that covers the caller, with their allowance."
     )
@@ -138,7 +139,7 @@ class BudgetAnswer(BaseModel):
             state=answer.state,
             use_llm=answer.use_llm,
             message=answer.message,
-            lifts_at=_optional_time(answer.lifts_at),
+            lifts_at=answer.lifts_at,
             budgets=[_as_seen(summary, answer) for summary in answer.covering],
         )
 
@@ -146,7 +147,7 @@ class BudgetAnswer(BaseModel):
 def _as_seen(summary: Summary, answer: BudgetCheck) -> BudgetSummary | SharedBudget:
     budget, allowance = summary.budget, summary.standings[0].allowance
     if not answer.may_see(allowance):
-        lifts_at = _optional_time(answer.lifts[allowance])
+        lifts_at = answer.lifts[allowance]
         return SharedBudget(covers=budget.covers, window=budget.caps.window, state=summary.state, lifts_at=lifts_at)
     seen = BudgetSummary.of(summary)
     if budget.is_for_each and not answer.may_see(answer.covering[0].standings[0].allowance):
@@ -154,15 +155,11 @@ def _as_seen(summary: Summary, answer: BudgetCheck) -> BudgetSummary | SharedBud
     return seen
 
 
-def _optional_time(instant: clock.Micros | None) -> datetime | None:
-    return None if instant is None else clock.to_datetime(instant)
-
-
 class Budget(BudgetAnswer, Use):
     """For a key with `read` or `admin`. The figures are those of the fullest budget for the whole tenant."""
 
     caps: CapsInForce
-    window_start: datetime
+    window_start: WireTime
     open_hold_count: int = Field(description="Calls in flight that hold a part of a budget.")
     refused_call_count: int = Field(description="In the window. They were never made, so they have no state.")
     change: str | None = Field(None, description="After a change, what was done, and which other budgets apply.")
@@ -174,7 +171,7 @@ class Budget(BudgetAnswer, Use):
             **dict(BudgetAnswer.of(answer)),
             **dict(_use(own.standings[0])),
             caps=CapsInForce.of(own.budget.caps),
-            window_start=clock.to_datetime(own.since),
+            window_start=own.since,
             open_hold_count=answer.open_holds,
             refused_call_count=answer.refused_calls,
             change=change,
@@ -185,18 +182,18 @@ def as_seen(answer: BudgetCheck) -> Budget | BudgetAnswer:
     return (Budget if answer.may_see(answer.covering[0].standings[0].allowance) else BudgetAnswer).of(answer)
 
 
-class TenantEvent(BaseModel):
+class TenantEvent(Shape):
     event_id: int
-    at: datetime
+    at: WireTime
     event: str = Field(examples=["soft", "tripped", "lifted"])
     message: str
     link: str | None = Field(description="A path in the console.")
 
     @classmethod
     def of(cls, one: events.Event) -> "TenantEvent":
-        return cls(event_id=one.id, at=clock.to_datetime(one.at), event=one.kind, message=one.message, link=one.link)
+        return cls(event_id=one.id, at=one.at, event=one.kind, message=one.message, link=one.link)
 
 
-class TenantEvents(BaseModel):
+class TenantEvents(Shape):
     items: list[TenantEvent]
     next_cursor: str | None = None

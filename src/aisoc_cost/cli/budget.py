@@ -153,7 +153,8 @@ def tenant_webhook(
         budgets.set_webhook(who, None if url.lower() == "none" else url)
     if test:
         budgets.test_webhook(who)
-    host, problem = budgets.webhook(who)
+    webhook = budgets.webhook(who)
+    host, problem = webhook.host, webhook.problem
     typer.echo(f"Events go to {f'a webhook at {host}' if host else 'AISOC_WEBHOOK_URL, if the server has one'}.")
     if test or problem:
         typer.echo(f"The last event did not get through: {problem}." if problem else "It took the test.")

@@ -77,6 +77,6 @@ def _sign_in_notes(settings: Settings, who: Principal) -> Iterator[str]:
     granted, signed_in = grants.listed(who), people.listed(who)
     if not granted:
         yield "There is no grant, so nobody gets in. Add one with `aisoc-cost access grant`."
-    has_groups = any(row.person.identity.groups for row in signed_in)
+    has_groups = any(row.groups for row in signed_in)
     if signed_in and not has_groups and any(grant.kind == "group" for grant in granted):
         yield f"Nobody has come with a group in the claim {settings.oidc_groups_claim!r}. See AISOC_OIDC_GROUPS_CLAIM."

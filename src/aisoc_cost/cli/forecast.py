@@ -13,21 +13,19 @@ def show_forecast(
     """Estimate this month's cost at its end, and the day on which each cap would be reached."""
     found = forecast.of(open_ledger(data_dir, tenant), time_zone)
     if as_json:
-        from aisoc_cost.trends.shapes import CostForecast
-
-        return print_json(CostForecast.of(found))
-    lines = [found.month.heading, f"{found.headline} {found.detail}"]
+        return print_json(found)
+    lines = [found.period.heading, f"{found.headline} {found.detail}"]
     lines += [found.explanation] if found.outlooks else []
     typer.echo("\n".join([*lines, f"So far: {wording.spent(found.so_far)}.", wording.counts(found.so_far)]))
-    if found.caps:
-        rows = [(cap.standing.allowance.title, f"{cap.amount} {cap.kind}", cap.when) for cap in found.caps]
+    if found.cap_dates:
+        rows = [(cap.standing.allowance.title, f"{cap.amount} {cap.kind}", cap.when) for cap in found.cap_dates]
         print_table(("Budget", "Cap", "Would be reached"), rows)
     return None
 
 
 def list_alerts(tenant: TenantName, data_dir: DataDir = None) -> None:
     """Show the alerts that the server has raised, the newest first."""
-    found = alerts.raised(open_ledger(data_dir, tenant))
+    found = alerts.listed(open_ledger(data_dir, tenant))
     if not found:
         return typer.echo("No alert has been raised.")
     for alert in found:

@@ -68,12 +68,12 @@ def list_people(tenant: OnlyTenant = None, data_dir: DataDir = None) -> None:
     """Show who has signed in, with their role and this month's spend."""
     rows = [
         (
-            row.person.name,
-            row.person.identity.email or "",
-            "disabled" if row.is_disabled else row.role or "no grant",
-            wording.display(row.spent or Totals()),
+            row.name,
+            row.email or "",
+            "disabled" if row.disabled else row.role or "no grant",
+            wording.display(row.spend or Totals()),
             f"{row.allowances[0].share_used:.0%}" if row.allowances else "",
-            clock.written(row.person.signed_in_at),
+            clock.written(row.last_sign_in),
         )
         for row in people.listed(open_ledger(data_dir, tenant))
     ]

@@ -7,7 +7,7 @@ import typer
 
 from aisoc_cost.admin import prices, tenants
 from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_one_or_all, print_table, printable, validated
-from aisoc_cost.cost import clock, wording
+from aisoc_cost.cost import wording
 from aisoc_cost.cost.usage import Unit
 from aisoc_cost.errors import UserError
 from aisoc_cost.prices.own import NewPrice
@@ -71,17 +71,17 @@ def set_price(
 @app.command("list")
 def list_prices(tenant: TenantName, all_tenants: All = False, data_dir: DataDir = None) -> None:
     """Show the own prices that apply in a tenant, or only those for all tenants."""
-    cards = prices.own(who := open_one_or_all(data_dir, tenant, all_tenants))
+    found = prices.listed(who := open_one_or_all(data_dir, tenant, all_tenants))
     rows = [
         (
-            card.model,
-            "all tenants" if card.all_tenants else who.tenant_name,
-            clock.to_datetime(card.since).date() if card.since else "always",
-            card.service_tier or "standard",
-            prices.standing(card, cards).replace("_", " "),
-            "; ".join(prices.rates(card)),
+            price.model,
+            "all tenants" if price.all_tenants else who.tenant_name,
+            price.since or "always",
+            price.service_tier or "standard",
+            price.standing.replace("_", " "),
+            "; ".join(prices.rates(price.card)),
         )
-        for card in cards
+        for price in found
     ]
     if not rows:
         return typer.echo("There is no own price, so the published list gives every estimate.")
@@ -99,7 +99,7 @@ def remove(
     data_dir: DataDir = None,
 ) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
-    who, day = open_one_or_all(data_dir, tenant, all_tenants), clock.to_day(since.date()) if since else None
+    who, day = open_one_or_all(data_dir, tenant, all_tenants), since.date() if since else None
     outcome = prices.remove_price(who, model, day, service_tier, dry_run=dry_run)
     typer.echo(outcome.words)
 

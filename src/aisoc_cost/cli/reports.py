@@ -57,35 +57,32 @@ def report(
 def _breakdown(
     who: Principal, asked: PeriodRequest, filters: Filters, group_by: Sequence[str], limit: int, as_json: bool
 ) -> None:
-    period, found, names = breakdown.of(who, asked, filters, group_by, limit)
+    found = breakdown.of(who, asked, filters, group_by, limit)
     if as_json:
-        from aisoc_cost.reports.shapes.breakdown import CostBreakdown
+        return print_json(found)
 
-        return print_json(CostBreakdown.of(period, found, names))
-
-    def label(dimension: str, value: str | None) -> str:
-        return f"{names[value]} ({value})" if dimension == "key" and value in names else value or "(none)"
+    def label(group: breakdown.GroupSum, dimension: str) -> str:
+        value = group.by[dimension]
+        return f"{group.key_name} ({value})" if dimension == "key" and group.key_name else value or "(none)"
 
     def row(labels: list[str], totals: Totals) -> list[str]:
         cached = wording.DASH if totals.cached_share is None else f"{totals.cached_share:.0%}"
         padding = [""] * (len(group_by) - len(labels))
         return [*labels, *padding, f"{totals.calls:,}", f"{totals.tokens:,}", cached, *_cost(totals)]
 
-    rows = [row([label(*pair) for pair in one.by.items()], one.totals) for one in found.groups]
+    rows = [row([label(one, dimension) for dimension in group_by], one.totals) for one in found.groups]
     if more := found.group_count - len(found.groups):
         rows.append(row([f"({more:,} more)"], found.rest))
     header = [*(group_by or [""]), "Calls", "Tokens", "Input cached", "Cost", "Basis"]
-    return print_table(header, [*rows, row(["Total"], found.total)], f"LLM cost, {period.heading}")
+    return print_table(header, [*rows, row(["Total"], found.total)], f"LLM cost, {found.period.heading}")
 
 
 def _change(who: Principal, asked: PeriodRequest, filters: Filters, month: str | None, as_json: bool) -> None:
     found = change.of(who, asked, PeriodRequest(month=month), filters, PriceBooks())
     if as_json:
-        from aisoc_cost.reports.shapes.change import CostChange
-
-        return print_json(CostChange.of(found))
-    rows = [*((part.name, part.difference) for part in found.shown_parts), ("In all", found.difference)]
-    movers = [(f"{name} {one.value}", one.difference) for name, group in found.movers.items() for one in group]
+        return print_json(found)
+    rows = [*((name, part) for name, _, part in found.shown_parts), ("In all", found.change.totals)]
+    movers = [(f"{name} {value}", one.totals) for one in found.movers for name, value in one.by.items()]
     typer.echo(f"{found.period.heading}, against {found.against.label}\n{printable(found.summary)}")
     for heading, table in (("Cause", rows), ("Moved most", movers)):
         if table:

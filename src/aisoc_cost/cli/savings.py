@@ -1,6 +1,6 @@
 """`savings`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -73,7 +73,10 @@ def _finding(number: int, finding: Finding) -> None:
 
 def _what_if(found: WhatIf) -> None:
     _say(f"What if, {found.period.label}", found.summary)
-    rows = [("Would have cost", found.would_cost), ("Did cost", found.actual)]
-    rows += [(f"Counted apart. {part.explanation}", part) for part in found.left_out]
-    print_table(("", "Amount", "Basis"), [(name, one.display.amount, one.display.note) for name, one in rows])
+    rows: list[tuple[str, Any]] = [
+        ("Would have cost", found.would_cost.display),
+        ("Did cost", wording.display(found.actual)),
+    ]
+    rows += [(f"Counted apart. {part.explanation}", part.display) for part in found.left_out]
+    print_table(("", "Amount", "Basis"), [(name, one.amount, one.note) for name, one in rows])
     _say(*found.warnings)

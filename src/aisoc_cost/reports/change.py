@@ -5,14 +5,15 @@ from contextlib import suppress
 from fractions import Fraction
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
+from pydantic import Field
 from sqlalchemy import Connection
 
-from aisoc_cost.cost import causes, wording
+from aisoc_cost.cost import causes
 from aisoc_cost.cost.causes import Cause, Cell, Weights
 from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.period import Period, PeriodRequest
+from aisoc_cost.cost.figures import Figures, Shape, WirePeriod, WireTotals, difference_figures
+from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.states import Rule, State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import UserError
@@ -22,8 +23,8 @@ from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.prices.book import PriceBook, sample_call
-from aisoc_cost.reports import change_words
 from aisoc_cost.reports.breakdown import reaches_back, select
+from aisoc_cost.reports.change_words import NAMES, Change
 
 MOVERS = 5
 # Nothing can have moved by more than it cost in one of the periods, so the movers are among the most expensive.
@@ -32,111 +33,82 @@ _CANDIDATES = {"user": 200, "key": 200, "run_id": 20}
 _MINOR = 100
 
 
-class Part(Struct, frozen=True):
-    cause: Cause | None
-    """None stands for the minor causes together."""
-    difference: Totals
-    source: str
-    """What it came from, such as "making more calls"."""
+class Difference(Figures):
+    """Each amount and count is the later period's less the earlier one's."""
+
+
+class CausePart(Difference):
+    cause: Cause
+    explanation: str
+
+
+class MoverPart(Difference):
+    by: dict[str, str]
+
+
+class CostChange(Shape):
+    period: WirePeriod
+    against: WirePeriod
+    summary: str
+    before: WireTotals
+    after: WireTotals
+    change: Difference
+    parts: list[CausePart] = Field(description="The largest first. They add up to `change` exactly.")
+    movers: list[MoverPart] = Field(description="The users, keys and runs whose spend moved most.")
+    headline: str = Field(exclude=True)
+    reason: str = Field(exclude=True)
+    unseen: str = Field(exclude=True)
 
     @property
-    def name(self) -> str:
-        return change_words.NAMES[self.cause] if self.cause else "Other"
-
-    @property
-    def explanation(self) -> str:
-        return f"From {self.source}." if any(self.difference.magnitude) else "No change."
-
-
-class Mover(Struct, frozen=True):
-    value: str
-    before: Totals
-    after: Totals
-
-    @property
-    def difference(self) -> Totals:
-        return self.after - self.before
+    def shown_parts(self) -> list[tuple[str, str, Totals]]:
+        """The name, explanation and difference of each cause that matters, and then of the rest as one."""
+        moved = sum(part.totals.magnitude[0] for part in self.parts)
+        major = [part for part in self.parts if part.totals.magnitude[0] * _MINOR > moved or part.totals.unpriced_count]
+        rest = self.change.totals - Totals.sum(part.totals for part in major)
+        shown = [(NAMES[part.cause], part.explanation, part.totals) for part in major]
+        return [*shown, ("Other", "From causes of under 1% each.", rest)] if rest.magnitude[0] else shown
 
 
-class Change(Struct, frozen=True):
-    period: Period
-    against: Period
-    before: Totals
-    after: Totals
-    parts: dict[Cause, Part]
-    """The largest first."""
-    main: Part | None
-    """What spend rose or fell from most. None if no money moved."""
-    movers: dict[str, list[Mover]]
-    is_too_young: bool = False
-    """The first call ever was made well into `against`."""
-
-    @property
-    def difference(self) -> Totals:
-        return self.after - self.before
-
-    @property
-    def headline(self) -> str:
-        if not self.before.calls:
-            return f"There were no calls in {self.against.label} to compare with."
-        return change_words.headline(self.difference, self.parts[Cause.COVERAGE].difference)
-
-    @property
-    def reason(self) -> str:
-        if not (self.main and self.before.calls):
-            return ""
-        if self.is_too_young and self.main.cause is Cause.CALLS:
-            return f"That is no fair comparison, as the first call ever was made well into {self.against.label}."
-        return change_words.reason(self.difference, self.main.difference, self.main.source)
-
-    @property
-    def unseen(self) -> str:
-        now, earlier = self.after.unpriced_count, self.before.unpriced_count
-        return f"This cannot see {wording.counted(now, 'unpriced call')} now, and {earlier:,} before." * (
-            now + earlier > 0
-        )
-
-    @property
-    def summary(self) -> str:
-        return " ".join(filter(None, (self.headline, self.reason, self.unseen)))
-
-    @property
-    def shown_parts(self) -> list[Part]:
-        """The causes that matter, and then the rest as one."""
-        moved = sum(part.difference.magnitude[0] for part in self.parts.values())
-        major = [
-            part
-            for part in self.parts.values()
-            if part.difference.magnitude[0] * _MINOR > moved or part.difference.unpriced_count
-        ]
-        rest = self.difference - Totals.sum(part.difference for part in major)
-        return [*major, Part(None, rest, "causes of under 1% each")] if rest.magnitude[0] else major
-
-
-def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Filters, books: PriceBooks) -> Change:
+def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Filters, books: PriceBooks) -> CostChange:
+    """By default a period is set against the one before it."""
     with who.read_own() as db:
-        period, query = select(db, who, asked, filters)
-        found = explain(db, query, period, against.given(period.time_zone), books)
-        return replace(found, is_too_young=not reaches_back(db, who, found.against))
-
-
-def explain(db: Connection, query: Query, period: Period, against: Period | None, books: PriceBooks) -> Change:
-    """`query` gives the tenant and the filters. By default a period is set against the one before it."""
-    earlier = (
-        query.during(against) if against else replace(query.during(period.comparable), until=period.comparable_end)
+        period, later = select(db, who, asked, filters)
+        named = against.given(period.time_zone)
+        other = named or period.comparable
+        earlier = replace(later, since=other.start, until=named.end if named else period.comparable_end)
+        change, movers = explain(db, earlier, later, books), list[MoverPart]()
+        for dimension in _CANDIDATES:
+            # Days that were pruned under schema 0001 cannot be split by every label.
+            with suppress(UserError):
+                movers += _movers(db, earlier, later, dimension)
+        if not change.before.calls:
+            headline, reason = f"There were no calls in {other.label} to compare with.", ""
+        elif change.main_cause is Cause.CALLS and not reaches_back(db, who, other):
+            headline = change.headline
+            reason = f"That is no fair comparison, as the first call ever was made well into {other.label}."
+        else:
+            headline, reason = change.headline, change.reason
+    return CostChange(
+        period=period,
+        against=other,
+        summary=" ".join(filter(None, (headline, reason, change.unseen))),
+        before=change.before,
+        after=change.after,
+        change=Difference(**difference_figures(change.difference)),
+        parts=[
+            CausePart(**difference_figures(part), cause=cause, explanation=change.explanation(cause))
+            for cause, part in change.parts.items()
+        ],
+        movers=movers,
+        headline=headline,
+        reason=reason,
+        unseen=change.unseen,
     )
-    later = query.during(period)
+
+
+def explain(db: Connection, earlier: Query, later: Query, books: PriceBooks) -> Change:
     before, after = _cells(db, earlier), _cells(db, later)
-    movers = {}
-    for dimension in _CANDIDATES:
-        # Days that were pruned under schema 0001 cannot be split by every label.
-        with suppress(UserError):
-            movers[dimension] = _movers(db, earlier, later, dimension)
-    split = causes.split(before, after, partial(_weights, PriceBook(books.published(db))))
-    parts = {cause: Part(cause, one, change_words.source(cause, one, before, after)) for cause, one in split.items()}
-    was, now = Totals.sum(before.values()), Totals.sum(after.values())
-    main = change_words.main_cause(now - was, split)
-    return Change(period, against or period.comparable, was, now, parts, parts[main] if main else None, movers)
+    return Change(before, after, causes.split(before, after, partial(_weights, PriceBook(books.published(db)))))
 
 
 def _cells(db: Connection, query: Query) -> dict[Cell, Totals]:
@@ -155,10 +127,14 @@ def _weights(book: PriceBook, model: str | None) -> Weights:
     return Weights(**{kind: Fraction(card.rates[kind] / card.rates["input"]) for kind in rated})
 
 
-def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> list[Mover]:
+def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> list[MoverPart]:
     tops = (most_expensive(db, query, dimension, _CANDIDATES[dimension]) for query in (earlier, later))
     values = sorted({value for top in tops for value, _ in top})
     before, after = (ledger.by_value(db, query.where(dimension, values), dimension) for query in (earlier, later))
-    movers = [Mover(value, before.get(value, Totals()), after.get(value, Totals())) for value in values]
-    movers.sort(key=lambda mover: mover.difference.magnitude, reverse=True)
-    return [mover for mover in movers[:MOVERS] if any(mover.difference.magnitude)]
+    moved = {value: after.get(value, Totals()) - before.get(value, Totals()) for value in values}
+    most = sorted(values, key=lambda value: moved[value].magnitude, reverse=True)[:MOVERS]
+    return [
+        MoverPart(**difference_figures(moved[value]), by={dimension: value})
+        for value in most
+        if any(moved[value].magnitude)
+    ]

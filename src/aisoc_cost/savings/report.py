@@ -8,7 +8,6 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.figures import Figures, figures
 from aisoc_cost.cost.money import NANO_PER_USD, NanoUsd
 from aisoc_cost.cost.period import Period, PeriodRequest, midnight
 from aisoc_cost.cost.totals import Totals
@@ -24,7 +23,6 @@ from aisoc_cost.ledger.read.waste.lots import Lot
 from aisoc_cost.ledger.read.waste.tallies import Owner
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.reports.breakdown import read_key_names, select
-from aisoc_cost.reports.shapes.breakdown import PeriodShape
 from aisoc_cost.routing.price_lists import cache_minimums
 from aisoc_cost.savings import findings, rates, showing
 from aisoc_cost.savings.arithmetic import NEVER_REPAID, Calls
@@ -61,9 +59,9 @@ def of(who: Principal, asked: PeriodRequest, filters: Filters, books: PriceBooks
     saving = Estimate.of(sum(one.nano for one in chosen), sum(one.totals.calls for one in chosen), unseen.total())
     list_price, saved_by_caching = _list_price(summed, book)
     return CostSavings(
-        period=PeriodShape.of(period),
+        period=period,
         summary=_summary(len(chosen), saving, spend),
-        spend=Figures(**figures(spend)),
+        spend=spend,
         saving=saving,
         findings=shown,
         saved_by_caching=saved_by_caching,

@@ -3,13 +3,12 @@
 from datetime import date
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.figures import Display, Figures, figures
+from aisoc_cost.cost.figures import Display, Figures, Shape, WirePeriod, WireTotals, figures
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.reports.shapes.breakdown import PeriodShape
 from aisoc_cost.savings.arithmetic import Kind
 
 Reason = Literal["no_counts", "too_long", "other_kind", "no_rate", "subscription"]
@@ -21,23 +20,23 @@ class Estimate(Figures):
     @classmethod
     def of(cls, nano: NanoUsd, calls: int, unseen: int = 0) -> "Estimate":
         sums = Totals(estimated_nano=nano, estimated_count=calls, unpriced_count=unseen)
-        return cls(**figures(sums) | {"display": Display.of(wording.imputed(nano, calls))})
+        return cls(**figures(sums) | {"display": wording.imputed(nano, calls)})
 
 
-class ArithmeticLine(BaseModel):
+class ArithmeticLine(Shape):
     what: str
     tokens: int | None = Field(description="Null if the line is not a number of tokens times a rate.")
     rate: str | None = Field(description="The mean, for a million tokens.", examples=["$0.75 per million"])
     amount: Estimate = Field(description="Below zero for what the fix would cost.")
 
 
-class Week(BaseModel):
+class Week(Shape):
     first: date = Field(description="Its Monday, or the period's first day.")
     waste: Estimate = Field(description="Over all of the owner's priced calls to the model in that week.")
     per_call: Display
 
 
-class Finding(BaseModel):
+class Finding(Shape):
     kind: Kind
     cause: str = Field(description="What sets it apart within its kind.", examples=["expired", "priority"])
     certainty: Literal["proven", "likely"]
@@ -60,7 +59,7 @@ class Finding(BaseModel):
         return f"likely between {self.low.display.amount} and {self.high.display.amount}"
 
 
-class ListPrice(BaseModel):
+class ListPrice(Shape):
     """How the list price of the period's calls divides."""
 
     input: Estimate
@@ -80,10 +79,10 @@ class ListPrice(BaseModel):
         return [(name, part.estimated_cost_usd / whole, part) for name, (_, part) in zip(names, self, strict=True)]
 
 
-class CostSavings(BaseModel):
-    period: PeriodShape
+class CostSavings(Shape):
+    period: WirePeriod
     summary: str
-    spend: Figures
+    spend: WireTotals
     saving: Estimate = Field(description="Of all the findings. No call counts in two.")
     findings: list[Finding] = Field(description="The largest first.")
     saved_by_caching: Estimate = Field(description="What cache reads have saved, less what cache writes added.")
@@ -98,12 +97,12 @@ class LeftOut(Figures):
     explanation: str
 
 
-class WhatIf(BaseModel):
-    period: PeriodShape
+class WhatIf(Shape):
+    period: WirePeriod
     as_model: str | None
     as_tier: str | None
     summary: str
-    actual: Figures = Field(description="What the calls in `would_cost` really cost.")
+    actual: WireTotals = Field(description="What the calls in `would_cost` really cost.")
     actual_in_words: Display = Field(description="With both of its amounts, where it has two.")
     would_cost: Estimate = Field(description="The same tokens at the other rates. Its unpriced calls are `left_out`.")
     left_out: list[LeftOut]

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from datetime import date, timedelta
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.figures import Display
 from aisoc_cost.cost.models import split
 from aisoc_cost.cost.period import Period
 from aisoc_cost.ledger.read.waste.tallies import Owner
@@ -84,11 +83,7 @@ def _weeks(found: Finding, priced: list[Calls], period: Period) -> list[Week]:
         count = sum(calls.lot.totals.calls for calls in alike)
         nano = max(0, found.saved_on(calls for calls in alike if calls in found.parts))
         first = max(period.first, monday(period) + timedelta(weeks=week))
-        weeks.append(
-            Week(
-                first=first, waste=Estimate.of(nano, count), per_call=Display.of(wording.imputed(nano // count, count))
-            )
-        )
+        weeks.append(Week(first=first, waste=Estimate.of(nano, count), per_call=wording.imputed(nano // count, count)))
     return weeks
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import states, wording
 from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.figures import Display, Figures, figures
+from aisoc_cost.cost.figures import Display, figures
 from aisoc_cost.cost.labels import is_text
 from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.money import NanoUsd
@@ -26,7 +26,6 @@ from aisoc_cost.ledger.read.waste.lots import Lot
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.prices.card import Card
 from aisoc_cost.reports.breakdown import select
-from aisoc_cost.reports.shapes.breakdown import PeriodShape
 from aisoc_cost.savings import rates
 from aisoc_cost.savings.shapes import Estimate, LeftOut, Reason, WhatIf
 
@@ -84,11 +83,11 @@ def of(
     would_cost = Estimate.of(would_nano, actual.calls, sum(sums.calls for sums in left_out.values()))
     where = " ".join(filter(None, (model and f"on {split(model)[1]}", as_tier and f"at the {as_tier.lower()} tier")))
     return WhatIf(
-        period=PeriodShape.of(period),
+        period=period,
         as_model=model,
         as_tier=as_tier,
         summary=_summary(would_cost, actual, where),
-        actual=Figures(**figures(actual)),
+        actual=actual,
         actual_in_words=Display(amount=wording.spent(actual), note=wording.counts(actual)),
         would_cost=would_cost,
         left_out=[LeftOut(**figures(sums), reason=why, explanation=_REASONS[why]) for why, sums in left_out.items()],

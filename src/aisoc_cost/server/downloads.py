@@ -1,7 +1,7 @@
 """Downloads that the API and the console share. They are named after text that a caller chose."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from fastapi import Depends, Query, Response
@@ -20,6 +20,11 @@ def _rates(rate: Annotated[list[str] | None, _RATE] = None) -> Rates:
 
 
 ExchangeRates = Annotated[Rates, Depends(_rates)]
+
+
+def gives(media_type: str) -> dict[str, Any]:
+    """Describes a route that answers with a file."""
+    return {"response_class": Response, "responses": {200: {"content": {media_type: {}}}}}
 
 
 def attachment(file_name: str) -> dict[str, str]:

@@ -44,7 +44,7 @@ class Alert(Struct, frozen=True):
         return "\n".join(" ".join(line.split()) for line in self.lines if line)
 
 
-def raised(who: Principal, limit: int = 100) -> list[events.Event]:
+def listed(who: Principal, limit: int = 100) -> list[events.Event]:
     with who.read() as db:
         return events.history(db, who.tenant_id, limit, kinds=KINDS)
 
@@ -70,27 +70,29 @@ def look(database: Database, tenant: tenants.Tenant, books: PriceBooks, seen: Da
         moved = sorted(date.fromisoformat(str(day)) for day, sums in days.items() if sums != seen.get(day))
         if not moved:
             return days
-        told = alerts.messages(db, tenant.id, KINDS, KEPT_CURRENT)
-        found = [one for day in moved for one in _of_day(db, week, Period(day, day, tenant.time_zone), told, books)]
+        raised = alerts.messages(db, tenant.id, KINDS, KEPT_CURRENT)
+        found = [one for day in moved for one in _of_day(db, week, Period(day, day, tenant.time_zone), raised, books)]
         found += _over_caps(db, tenant.id)
-    if news := [one for one in {one.key: one for one in found}.values() if told.get(one.key) != one.message]:
+    if news := [one for one in {one.key: one for one in found}.values() if raised.get(one.key) != one.message]:
         with database.write() as db:
             for one in news:
                 alerts.save(db, tenant.id, one.kind, one.key, one.message, one.link, one.rank_nano)
     return days
 
 
-def _of_day(db: Connection, tenant: Query, day: Period, told: Collection[str], books: PriceBooks) -> Iterator[Alert]:
+def _of_day(db: Connection, tenant: Query, day: Period, raised: Collection[str], books: PriceBooks) -> Iterator[Alert]:
     """One spike raises one alert, about the narrowest of run, user, key and tenant that accounts for most of it."""
 
-    def told_of(prefix: str) -> list[str]:
-        return [key.removeprefix(prefix) for key in told if key.startswith(prefix)]
+    def raised_with(prefix: str) -> list[str]:
+        return [key.removeprefix(prefix) for key in raised if key.startswith(prefix)]
 
     query = tenant.during(day)
     runs = dict(unusual.runaways(db, query))
-    runs |= {str(run): spent for run, spent in by_value(db, query.where("run_id", told_of("run:")), "run_id").items()}
+    runs |= {
+        str(run): spent for run, spent in by_value(db, query.where("run_id", raised_with("run:")), "run_id").items()
+    }
     yield from (_runaway(db, query, run_id) for run_id in runs)
-    spenders = [Spender(*rest.split(":", 1)) for rest in told_of(f"spike:{day.first}:")]
+    spenders = [Spender(*rest.split(":", 1)) for rest in raised_with(f"spike:{day.first}:")]
     explained = {Spender("run_id", run_id): spent.rank_nano for run_id, spent in runs.items()}
     for spender in dict.fromkeys([*spenders, *unusual.big_spenders(db, query)]):
         own = spender.calls(query)
@@ -119,11 +121,11 @@ def _runaway(db: Connection, day: Query, run_id: str) -> Alert:
 
 def _spike(db: Connection, own: Query, spender: Spender, spike: unusual.Day, books: PriceBooks) -> Alert:
     day, usual_day = spike.day.first, spike.usual_day.first
-    main, name = change.explain(db, own, spike.day, spike.usual_day, books).main, _name(db, own, spender)
+    why, name = change.explain(db, own.during(spike.usual_day), own.during(spike.day), books), _name(db, own, spender)
     lines = (
         f"{name[0].upper()}{name[1:]} spent {wording.spent(spike.spent)} on {wording.day(day)},"
         f" against a usual {wording.spent(spike.usual)}.",
-        f"The main cause was {main.source}." if main else "",
+        f"The main cause was {why.source(why.main_cause)}." if why.main_cause else "",
         wording.counts(spike.spent),
     )
     days = {"from": day, "to": day, "against_from": usual_day, "against_to": usual_day}

@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
+from pydantic import Field
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets import status
@@ -14,14 +15,14 @@ from aisoc_cost.budgets.rule import Amount
 from aisoc_cost.budgets.standing import Standing
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.money import NanoUsd
+from aisoc_cost.cost.figures import Display, Shape, WirePeriod, WireTotals
+from aisoc_cost.cost.money import NanoUsd, to_wire
 from aisoc_cost.cost.period import Period, PeriodRequest, local_today, midnight
 from aisoc_cost.cost.projection import FEWEST_DAYS, MOST_DAYS, project
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Query, by_value, totals
-from aisoc_cost.ledger.tenants import time_zone_of
 from aisoc_cost.reports.breakdown import by_key_id
 
 # Under a budget for each user or key, only those who have used most of theirs.
@@ -74,30 +75,41 @@ class CapDate(Struct, frozen=True):
         return f"About {wording.day(self.day)}" if self.day else "Not this month"
 
 
-class Forecast(Struct, frozen=True):
-    month: Period
-    so_far: Totals
-    basis: Period | None = None
-    """The days that it goes by. None if there are too few."""
-    seen: Totals = Totals()
-    """The calls of those days."""
-    outlooks: dict[State, Outlook] = {}
-    """For measured calls and for estimated ones, the larger first. Empty if there is no forecast."""
-    caps: list[CapDate] = []
+class MonthEnd(Shape):
+    """An estimate, with its range. The amounts are null if no call of this kind stands behind them."""
 
-    @property
-    def display(self) -> wording.Display:
-        if not self.outlooks:
-            return wording.Display(wording.DASH, self.explanation)
-        (_, lead), *others = self.outlooks.items()
-        more = [f"plus {outlook.display.amount} for {state} calls" for state, outlook in others]
-        return replace(lead.display, note=" · ".join([lead.display.note, *more]))
+    expected_usd: float | None = None
+    low_usd: float | None = None
+    high_usd: float | None = None
+
+
+class CapForecast(Shape):
+    covers: str
+    title: str
+    reached_on: date | None = Field(None, description="Of the hard cap. Null if it would not be reached this month.")
+    soft_reached_on: date | None = Field(None, description="The same for the soft cap.")
+
+
+class CostForecast(Shape):
+    period: WirePeriod
+    display: Display
+    explanation: str = Field(description="What it goes by and what it cannot see, or why there is none.")
+    so_far: WireTotals
+    basis_period: WirePeriod | None
+    """The days that it goes by. None if there are too few."""
+    basis: WireTotals
+    measured: MonthEnd
+    estimated: MonthEnd
+    caps: list[CapForecast]
+    outlooks: dict[State, Outlook] = Field(exclude=True)
+    """For measured calls and for estimated ones, the larger first. Empty if there is no forecast."""
+    cap_dates: list[CapDate] = Field(exclude=True)
 
     @property
     def headline(self) -> str:
         if not self.outlooks:
             return "There is no forecast yet."
-        return f"{self.month.first:%B} should end at {self.display.amount}."
+        return f"{self.period.first:%B} should end at {self.display.amount}."
 
     @property
     def detail(self) -> str:
@@ -107,47 +119,76 @@ class Forecast(Struct, frozen=True):
         likely = f"It is likely to lie between {wording.roughly(lead.low_nano)} and {wording.roughly(lead.high_nano)}."
         return likely + "".join(f" {state.capitalize()} calls add {one.display.amount}." for state, one in others)
 
-    @property
-    def explanation(self) -> str:
-        if self.basis is None:
-            return f"A forecast needs {FEWEST_DAYS} whole days of calls to go by."
-        if not self.outlooks:
-            return f"No call in {self.basis.label} has a price."
-        sentences = [f"Each day to come is expected to be like the same weekday in {self.basis.label}."]
-        if spikes := sorted({day for outlook in self.outlooks.values() for day in outlook.spikes}):
-            sentences.append(f"Unusual days are not expected again: {', '.join(map(wording.day, spikes))}.")
-        if unseen := self.seen.unpriced_count:
-            sentences.append(f"It cannot see the {wording.counted(unseen)} of those days with no price.")
-        return " ".join(sentences)
 
-
-def of(who: Principal, time_zone: str | None = None, filters: Filters | None = None, *, caps: bool = True) -> Forecast:
-    """Caps cover other people's calls too, so someone who sees only their own gets none."""
-    with who.read_own() as db:
-        filters = who.query(None, by_key_id(db, who, filters or {})).filters
-        return read(db, who.tenant_id, time_zone, filters, caps=caps and who.only_user is None)
-
-
-def read(db: Connection, tenant_id: int, time_zone: str | None, filters: Filters, *, caps: bool = True) -> Forecast:
-    zone = PeriodRequest(time_zone=time_zone).zone(time_zone_of(db, tenant_id))
-    today = local_today(zone)
+def of(
+    who: Principal, time_zone: str | None = None, filters: Filters | None = None, *, caps: bool = True
+) -> CostForecast:
+    """Caps are for all of the tenant's calls, so a forecast of only some has none."""
+    today = local_today(zone := PeriodRequest(time_zone=time_zone).zone(who.time_zone()))
     month = Period.month_of(today, zone)
-    query = Query.over(tenant_id, month, filters)
-    days = _days(db, query, today)
-    so_far = Totals.sum(sums for day, sums in days.items() if day >= month.first)
-    if (basis := _basis(db, query, days, today)) is None:
-        return Forecast(month, so_far)
-    seen = Totals.sum(days[day] for day in basis.dates)
-    if seen.calls == seen.unpriced_count:
-        return Forecast(month, so_far, basis, seen)
-    outlooks = {
-        state: Outlook.of(month, {day: getattr(sums, f"{state}_nano") for day, sums in days.items()}, basis)
-        for state in (State.MEASURED, State.ESTIMATED)
-        if getattr(seen + so_far, f"{state}_count")
-    }
-    larger_first = dict(sorted(outlooks.items(), key=lambda pair: -pair[1].expected_nano))
-    reached = list(cap_dates(db, tenant_id)) if caps and not filters else []
-    return Forecast(month, so_far, basis, seen, larger_first, reached)
+    with who.read_own() as db:
+        query = who.query(month, by_key_id(db, who, filters or {}))
+        days = _days(db, query, today)
+        so_far = Totals.sum(sums for day, sums in days.items() if day >= month.first)
+        basis = _basis(db, query, days, today)
+        seen = Totals.sum(days[day] for day in (basis.dates if basis else ()))
+        outlooks = {
+            state: Outlook.of(month, {day: getattr(sums, f"{state}_nano") for day, sums in days.items()}, basis)
+            for state in (State.MEASURED, State.ESTIMATED)
+            if basis and seen.calls > seen.unpriced_count and getattr(seen + so_far, f"{state}_count")
+        }
+        reached = list(cap_dates(db, who.tenant_id)) if outlooks and caps and not query.filters else []
+    outlooks = dict(sorted(outlooks.items(), key=lambda pair: -pair[1].expected_nano))
+    explanation = _explanation(basis, seen, outlooks)
+    return CostForecast(
+        period=month,
+        display=_display(outlooks) if outlooks else wording.Display(wording.DASH, explanation),
+        explanation=explanation,
+        so_far=so_far,
+        basis_period=basis,
+        basis=seen,
+        measured=_month_end(outlooks.get(State.MEASURED)),
+        estimated=_month_end(outlooks.get(State.ESTIMATED)),
+        caps=_by_allowance(reached),
+        outlooks=outlooks,
+        cap_dates=reached,
+    )
+
+
+def _display(outlooks: dict[State, Outlook]) -> wording.Display:
+    (_, lead), *others = outlooks.items()
+    more = [f"plus {outlook.display.amount} for {state} calls" for state, outlook in others]
+    return replace(lead.display, note=" · ".join([lead.display.note, *more]))
+
+
+def _explanation(basis: Period | None, seen: Totals, outlooks: dict[State, Outlook]) -> str:
+    if basis is None:
+        return f"A forecast needs {FEWEST_DAYS} whole days of calls to go by."
+    if not outlooks:
+        return f"No call in {basis.label} has a price."
+    sentences = [f"Each day to come is expected to be like the same weekday in {basis.label}."]
+    if spikes := sorted({day for outlook in outlooks.values() for day in outlook.spikes}):
+        sentences.append(f"Unusual days are not expected again: {', '.join(map(wording.day, spikes))}.")
+    if seen.unpriced_count:
+        sentences.append(f"It cannot see the {wording.counted(seen.unpriced_count)} of those days with no price.")
+    return " ".join(sentences)
+
+
+def _month_end(of: Outlook | None) -> MonthEnd:
+    if of is None:
+        return MonthEnd()
+    return MonthEnd(
+        expected_usd=to_wire(of.expected_nano), low_usd=to_wire(of.low_nano), high_usd=to_wire(of.high_nano)
+    )
+
+
+def _by_allowance(reached: list[CapDate]) -> list[CapForecast]:
+    caps: dict[object, CapForecast] = {}
+    for cap in reached:
+        allowance = cap.standing.allowance
+        both = caps.setdefault(allowance.id, CapForecast(covers=allowance.budget.covers, title=allowance.title))
+        setattr(both, "reached_on" if cap.kind == "hard" else "soft_reached_on", cap.day)
+    return list(caps.values())
 
 
 def cap_dates(db: Connection, tenant_id: int) -> Iterator[CapDate]:

@@ -1,23 +1,21 @@
 """A call, with the evidence behind its figure."""
 
-from datetime import datetime
 from typing import Literal
 
-import msgspec
-from pydantic import BaseModel, Field
+from msgspec.structs import asdict
+from pydantic import Field
 
-from aisoc_cost.cost import clock, fixes, wording
+from aisoc_cost.cost import fixes, wording
 from aisoc_cost.cost.dimensions import SourceName
 from aisoc_cost.cost.evidence import Outcome, Source
-from aisoc_cost.cost.figures import Figures, figures, optional_usd
+from aisoc_cost.cost.figures import Figures, Shape, WirePeriod, WireSum, WireTime, figures, optional_usd
 from aisoc_cost.cost.states import Doubt, Estimated, Measured, NotMeasured, Price, Reason, Rule, State
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.reports.shapes.breakdown import PeriodShape, Sum
 
 Status = Literal["pending", "unknown", "failed", "cancelled", "success"]
 
 
-class PriceUsed(BaseModel):
+class PriceUsed(Shape):
     source: str = Field(description="A price list's version, or `operator`.")
     model: str
     rates: dict[str, str] = Field(description="Dollars per million tokens or characters, per hour, or per thousand.")
@@ -29,7 +27,7 @@ class PriceUsed(BaseModel):
         return cls(source=price.source, model=price.model, rates=rates, steps=[cls.of(step) for step in price.steps])
 
 
-class CallEvidence(BaseModel):
+class CallEvidence(Shape):
     source: SourceName = Field(description="The most trusted of the accounts that were merged.")
     sources: dict[str, SourceName] = Field(description="Where accounts were merged, whose each claim is.")
     via_gateway: bool
@@ -47,7 +45,7 @@ class CallEvidence(BaseModel):
 
 class Call(Figures):
     call_id: str
-    started_at: datetime
+    started_at: WireTime
     model: str
     resolved_model: str | None
     provider: str | None
@@ -78,22 +76,17 @@ class Call(Figures):
     evidence: CallEvidence
 
     @classmethod
-    def of(cls, call: calls.Call, tenant: str = "TENANT") -> "Call":
+    def of(cls, call: calls.Call, tenant: str) -> "Call":
         """`tenant` is the name to write in a fix's commands."""
         known, why = call.evidence, call.basis
         usage, cost = known.usage, call.cost
-        price = call.cost.price if isinstance(call.cost, Estimated) else None
-        fix = None
-        if isinstance(cost, NotMeasured):
-            fix = fixes.for_call(known, cost, tenant)
-        evidence = {
+        price = cost.price if isinstance(cost, Estimated) else None
+        fix = fixes.for_call(known, cost, tenant) if isinstance(cost, NotMeasured) else None
+        evidence = asdict(known) | {
             "source": Source(known.source).name.lower(),
             "sources": {claim: source.name.lower() for claim, source in (known.sources or {}).items()},
-            "route": known.route,
             "doubt": None if isinstance(cost, Measured) else cost.doubt,
             "floor_usd": optional_usd(cost.floor if isinstance(cost, NotMeasured) else None),
-            "via_gateway": known.via_gateway,
-            "cache_uncounted": known.cache_uncounted,
             "cache_hit": bool(known.cache_hit),
             "service_tier": usage and usage.service_tier,
             "other_usage": usage.other if usage else {},
@@ -102,7 +95,6 @@ class Call(Figures):
             "historical_cost_usd": optional_usd(known.historical_nano),
         }
         derived = {
-            "started_at": clock.to_datetime(known.started_at),
             "provider": known.provider,
             "key": known.key_id,
             "tags": known.tags or {},
@@ -120,13 +112,13 @@ class Call(Figures):
             "fix_lines": [line for _, line in fix.options] if fix else [],
             "evidence": evidence,
         }
-        return cls.model_validate(msgspec.structs.asdict(known) | figures(call.totals) | derived)
+        return cls.model_validate(asdict(known) | figures(call.totals) | derived)
 
 
-class CallPage(BaseModel):
+class CallPage(Shape):
     items: list[Call]
     next_cursor: str | None
-    period: PeriodShape | None = Field(description="Null if no days were named.")
-    total: Sum | None = Field(
+    period: WirePeriod | None = Field(description="Null if no days were named.")
+    total: WireSum | None = Field(
         description="Of all matching calls, pruned ones too. Null after the first page, or if it cannot be summed."
     )

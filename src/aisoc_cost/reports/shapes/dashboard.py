@@ -3,17 +3,16 @@
 from datetime import date
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.figures import Display, Figures, average_usd, figures
+from aisoc_cost.cost.figures import Display, Figures, Shape, WirePeriod, WireTotals, figures, optional_usd
 from aisoc_cost.cost.money import to_wire
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.states import Reason
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.reports import dashboard
 from aisoc_cost.reports.dashboard import Group
-from aisoc_cost.reports.shapes.breakdown import PeriodShape
 
 
 class Headline(Figures):
@@ -45,7 +44,7 @@ class ModelUse(Figures):
 class ModelBreakdown(ModelUse):
     resolved_model: str | None = Field(description="The one that answered most often.")
     resolved_models: list[ResolvedCost]
-    other_resolved_models: Figures = Field(description="The sum of any beyond the 20 most expensive.")
+    other_resolved_models: WireTotals = Field(description="The sum of any beyond the 20 most expensive.")
     imputed_public_cost_usd: float
     imputed_is_estimable: bool
     unpriced_tokens: int
@@ -58,12 +57,12 @@ class CaseCost(Figures):
     total_tokens: int
 
 
-class ActionCount(BaseModel):
+class ActionCount(Shape):
     action: str = Field(description="A step.")
     count: int
 
 
-class ByokSavings(BaseModel):
+class ByokSavings(Shape):
     is_byok_active: bool = Field(description="Some calls in the window ran on a self-hosted model.")
     provider: str
     reference_model: str | None
@@ -79,7 +78,7 @@ class ByokSavings(BaseModel):
     display: Display
 
 
-class CoverageGap(BaseModel):
+class CoverageGap(Shape):
     reason: Reason
     model: str
     resolved_model: str | None
@@ -97,13 +96,13 @@ class PriceDifference(Figures):
     imputed_call_count: int
 
 
-class CostDashboard(BaseModel):
+class CostDashboard(Shape):
     tenant_id: str
-    period: PeriodShape
+    period: WirePeriod
     headline: Headline
     daily_costs: list[DailyCost]
     by_model: list[ModelBreakdown]
-    other_models: Figures = Field(description="The sum of the models beyond `limit`.")
+    other_models: WireTotals = Field(description="The sum of the models beyond `limit`.")
     model_count: int
     top_cases: list[CaseCost]
     action_counts: list[ActionCount]
@@ -117,13 +116,13 @@ class CostDashboard(BaseModel):
         overall = board.overall
         return cls(
             tenant_id=board.tenant.uuid,
-            period=PeriodShape.of(board.period),
+            period=board.period,
             headline=Headline(
                 **figures(overall.totals),
                 total_tokens=overall.totals.tokens,
                 total_calls=overall.totals.calls,
                 total_runs=overall.runs,
-                avg_cost_per_run_usd=average_usd(overall.per_run),
+                avg_cost_per_run_usd=optional_usd(overall.per_run.nano),
                 measured_run_count=overall.per_run.runs,
             ),
             daily_costs=[
@@ -131,7 +130,7 @@ class CostDashboard(BaseModel):
                 for day, sums in board.days
             ],
             by_model=[_model(group) for group in board.models],
-            other_models=Figures(**figures(board.other_models)),
+            other_models=board.other_models,
             model_count=board.model_count,
             top_cases=[
                 CaseCost(**figures(case.totals), case_id=case.case_id, runs=case.runs, total_tokens=case.totals.tokens)
@@ -149,7 +148,7 @@ class CostDashboard(BaseModel):
                 subscription_cost_usd=to_wire(board.subscriptions.list_nano),
                 subscription_call_count=board.subscriptions.count,
                 savings_usd=to_wire(overall.imputed.savings_nano),
-                display=Display.of(wording.imputed(overall.imputed.savings_nano, overall.imputed.count)),
+                display=wording.imputed(overall.imputed.savings_nano, overall.imputed.count),
             ),
             coverage=[_gap(gap) for gap in board.gaps],
             coverage_count=board.gap_count,
@@ -171,7 +170,7 @@ def _model(group: Group) -> ModelBreakdown:
         **_imputed(group.imputed),
         resolved_model=group.resolved_model,
         resolved_models=[ResolvedCost(**figures(sums), resolved_model=name) for name, sums in group.resolved],
-        other_resolved_models=Figures(**figures(group.other_resolved)),
+        other_resolved_models=group.other_resolved,
         avg_latency_ms=None if latency is None else round(latency, 2),
     )
 
@@ -217,25 +216,25 @@ class AggregateRow(ModelUse):
         return cls(
             **model_use(group),
             total_latency_ms=group.totals.latency_ms,
-            avg_cost_per_run=average_usd(group.per_run),
+            avg_cost_per_run=optional_usd(group.per_run.nano),
             measured_run_count=group.per_run.runs,
             avg_latency_per_call_ms=group.totals.mean_latency_ms or 0.0,
         )
 
 
-class Aggregate(BaseModel):
+class Aggregate(Shape):
     window_days: int
-    period: PeriodShape
+    period: WirePeriod
     by_model: list[AggregateRow]
-    other_models: Figures = Field(description="The sum of the models beyond `limit`.")
+    other_models: WireTotals = Field(description="The sum of the models beyond `limit`.")
     totals: AggregateRow
 
     @classmethod
     def of(cls, period: Period, models: dashboard.Models) -> "Aggregate":
         return cls(
             window_days=period.days,
-            period=PeriodShape.of(period),
+            period=period,
             by_model=[AggregateRow.of(group) for group in models.top],
-            other_models=Figures(**figures(models.rest)),
+            other_models=models.rest,
             totals=AggregateRow.of(models.overall),
         )

@@ -1,14 +1,12 @@
 """Runs and their events, under the keys that AiSOC's clients use."""
 
 import uuid
-from datetime import datetime
 from typing import Any
 
 import msgspec
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from aisoc_cost.cost import clock
-from aisoc_cost.cost.figures import Figures, figures
+from aisoc_cost.cost.figures import Figures, Shape, WireTime, figures
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.runs import Status
 
@@ -22,8 +20,8 @@ class Run(Figures):
     model_used: str | None = Field(description="The most called.")
     iterations: int
     total_tokens: int
-    started_at: datetime
-    completed_at: datetime | None
+    started_at: WireTime
+    completed_at: WireTime | None
     error: str | None
 
     @classmethod
@@ -73,8 +71,6 @@ def _run(run: runs.Run) -> dict[str, Any]:
         "case_id": run.case_id or "",
         "model_used": run.model_used,
         "total_tokens": totals.tokens,
-        "started_at": clock.to_datetime(run.started_at),
-        "completed_at": None if run.completed_at is None else clock.to_datetime(run.completed_at),
     }
 
 
@@ -82,11 +78,11 @@ def stable_uuid(*names: object) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, repr(names)))
 
 
-class Event(BaseModel):
+class Event(Shape):
     id: str
     run_id: str
     seq: int
-    ts: datetime
+    ts: WireTime
     kind: str
     agent: str
     summary: str
@@ -97,12 +93,12 @@ class Event(BaseModel):
 
     @classmethod
     def of(cls, run_id: str, event: runs.Event) -> "Event":
-        own = {"id": stable_uuid(run_id, event.seq), "run_id": run_id, "ts": clock.to_datetime(event.at)}
+        own = {"id": stable_uuid(run_id, event.seq), "run_id": run_id, "ts": event.at}
         payload = event.payload and msgspec.json.decode(event.payload)
         return cls.model_validate(msgspec.structs.asdict(event) | own | {"payload": payload})
 
 
-class EventPage(BaseModel):
+class EventPage(Shape):
     items: list[Event]
     total: int = Field(description="Events after `since`.")
     since: int | None

@@ -5,15 +5,15 @@ from datetime import datetime
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from aisoc_cost.cost import wording
+from aisoc_cost.cost.figures import PeriodShape, Shape
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.terms import Rates, Terms, amount, apportion, rounded
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.reports.shapes.breakdown import PeriodShape
 from aisoc_cost.reports.statements import months
 from aisoc_cost.reports.statements.months import Line, Statement
 from aisoc_cost.reports.statements.shapes import heading
@@ -28,7 +28,7 @@ _WHY_LEFT_OUT = {
 }
 
 
-class ChargeLine(BaseModel):
+class ChargeLine(Shape):
     kind: Literal["line", "adjustment"]
     state: ChargedState = Field(description="Whether the amount rests on measured money, or on an estimate.")
     month: str = Field(description="The month in which the calls were made.")
@@ -38,7 +38,7 @@ class ChargeLine(BaseModel):
     amount: str = Field(description=_DECIMAL_TEXT, examples=["104.37"])
 
 
-class ShownApart(BaseModel):
+class ShownApart(Shape):
     """A change to a month that was closed in another currency, or with no terms. It is not in the amount due."""
 
     month: str
@@ -48,13 +48,13 @@ class ShownApart(BaseModel):
     amount: str | None = Field(description="In that currency. Null if that month had no terms.")
 
 
-class LeftOut(BaseModel):
+class LeftOut(Shape):
     reason: Literal["estimated", "not_measured", "subscription", "traced"]
     call_count: int
     words: str
 
 
-class Charge(BaseModel):
+class Charge(Shape):
     tenant: str
     month: str
     period: PeriodShape

@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.figures import Display
+from aisoc_cost.cost.figures import Display, PeriodShape, Shape, Sum, WireSum, sum_fields
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.reports.shapes.breakdown import GroupSum, PeriodShape, Sum, sum_fields
+from aisoc_cost.reports.breakdown import GroupSum
 from aisoc_cost.reports.statements.months import Line, Statement
 
 
@@ -18,15 +18,15 @@ class Adjustment(GroupSum):
     month: str = Field(description="The closed month in which the calls were made.")
 
 
-class MonthStatement(BaseModel):
+class MonthStatement(Shape):
     tenant: str
     month: str
     period: PeriodShape
     closed_at: datetime | None = Field(description="Null while the month is open.")
     total: Sum = Field(description="`subtotal` and `adjustments_total` together.")
-    subtotal: Sum = Field(description="The month's own calls.")
+    subtotal: WireSum = Field(description="The month's own calls.")
     lines: list[GroupSum] = Field(description="The most expensive first.")
-    rest: Sum = Field(description="The lines beyond `limit`.")
+    rest: WireSum = Field(description="The lines beyond `limit`.")
     adjustments_total: Sum
     adjustments: list[Adjustment] = Field(description="Changes to earlier months since they were closed.")
     adjustments_rest: Sum = Field(description="The adjustments beyond `limit`.")
@@ -38,9 +38,9 @@ class MonthStatement(BaseModel):
         return cls(
             **heading(found),
             total=Sum(**_net(found.total, found.shown_total)),
-            subtotal=Sum(**sum_fields(own.total)),
+            subtotal=own.total,
             lines=[GroupSum(**sum_fields(line.totals), **_labels(found, line)) for line in own.lines],
-            rest=Sum(**sum_fields(own.rest)),
+            rest=own.rest,
             adjustments_total=Sum(**_change(changes.total)),
             adjustments=[
                 Adjustment(**_change(line.totals), **_labels(found, line), month=line.month) for line in changes.lines
@@ -70,11 +70,11 @@ def _net(totals: Totals, shown: Totals) -> dict[str, Any]:
     """Adjustments can leave a sum with money and no call, which only reads right as a difference."""
     pairs = ((shown.measured_nano, shown.measured_count), (shown.estimated_nano, shown.estimated_count))
     if shown.unpriced_count >= 0 and all(calls > 0 or nano == calls == 0 for nano, calls in pairs):
-        return sum_fields(totals) | {"display": Display.of(wording.display(shown))}
+        return sum_fields(totals) | {"display": wording.display(shown)}
     change = wording.difference(shown)
     display = Display(amount=change.amount.lstrip("+"), note=f"with adjustments: {change.note}")
     return _change(totals) | {"display": display}
 
 
 def _change(totals: Totals) -> dict[str, Any]:
-    return sum_fields(totals) | {"display": Display.of(wording.difference(totals)), "cached_input_share": None}
+    return sum_fields(totals) | {"display": wording.difference(totals), "cached_input_share": None}

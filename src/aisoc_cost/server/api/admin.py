@@ -1,15 +1,14 @@
-"""Tenants, keys and the audit log."""
+"""Tenants and their terms, keys, and the audit log."""
 
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
-from msgspec.structs import asdict
 from pydantic import BaseModel, ConfigDict, Field
 
-from aisoc_cost.admin import audit, keys, tenants
+from aisoc_cost.admin import audit, keys, tenants, terms
 from aisoc_cost.admin.keys import KeyLabels, KeyShape, Rotation
-from aisoc_cost.cost import clock
+from aisoc_cost.cost.figures import Shape, WireTime
+from aisoc_cost.cost.terms import USD, Terms
 from aisoc_cost.ledger.audit import Only, Subject
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
@@ -27,7 +26,7 @@ class TenantSettings(BaseModel):
     time_zone: str | None = Field(None, examples=["Europe/Berlin"])
 
 
-class TenantShape(BaseModel):
+class TenantShape(Shape):
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -48,8 +47,8 @@ class MadeKey(KeyShape):
     key: str = Field(description="It cannot be shown again.")
 
 
-class AuditEntry(BaseModel):
-    at: datetime
+class AuditEntry(Shape):
+    at: WireTime
     tenant: str | None = Field(description="Null for a change that only the operator sees.")
     key_id: str | None = Field(description="Null for a person, the command line and the server.")
     actor: str
@@ -57,7 +56,7 @@ class AuditEntry(BaseModel):
     change: str
 
 
-class AuditPage(BaseModel):
+class AuditPage(Shape):
     items: list[AuditEntry]
     next_cursor: str | None
 
@@ -65,19 +64,18 @@ class AuditPage(BaseModel):
 @router.get("/tenants")
 def list_tenants(who: Annotated[Principal, Depends(key_with(Scope.READ, Scope.ADMIN))]) -> list[TenantShape]:
     """A tenant's key gets only its own."""
-    return [TenantShape.model_validate(tenant, from_attributes=True) for tenant in tenants.listed(who)]
+    return [TenantShape.model_validate(tenant) for tenant in tenants.listed(who)]
 
 
 @router.post("/tenants")
 def create_tenant(who: Operator, new: TenantShape) -> TenantShape:
-    return TenantShape.model_validate(tenants.create(who, new.name, new.time_zone), from_attributes=True)
+    return TenantShape.model_validate(tenants.create(who, new.name, new.time_zone))
 
 
 @router.patch("/tenants/{name}")
 def set_tenant(who: WideAdmin, name: PathId, settings: TenantSettings) -> TenantShape:
     """What is left out stays."""
-    changed = tenants.change(who.enter(name), settings.name, settings.time_zone)
-    return TenantShape.model_validate(changed, from_attributes=True)
+    return TenantShape.model_validate(tenants.change(who.enter(name), settings.name, settings.time_zone))
 
 
 @router.delete("/tenants/{name}", status_code=204)
@@ -127,6 +125,34 @@ def list_changes(
 ) -> AuditPage:
     """Who changed what, newest first."""
     only = Only(actor=actor, text=text, subject=subject, period=asked.given(who.time_zone()))
-    page = audit.history(who, only, limit, cursor)
-    items = [AuditEntry(**asdict(entry) | {"at": clock.to_datetime(entry.at)}) for entry in page.items]
-    return AuditPage(items=items, next_cursor=page.next_cursor)
+    return AuditPage.model_validate(audit.history(who, only, limit, cursor))
+
+
+class TenantTerms(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    markup_percent: Annotated[str, Field(description="Decimal text. A negative one is a discount.", examples=["15"])]
+    currency: str = USD
+    charge_estimates: bool = False
+
+    @classmethod
+    def of(cls, found: Terms) -> "TenantTerms":
+        markup = f"{found.markup_percent:f}"
+        return cls(markup_percent=markup, currency=found.currency, charge_estimates=found.charge_estimates)
+
+
+@router.get("/tenants/{name}/terms")
+def get_terms(who: Operator, name: PathId) -> TenantTerms | None:
+    found = terms.get(who.enter(name))
+    return TenantTerms.of(found) if found else None
+
+
+@router.put("/tenants/{name}/terms")
+def set_terms(who: Operator, name: PathId, new: TenantTerms) -> TenantTerms:
+    """They apply to every month that is still open."""
+    return TenantTerms.of(terms.change(who.enter(name), new.markup_percent, new.currency, new.charge_estimates))
+
+
+@router.delete("/tenants/{name}/terms", status_code=204)
+def remove_terms(who: Operator, name: PathId) -> None:
+    terms.remove(who.enter(name))

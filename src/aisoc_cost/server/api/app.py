@@ -6,26 +6,22 @@ from typing import Any
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from aisoc_cost.cost.figures import Problem
 from aisoc_cost.errors import UserError
 from aisoc_cost.server.api import (
     admin,
     budget,
     calls,
     costs,
-    funnel,
     ingest,
     investigations,
     metrics,
     people,
     prices,
-    reconciliation,
     run_log,
-    savings,
     statements,
-    terms,
     traces,
 )
 from aisoc_cost.server.api.access import refuse_unknown_parameters
@@ -36,6 +32,10 @@ from aisoc_cost.server.state import AppState
 PREFIX = "/api/v1"
 # These read their own bodies, once they have checked the key, and allow larger ones.
 LARGE_BODY_PATHS = frozenset({f"{PREFIX}/calls", f"{PREFIX}/ingest/litellm", *traces.PATHS})
+
+
+class Problem(BaseModel):
+    detail: str
 
 
 class Api(FastAPI):
@@ -56,17 +56,13 @@ class Api(FastAPI):
             ingest,
             calls,
             costs,
-            savings,
             investigations,
             run_log,
-            funnel,
             budget,
             prices,
             admin,
             people,
-            reconciliation,
             statements,
-            terms,
         ):
             api.include_router(module.router)
         for router in (api, metrics.router, traces.router):

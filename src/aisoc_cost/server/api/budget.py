@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, ConfigDict, Field
 
 from aisoc_cost.admin import budgets
+from aisoc_cost.admin.budgets import Webhook
 from aisoc_cost.budgets.caps import Caps, Window
 from aisoc_cost.budgets.policy import TENANT
 from aisoc_cost.budgets.shapes import Budget, BudgetAnswer, Budgets, BudgetSummary, TenantEvent, TenantEvents, as_seen
@@ -28,11 +29,6 @@ class NewWebhook(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     url: str
-
-
-class Webhook(BaseModel):
-    host: str | None = Field(description="Null if the tenant has none. The rest of the address is never shown.")
-    problem: str | None = Field(description="Why the last event did not get through, or null.")
 
 
 def _covers(
@@ -110,7 +106,7 @@ def list_tenant_events(
 
 @router.get("/webhook")
 def get_webhook(who: OperatorInTenant) -> Webhook:
-    return Webhook(**budgets.webhook(who)._asdict())
+    return budgets.webhook(who)
 
 
 @router.put("/webhook")

@@ -6,7 +6,6 @@ from fastapi import APIRouter, Query
 
 from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.reports import calls
-from aisoc_cost.reports.shapes.breakdown import PeriodShape, Sum, sum_fields
 from aisoc_cost.reports.shapes.calls import Call, CallPage
 from aisoc_cost.server.api.access import Member
 from aisoc_cost.server.dependencies import Cursor, PathId
@@ -28,12 +27,11 @@ def list_calls(
     """The newest first, or with `sort=cost` the most expensive."""
     asked = calls.one_day(asked, day)
     period, page = asked.given(who.time_zone()), calls.page(who, asked, filters, limit, cursor, sort)
-    total = None if cursor else calls.total(who, period, filters)
     return CallPage(
         items=[Call.of(call, who.tenant_name) for call in page.items],
         next_cursor=page.next_cursor,
-        period=period and PeriodShape.of(period),
-        total=total and Sum(**sum_fields(total)),
+        period=period,
+        total=None if cursor else calls.total(who, period, filters),
     )
 
 

@@ -7,18 +7,18 @@ from fastapi import APIRouter, Query, Response
 from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.ledger.runs import Status
-from aisoc_cost.reports import dashboard, runs
+from aisoc_cost.reports import dashboard, funnel, runs
 from aisoc_cost.reports.shapes.dashboard import Aggregate
 from aisoc_cost.reports.shapes.runs import Event, EventPage, Run, RunDetail
-from aisoc_cost.server.api.access import Member
+from aisoc_cost.server.api.access import Member, Reader
 from aisoc_cost.server.dependencies import Cursor, Id, PathId
-from aisoc_cost.server.downloads import run_summary
+from aisoc_cost.server.downloads import gives, run_summary
 from aisoc_cost.server.parameters import GroupLimit, PeriodParameters
 
-router = APIRouter(prefix="/investigations", tags=["investigations"])
+router = APIRouter(tags=["investigations"])
 
 
-@router.get("", responses={200: {"headers": {"x-next-cursor": {"schema": {"type": "string"}}}}})
+@router.get("/investigations", responses={200: {"headers": {"x-next-cursor": {"schema": {"type": "string"}}}}})
 def list_runs(
     who: Member,
     response: Response,
@@ -40,18 +40,18 @@ def list_runs(
     return [Run.of(run) for run in found]
 
 
-@router.get("/costs/aggregate")
+@router.get("/investigations/costs/aggregate")
 def aggregate_costs(who: Member, asked: PeriodParameters, limit: GroupLimit = DEFAULT_LIMIT) -> Aggregate:
     period = asked.resolve(who.time_zone())
     return Aggregate.of(period, dashboard.by_model(who, period, limit))
 
 
-@router.get("/{run_id}")
+@router.get("/investigations/{run_id}")
 def get_run(who: Member, run_id: PathId) -> RunDetail:
     return RunDetail.of(runs.get(who, run_id))
 
 
-@router.get("/{run_id}/events")
+@router.get("/investigations/{run_id}/events")
 def list_events(
     who: Member,
     run_id: PathId,
@@ -63,11 +63,17 @@ def list_events(
     return EventPage(items=items, total=total, since=since, next_seq=items[-1].seq if items else None)
 
 
-@router.get("/{run_id}/summary.md", response_class=Response, responses={200: {"content": {"text/markdown": {}}}})
+@router.get("/investigations/{run_id}/summary.md", **gives("text/markdown"))
 def summary_as_markdown(who: Member, run_id: PathId) -> Response:
     return run_summary(who, run_id, "md")
 
 
-@router.get("/{run_id}/summary.pdf", response_class=Response, responses={200: {"content": {"application/pdf": {}}}})
+@router.get("/investigations/{run_id}/summary.pdf", **gives("application/pdf"))
 def summary_as_pdf(who: Member, run_id: PathId) -> Response:
     return run_summary(who, run_id, "pdf")
+
+
+@router.get("/metrics/funnel")
+def get_funnel(who: Reader, asked: PeriodParameters, period: funnel.Recent | None = None) -> funnel.Funnel:
+    """For the last 24 hours, unless `period` or the days say otherwise."""
+    return funnel.of(who, period, asked)

@@ -35,7 +35,7 @@ def revoke_grant(who: WideAdmin, kind: Kind, value: Id) -> GrantShape:
 
 @router.get("/people")
 def list_people(who: WideAdmin) -> list[PersonShape]:
-    return [PersonShape.of(row) for row in people.listed(who)]
+    return people.listed(who)
 
 
 @router.post("/people/{person}/disable")

@@ -1,6 +1,6 @@
 """A tenant's statement and charge for a month, and closing the month."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Path, Query, Response
 
@@ -12,15 +12,13 @@ from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION
 from aisoc_cost.reports.statements.shapes import MonthStatement
 from aisoc_cost.server.api.access import Admin, Reader
 from aisoc_cost.server.dependencies import CurrentApp
-from aisoc_cost.server.downloads import ExchangeRates, download
+from aisoc_cost.server.downloads import ExchangeRates, download, gives
 
 router = APIRouter(prefix="/statements/{month}", tags=["statements"])
 
 Month = Annotated[str, Path(description="In the tenant's time zone.", examples=["2026-12"])]
 Dimension = Annotated[str, Query(description="One dimension, such as `user` or `tag:team`.")]
 Limit = Annotated[int, Query(ge=1, le=MAX_LIMIT, description="The most lines, and the most adjustments.")]
-_PDF: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"application/pdf": {}}}}}
-_CSV: dict[str, Any] = {"response_class": Response, "responses": {200: {"content": {"text/csv": {}}}}}
 
 
 @router.get("")
@@ -30,12 +28,12 @@ def get_statement(
     return MonthStatement.of(months.read(who, month, group_by, limit))
 
 
-@router.get("/statement.pdf", **_PDF)
+@router.get("/statement.pdf", **gives("application/pdf"))
 def get_statement_pdf(who: Reader, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
     return download(documents.file(who, month, group_by, "pdf"))
 
 
-@router.get("/statement.csv", **_CSV)
+@router.get("/statement.csv", **gives("text/csv"))
 def get_statement_csv(who: Reader, month: Month, group_by: Dimension = DEFAULT_DIMENSION) -> Response:
     return download(documents.file(who, month, group_by, "csv"))
 
@@ -53,14 +51,14 @@ def get_charge(
     return charges.read(who, month, group_by, limit, rates, app.settings.operator_name)
 
 
-@router.get("/charge.pdf", **_PDF)
+@router.get("/charge.pdf", **gives("application/pdf"))
 def get_charge_pdf(
     who: Reader, app: CurrentApp, month: Month, rates: ExchangeRates, group_by: Dimension = DEFAULT_DIMENSION
 ) -> Response:
     return download(charge_documents.file(who, month, group_by, "pdf", rates, app.settings.operator_name))
 
 
-@router.get("/charge.csv", **_CSV)
+@router.get("/charge.csv", **gives("text/csv"))
 def get_charge_csv(
     who: Reader, app: CurrentApp, month: Month, rates: ExchangeRates, group_by: Dimension = DEFAULT_DIMENSION
 ) -> Response:

@@ -11,7 +11,7 @@ from aisoc_cost.cost import wording
 from aisoc_cost.cost.period import Period, local_today
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
-from aisoc_cost.trends.forecast import Forecast, Outlook
+from aisoc_cost.trends.forecast import CostForecast, Outlook
 
 # So that a measured zero, which is a value, shows as a mark where a day without one shows nothing.
 _LOWEST_BAR = 2.5
@@ -81,15 +81,15 @@ def stacked(period: Period, layers: Sequence[Series]) -> Chart:
     return Chart(rows, _dates(period), [one for one in layers if one.colour])
 
 
-def running_totals(forecast: Forecast) -> Chart:
+def running_totals(forecast: CostForecast) -> Chart:
     rows = [
         _running_row(forecast, state, outlook) for state, outlook in sorted(forecast.outlooks.items(), reverse=True)
     ]
-    return Chart(rows, _dates(forecast.month), [])
+    return Chart(rows, _dates(forecast.period), [])
 
 
-def _running_row(forecast: Forecast, state: State, outlook: Outlook) -> Row:
-    month, top = forecast.month, _round_up(outlook.high_nano)
+def _running_row(forecast: CostForecast, state: State, outlook: Outlook) -> Row:
+    month, top = forecast.period, _round_up(outlook.high_nano)
     today = local_today(month.time_zone)
 
     def bar(day: date, low: int, high: int, style: str, words: str) -> Bar:

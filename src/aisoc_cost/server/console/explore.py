@@ -88,8 +88,7 @@ def download_groups(
 ) -> Response:
     view = view_of(request, who, asked, typed)
     group_by = group_by or _default_groups(view)
-    report = breakdown.of(who, view.asked, view.filters, group_by, None)
-    text = as_csv(group_by, report.found.groups, report.key_names)
+    text = as_csv(group_by, breakdown.of(who, view.asked, view.filters, group_by, None).groups)
     return Response(text, media_type="text/csv", headers=attachment(f"costs-{view.days.first}-{view.days.last}.csv"))
 
 

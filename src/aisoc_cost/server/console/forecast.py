@@ -18,4 +18,4 @@ def show_forecast(request: Request, who: Member) -> Response:
 
 @router.get("/alerts")
 def list_alerts(request: Request, who: Viewer) -> Response:
-    return render(request, "alerts.html", alerts=alerts.raised(who), kinds=alerts.KINDS, zone=who.time_zone())
+    return render(request, "alerts.html", alerts=alerts.listed(who), kinds=alerts.KINDS, zone=who.time_zone())

@@ -46,7 +46,7 @@ router = APIRouter()
 def _page(
     request: Request, who: Principal, app: AppState, typed: dict[str, str], status: int = 200, **values: Any
 ) -> Response:
-    cards, called, unpriced = prices.own(who), prices.called(who), prices.unpriced(who)
+    called, unpriced = prices.called(who), prices.unpriced(who)
     lacking = [kind for missing, _ in unpriced if missing.model == typed.get("model") for kind in missing.kinds]
     kinds = dict.fromkeys([*MAIN_KINDS, *lacking, *filter(_is_rate, typed)])
     return render(
@@ -58,7 +58,7 @@ def _page(
         known_units=KINDS,
         units={unit.value: unit.rate for unit in Unit},
         more_kinds=[kind for kind in _RARE_KINDS if kind not in kinds],
-        cards=[(card, prices.standing(card, cards), prices.unmatched(card, called)) for card in cards],
+        cards=[(one.card, one.standing, prices.unmatched(one.card, called)) for one in prices.listed(who)],
         slot_of=_slot_of,
         rates_of=prices.rates,
         why_fixed=prices.why_fixed(who),
@@ -96,7 +96,7 @@ def list_prices(
     slot = {"model": model, "since": since, "service_tier": service_tier, "all_tenants": all_tenants}
     if not editing:
         return _page(request, who, app, slot)
-    cards = [card for card in prices.own(who) if _slot_of(card) == slot]
+    cards = [one.card for one in prices.listed(who) if _slot_of(one.card) == slot]
     if not cards:
         raise NotFound("There is no such price. It may have been removed.")
     rates = {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()}
@@ -164,8 +164,9 @@ def remove_price(
     all_tenants: Text = "",
     confirmed: Confirmed = False,
 ) -> Response:
-    day = clock.to_day(since) if since else 0
-    outcome = prices.remove_price(prices.owner(who, bool(all_tenants)), model, day, service_tier, dry_run=not confirmed)
+    outcome = prices.remove_price(
+        prices.owner(who, bool(all_tenants)), model, since, service_tier, dry_run=not confirmed
+    )
     if confirmed:
         return feedback.done(link("/prices"), f"The price is removed. {outcome.words}")
     slot = {"model": model, "since": since, "service_tier": service_tier, "all_tenants": all_tenants}
