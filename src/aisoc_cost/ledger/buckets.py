@@ -24,6 +24,8 @@ class Level(NamedTuple):
 COARSE = (Level(HOUR), Level(DAY), Level(TEN_DAYS))
 OF_ALL_CALLS = (Level(SECOND, HOUR + MINUTE), Level(MINUTE, 33 * DAY), Level(QUARTER), *COARSE)
 OF_LABELS = (Level(MINUTE, 2 * DAY + HOUR), Level(QUARTER, 33 * DAY), *COARSE)
+# A batch of calls can have nearly a user for each, so these have only the widths that a budget's window needs.
+OF_USERS = (Level(MINUTE, 33 * DAY), Level(HOUR), Level(DAY))
 
 
 class Span(NamedTuple):

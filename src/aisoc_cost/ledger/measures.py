@@ -7,9 +7,10 @@ from sqlalchemy import Dialect, Table, Text, bindparam, case, cast, func, litera
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.cost.evidence import Outcome, Source
 from aisoc_cost.cost.states import Reason, Rule, State
+from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.prices import prices_used
-from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, label_totals
+from aisoc_cost.ledger.schema.totals import MISSING_RATES_KEPT, OF_USERS, label_totals
 from aisoc_cost.ledger.sql import Condition, Expression, as_jsonb, const
 
 _c = calls.c
@@ -48,6 +49,14 @@ PRICE = select(prices_used.c.price).where(prices_used.c.id == _c.price_id).scala
 BUDGETED = case((_c.hosted & (_c.origin > const(Source.IMPORT)), const(1)), else_=_ZERO)
 # A call keeps its open row until its hold ends, which may be after it is filed.
 NOT_FILED = ~select(_c.id).where(_c.call_id == open_calls.c.call_id, _c.tenant_id == open_calls.c.tenant_id).exists()
+
+_dimension, _users = label_totals.c.dimension, [*map(const, OF_USERS)]
+# Which rows of `label_totals` have which widths of bucket.
+LABEL_LEVELS = {
+    buckets.OF_ALL_CALLS: _dimension == const(""),
+    buckets.OF_USERS: _dimension.in_(_users),
+    buckets.OF_LABELS: _dimension.not_in([const(""), *_users]),
+}
 
 
 def measure(table: Table, name: str) -> Expression:

@@ -20,7 +20,7 @@ from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.database import Database, time_limit
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.selection import Query, extents
-from aisoc_cost.ledger.sql import Condition, among, as_list, const, page_of
+from aisoc_cost.ledger.sql import Condition, among, as_list, const, named_rows, page_of
 from aisoc_cost.ledger.tenants import in_reach
 
 # A call's place in a list: its start or the rank of its cost, then its row.
@@ -114,7 +114,7 @@ class _Order(NamedTuple):
 
 
 def _listed(db: Connection, query: Query, order: _Order, ids: Sequence[int]) -> list[Call]:
-    found = [to_call(row) for row in db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()]
+    found = [to_call(row) for row in named_rows(db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}))]
     found += filter(order.takes, _in_flight(db, *_conditions(db, open_calls, query)))
     return sorted(found, key=lambda call: call.place(order.sort), reverse=not order.ascending)[: order.limit]
 

@@ -9,8 +9,10 @@ from sqlalchemy import Connection, select
 
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.ledger.columns.duck import literal
+from aisoc_cost.ledger.columns.loading import lookup
 from aisoc_cost.ledger.columns.scan import Scan
-from aisoc_cost.ledger.read.query import breakdown
+from aisoc_cost.ledger.read.calls import page
+from aisoc_cost.ledger.read.query import breakdown, totals
 from aisoc_cost.ledger.schema.totals import old_step_counts
 from aisoc_cost.ledger.selection import Query, extents
 from aisoc_cost.ledger.sql import total
@@ -24,6 +26,11 @@ class Runs(NamedTuple):
 
     runs: int = 0
     measured: int = 0
+
+
+def has_calls(db: Connection, query: Query) -> bool:
+    """Where the ledger has an index for them, one is found sooner than all are summed."""
+    return bool((lookup(query) and page(db, query, 1)) or totals(db, query).calls)
 
 
 def distinct_runs(db: Connection, query: Query, models: Sequence[str]) -> tuple[Runs, dict[str, Runs]]:

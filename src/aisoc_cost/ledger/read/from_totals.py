@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection
 
-from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost import clock
+from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.dimensions import CALENDAR, TAG
 from aisoc_cost.cost.period import calendar_parts
 from aisoc_cost.ledger import buckets
@@ -26,6 +27,9 @@ from aisoc_cost.ledger.schema.totals import (
 from aisoc_cost.ledger.selection import Answer, Extent, Question
 from aisoc_cost.ledger.sql import as_list
 
+# Users have no buckets wider than a day, so for a longer period the columns add them all up sooner.
+_LONGEST_BY_USER = 45 * DAY
+
 
 def summary_for(question: Question) -> Summary | None:
     """None if no table of totals has all of the question's dimensions."""
@@ -39,11 +43,14 @@ def summary_for(question: Question) -> Summary | None:
     if question.labels == {"run_id"} and query.since is query.until is None:
         return None if None in query.filters.get("run_id", [None]) else Summary(run_totals, ())
     if labels == {"key", "user"} and query.budgeted and "user" not in question.group_by:
-        return None if any(query.filters["user"]) else Summary(label_totals, buckets.OF_LABELS, NO_USER)
+        return None if any(query.filters["user"]) else Summary(label_totals, buckets.OF_USERS, NO_USER)
     name, *others = labels
     # Every value on every day is a great many rows of totals, which the columns add up sooner.
     if "day" in question.group_by and name not in query.filters:
         return None
+    if labels == {"user"}:
+        is_long = (query.until or clock.now()) - (query.since or 0) > _LONGEST_BY_USER
+        return None if is_long and name not in query.filters else Summary(label_totals, buckets.OF_USERS, name)
     if not others and (name in PLAIN_LABELS or name.startswith(TAG)):
         return Summary(label_totals, buckets.OF_LABELS, _unnamed(name))
     return None

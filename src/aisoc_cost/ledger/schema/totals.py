@@ -33,8 +33,9 @@ def _kind() -> list[Column[Any]]:
 
 # For budgets and the dashboard, by one of these labels or by `tag:NAME`. The empty dimension sums all calls.
 PLAIN_LABELS = ("key", "user", "step")
-# This dimension has the calls that have no user, by their key.
+# This dimension has the calls that budgets count and that have no user, by their key.
 NO_USER = "no_user"
+OF_USERS = ("user", NO_USER)
 label_totals = sums_table("label_totals", [*_bucket(), key("dimension"), key("value"), *_kind()], *TOTALS)
 model_totals = sums_table("model_totals", [*_bucket(), *map(key, MODEL_LABELS), *_kind()], *TOTALS, *COMPARISONS)
 

@@ -35,7 +35,6 @@ from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.totals import (
     MODEL_LABELS,
     NO_USER,
-    PLAIN_LABELS,
     TOTALS,
     funnel_totals,
     label_totals,
@@ -49,6 +48,9 @@ from aisoc_cost.ledger.tenants import Tenant
 
 _TENANT = bindparam("tenant", type_=Integer)
 _SINCE, _UNTIL = (bindparam(name, type_=BigInteger) for name in ("since", "until"))
+
+# The labels in a row's key, and which calls have such a row.
+Labelled = tuple[list[Expression], list[Condition]]
 
 log = logging.getLogger(__name__)
 
@@ -70,20 +72,21 @@ class Definition(NamedTuple):
 @cache
 def definitions(dialect: Dialect) -> list[Definition]:
     """Each comes after those that it is summed from."""
-    c, t = calls.c, label_totals.c
-    named = {name: measures.label(dialect, calls, name) for name in PLAIN_LABELS}
-    labels: list[tuple[list[Expression], list[Condition]]] = [
-        ([const(name), value], [value.is_not(None)]) for name, value in named.items()
-    ]
-    no_user = [c.user.is_(None), measures.is_budgeted(calls)]
-    labels.append(([const(NO_USER), or_empty(c.key_id)], no_user))
+    c = calls.c
+    user, *labels = [_labelled(name, measures.label(dialect, calls, name)) for name in ("user", "key", "step")]
+    no_user = [const(NO_USER), or_empty(c.key_id)], [c.user.is_(None), measures.is_budgeted(calls)]
     each_tag = func.json_each(c.tags) if dialect.name == "sqlite" else func.jsonb_each_text(as_jsonb(dialect, c.tags))
     tag = each_tag.table_valued("key", "value", joins_implicitly=True).c
     labels.append(([const(TAG) + cast(tag.key, Text), tag.value], [c.tags.is_not(None)]))
     by_model = [or_empty(measures.label(dialect, calls, name)) for name in MODEL_LABELS]
+
+    def of_labels(levels: tuple[Level, ...], keys: list[Labelled]) -> Iterator[Definition]:
+        return _bucketed(label_totals, levels, keys, measures.LABEL_LEVELS[levels])
+
     return [
-        *_bucketed(label_totals, buckets.OF_ALL_CALLS, [([const(""), const("")], [])], t.dimension == const("")),
-        *_bucketed(label_totals, buckets.OF_LABELS, labels, t.dimension != const("")),
+        *of_labels(buckets.OF_ALL_CALLS, [([const(""), const("")], [])]),
+        *of_labels(buckets.OF_USERS, [user, no_user]),
+        *of_labels(buckets.OF_LABELS, labels),
         *_bucketed(model_totals, buckets.COARSE, [(by_model, [])]),
         _runs(),
         *_funnel(),
@@ -103,6 +106,10 @@ def fill(db: Connection) -> None:
                 db.execute(statement, step.parameters(tenant))
     if db.dialect.name == "postgresql":
         db.exec_driver_sql(f"ANALYZE {', '.join({'calls', 'runs', *(step.table.name for step in steps)})}")
+
+
+def _labelled(dimension: str, value: Expression) -> Labelled:
+    return [const(dimension), value], [value.is_not(None)]
 
 
 def _grouped(keys: Sequence[Expression], sums: Sequence[Expression], *conditions: Condition) -> Any:
@@ -139,12 +146,7 @@ def _coarser(table: Table, finer: int, width: int, *conditions: Condition) -> De
     return Definition(table, rows, _of_width(table, width, *conditions))
 
 
-def _bucketed(
-    table: Table,
-    levels: Sequence[Level],
-    keys: list[tuple[list[Expression], list[Condition]]],
-    *conditions: Condition,
-) -> Iterator[Definition]:
+def _bucketed(table: Table, levels: Sequence[Level], keys: list[Labelled], *conditions: Condition) -> Iterator[Definition]:
     for level in levels:
         if level.width <= HOUR:
             bucket = _bucket(calls.c.started_at, level.width)
@@ -152,7 +154,8 @@ def _bucketed(
             yield Definition(table, rows, _of_width(table, level.width, *conditions), level)
     # Pruning keeps the days and drops the hours.
     yield _coarser(table, HOUR, DAY, *conditions)._replace(level=Level(DAY))
-    yield _coarser(table, DAY, TEN_DAYS, *conditions)
+    if Level(TEN_DAYS) in levels:
+        yield _coarser(table, DAY, TEN_DAYS, *conditions)
 
 
 def _runs() -> Definition:

@@ -19,7 +19,7 @@ from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.read.calls import to_call
 from aisoc_cost.ledger.read.query import Query, breakdown
 from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.sql import among, as_list
+from aisoc_cost.ledger.sql import among, as_list, named_rows
 from aisoc_cost.ledger.tenants import Reach
 from aisoc_cost.ledger.write.counted import STORED
 from aisoc_cost.ledger.write.filing import Filer
@@ -57,7 +57,7 @@ def reprice(
         with database.read() if supposed else database.write() as db:
             tenant = tenants.get(db, tenant_id) if supposed else tenants.get_locked(db, tenant_id)
             book = supposed or filer.books.of(db, tenant)
-            rows = db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}).all()
+            rows = named_rows(db.execute(_by_ids(db.dialect), {"ids": as_list(ids)}))
             found = [(row, to_call(row)) for row in rows if row.basis in bases]
             moved = [(row, call, cost) for row, call in found if (cost := filer.cost(call.evidence, book)) != call.cost]
             if not supposed:

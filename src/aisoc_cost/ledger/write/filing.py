@@ -17,7 +17,7 @@ from aisoc_cost.ledger import ownership, prices, rows, tenants
 from aisoc_cost.ledger.read.calls import Call
 from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.schema.calls import calls
-from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys
+from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, named_rows
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.write import duplicates, gross_change, totals
 from aisoc_cost.ledger.write.counted import ROW, STORED, Counted
@@ -143,4 +143,5 @@ def _lookup(dialect: Dialect) -> Any:
 
 
 def _stored(db: Connection, keys: Collection[CallKey]) -> dict[CallKey, Any]:
-    return {(row.tenant_id, row.call_id): row for row in db.execute(_lookup(db.dialect), {"keys": as_list(keys)})}
+    found = named_rows(db.execute(_lookup(db.dialect), {"keys": as_list(keys)}))
+    return {(row.tenant_id, row.call_id): row for row in found}

@@ -15,7 +15,7 @@ from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.read.run_sums import EVERY_RUN
 from aisoc_cost.ledger.schema.runs import runs
 from aisoc_cost.ledger.schema.totals import funnel_totals, run_totals, sum_columns
-from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, call_count
+from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, call_count, named_rows
 from aisoc_cost.ledger.write.counted import Counted
 from aisoc_cost.ledger.write.netting import Delta, bucket_rows, negated, net
 
@@ -49,10 +49,10 @@ def move(db: Connection, removed: Sequence[Counted], added: Sequence[Counted]) -
 def changing_runs(db: Connection, keys: Collection[RunKey]) -> Iterator[dict[RunKey, Any]]:
     """Keep the funnel right while the block, which is given the runs, changes them. Lock the tenants first."""
     given = {"keys": as_list(keys)}
-    before = db.execute(_by_keys(db.dialect), given).all()
+    before = named_rows(db.execute(_by_keys(db.dialect), given))
     yield {(run.tenant_id, run.run_id): run for run in before}
     changes: dict[int, list[Delta]] = defaultdict(list)
-    for rows, is_added in ((before, False), (db.execute(_by_keys(db.dialect), given).all(), True)):
+    for rows, is_added in ((before, False), (named_rows(db.execute(_by_keys(db.dialect), given)), True)):
         for run in rows:
             sums = _funnel_sums(run) if is_added else negated(_funnel_sums(run))
             changes[run.tenant_id].append((run.started_at, (run.status, run.verdict, run.deterministic_only), sums))

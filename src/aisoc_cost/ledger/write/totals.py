@@ -13,6 +13,7 @@ from aisoc_cost.cost.clock import MINUTE, Micros
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.columns import slices
+from aisoc_cost.ledger.measures import LABEL_LEVELS
 from aisoc_cost.ledger.schema.access import tenants
 from aisoc_cost.ledger.schema.totals import NO_USER, TOTALS, label_totals, model_totals
 from aisoc_cost.ledger.sql import BulkInsert
@@ -46,6 +47,7 @@ def move(db: Connection, owners: Mapping[int, Tenant], changes: Collection[Chang
         swept_at = _sweep(db, owners[tenant_id])
         labels += bucket_rows(tenant_id, deltas.everything, buckets.OF_ALL_CALLS, swept_at)
         labels += bucket_rows(tenant_id, deltas.labels, buckets.OF_LABELS, swept_at)
+        labels += bucket_rows(tenant_id, deltas.users, buckets.OF_USERS, swept_at)
         models += bucket_rows(tenant_id, deltas.models, buckets.COARSE)
         touched += slices.holding(tenant_id, deltas.instants, swept_at)
     _add_labels(db, labels)
@@ -61,6 +63,7 @@ class _Deltas:
         self.instants: list[Micros] = []
         self.everything: list[Delta] = []
         self.labels: list[Delta] = []
+        self.users: list[Delta] = []
         self.models: list[Delta] = []
 
     def count(self, call: Counted, is_added: bool) -> None:
@@ -70,10 +73,11 @@ class _Deltas:
         sums = compared[: len(TOTALS)]
         self.everything.append((at, ("", "", origin, budgeted), sums))
         self.models.append((at, (*call.model_labels, origin, budgeted), compared))
-        labels = (("key", call.key_id), ("user", call.user), ("step", call.step), *_tags(call.tags))
+        labels = (("key", call.key_id), ("step", call.step), *_tags(call.tags))
         self.labels += [(at, (dimension, value, origin, budgeted), sums) for dimension, value in labels if value]
-        if budgeted and not call.user:
-            self.labels.append((at, (NO_USER, call.key_id or "", origin, budgeted), sums))
+        if call.user or budgeted:
+            whose = ("user", call.user) if call.user else (NO_USER, call.key_id or "")
+            self.users.append((at, (*whose, origin, budgeted), sums))
 
 
 @lru_cache(maxsize=4_096)
@@ -86,7 +90,7 @@ def _sweep(db: Connection, tenant: Tenant) -> Micros:
     now, t = clock.now(), label_totals.c
     if now < tenant.swept_at + SWEEP_EVERY:
         return tenant.swept_at
-    for levels, whose in ((buckets.OF_ALL_CALLS, t.dimension == ""), (buckets.OF_LABELS, t.dimension != "")):
+    for levels, whose in LABEL_LEVELS.items():
         for level in levels if tenant.swept_at else ():
             if level.kept:
                 aged = (t.start >= level.first(tenant.swept_at)) & (t.start < level.first(now))
