@@ -50,7 +50,7 @@ def matching(filters: Filters, extents: Sequence[Extent], time_zone: str) -> str
         named = [literal(as_json(value) if is_tag else value) for value in values if value is not None]
         either = [f"{key} IN ({', '.join(named)})"] if named else []
         if None in values:
-            either.append(f"{key} = ''" if is_tag else f"{key} IS NULL")
+            either.append(f"{key} IS NULL OR {key} = ''")
         conditions.append(f"({' OR '.join(either) or 'false'})")
     return " AND ".join(conditions)
 
