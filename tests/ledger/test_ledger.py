@@ -73,7 +73,7 @@ USES = {
     "one user by model": lambda db, _: breakdown(db, Query(1).where("user", ["u1"]), ["model"]),
     "the funnel": lambda db, _: funnel.read(db, 1, clock.now() - 7 * DAY, clock.now() + DAY),
     "runs": lambda db, _: [
-        runs.page(db, 1, 5, **only)
+        runs.page(db, 1, runs.Listing(**only), 5)
         for only in ({}, {"case_id": "k1"}, {"case_id": "k1", "sort": "cost"}, {"status": "failed"})
     ],
     "the budget": lambda db, _: status.ask(db, 1),

@@ -6,13 +6,11 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, Select, select, tuple_
 
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.clock import Micros
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import runs
 from aisoc_cost.ledger.database import time_limit
-from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.read.query import Query, breakdown, by_value
-from aisoc_cost.ledger.runs import NOTES, Run
+from aisoc_cost.ledger.runs import NOTES, Listing, Place, Run
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs as run_rows
 from aisoc_cost.ledger.sql import Condition, among, as_list, page_of
@@ -33,40 +31,27 @@ def get(db: Connection, tenant_id: int, user: str, run_id: str) -> Run:
 
 
 def page(
-    db: Connection,
-    tenant_id: int,
-    user: str,
-    limit: int,
-    after: tuple[int, str] | None = None,
-    *,
-    sort: Sort = "time",
-    ascending: bool = False,
-    since: Micros | None = None,
-    until: Micros | None = None,
-    case_id: str | None = None,
-    verdict: str | None = None,
-    status: str | None = None,
+    db: Connection, tenant_id: int, user: str, listing: Listing, limit: int, after: Place | None = None
 ) -> list[Run]:
     """As `runs.page`."""
+    case_id, until = listing.case_id, listing.until
     theirs = Query(tenant_id, filters={"user": [user]} | ({} if case_id is None else {"case_id": [case_id]}))
-    found = _first_calls(tenant_id, user, case_id)
-    found = found if since is None else found.where(_c.started_at >= since)
-    found = found if until is None else found.where(_c.started_at < until)
-    if status is not None:
-        found = found.where(_its_run(_r.status == status))
-    if verdict is not None:
-        found = found.where(_its_run((_r.verdict == verdict) & (_r.author == user)))
-    if sort == "time":
+    found = _first_calls(tenant_id, user, case_id).where(*listing.covers(_c.started_at))
+    if listing.status is not None:
+        found = found.where(_its_run(_r.status == listing.status))
+    if listing.verdict is not None:
+        found = found.where(_its_run((_r.verdict == listing.verdict) & (_r.author == user)))
+    if listing.sort == "time":
         # This only says which index to walk.
         found = found.where(_c.user == user if case_id is None else _c.case_id == case_id)
         with time_limit(db):
-            listed = list(db.execute(page_of(found, (_c.started_at, _c.run_id), after, ascending, limit)))
+            listed = list(db.execute(page_of(found, (_c.started_at, _c.run_id), after, listing.ascending, limit)))
     else:
-        ranked = replace(theirs, since=since)
+        ranked = replace(theirs, since=listing.since)
         if until is not None and until < clock.now():
             # Runs that started later would crowd these out.
             ranked = ranked.where("run_id", by_value(db, replace(ranked, until=until), "run_id").keys() - {None})
-        listed = _by_cost(db, ranked, found, limit, after, ascending)
+        listed = _by_cost(db, ranked, found, limit, after, listing.ascending)
     whole = runs.by_ids(db, theirs, [row.run_id for row in listed])
     return [_their_part(db, tenant_id, user, whole[row.run_id], row) for row in listed]
 
@@ -89,7 +74,7 @@ def _its_run(condition: Condition) -> Condition:
 
 
 def _by_cost(
-    db: Connection, query: Query, found: Select[Any], limit: int, after: tuple[int, str] | None, ascending: bool
+    db: Connection, query: Query, found: Select[Any], limit: int, after: Place | None, ascending: bool
 ) -> list[Any]:
     found = found.where(among(db.dialect, "ids", _c.run_id))
     for count in _CANDIDATES:

@@ -19,14 +19,16 @@ from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.database import time_limit
 from aisoc_cost.ledger.read.calls import Sort
 from aisoc_cost.ledger.read.query import Query, breakdown
-from aisoc_cost.ledger.read.run_sums import each_run, matching
+from aisoc_cost.ledger.read.run_sums import each_run
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.runs import run_events, runs
-from aisoc_cost.ledger.schema.totals import TOTALS
-from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, const, page_of
+from aisoc_cost.ledger.schema.totals import TOTALS, run_ranks
+from aisoc_cost.ledger.sql import BulkInsert, Condition, Expression, as_list, by_keys, page_of
 from aisoc_cost.ledger.write.run_totals import changing_runs
 
 Status = Literal["running", "completed", "failed", "closed"]
+# A run's place in a list: its start or the rank of its cost, then its id.
+Place = tuple[int, str]
 # What people write on a run. Someone who sees only their own calls sees these only if they wrote them all.
 NOTES = ("verdict", "note", "error", "alert_summary")
 
@@ -91,6 +93,21 @@ class Event(Struct, frozen=True):
         return self.at, self.seq
 
 
+class Listing(Struct, frozen=True):
+    """Which runs to list, by when they started and by their labels. The newest or the most expensive come first."""
+
+    sort: Sort = "time"
+    ascending: bool = False
+    since: Micros | None = None
+    until: Micros | None = None
+    case_id: str | None = None
+    verdict: str | None = None
+    status: str | None = None
+
+    def covers(self, started_at: Expression) -> list[Condition]:
+        return [started_at >= (self.since or 0), started_at < (2**62 if self.until is None else self.until)]
+
+
 _EVENTS = select(*(_e[name] for name in Event.__struct_fields__))
 
 
@@ -107,32 +124,19 @@ def get(db: Connection, tenant_id: int, run_id: str, only: Filters | None = None
     raise NotFound("There is no such run.")
 
 
-def page(
-    db: Connection,
-    tenant_id: int,
-    limit: int,
-    after: tuple[int, str] | None = None,
-    *,
-    sort: Sort = "time",
-    ascending: bool = False,
-    since: Micros | None = None,
-    until: Micros | None = None,
-    case_id: str | None = None,
-    verdict: str | None = None,
-    status: str | None = None,
-) -> list[Run]:
-    """The newest or the most expensive first. Under a case, a run has only that case's share of its calls."""
-    filters = matching(status, verdict)
-    filters += [] if since is None else [_r.started_at >= since]
-    filters += [] if until is None else [_r.started_at < until]
-    c = each_run(tenant_id, *filters, case_id=case_id).subquery().c
-    place: Expression = c.started_at
-    if sort == "cost":
-        # As `Totals.rank`.
-        place = (c.measured_nano + c.estimated_nano) * const(2) + case((c.unpriced_count > 0, const(1)), else_=const(0))
-    found = select(c.run_id, *(c[name] for name in TOTALS if case_id is not None))
+def page(db: Connection, tenant_id: int, listing: Listing, limit: int, after: Place | None = None) -> list[Run]:
+    """Under a case, a run has only that case's share of its calls."""
+    case_id, rows = listing.case_id, each_run(tenant_id, case_id=listing.case_id)
+    if listing.sort == "cost" and case_id is listing.status is listing.verdict is None:
+        rows = select(run_ranks).filter_by(tenant_id=tenant_id, runs=1)
+    else:
+        named = ((_r.status, listing.status), (_r.verdict, listing.verdict))
+        rows = rows.where(*(column == value for column, value in named if value is not None))
+    c = rows.subquery().c
+    found = select(c.run_id, *(c[name] for name in TOTALS if case_id is not None)).where(*listing.covers(c.started_at))
+    order = (c.rank if listing.sort == "cost" else c.started_at, c.run_id)
     with time_limit(db):
-        listed = db.execute(page_of(found, (place, c.run_id), after, ascending, limit)).all()
+        listed = db.execute(page_of(found, order, after, listing.ascending, limit)).all()
     whole = by_ids(db, Query(tenant_id), [row.run_id for row in listed])
     if case_id is None:
         return [whole[row.run_id] for row in listed]

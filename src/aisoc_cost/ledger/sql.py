@@ -120,7 +120,7 @@ def named_rows(result: Result[Any]) -> list[Any]:
 
 @cache
 def _row_type(*fields: str) -> Any:
-    return namedtuple("Row", fields)  # noqa: PYI024
+    return namedtuple("Row", fields)
 
 
 def page_of(query: Select[Any], order: Sequence[Expression], after: Any, ascending: bool, limit: int) -> Select[Any]:

@@ -14,13 +14,14 @@ _BEGINNING = (-1, -1)
 
 
 def page(who: Principal, limit: int, cursor: str | None, sort: Sort = "time", **only: Any) -> Page[Run]:
-    """The newest first, or the most expensive. `only` has the filters of `ledger.runs.page`."""
+    """The newest first, or the most expensive. `only` has the filters of `ledger.runs.Listing`."""
 
     def read(count: int, after: Any, ascending: bool) -> list[Run]:
+        listing = runs.Listing(sort, ascending, **only)
         with who.read_own() as db:
             if who.only_user is None:
-                return runs.page(db, who.tenant_id, count, after, sort=sort, ascending=ascending, **only)
-            return own_runs.page(db, who.tenant_id, who.only_user, count, after, sort=sort, ascending=ascending, **only)
+                return runs.page(db, who.tenant_id, listing, count, after)
+            return own_runs.page(db, who.tenant_id, who.only_user, listing, count, after)
 
     def position(run: Run) -> tuple[int, str]:
         return run.started_at if sort == "time" else run.totals.rank, run.run_id

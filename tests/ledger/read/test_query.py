@@ -267,8 +267,11 @@ def check_dashboard(world, db, facts):
 
 def check_funnel(world, db, facts):
     since, until = sorted((world.instant(), world.instant()))
-    started = [run for run in runs.page(db, 1, 100) if since <= run.started_at < until]
+    started = [run for run in runs.page(db, 1, runs.Listing(), 100) if since <= run.started_at < until]
     names = {run.run_id for run in started}
+    by_cost = runs.page(db, 1, runs.Listing("cost", since=since, until=until), 100)
+    assert {run.run_id for run in by_cost} == names
+    assert [run.totals.rank_nano for run in by_cost] == sorted((run.totals.rank_nano for run in started), reverse=True)
     found = funnel.read(db, 1, since, until)
     assert found.started.runs == len(started)
     assert found.completed.runs == sum(run.status == "completed" for run in started)

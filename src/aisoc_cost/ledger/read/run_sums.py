@@ -15,10 +15,6 @@ _r, _t = runs.c, run_totals.c
 _ITS_TOTALS = (_t.tenant_id == _r.tenant_id) & (_t.budgeted_only == const(0)) & (_t.run_id == _r.run_id)
 
 
-def matching(status: str | None = None, verdict: str | None = None) -> list[Condition]:
-    return [column == value for column, value in ((_r.status, status), (_r.verdict, verdict)) if value is not None]
-
-
 def each_run(tenant_id: Any, *conditions: Condition, case_id: str | None = None) -> Select[Any]:
     """With `case_id`, those that served that case. One that served others too has only this case's calls."""
     if case_id is None:
@@ -30,12 +26,14 @@ def each_run(tenant_id: Any, *conditions: Condition, case_id: str | None = None)
 
 
 def _as_in_funnel(sums: Mapping[str, Expression]) -> Select[Any]:
-    """Runs, each with what it adds to `funnel_totals`."""
+    """Runs, each with what it adds to `funnel_totals` and `run_ranks`."""
 
     def one_if(condition: Condition) -> Expression:
         return case((condition, const(1)), else_=const(0))
 
     resolved = _r.status.in_([*map(const, RESOLVED)]) & (_r.completed_at >= _r.started_at)
+    # As `Totals.rank`.
+    rank = (sums["measured_nano"] + sums["estimated_nano"]) * const(2) + one_if(sums["unpriced_count"] > const(0))
     return select(
         *_r["tenant_id", "run_id", "case_id", "started_at", "status"],
         or_empty(_r.verdict).label("verdict"),
@@ -45,6 +43,7 @@ def _as_in_funnel(sums: Mapping[str, Expression]) -> Select[Any]:
         one_if(sums["measured_count"] > const(0)).label("measured_runs"),
         one_if(resolved).label("resolved_runs"),
         case((resolved, (_r.completed_at - _r.started_at) // const(1000)), else_=const(0)).label("resolve_ms"),
+        rank.label("rank"),
     )
 
 

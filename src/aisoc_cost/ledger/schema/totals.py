@@ -48,6 +48,8 @@ funnel_totals = sums_table(
     *TOTALS,
     *RUN_COUNTS,
 )
+# The same runs one by one, so that those of a period can be put in order of cost. See `Totals.rank`.
+run_ranks = sums_table("run_ranks", [key("started_at", BigInteger), key("run_id")], "runs", "rank")
 
 # See `columns/slices.py`. `writes` counts each time that one of the slice's calls was stored, changed or deleted.
 slices = sums_table("slices", _bucket(), "version", "writes")

@@ -40,6 +40,7 @@ from aisoc_cost.ledger.schema.totals import (
     label_totals,
     model_totals,
     pruned_totals,
+    run_ranks,
     run_totals,
     sum_columns,
 )
@@ -146,7 +147,9 @@ def _coarser(table: Table, finer: int, width: int, *conditions: Condition) -> De
     return Definition(table, rows, _of_width(table, width, *conditions))
 
 
-def _bucketed(table: Table, levels: Sequence[Level], keys: list[Labelled], *conditions: Condition) -> Iterator[Definition]:
+def _bucketed(
+    table: Table, levels: Sequence[Level], keys: list[Labelled], *conditions: Condition
+) -> Iterator[Definition]:
     for level in levels:
         if level.width <= HOUR:
             bucket = _bucket(calls.c.started_at, level.width)
@@ -176,3 +179,5 @@ def _funnel() -> Iterator[Definition]:
     rows = _grouped(keys, [total(run[name]) for name in sum_columns(funnel_totals)])
     yield Definition(funnel_totals, rows, _of_width(funnel_totals, HOUR))
     yield from (_coarser(funnel_totals, *pair) for pair in ((HOUR, DAY), (DAY, TEN_DAYS)))
+    ranks = select(*(run[column.name] for column in run_ranks.c))
+    yield Definition(run_ranks, ranks, [run_ranks.c.tenant_id == _TENANT])

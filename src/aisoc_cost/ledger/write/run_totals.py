@@ -1,4 +1,4 @@
-"""Keeping each run's totals, and the funnel of runs."""
+"""Keeping each run's totals, the funnel of runs, and their ranks."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -14,7 +14,7 @@ from aisoc_cost.cost.clock import Micros
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.read.run_sums import EVERY_RUN
 from aisoc_cost.ledger.schema.runs import runs
-from aisoc_cost.ledger.schema.totals import funnel_totals, run_totals, sum_columns
+from aisoc_cost.ledger.schema.totals import funnel_totals, run_ranks, run_totals, sum_columns
 from aisoc_cost.ledger.sql import BulkInsert, among, as_list, by_keys, call_count, named_rows
 from aisoc_cost.ledger.write.counted import Counted
 from aisoc_cost.ledger.write.netting import Delta, bucket_rows, negated, net
@@ -23,7 +23,7 @@ from aisoc_cost.ledger.write.netting import Delta, bucket_rows, negated, net
 RunKey = tuple[int, str]
 
 _r = runs.c
-_add_totals, _add_funnel = BulkInsert.adding(run_totals), BulkInsert.adding(funnel_totals)
+_add_totals, _add_funnel, _add_ranks = map(BulkInsert.adding, (run_totals, funnel_totals, run_ranks))
 _name_runs = BulkInsert(runs, ("tenant_id", "run_id", "case_id", "started_at"), replace=("case_id", "started_at"))
 _funnel_sums = attrgetter(*sum_columns(funnel_totals))
 
@@ -47,16 +47,19 @@ def move(db: Connection, removed: Sequence[Counted], added: Sequence[Counted]) -
 
 @contextmanager
 def changing_runs(db: Connection, keys: Collection[RunKey]) -> Iterator[dict[RunKey, Any]]:
-    """Keep the funnel right while the block, which is given the runs, changes them. Lock the tenants first."""
+    """The block is given the runs, and changes them. The funnel and the ranks follow. Lock the tenants first."""
     given = {"keys": as_list(keys)}
     before = named_rows(db.execute(_by_keys(db.dialect), given))
     yield {(run.tenant_id, run.run_id): run for run in before}
     changes: dict[int, list[Delta]] = defaultdict(list)
-    for rows, is_added in ((before, False), (named_rows(db.execute(_by_keys(db.dialect), given)), True)):
+    ranks: list[Delta] = []
+    for rows, sign in ((before, -1), (named_rows(db.execute(_by_keys(db.dialect), given)), 1)):
         for run in rows:
-            sums = _funnel_sums(run) if is_added else negated(_funnel_sums(run))
+            sums = _funnel_sums(run) if sign > 0 else negated(_funnel_sums(run))
             changes[run.tenant_id].append((run.started_at, (run.status, run.verdict, run.deterministic_only), sums))
+            ranks.append((run.started_at, (run.tenant_id, run.run_id), (sign, sign * run.rank)))
     _add_funnel(db, [row for tenant, own in changes.items() for row in bucket_rows(tenant, own, buckets.COARSE)])
+    _add_ranks(db, [(tenant_id, at, run_id, *sums) for at, (tenant_id, run_id), sums in net(ranks)])
 
 
 def _name(db: Connection, calls: Sequence[Counted], known: dict[RunKey, Any]) -> Collection[RunKey]:
