@@ -120,25 +120,30 @@ def copy_forward(database, name):
     totals, step = schema.totals, YEAR // COPIES * clock.SECOND
     until = clock.today() * DAY - (COPIES - 1) * step
     by_bucket = (totals.label_totals, totals.model_totals, totals.slices)
-    with database._write(database.engine) as db:
+    with database.read() as db:
         tenant = tenants.named(db, name)
-        for table in (schema.calls.calls, totals.run_totals, schema.runs.runs, *by_bucket):
-            c, names = table.c, [name for name in table.c.keys() if name != "id"]  # noqa: SIM118
-            if table is totals.run_totals:
-                # The id of a copy begins with a plus sign, which sorts before any that was sent.
-                sent = [c.budgeted_only.in_([0, 1]), c.run_id > "+999"]
-            else:
-                sent = [c.width.in_([HOUR, DAY]), c.start < until] if table in by_bucket else [c.started_at < until]
-            for copy in range(1, COPIES):
-                changed = {name: c[name] + copy * step for name in ("started_at", "start") if name in c}
-                prefix = cast(literal(f"+{copy:03}"), Text)
-                changed |= {name: prefix + c[name] for name in ("call_id", "run_id", "case_id") if name in c}
-                rows = select(*(changed.get(name, c[name]) for name in names)).where(c.tenant_id == tenant.id, *sent)
-                db.execute(insert(table).from_select(names, rows))
-        for one in definitions(db.dialect):
-            if one.table is not totals.run_totals and not (one.level and one.level.width in (HOUR, DAY)):
-                db.execute(delete(one.table).where(*one.stored), one.parameters(tenant))
-                db.execute(insert(one.table).from_select(one.table.c.keys(), one.rows), one.parameters(tenant))
+
+    def commit(statement, parameters=None):
+        with database._write(database.engine) as db:
+            db.execute(statement, parameters)
+
+    for table in (schema.calls.calls, totals.run_totals, schema.runs.runs, *by_bucket):
+        c, names = table.c, [name for name in table.c.keys() if name != "id"]  # noqa: SIM118
+        if table is totals.run_totals:
+            # The id of a copy begins with a plus sign, which sorts before any that was sent.
+            sent = [c.budgeted_only.in_([0, 1]), c.run_id > "+999"]
+        else:
+            sent = [c.width.in_([HOUR, DAY]), c.start < until] if table in by_bucket else [c.started_at < until]
+        for copy in range(1, COPIES):
+            changed = {name: c[name] + copy * step for name in ("started_at", "start") if name in c}
+            prefix = cast(literal(f"+{copy:03}"), Text)
+            changed |= {name: prefix + c[name] for name in ("call_id", "run_id", "case_id") if name in c}
+            rows = select(*(changed.get(name, c[name]) for name in names)).where(c.tenant_id == tenant.id, *sent)
+            commit(insert(table).from_select(names, rows))
+    for one in definitions(database.engine.dialect):
+        if one.table is not totals.run_totals and not (one.level and one.level.width in (HOUR, DAY)):
+            commit(delete(one.table).where(*one.stored), one.parameters(tenant))
+            commit(insert(one.table).from_select(one.table.c.keys(), one.rows), one.parameters(tenant))
     if not database.path:
         with database.engine.connect() as db:
             db.exec_driver_sql("VACUUM ANALYZE")
