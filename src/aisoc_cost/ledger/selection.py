@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Table, bindparam, func, select
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, Day, Micros
@@ -13,8 +13,8 @@ from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.period import Period
 from aisoc_cost.ledger.buckets import TEN_DAYS, floor
 from aisoc_cost.ledger.schema.access import tenants
-from aisoc_cost.ledger.schema.calls import open_calls
-from aisoc_cost.ledger.schema.totals import TOTALS, label_totals
+from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.schema.totals import TOTALS, label_totals, pruned_totals
 from aisoc_cost.ledger.sql import const
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 
@@ -91,6 +91,10 @@ class Extent(NamedTuple):
     def whole_pruned_days(self) -> tuple[Micros, Micros]:
         """Its two ends, moved so that they split no pruned day."""
         return self.outside_pruned(self.since), self.outside_pruned(self.until)
+
+    def tables(self, since: Micros) -> list[Table]:
+        """Those that hold its filed calls from that time on."""
+        return [calls, pruned_totals] if since < self.frozen_before * DAY else [calls]
 
     def outside_pruned(self, edge: Micros) -> Micros:
         """An edge that splits no pruned day. Such a day counts whole, on the side where its noon (UTC) is."""

@@ -11,6 +11,7 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import Breakdown, Group, Query, breakdown, by_value
+from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.ledger.read.tags import tag_names
 
 LAYERS, MOST_DAILY_BARS = 6, 100
@@ -61,6 +62,7 @@ def top_labels(who: Principal, period: Period) -> dict[str, list[Group]]:
 
 
 def _top(db: Connection, query: Query, dimensions: list[str]) -> list[Group]:
-    groups = [group for name in dimensions for group in breakdown(db, query, [name], TOP_LABELS + 1).groups]
-    labelled = (group for group in groups if None not in group.by.values())
-    return sorted(labelled, key=lambda group: group.totals.most_expensive_first)[:TOP_LABELS]
+    groups = [
+        Group({name: value}, sums) for name in dimensions for value, sums in most_expensive(db, query, name, TOP_LABELS)
+    ]
+    return sorted(groups, key=lambda group: group.totals.most_expensive_first)[:TOP_LABELS]

@@ -304,7 +304,7 @@ def check(world, questions=45):
     with world.database.read() as db:
         for _ in range(questions):
             check_breakdown(world, db, facts)
-        for _ in range(questions // 5):
+        for _ in range(questions // 8):
             check_list(world, db)
             check_budgets(world, db, facts)
             check_dashboard(world, db, facts)

@@ -67,4 +67,4 @@ class Builder:
 def _write(db: Connection, one: Slice, path: Path) -> None:
     columns = ", ".join(f'"{name}"' for name in COLUMNS)
     with Scan(db, Query(one.tenant_id, one.start, one.end), in_flight=False, seconds=_SECONDS_A_FILE) as calls:
-        calls.select(f"COPY (SELECT {columns} FROM calls) TO {literal(str(path))} (FORMAT parquet)")
+        calls.select(f"COPY (SELECT {columns} FROM calls) TO {literal(str(path))} (FORMAT parquet, COMPRESSION lz4)")

@@ -14,7 +14,7 @@ from aisoc_cost.cost.clock import DAY, Micros
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.ledger import measures
 from aisoc_cost.ledger.columns.layout import Column, Columns, time_of
-from aisoc_cost.ledger.schema.calls import calls, open_calls
+from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.totals import pruned_totals
 from aisoc_cost.ledger.selection import Extent, Query
 from aisoc_cost.ledger.sql import Expression, as_list, by_keys, const
@@ -26,6 +26,7 @@ ROWS_AT_ONCE = 20_000
 # Runs, cases or users are read sooner through their index than from the files if they have no more calls than this
 # for each day of the period. A shorter period counts as a month.
 MOST_BY_INDEX = 150
+_MOST_VALUES = 10_000
 
 # A dimension that the ledger has an index for, and the values that are wanted.
 Lookup = tuple[str, Collection[str | None]]
@@ -38,22 +39,29 @@ def lookup(query: Query) -> Lookup | None:
     return next(((name, values) for name, values in named if None not in values), None)
 
 
-def by_index(db: Connection, extent: Extent, by: Lookup, columns: Columns) -> list[Piece] | None:
-    """The filed calls that have these values, or None if they are too many."""
+def are_few(db: Connection, extent: Extent, by: Lookup) -> bool:
+    """The calls that have these values are read sooner through their index than from the files."""
     (dimension, values), (since, until) = by, extent.whole_pruned_days
-    most = MOST_BY_INDEX * max(30, (until - since) // DAY)
+    most, tables = MOST_BY_INDEX * max(30, (until - since) // DAY), extent.tables(since)
+    # Pruned calls have no index of users.
+    if len(values) > _MOST_VALUES or (dimension == "user" and pruned_totals in tables):
+        return False
     given = _parameters(extent, since, until) | {"keys": as_list(set(values)), "skipped": most}
-    tables = _tables(extent, since)
-    if any(db.scalar(_row_after(db.dialect, table, dimension), given) is not None for table in tables):
-        return None
-    return [db.execute(_arrays(db.dialect, table, columns, dimension), given).one() for table in tables]
+    return all(db.scalar(_row_after(db.dialect, table, dimension), given) is None for table in tables)
+
+
+def by_index(db: Connection, extent: Extent, by: Lookup, columns: Columns) -> list[Piece]:
+    """The filed calls that have these values."""
+    (dimension, values), (since, until) = by, extent.whole_pruned_days
+    given = _parameters(extent, since, until) | {"keys": as_list(set(values))}
+    return [db.execute(_arrays(db.dialect, table, columns, dimension), given).one() for table in extent.tables(since)]
 
 
 def between(
     db: Connection, extent: Extent, since: Micros, until: Micros, columns: Columns, filters: Filters
 ) -> Iterator[Piece]:
     """The filed calls of a stretch of time that splits no pruned day. Most that fail the filters are left out."""
-    for table in _tables(extent, since) if since < until else ():
+    for table in extent.tables(since) if since < until else ():
         arrays, start = _arrays(db.dialect, table, columns, None), since
         for name in filters.keys() - {"hour"}:
             values = [str(value or "") for value in filters[name]]
@@ -89,10 +97,6 @@ def load(duck: "DuckDBPyConnection", table: str, columns: Mapping[str, Column], 
 
 def _concatenated(pieces: list[list[str]]) -> list[str]:
     return [f"[{','.join(array[1:-1] for array in column)}]" for column in zip(*pieces, strict=True)]
-
-
-def _tables(extent: Extent, since: Micros) -> list[Table]:
-    return [calls, pruned_totals] if since < extent.frozen_before * DAY else [calls]
 
 
 def _parameters(extent: Extent, since: Micros, until: Micros) -> dict[str, Any]:

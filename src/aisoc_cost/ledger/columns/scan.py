@@ -109,8 +109,8 @@ class Scan:
         db, filters, by = self._db, self._query.filters, loading.lookup(self._query)
         if self._in_flight and extent.has_open_calls:
             yield loading.in_flight(db, extent, columns)
-        if by and (pieces := loading.by_index(db, extent, by, columns)):
-            yield from pieces
+        if by and loading.are_few(db, extent, by):
+            yield from loading.by_index(db, extent, by, columns)
             return
         since, until = extent.whole_pruned_days
         for one, path in self._files.find(slices.overlapping(db, extent.tenant_id, since, until)).items():

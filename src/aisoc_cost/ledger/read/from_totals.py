@@ -13,6 +13,7 @@ from aisoc_cost.cost.dimensions import CALENDAR, TAG
 from aisoc_cost.cost.period import calendar_parts
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.buckets import Span
+from aisoc_cost.ledger.columns import loading
 from aisoc_cost.ledger.read.totals_sql import Shape, Summary, TableRead, statement
 from aisoc_cost.ledger.schema.calls import calls, open_calls
 from aisoc_cost.ledger.schema.totals import (
@@ -31,14 +32,25 @@ from aisoc_cost.ledger.sql import as_list
 _LONGEST_BY_USER = 45 * DAY
 
 
-def summary_for(question: Question) -> Summary | None:
+def summary_for(db: Connection, question: Question, tenants: list[Extent]) -> Summary | None:
+    """None if the ledger cannot answer the question quickly by itself. A few calls serve as their own totals."""
+    if summary := _totals_for(question):
+        return summary
+    by, tags = loading.lookup(question.query), [name for name in question.labels if name.startswith(TAG)]
+    if by and "hour" not in question.labels and len(tags) < 2 and all(loading.are_few(db, one, by) for one in tenants):
+        return Summary(calls, ())
+    return None
+
+
+def _totals_for(question: Question) -> Summary | None:
     """None if no table of totals has all of the question's dimensions."""
     query, labels = question.query, question.labels - {*CALENDAR, "source"}
-    if not labels and question.sums == TOTALS:
+    is_compared = len(question.sums) > len(TOTALS)
+    if not labels and not is_compared:
         return Summary(label_totals, buckets.OF_ALL_CALLS)
     if labels <= {*MODEL_LABELS, "reason"}:
         return Summary(model_totals, buckets.COARSE)
-    if question.sums != TOTALS:
+    if is_compared:
         return None
     if question.labels == {"run_id"} and query.since is query.until is None:
         return None if None in query.filters.get("run_id", [None]) else Summary(run_totals, ())
@@ -100,8 +112,9 @@ def _plan(shape: Shape, tenant: Extent, since: Micros, until: Micros) -> Iterato
     whole, summary = Span(0, since, until, 1), shape.summary
     if tenant.has_open_calls:
         yield TableRead(open_calls), whole
-    if summary.table is run_totals:
-        yield TableRead(run_totals), whole
+    if not summary.levels:
+        for table in tenant.tables(since) if summary.table is calls else [summary.table]:
+            yield TableRead(table), whole
         return
     for span in buckets.cover(since, until, summary.levels, tenant.swept_at):
         if not span.width:

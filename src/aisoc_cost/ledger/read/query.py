@@ -15,9 +15,10 @@ from aisoc_cost.ledger.read import from_columns, from_totals
 from aisoc_cost.ledger.schema.totals import COMPARISONS, MODEL_LABELS, TOTALS
 from aisoc_cost.ledger.selection import Extent, Query, Question, extents
 
-__all__ = ["DEFAULT_LIMIT", "Breakdown", "Group", "Query", "breakdown", "by_value", "totals"]
+__all__ = ["DEFAULT_LIMIT", "Breakdown", "Group", "Query", "breakdown", "by_value", "first_values", "totals"]
 
 DEFAULT_LIMIT = 100
+_RANKED_BY = TOTALS[: TOTALS.index("unpriced_count") + 1]
 # What schema 0001 kept of a pruned day: separate sums by each of these sets of labels, and no money by step.
 _KEPT_BY_0001 = ({*MODEL_LABELS, "reason"}, {"run_id", "model", "resolved_model"}, {"case_id", "run_id"})
 
@@ -51,6 +52,15 @@ def by_value(db: Connection, query: Query, dimension: str) -> dict[str | None, T
     return {group.by[dimension]: group.totals for group in breakdown(db, query, [dimension], None).groups}
 
 
+def first_values(db: Connection, query: Query, dimension: str, limit: int) -> list[str | None]:
+    """The most expensive, found with only the sums that rank them."""
+    question, tenants = Question(query, (dimension,), limit, sums=_RANKED_BY), extents(db, query)
+    if summary := from_totals.summary_for(db, question, tenants):
+        groups = _groups(question, from_totals.answer(db, question, summary, tenants).groups)
+        return [group.by[dimension] for group in groups]
+    return [value for (value,) in from_columns.ranking(db, question)[1]]
+
+
 def breakdown(
     db: Connection,
     query: Query,
@@ -65,7 +75,7 @@ def breakdown(
     if not (tenants := extents(db, query)):
         return Breakdown.of(Totals(), [], 0)
     _refuse_if_forgotten(question, tenants)
-    if summary := from_totals.summary_for(question):
+    if summary := from_totals.summary_for(db, question, tenants):
         count, whole, rows = from_totals.answer(db, question, summary, tenants)
     elif from_columns.has_many_groups(question):
         count, rows = from_columns.top_groups(db, question)

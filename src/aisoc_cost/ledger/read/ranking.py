@@ -6,9 +6,8 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.columns.scan import Scan
-from aisoc_cost.ledger.read import from_columns
-from aisoc_cost.ledger.read.query import breakdown
-from aisoc_cost.ledger.selection import Query, Question
+from aisoc_cost.ledger.read.query import breakdown, first_values
+from aisoc_cost.ledger.selection import Query
 
 
 class Case(NamedTuple):
@@ -19,11 +18,9 @@ class Case(NamedTuple):
 
 def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> list[tuple[str, Totals]]:
     """The calls that lack the label are left out."""
-    if from_columns.has_many_groups(question := Question(query, (dimension,), limit + 1)):
-        query = query.where(dimension, [value for (value,) in from_columns.ranking(db, question)[1] if value])
-        groups = breakdown(db, query, [dimension], None).groups
-    else:
-        groups = breakdown(db, query, [dimension], limit + 1).groups
+    if dimension in ("run_id", "case_id", "user"):
+        query = query.where(dimension, [value for value in first_values(db, query, dimension, limit + 1) if value])
+    groups = breakdown(db, query, [dimension], limit + 1).groups
     return [(value, group.totals) for group in groups if (value := group.by[dimension])][:limit]
 
 

@@ -12,6 +12,7 @@ from sqlalchemy import BigInteger, Dialect, Integer, Select, Table, bindparam, f
 from aisoc_cost.cost.dimensions import CALENDAR
 from aisoc_cost.ledger import measures
 from aisoc_cost.ledger.buckets import Level
+from aisoc_cost.ledger.columns.layout import time_of
 from aisoc_cost.ledger.schema.calls import open_calls
 from aisoc_cost.ledger.schema.columns import Name
 from aisoc_cost.ledger.schema.totals import NO_USER, label_totals, run_totals
@@ -125,7 +126,7 @@ def _in_span(shape: Shape, part: TableRead, span: Any) -> list[Condition]:
         found.append(t.dimension == (const("") if part.unlabelled else bindparam("dimension", type_=Name)))
     if "width" in t:
         return [*found, t.width == span.width, t.start == span.since]
-    return [*found, t.started_at >= span.since, t.started_at < span.until]
+    return [*found, time_of(table) >= span.since, time_of(table) < span.until]
 
 
 def _values(shape: Shape, dimension: str) -> Any:
