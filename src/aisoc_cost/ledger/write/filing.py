@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Dialect, delete
@@ -23,10 +24,12 @@ from aisoc_cost.ledger.write import duplicates, gross_change, totals
 from aisoc_cost.ledger.write.counted import ROW, STORED, Counted
 from aisoc_cost.prices.book import PriceBook
 
-_KEY = ("call_id", "tenant_id")
+_KEY, _FIRST_COST = ("call_id", "tenant_id"), ROW.index(rows.COST_COLUMNS[0])
+# To change a row's cost, it is enough to give what else a new row could not do without.
+_REPRICED = [name for name in ROW if name in rows.COST_COLUMNS or not calls.c[name].nullable]
 _write_calls = BulkInsert(calls, ROW, _KEY, replace=ROW)
-_write_costs = BulkInsert(calls, ROW, _KEY, replace=rows.COST_COLUMNS)
-_FIRST_COST = ROW.index(rows.COST_COLUMNS[0])
+_write_costs = BulkInsert(calls, _REPRICED, _KEY, replace=rows.COST_COLUMNS)
+_repriced_columns = itemgetter(*map(ROW.index, _REPRICED))
 
 
 class _Filed(NamedTuple):
@@ -74,7 +77,8 @@ class Filer:
                 call, cost = merging.resolve(now, costs[key[0]])
                 row = self._row(key[0], call, cost, rows.write_accounts(now), books[key[0]])
                 filed.append(_Filed(Counted.stored(stored[key]) if key in stored else None, row, call, cost))
-        _write(db, _write_calls, owners, filed)
+        _write_calls(db, [one.row for one in filed])
+        _count(db, owners, filed)
         return conflicts
 
     def remove(self, db: Connection, keys: Collection[CallKey]) -> None:
@@ -95,7 +99,8 @@ class Filer:
         for row, call, cost in costs:
             repriced = (*row[:_FIRST_COST], *rows.cost_row(call.evidence, cost, None, row.hosted))
             filed.append(_Filed(Counted.of(row, call.evidence, call.cost), repriced, call.evidence, cost))
-        _write(db, _write_costs, {tenant.id: tenant}, filed)
+        _write_costs(db, [_repriced_columns(one.row) for one in filed])
+        _count(db, {tenant.id: tenant}, filed)
 
     def cost(self, evidence: Evidence, book: PriceBook) -> Cost:
         return classify(evidence, book, self.self_hosted)
@@ -111,8 +116,7 @@ class Filer:
         return (tenant_id, *rows.evidence_row(call), accounts, *derived)
 
 
-def _write(db: Connection, write: BulkInsert, owners: dict[int, Tenant], filed: list[_Filed]) -> None:
-    write(db, [one.row for one in filed])
+def _count(db: Connection, owners: dict[int, Tenant], filed: list[_Filed]) -> None:
     prices.keep_used(db, {one.cost.price for one in filed if isinstance(one.cost, Estimated) and one.cost.price})
     changes = [(before, Counted.of(row, call, cost)) for before, row, call, cost in filed]
     totals.move(db, owners, changes)

@@ -20,7 +20,7 @@ from aisoc_cost.ledger.sql import BulkInsert
 from aisoc_cost.ledger.tenants import Tenant
 from aisoc_cost.ledger.write import run_totals
 from aisoc_cost.ledger.write.counted import Counted
-from aisoc_cost.ledger.write.netting import Delta, Key, bucket_rows, negated
+from aisoc_cost.ledger.write.netting import Delta, Key, bucket_rows, negated, net
 
 SWEEP_EVERY = 10 * MINUTE
 
@@ -46,8 +46,9 @@ def move(db: Connection, owners: Mapping[int, Tenant], changes: Collection[Chang
     for tenant_id, deltas in by_tenant.items():
         swept_at = _sweep(db, owners[tenant_id])
         labels += bucket_rows(tenant_id, deltas.everything, buckets.OF_ALL_CALLS, swept_at)
-        labels += bucket_rows(tenant_id, deltas.labels, buckets.OF_LABELS, swept_at)
-        labels += bucket_rows(tenant_id, deltas.users, buckets.OF_USERS, swept_at)
+        of_users, of_others = _by_each_label(net(deltas.labelled, MINUTE))
+        labels += bucket_rows(tenant_id, of_users, buckets.OF_USERS, swept_at)
+        labels += bucket_rows(tenant_id, of_others, buckets.OF_LABELS, swept_at)
         models += bucket_rows(tenant_id, deltas.models, buckets.COARSE)
         touched += slices.holding(tenant_id, deltas.instants, swept_at)
     _add_labels(db, labels)
@@ -62,8 +63,7 @@ class _Deltas:
     def __init__(self) -> None:
         self.instants: list[Micros] = []
         self.everything: list[Delta] = []
-        self.labels: list[Delta] = []
-        self.users: list[Delta] = []
+        self.labelled: list[Delta] = []
         self.models: list[Delta] = []
 
     def count(self, call: Counted, is_added: bool) -> None:
@@ -73,11 +73,19 @@ class _Deltas:
         sums = compared[: len(TOTALS)]
         self.everything.append((at, ("", "", origin, budgeted), sums))
         self.models.append((at, (*call.model_labels, origin, budgeted), compared))
-        labels = (("key", call.key_id), ("step", call.step), *_tags(call.tags))
-        self.labels += [(at, (dimension, value, origin, budgeted), sums) for dimension, value in labels if value]
-        if call.user or budgeted:
-            whose = ("user", call.user) if call.user else (NO_USER, call.key_id or "")
-            self.users.append((at, (*whose, origin, budgeted), sums))
+        self.labelled.append((at, (call.user, call.key_id, call.step, call.tags, origin, budgeted), sums))
+
+
+def _by_each_label(deltas: list[Delta]) -> tuple[list[Delta], list[Delta]]:
+    """Changes under whole sets of labels, as changes under each user and under each other label."""
+    users: list[Delta] = []
+    others: list[Delta] = []
+    for at, (user, key_id, step, tags, origin, budgeted), sums in deltas:
+        if user or budgeted:
+            users.append((at, ("user" if user else NO_USER, user or key_id or "", origin, budgeted), sums))
+        labels = (("key", key_id), ("step", step), *_tags(tags))
+        others += [(at, (dimension, value, origin, budgeted), sums) for dimension, value in labels if value]
+    return users, others
 
 
 @lru_cache(maxsize=4_096)
