@@ -19,9 +19,9 @@ tenants = Table(
     # Days before this one were pruned under schema 0001, which kept less of them.
     required("pruned_by_0001", Integer, "0"),
     required("budget_revision", BigInteger, "0"),
-    # The tenant's gross change. See `ledger/write/gross_change.py`.
-    required("turnover_nano", BigInteger, "0"),
-    required("turnover_tokens", BigInteger, "0"),
+    # See `ledger/write/gross_change.py`.
+    required("gross_change_nano", BigInteger, "0"),
+    required("gross_change_tokens", BigInteger, "0"),
     # The secret behind the digests of its requests' tools and system prompts. No route gives it out.
     required("digest_key", Name, "''"),
     # A removed tenant keeps its row, so that no other gets its id, and with that its audit log or what servers cache.

@@ -16,7 +16,8 @@ _ADD = (
     update(tenants)
     .where(_t.id == bindparam("tenant"))
     .values(
-        turnover_nano=_t.turnover_nano + bindparam("nano"), turnover_tokens=_t.turnover_tokens + bindparam("tokens")
+        gross_change_nano=_t.gross_change_nano + bindparam("nano"),
+        gross_change_tokens=_t.gross_change_tokens + bindparam("tokens"),
     )
 )
 
