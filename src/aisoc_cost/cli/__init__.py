@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from aisoc_cost.cli.dependencies import with_dependencies
 from aisoc_cost.errors import UserError
 
 # Where each command or group of commands is, and its line in `--help`.
@@ -66,9 +67,11 @@ def application(loaded: Collection[str]) -> typer.Typer:
         module, _, attribute = place.partition(".")
         command = getattr(import_module(f"{__name__}.{module}"), attribute) if name in loaded else lambda: None
         if isinstance(command, typer.Typer):
+            for one in command.registered_commands:
+                one.callback = one.callback and with_dependencies(one.callback)
             app.add_typer(command, name=name, help=summary, no_args_is_help=True)
         else:
-            app.command(name, short_help=summary)(command)
+            app.command(name, short_help=summary)(with_dependencies(command))
     return app
 
 

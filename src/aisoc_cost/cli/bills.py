@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 
@@ -15,89 +15,93 @@ from aisoc_cost.bills.shapes import CostReconciliation
 from aisoc_cost.bills.verdicts import Compared, Row, billed_amount
 from aisoc_cost.cli.common import (
     AsJson,
+    CurrentSettings,
     DataDir,
+    Operator,
     TenantName,
-    open_ledger,
-    period_options,
+    UtcDays,
+    enter,
     print_json,
     print_table,
     printable,
 )
+from aisoc_cost.cli.dependencies import Depends
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.models import SelfHosted
-from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.bills import Bill
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.settings import Settings
 
 GAPS_EXPLAINED = 3
 
 Provider = Annotated[Literal["openai", "anthropic"] | None, typer.Option(help="Only this provider.")]
-ForAccount = Annotated[str | None, typer.Option("--account", help="Or the shared account whose bill it is.")]
 
 app = typer.Typer()
 
 
-def _open(data_dir: Path | None, tenant: str, account: str | None) -> Principal:
+class _Owner(NamedTuple):
+    """Whose bills they are: a tenant's, or a shared account's."""
+
+    who: Principal
+    account: str | None
+    options: str
+    """Those that name the same owner to another command."""
+
+
+def _owner(
+    operator: Operator,
+    tenant: TenantName,
+    account: Annotated[str | None, typer.Option(help="Or the shared account whose bill it is.")] = None,
+    data_dir: DataDir = None,
+) -> _Owner:
     if tenant and account:
         raise UserError("Say whose bill it is with either --tenant or --account, and not both.")
-    return open_ledger(data_dir, tenant if account is None else None)
+    who = enter(operator, tenant) if account is None else operator
+    options = ["--account", account] if account else ["--tenant", who.tenant_name]
+    return _Owner(who, account, shlex.join(options + (["--data-dir", str(data_dir)] if data_dir else [])))
+
+
+Owner = Annotated[_Owner, Depends(_owner)]
 
 
 @app.command("import")
 def import_files(
     files: Annotated[list[Path], typer.Argument(help="Cost exports, as CSV, .xlsx or JSON.", readable=False)],
-    tenant: TenantName,
-    account: ForAccount = None,
+    owner: Owner,
     date_order: Annotated[Literal["dmy", "mdy"] | None, typer.Option(help="For dates such as 03/04/2026.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Allow it to change a day that is already held.")] = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Store all of the files, or none."""
     found = ((repr(str(path)), bill) for path in files for bill in read_file(path, date_order))
     try:
-        _store(data_dir, tenant, account, found, replace)
+        _store(owner, found, replace)
     except storing.WouldReplace as error:
         raise UserError(f"{error} To allow that, pass --replace.") from None
 
 
 @app.command("fetch")
-@period_options(in_utc=True)
 def fetch_bills(
-    tenant: TenantName,
-    asked: PeriodRequest,
-    account: ForAccount = None,
+    owner: Owner,
+    asked: UtcDays,
     provider: Provider = None,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds to wait for each page.")] = 60,
-    data_dir: DataDir = None,
 ) -> None:
     """Read the admin APIs, with OPENAI_ADMIN_KEY and ANTHROPIC_ADMIN_KEY, whichever are set."""
     from aisoc_cost.bills.fetch import fetch
 
-    _store(data_dir, tenant, account, fetch(provider, asked.resolve("UTC"), timeout), overwrite=True)
+    _store(owner, fetch(provider, asked.resolve("UTC"), timeout), overwrite=True)
 
 
 @app.command()
-@period_options(in_utc=True)
-def remove(
-    tenant: TenantName,
-    asked: PeriodRequest,
-    account: ForAccount = None,
-    provider: Provider = None,
-    data_dir: DataDir = None,
-) -> None:
+def remove(owner: Owner, asked: UtcDays, provider: Provider = None) -> None:
     """Remove the bills of some days. No call changes."""
     if not (period := asked.given("UTC")):
         raise UserError("Say which days, with --month, --days, or --from and --to.")
-    typer.echo(storing.remove(_open(data_dir, tenant, account), account, period, provider))
+    typer.echo(storing.remove(owner.who, owner.account, period, provider))
 
 
-def _store(
-    data_dir: Path | None, tenant: str, account: str | None, sourced: Iterable[tuple[str, Bill]], overwrite: bool
-) -> None:
-    who = _open(data_dir, tenant, account)
-    stored = storing.store(who, account, sourced, overwrite=overwrite)
+def _store(owner: _Owner, sourced: Iterable[tuple[str, Bill]], overwrite: bool) -> None:
+    stored = storing.store(owner.who, owner.account, sourced, overwrite=overwrite)
     rows = [
         (bill.provider, clock.to_date(bill.day), billed_amount(bill.nano), billed_amount(old.nano) if old else "")
         for bill, old in stored.days
@@ -106,21 +110,18 @@ def _store(
         print_table(("Provider", "Day", "Billed", "Replaces"), rows)
     typer.echo("\n".join(stored.notes))
     if period := stored.period:
-        words = ["--account", account] if account else ["--tenant", who.tenant_name]
-        words += ["--data-dir", str(data_dir)] if data_dir else []
-        options = f"{shlex.join(words)} --from {period.first} --to {period.last}"
+        options = f"{owner.options} --from {period.first} --to {period.last}"
         typer.echo(f"To compare with the ledger: aisoc-cost reconcile {options}")
 
 
 @app.command()
 def share(
+    who: Operator,
     account: Annotated[str, typer.Argument(help="A name for the provider account.")],
     names: Annotated[list[str] | None, typer.Option("--tenant", help="Repeat it.  [default: every tenant]")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Delete the account, and its bills.")] = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Say which tenants share a provider account. Its bills are checked against all their calls."""
-    who = open_ledger(data_dir)
     if remove:
         accounts.remove(who, account)
     else:
@@ -128,17 +129,9 @@ def share(
     print_table(("Account", "Shared by"), [(one.name, one.shared_by) for one in accounts.listed(who)])
 
 
-@period_options(in_utc=True)
-def reconcile_bills(
-    tenant: TenantName,
-    asked: PeriodRequest,
-    account: ForAccount = None,
-    as_json: AsJson = False,
-    data_dir: DataDir = None,
-) -> None:
+def reconcile_bills(settings: CurrentSettings, owner: Owner, asked: UtcDays, as_json: AsJson = False) -> None:
     """Set the providers' bills beside the ledger, the largest gap first. By default, the latest year of bills."""
-    who = _open(data_dir, tenant, account)
-    found = reconcile(who, account, asked, SelfHosted(Settings.load(data_dir=data_dir).self_hosted_models))
+    found = reconcile(owner.who, owner.account, asked, SelfHosted(settings.self_hosted_models))
     if as_json:
         return print_json(CostReconciliation.of(found))
     any_traced = any(day.traced.calls for day in found.days)

@@ -1,18 +1,18 @@
 """What the commands share: their options, opening the ledger, and printing tables."""
 
-import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+from msgspec.structs import replace
 from pydantic import BaseModel, ValidationError
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from aisoc_cost.cli.dependencies import Depends
 from aisoc_cost.cost.dimensions import Filters, parse_filters
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.wording import first_few
@@ -22,12 +22,9 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.settings import Settings, first_problem
 
 DataDir = Annotated[Path | None, typer.Option(help="The data folder.  [default: AISOC_DATA_DIR, or the user's]")]
-# No tenant has an empty name, so that stands for the ledger's only one.
-SOLE_TENANT = ""
 _TENANT_HELP = "The tenant's name. It is not needed if there is only one."
-TenantName = Annotated[
-    str, typer.Option("--tenant", default_factory=lambda: SOLE_TENANT, show_default=False, help=_TENANT_HELP)
-]
+# No tenant has an empty name, so that stands for the ledger's only one.
+TenantName = Annotated[str, typer.Option("--tenant", default_factory=lambda: "", show_default=False, help=_TENANT_HELP)]
 OnlyTenant = Annotated[str | None, typer.Option("--tenant", help="Only this tenant.  [default: all]")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, as the API gives it.")]
 
@@ -35,24 +32,27 @@ TimeZone = Annotated[str | None, typer.Option("--time-zone", help="Such as Europ
 Only = Annotated[list[str] | None, typer.Option(help="Only calls with this value. Repeat it for any of several.")]
 
 Model = TypeVar("Model", bound=BaseModel)
-Command = Callable[..., None]
 
 
-def _period(
-    *,
+def _utc_days(
     days: Annotated[int | None, typer.Option("--days", min=1, max=36_500, help="Whole days, ending today.")] = None,
     month: Annotated[str | None, typer.Option("--month", help="One month, such as 2026-12.")] = None,
     first: Annotated[datetime | None, typer.Option("--from", formats=["%Y-%m-%d"], help="The first day.")] = None,
     last: Annotated[
         datetime | None, typer.Option("--to", formats=["%Y-%m-%d"], help="The last day.  [default: today]")
     ] = None,
-    time_zone: TimeZone = None,
 ) -> PeriodRequest:
-    return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None, time_zone)
+    return PeriodRequest(days, month, first.date() if first else None, last.date() if last else None)
+
+
+UtcDays = Annotated[PeriodRequest, Depends(_utc_days)]
+
+
+def _days(asked: UtcDays, time_zone: TimeZone = None) -> PeriodRequest:
+    return replace(asked, time_zone=time_zone)
 
 
 def _filters(
-    *,
     key: Only = None,
     user: Only = None,
     tag: Annotated[list[str] | None, typer.Option(help="Only calls with this tag, written name=value.")] = None,
@@ -71,55 +71,48 @@ def _filters(
     hour: Annotated[list[str] | None, typer.Option(help="Only calls in this hour of the day, 00 to 23.")] = None,
     without: Annotated[list[str] | None, typer.Option(help="Only calls that lack this label.")] = None,
 ) -> Filters:
-    models = {"provider": provider, "model": model, "resolved_model": resolved_model}
-    labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
-    how = {"api": api, "service_tier": service_tier, "error": error, "hour": hour}
-    return parse_filters({**labels, **models, **how, "state": state, "source": source, "reason": reason}, tag, without)
+    return parse_filters(locals())
 
 
-def _options(parameter: str, read: Callable[..., object], *left_out: str) -> Callable[[Command], Command]:
-    """Give a command the options that `read` takes, in place of one parameter, which gets what `read` makes of them."""
-    options = {name: option for name, option in inspect.signature(read).parameters.items() if name not in left_out}
-
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def run(**given: Any) -> None:
-            answer = read(**{name: given.pop(name) for name in options})
-            command(**given, **{parameter: answer})
-
-        parameters = [
-            option.replace(kind=option.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for option in (options.values() if name == parameter else [own])
-        ]
-        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        run.__annotations__ = {one.name: one.annotation for one in parameters}
-        return run
-
-    return decorate
+def _settings(data_dir: DataDir = None) -> Settings:
+    return Settings.load(data_dir=data_dir)
 
 
-def period_options(*, in_utc: bool = False) -> Callable[[Command], Command]:
-    return _options("asked", _period, *(["time_zone"] if in_utc else []))
+Days = Annotated[PeriodRequest, Depends(_days)]
+CallFilters = Annotated[Filters, Depends(_filters)]
+CurrentSettings = Annotated[Settings, Depends(_settings)]
 
 
-filter_options = _options("filters", _filters)
+def open_ledger(settings: CurrentSettings) -> Principal:
+    return Principal.operator(Database.open(settings), "the command line")
 
 
-def open_ledger(data_dir: Path | None, tenant: str | None = None) -> Principal:
-    """The operator, in the tenant that is named or else over all of them."""
-    return as_operator(Database.open(Settings.load(data_dir=data_dir)), tenant)
+def _open_existing(settings: CurrentSettings) -> Principal:
+    Database.existing(settings).close()
+    return open_ledger(settings)
 
 
-def open_one_or_all(data_dir: Path | None, tenant: str, all_tenants: bool) -> Principal:
+Operator = Annotated[Principal, Depends(open_ledger)]
+# For a command that must not take a mistyped folder for an empty ledger.
+OperatorOfExisting = Annotated[Principal, Depends(_open_existing)]
+
+
+def enter(who: Operator, tenant: TenantName) -> Principal:
+    return who.enter(tenant or sole_tenant(who))
+
+
+def _enter_if_named(who: Operator, tenant: OnlyTenant = None) -> Principal:
+    return who.enter(tenant)
+
+
+InTenant = Annotated[Principal, Depends(enter)]
+InTenantOrAll = Annotated[Principal, Depends(_enter_if_named)]
+
+
+def enter_unless_all(who: Principal, tenant: str, all_tenants: bool) -> Principal:
     if tenant and all_tenants:
         raise UserError("Give --tenant or --all, and not both.")
-    return open_ledger(data_dir, None if all_tenants else tenant)
-
-
-def as_operator(database: Database, tenant: str | None = None) -> Principal:
-    who = Principal.operator(database, "the command line")
-    return who.enter(sole_tenant(who) if tenant == SOLE_TENANT else tenant)
+    return who if all_tenants else enter(who, tenant)
 
 
 def sole_tenant(who: Principal) -> str:

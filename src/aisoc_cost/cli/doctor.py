@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from aisoc_cost.admin import prices, tenants
-from aisoc_cost.cli.common import DataDir, open_ledger, print_table, printable
+from aisoc_cost.cli.common import CurrentSettings, Operator, print_table, printable
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.fixes import fix
 from aisoc_cost.cost.models import SelfHosted
@@ -21,13 +21,13 @@ from aisoc_cost.settings import Settings
 
 
 def doctor(
-    tenant: Annotated[str | None, typer.Option(help="Count this tenant's own prices.")] = None, data_dir: DataDir = None
+    operator: Operator,
+    settings: CurrentSettings,
+    tenant: Annotated[str | None, typer.Option(help="Count this tenant's own prices.")] = None,
 ) -> None:
     """Before any traffic: what each alias resolves to, which route its calls take, and which state they get."""
-    settings = Settings.load(data_dir=data_dir)
     pinned, gateway = pins.from_environment(), Gateway(settings)
-    who = open_ledger(data_dir, tenant)
-    in_reach = tenants.listed(who)
+    in_reach = tenants.listed(who := operator.enter(tenant))
     book = prices.book(who.enter(in_reach[0].name) if len(in_reach) == 1 else who, PriceBooks())
     asyncio.run(gateway.survey(lambda line: typer.echo(line, err=True)))
     found = diagnosis.of(gateway.catalog, pinned, book, SelfHosted(settings.self_hosted_models))
@@ -45,9 +45,9 @@ def doctor(
         typer.echo(printable(note) + "\n")
     for one in found:
         if isinstance(one.cost, NotMeasured):
-            cure = fix(one.cost.reason, one.alias, one.model, tenant or "default")
-            typer.echo(printable(f"{one.alias}: {wording.WHY[one.cost.reason]} {cure.advice}"))
-            for what, lines in cure.options:
+            remedy = fix(one.cost.reason, one.alias, one.model, tenant or "default")
+            typer.echo(printable(f"{one.alias}: {wording.WHY[one.cost.reason]} {remedy.advice}"))
+            for what, lines in remedy.options:
                 typer.echo("\n".join([f"  {what}:", *(f"    {printable(line)}" for line in lines.splitlines())]))
             typer.echo()
     lists = price_lists.status(settings, book)
@@ -59,7 +59,7 @@ def doctor(
         more = f", and {len(models) - 10} more on the console's Prices page" if len(models) > 10 else ""
         typer.echo(f"The two lists disagree on: {printable(', '.join(models[:10]))}{more}")
     if settings.oidc_issuer:
-        typer.echo("\n".join(["", *map(printable, _sign_in_notes(settings, open_ledger(data_dir, tenant)))]))
+        typer.echo("\n".join(["", *map(printable, _sign_in_notes(settings, who))]))
 
 
 def _sign_in_notes(settings: Settings, who: Principal) -> Iterator[str]:

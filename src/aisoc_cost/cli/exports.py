@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from aisoc_cost.cli.common import DataDir, OnlyTenant, TenantName, open_ledger, period_options
-from aisoc_cost.cost.period import PeriodRequest
+from aisoc_cost.cli.common import Days, InTenant, InTenantOrAll
 from aisoc_cost.cost.wording import counted
 from aisoc_cost.errors import UserError
 from aisoc_cost.reports.exports.calls import as_csv
@@ -19,34 +18,29 @@ app = typer.Typer()
 
 
 @app.command()
-@period_options()
-def calls(tenant: TenantName, asked: PeriodRequest, data_dir: DataDir = None) -> None:
+def calls(who: InTenant, asked: Days) -> None:
     """Every call, oldest first. An unpriced call's money cells are empty."""
-    _stream(as_csv(open_ledger(data_dir, tenant), asked, {}))
+    _stream(as_csv(who, asked, {}))
 
 
 @app.command()
-@period_options()
 def focus(
-    tenant: TenantName,
-    asked: PeriodRequest,
+    who: InTenant,
+    asked: Days,
     estimates: Annotated[bool, typer.Option("--estimates", help="Put estimates into BilledCost too.")] = False,
-    data_dir: DataDir = None,
 ) -> None:
     """FOCUS 1.2 rows of the measured calls. The counts of those left out go to standard error."""
-    _stream(rows := Focus(open_ledger(data_dir, tenant), asked, with_estimates=estimates))
+    _stream(rows := Focus(who, asked, with_estimates=estimates))
     for sentence in rows.left_out:
         typer.echo(sentence, err=True)
 
 
 @app.command()
 def parquet(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It gets a folder for each tenant.")],
-    tenant: OnlyTenant = None,
-    data_dir: DataDir = None,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="It gets a folder for each tenant.")], who: InTenantOrAll
 ) -> None:
     """A Parquet file for each UTC day, for a warehouse. Run again, it writes only the days that have changed."""
-    done = as_parquet(open_ledger(data_dir, tenant), folder)
+    done = as_parquet(who, folder)
     typer.echo(f"Wrote {counted(len(done.written), 'file')} in {folder}. {done.unchanged:,} had not changed.")
     if done.behind:
         raise UserError(

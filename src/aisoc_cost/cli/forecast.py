@@ -2,16 +2,14 @@
 
 import typer
 
-from aisoc_cost.cli.common import AsJson, DataDir, TenantName, TimeZone, open_ledger, print_json, print_table, printable
+from aisoc_cost.cli.common import AsJson, InTenant, TimeZone, print_json, print_table, printable
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.trends import alerts, forecast
 
 
-def show_forecast(
-    tenant: TenantName, time_zone: TimeZone = None, as_json: AsJson = False, data_dir: DataDir = None
-) -> None:
+def show_forecast(who: InTenant, time_zone: TimeZone = None, as_json: AsJson = False) -> None:
     """Estimate this month's cost at its end, and the day on which each cap would be reached."""
-    found = forecast.of(open_ledger(data_dir, tenant), time_zone)
+    found = forecast.of(who, time_zone)
     if as_json:
         return print_json(found)
     lines = [found.period.heading, f"{found.headline} {found.detail}"]
@@ -23,9 +21,9 @@ def show_forecast(
     return None
 
 
-def list_alerts(tenant: TenantName, data_dir: DataDir = None) -> None:
+def list_alerts(who: InTenant) -> None:
     """Show the alerts that the server has raised, the newest first."""
-    found = alerts.listed(open_ledger(data_dir, tenant))
+    found = alerts.listed(who)
     if not found:
         return typer.echo("No alert has been raised.")
     for alert in found:

@@ -6,12 +6,21 @@ from typing import Annotated, Any
 import typer
 
 from aisoc_cost.admin import prices, tenants
-from aisoc_cost.cli.common import DataDir, TenantName, open_ledger, open_one_or_all, print_table, printable, validated
+from aisoc_cost.cli.common import (
+    CurrentSettings,
+    Operator,
+    TenantName,
+    enter_unless_all,
+    print_table,
+    printable,
+    validated,
+)
+from aisoc_cost.cli.dependencies import Depends
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.usage import Unit
 from aisoc_cost.errors import UserError
+from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.own import NewPrice
-from aisoc_cost.settings import Settings
 
 app = typer.Typer()
 
@@ -23,10 +32,17 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, 
 All = Annotated[bool, typer.Option("--all", help="For all tenants, later ones too. A tenant's own price overrides it.")]
 
 
+def _owner(who: Operator, tenant: TenantName, all_tenants: All = False) -> Principal:
+    return enter_unless_all(who, tenant, all_tenants)
+
+
+Owner = Annotated[Principal, Depends(_owner)]
+
+
 @app.command("set")
 def set_price(
     model: Model,
-    tenant: TenantName,
+    who: Owner,
     input: Rate = None,
     output: Rate = None,
     cache_read: Rate = None,
@@ -47,9 +63,7 @@ def set_price(
     ] = None,
     since: Since = None,
     service_tier: Tier = None,
-    all_tenants: All = False,
     dry_run: DryRun = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Set some of a model's rates, and estimate the calls that they cover. `none` removes a rate."""
     options = locals()
@@ -61,7 +75,6 @@ def set_price(
     other = unless_none(dict(pair.partition("=")[::2] for pair in rate or ()))
     units = dict(pair.partition("=")[::2] for pair in unit or ())
     price = validated(NewPrice, named | {"other": other, "units": units}, other="rate", units="unit")
-    who = open_one_or_all(data_dir, tenant, all_tenants)
     outcome = prices.set_price(who, price, dry_run=dry_run)
     typer.echo(outcome.words)
     if outcome.warning:
@@ -69,9 +82,9 @@ def set_price(
 
 
 @app.command("list")
-def list_prices(tenant: TenantName, all_tenants: All = False, data_dir: DataDir = None) -> None:
+def list_prices(who: Owner) -> None:
     """Show the own prices that apply in a tenant, or only those for all tenants."""
-    found = prices.listed(who := open_one_or_all(data_dir, tenant, all_tenants))
+    found = prices.listed(who)
     rows = [
         (
             price.model,
@@ -89,29 +102,20 @@ def list_prices(tenant: TenantName, all_tenants: All = False, data_dir: DataDir 
 
 
 @app.command()
-def remove(
-    model: Model,
-    tenant: TenantName,
-    since: Since = None,
-    service_tier: Tier = None,
-    all_tenants: All = False,
-    dry_run: DryRun = False,
-    data_dir: DataDir = None,
-) -> None:
+def remove(model: Model, who: Owner, since: Since = None, service_tier: Tier = None, dry_run: DryRun = False) -> None:
     """Remove a model's prices, or with --from or --service-tier only one, and estimate its calls again."""
-    who, day = open_one_or_all(data_dir, tenant, all_tenants), since.date() if since else None
-    outcome = prices.remove_price(who, model, day, service_tier, dry_run=dry_run)
-    typer.echo(outcome.words)
+    typer.echo(prices.remove_price(who, model, since.date() if since else None, service_tier, dry_run=dry_run).words)
 
 
 @app.command()
 def update(
-    url: Annotated[str | None, typer.Option(help="A mirror of genai-prices' list.")] = None, data_dir: DataDir = None
+    who: Operator,
+    settings: CurrentSettings,
+    url: Annotated[str | None, typer.Option(help="A mirror of genai-prices' list.")] = None,
 ) -> None:
     """Fetch the newest price lists, ours and the bundled gateway's, and price every tenant's unpriced calls."""
     from aisoc_cost.routing import price_lists
 
-    settings, who = Settings.load(data_dir=data_dir), open_ledger(data_dir)
     mirror, problems = url or settings.price_mirror, []
     try:
         if count := price_lists.update_gateways(settings, mirror):

@@ -8,11 +8,12 @@ from msgspec.structs import astuple
 
 from aisoc_cost.cli.common import (
     AsJson,
-    DataDir,
+    CallFilters,
+    CurrentSettings,
+    Days,
+    Operator,
     TenantName,
-    filter_options,
-    open_ledger,
-    period_options,
+    enter,
     print_json,
     print_table,
     printable,
@@ -24,15 +25,14 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports import breakdown, change, dashboard
-from aisoc_cost.settings import Settings
 
 
-@period_options()
-@filter_options
 def report(
+    operator: Operator,
+    settings: CurrentSettings,
     tenant: TenantName,
-    asked: PeriodRequest,
-    filters: Filters,
+    asked: Days,
+    filters: CallFilters,
     by: Annotated[
         list[str] | None, typer.Option(help="A dimension to group by, such as user, tag:team or day.")
     ] = None,
@@ -40,18 +40,17 @@ def report(
     against_month: Annotated[str | None, typer.Option(help="With --why, the month to compare with.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="The most groups to show.")] = 100,
     as_json: AsJson = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Print the dashboard's figures, or with --by or a filter, who spent what. The period is 30 days by default."""
     group_by = parse_group_by(by or ())
     compares_tenants = not tenant and "tenant" in group_by and not (why or against_month)
-    who = open_ledger(data_dir, None if compares_tenants else tenant)
+    who = operator if compares_tenants else enter(operator, tenant)
     if why or against_month:
         _change(who, asked, filters, against_month, as_json)
     elif group_by or filters:
         _breakdown(who, asked, filters, group_by, limit, as_json)
     else:
-        _dashboard(who, asked, Settings.load(data_dir=data_dir).byok_reference_model, limit, as_json)
+        _dashboard(who, asked, settings.byok_reference_model, limit, as_json)
 
 
 def _breakdown(
@@ -139,6 +138,5 @@ def _dashboard(who: Principal, asked: PeriodRequest, reference: str | None, limi
 
 
 def _cost(totals: Totals) -> tuple[str, str]:
-
     shown = wording.display(totals)
     return shown.amount, shown.note

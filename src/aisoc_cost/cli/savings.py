@@ -6,41 +6,33 @@ import typer
 
 from aisoc_cost.cli.common import (
     AsJson,
-    DataDir,
-    TenantName,
-    filter_options,
-    open_ledger,
-    period_options,
+    CallFilters,
+    CurrentSettings,
+    Days,
+    InTenant,
     print_json,
     print_table,
     printable,
 )
 from aisoc_cost.cost import wording
-from aisoc_cost.cost.dimensions import Filters
-from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.savings import report, what_if
 from aisoc_cost.savings.shapes import CostSavings, Finding, WhatIf
-from aisoc_cost.settings import Settings
 
 
-@period_options()
-@filter_options
 def savings(
-    tenant: TenantName,
-    asked: PeriodRequest,
-    filters: Filters,
+    who: InTenant,
+    settings: CurrentSettings,
+    asked: Days,
+    filters: CallFilters,
     as_model: Annotated[str | None, typer.Option(help="Price the same tokens on this model instead.")] = None,
     as_tier: Annotated[str | None, typer.Option(help="Price the same tokens at this tier instead.")] = None,
     as_json: AsJson = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Print the waste in a period's calls, and the change that would end each. The period is 30 days by default."""
-    who = open_ledger(data_dir, tenant)
     if as_model or as_tier:
         (print_json if as_json else _what_if)(what_if.of(who, asked, filters, PriceBooks(), as_model, as_tier))
     else:
-        settings = Settings.load(data_dir=data_dir)
         (print_json if as_json else _savings)(report.of(who, asked, filters, PriceBooks(), settings))
 
 

@@ -1,7 +1,9 @@
 """`statement`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -11,14 +13,16 @@ from aisoc_cost.admin import month_end
 from aisoc_cost.admin.month_end import MonthEnd
 from aisoc_cost.cli.common import (
     AsJson,
-    DataDir,
+    CurrentSettings,
+    InTenant,
+    Operator,
     TenantName,
-    open_ledger,
-    open_one_or_all,
+    enter_unless_all,
     print_json,
     print_table,
     printable,
 )
+from aisoc_cost.cli.dependencies import Depends
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.dimensions import check_dimension
 from aisoc_cost.cost.terms import parse_rates
@@ -29,60 +33,71 @@ from aisoc_cost.reports.statements import charge_documents, charges, documents, 
 from aisoc_cost.reports.statements.documents import File, FileKind
 from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION, DIMENSIONS
 from aisoc_cost.reports.statements.shapes import MonthStatement
-from aisoc_cost.settings import Settings
 
 Month = Annotated[str, typer.Option("--month", help="Such as 2026-12, in the tenant's time zone.")]
 By = Annotated[str, typer.Option("--by", help="What the lines are by, such as user or tag:team.")]
 Limit = Annotated[int, typer.Option(min=1, help="The most lines to print.")]
-AsCsv = Annotated[bool, typer.Option("--csv", help="Print every line as CSV.")]
-Pdf = Annotated[Path | None, typer.Option("--pdf", help="Write a PDF to this file.", readable=False)]
 Rate = Annotated[list[str] | None, typer.Option("--rate", help="What one dollar buys, such as EUR=0.92. Repeat it.")]
 
 app = typer.Typer()
 
 
+@dataclass
+class _Output:
+    """A statement or a charge is printed as tables, unless one of these is asked for."""
+
+    as_json: AsJson = False
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print every line as CSV.")] = False
+    pdf: Annotated[Path | None, typer.Option("--pdf", help="Write a PDF to this file.", readable=False)] = None
+
+    @property
+    def file_kind(self) -> FileKind | None:
+        if self.as_json + self.as_csv + bool(self.pdf) > 1:
+            raise UserError("Give only one of --json, --csv and --pdf.")
+        return "pdf" if self.pdf else "csv" if self.as_csv else None
+
+    def write(self, file: File) -> None:
+        if self.pdf:
+            with _writing(self.pdf):
+                self.pdf.write_bytes(file.content)
+        else:
+            typer.echo(file.content, nl=False)
+
+
+Output = Annotated[_Output, Depends(_Output)]
+
+
 @app.command()
-def show(
-    tenant: TenantName,
-    month: Month,
-    by: By = DEFAULT_DIMENSION,
-    limit: Limit = 100,
-    as_json: AsJson = False,
-    as_csv: AsCsv = False,
-    pdf: Pdf = None,
-    data_dir: DataDir = None,
-) -> None:
+def show(who: InTenant, month: Month, output: Output, by: By = DEFAULT_DIMENSION, limit: Limit = 100) -> None:
     """Print a month's calls at cost, and its adjustments to earlier months."""
-    who = open_ledger(data_dir, tenant)
-    if _wants_file(as_json, as_csv, pdf):
-        return _give_file(lambda kind: documents.file(who, month, by, kind), pdf)
+    if kind := output.file_kind:
+        return output.write(documents.file(who, month, by, kind))
     found = months.read(who, month, by, limit)
-    return print_json(MonthStatement.of(found)) if as_json else _print(documents.as_document(found))
+    return print_json(MonthStatement.of(found)) if output.as_json else _print(documents.as_document(found))
 
 
 @app.command()
 def charge(
-    tenant: TenantName,
+    who: InTenant,
+    settings: CurrentSettings,
     month: Month,
+    output: Output,
     by: By = DEFAULT_DIMENSION,
     limit: Limit = 100,
     rate: Rate = None,
-    as_json: AsJson = False,
-    as_csv: AsCsv = False,
-    pdf: Pdf = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Print a month's amount due, under the tenant's terms. Until the month is closed it is a draft."""
-    who, rates = open_ledger(data_dir, tenant), parse_rates(rate or ())
-    name = Settings.load(data_dir=data_dir).operator_name
-    if _wants_file(as_json, as_csv, pdf):
-        return _give_file(lambda kind: charge_documents.file(who, month, by, kind, rates, name), pdf)
-    found = charges.read(who, month, by, limit, rates, name)
-    return print_json(found) if as_json else _print(charge_documents.as_document(found))
+    rates = parse_rates(rate or ())
+    if kind := output.file_kind:
+        return output.write(charge_documents.file(who, month, by, kind, rates, settings.operator_name))
+    found = charges.read(who, month, by, limit, rates, settings.operator_name)
+    return print_json(found) if output.as_json else _print(charge_documents.as_document(found))
 
 
 @app.command()
 def close(
+    operator: Operator,
+    settings: CurrentSettings,
     tenant: TenantName,
     month: Month,
     every: Annotated[bool, typer.Option("--all", help="Close it for every tenant.")] = False,
@@ -91,12 +106,10 @@ def close(
     by: By = DEFAULT_DIMENSION,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the month, and close nothing.")] = False,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Keep a past month's figures, terms and exchange rates for good. Later changes to it become adjustments."""
     check_dimension(by, DIMENSIONS)
-    who, rates = open_one_or_all(data_dir, tenant, every), parse_rates(rate or ())
-    settings = Settings.load(data_dir=data_dir)
+    who, rates = enter_unless_all(operator, tenant, every), parse_rates(rate or ())
     found = month_end.review(who, month, rates, settings)
     _print_review(found)
     if lacking := [currency for currency in found.currencies if currency not in rates]:
@@ -104,7 +117,8 @@ def close(
         raise UserError(f"There is no default exchange rate. Say what one dollar buys, with {options}.")
     if out:
         # A folder that cannot be made must stop the command while the month is still open.
-        _writing(out, lambda: out.mkdir(parents=True, exist_ok=True))
+        with _writing(out):
+            out.mkdir(parents=True, exist_ok=True)
     if dry_run:
         typer.echo(printable(f"Nothing was closed. {found.obstacle or ''}").strip())
     elif found.still_open or not (every or out):
@@ -114,8 +128,9 @@ def close(
         typer.echo(f"Closed {found.month} for {printable(found.whom)}. Any later change to it will be an adjustment.")
     if out:
         for file in month_end.files(who, month, by, rates, settings):
-            _write(out / file.name, file)
-            typer.echo(f"Wrote {out / file.name}")
+            with _writing(path := out / file.name):
+                path.write_bytes(file.content)
+            typer.echo(f"Wrote {path}")
 
 
 def _print_review(found: MonthEnd) -> None:
@@ -147,25 +162,9 @@ def _print(found: Document) -> None:
         typer.echo(f"{section.remark}\n\n" if section.remark else "", nl=False)
 
 
-def _wants_file(as_json: bool, as_csv: bool, pdf: Path | None) -> bool:
-    if as_json + as_csv + bool(pdf) > 1:
-        raise UserError("Give only one of --json, --csv and --pdf.")
-    return as_csv or bool(pdf)
-
-
-def _give_file(make: Callable[[FileKind], File], pdf: Path | None) -> None:
-    if pdf:
-        _write(pdf, make("pdf"))
-    else:
-        typer.echo(make("csv").content, nl=False)
-
-
-def _write(path: Path, file: File) -> None:
-    _writing(path, lambda: path.write_bytes(file.content))
-
-
-def _writing(path: Path, step: Callable[[], object]) -> None:
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        step()
+        yield
     except OSError as error:
         raise UserError(f"{str(path)!r} cannot be written: {error.strerror}.") from None

@@ -5,42 +5,39 @@ from typing import Annotated
 import typer
 
 from aisoc_cost.admin import tenants, terms
-from aisoc_cost.cli.common import (
-    DataDir,
-    OnlyTenant,
-    open_ledger,
-    period_options,
-    print_table,
-)
+from aisoc_cost.cli.common import CurrentSettings, Days, InTenantOrAll, Operator, OperatorOfExisting, print_table
+from aisoc_cost.cli.dependencies import Depends
 from aisoc_cost.cost.clock import written
-from aisoc_cost.cost.period import PeriodRequest, check_zone
+from aisoc_cost.cost.period import check_zone
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.audit import Only, Subject
-from aisoc_cost.ledger.database import Database
-from aisoc_cost.settings import Settings
+from aisoc_cost.ledger.principal import Principal
 
 app = typer.Typer()
 
-Name = Annotated[str, typer.Argument(help="The tenant's name.")]
+
+def _named(who: Operator, tenant: Annotated[str, typer.Argument(help="The tenant's name.")]) -> Principal:
+    return who.enter(tenant)
+
+
+Named = Annotated[Principal, Depends(_named)]
 
 
 @app.command("list")
-def list_tenants(data_dir: DataDir = None) -> None:
+def list_tenants(who: Operator) -> None:
     """Show each tenant, with its time zone and terms."""
-    who = open_ledger(data_dir)
     rows = [(one.name, one.time_zone, terms.get(who.enter(one.name)) or "") for one in tenants.listed(who)]
     print_table(("Tenant", "Time zone", "Terms"), rows)
 
 
 @app.command("set")
 def set_tenant(
-    tenant: Name,
+    who: Named,
     time_zone: Annotated[str | None, typer.Option(help="Whose days its reports follow, such as Europe/Berlin.")] = None,
     markup: Annotated[str | None, typer.Option(metavar="PERCENT", help="What its charges add to the cost.")] = None,
     currency: Annotated[str | None, typer.Option(metavar="CODE", help="That of its charges, such as EUR.")] = None,
     charge_estimates: Annotated[bool | None, typer.Option(help="Charge estimated calls too.")] = None,
     no_terms: Annotated[bool, typer.Option("--no-terms", help="Take its terms away.")] = False,
-    data_dir: DataDir = None,
 ) -> None:
     """Set a tenant's time zone, or the terms that turn its statements into charges. What you leave out stays."""
     sets_terms = (markup, currency, charge_estimates) != (None, None, None)
@@ -48,7 +45,7 @@ def set_tenant(
         raise UserError("--no-terms takes the terms away, so it cannot go with an option that sets them.")
     if not (sets_terms or no_terms or time_zone):
         raise UserError("Say what to set: --time-zone, --markup, --currency, --charge-estimates or --no-terms.")
-    who, time_zone = open_ledger(data_dir, tenant), time_zone and check_zone(time_zone)
+    time_zone = time_zone and check_zone(time_zone)
     if sets_terms:
         typer.echo(f"The terms of {who.tenant_name} are: {terms.change(who, markup, currency, charge_estimates)}.")
     elif no_terms:
@@ -59,51 +56,45 @@ def set_tenant(
 
 
 @app.command()
-def rename(tenant: Name, name: Annotated[str, typer.Argument(help="Its new name.")], data_dir: DataDir = None) -> None:
+def rename(who: Named, name: Annotated[str, typer.Argument(help="Its new name.")]) -> None:
     """Give a tenant another name. Its keys go on working."""
-    who = open_ledger(data_dir, tenant)
     typer.echo(f"{who.tenant_name} is now {tenants.change(who, name=name).name}.")
 
 
 @app.command()
-def remove(tenant: Name, data_dir: DataDir = None) -> None:
+def remove(who: Named) -> None:
     """Remove a tenant that has no calls, runs or bills, with its keys and settings."""
-    tenants.remove(who := open_ledger(data_dir, tenant))
+    tenants.remove(who)
     typer.echo(f"Removed {who.tenant_name}.")
 
 
 def sign_in(
+    who: OperatorOfExisting,
+    settings: CurrentSettings,
     url: Annotated[
         str | None, typer.Option(help="The console's address.  [default: AISOC_PUBLIC_URL, or that of the last start]")
     ] = None,
-    data_dir: DataDir = None,
 ) -> None:
     """Print a link that signs the operator in to the console. It works once, within an hour."""
     from aisoc_cost.admin import entry
 
     if url and not url.startswith(("http://", "https://")):
         raise UserError("--url must start with http:// or https://.")
-    settings = Settings.load(data_dir=data_dir)
-    # In a mistyped folder, a new ledger would give a link that no server knows.
-    Database.existing(settings).close()
     url = url or settings.public_url or entry.last_url(settings.data_dir)
-    typer.echo(entry.sign_in_link(open_ledger(data_dir), url))
+    typer.echo(entry.sign_in_link(who, url))
 
 
-@period_options()
 def list_changes(
-    asked: PeriodRequest,
-    tenant: OnlyTenant = None,
+    asked: Days,
+    who: InTenantOrAll,
     actor: Annotated[str | None, typer.Option(help="Part of the name of the person or key that made it.")] = None,
     text: Annotated[str | None, typer.Option(help="Part of the words of the change.")] = None,
     subject: Annotated[Subject | None, typer.Option(help="Only changes to such a thing.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, help="How many entries.")] = 100,
-    data_dir: DataDir = None,
 ) -> None:
     """Show who changed what, newest first."""
     from aisoc_cost.admin import audit
 
-    who = open_ledger(data_dir, tenant)
     period = asked.given(who.time_zone())
     entries = audit.history(who, Only(actor=actor, text=text, subject=subject, period=period), limit).items
     rows = [(written(entry.at), entry.tenant or "", entry.actor, entry.change) for entry in entries]

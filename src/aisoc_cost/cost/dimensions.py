@@ -50,11 +50,11 @@ def parse_group_by(names: Iterable[str]) -> tuple[str, ...]:
     return found
 
 
-def parse_filters(
-    values: Mapping[str, Iterable[str] | None], tags: Iterable[str] | None = None, without: Iterable[str] | None = None
-) -> Filters:
-    """`tags` are written `name=value`, and `without` names the dimensions whose label a call may lack."""
-    pairs: list[tuple[str, str | None]] = [(name, value) for name, given in values.items() for value in given or ()]
+def parse_filters(given: Mapping[str, Iterable[str] | None]) -> Filters:
+    """Values by dimension. Those under `tag` are written `name=value`, and `without` names the labels to lack."""
+    values = dict(given)
+    tags, without = values.pop("tag", None), values.pop("without", None)
+    pairs: list[tuple[str, str | None]] = [(name, value) for name, some in values.items() for value in some or ()]
     for tag in tags or ():
         name, equals, text = tag.partition("=")
         if not equals:

@@ -48,10 +48,7 @@ async def _filters(
     tag: Annotated[list[str] | None, Query(description="Written as name=value.")] = None,
     without: Annotated[list[str] | None, Query(description="Calls that lack a label, such as `tag:env`.")] = None,
 ) -> Filters:
-    models = {"provider": provider, "model": model, "resolved_model": resolved_model}
-    labels = {"key": key, "user": user, "step": step, "case_id": case_id, "run_id": run_id}
-    how = {"api": api, "service_tier": service_tier, "error": error, "hour": hour}
-    return parse_filters({**labels, **models, **how, "state": state, "source": source, "reason": reason}, tag, without)
+    return parse_filters(locals())
 
 
 async def _against(
