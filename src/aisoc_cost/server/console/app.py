@@ -10,16 +10,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from aisoc_cost.admin.identity import Provider
-from aisoc_cost.errors import UserError
+from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.server.console import (
     audit,
     budgets,
     calls,
-    change,
     connect,
     dashboard,
     explore,
-    forecast,
     investigations,
     keys,
     me,
@@ -32,6 +30,7 @@ from aisoc_cost.server.console import (
     sign_in,
     statements,
     tenants,
+    trends,
 )
 from aisoc_cost.server.console.access import Redirect
 from aisoc_cost.server.console.links import current_request
@@ -39,7 +38,7 @@ from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import as_user_error
 from aisoc_cost.server.state import AppState
 
-_REPORTS = (dashboard, explore, change, savings, forecast, calls, investigations, budgets, reconciliation, statements)
+_REPORTS = (dashboard, explore, trends, savings, calls, investigations, budgets, reconciliation, statements)
 _ADMINISTRATION = (sign_in, me, people, connect, tenants, month_end, keys, prices, models, audit)
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; frame-src 'self'; form-action 'self';"
@@ -68,7 +67,8 @@ def create(state: AppState) -> ASGIApp:
         forged = scope["method"] not in ("GET", "HEAD") and _from_another_site(Headers(scope=scope))
         answer: ASGIApp = Response("This form came from another site.", 403) if forged else app
         if state.demo and not state.has_samples and not scope["path"].startswith("/static/"):
-            answer = page = render(Request({**scope, "app": app}), "preparing.html", 503)
+            scope["app"] = app
+            answer = page = render("preparing.html", Unavailable())
             page.headers["refresh"] = "1"
         await answer(scope, receive, send_protected)
 
@@ -97,8 +97,10 @@ async def _problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         if "text/html" not in request.headers.get("accept", ""):
             return JSONResponse({"error": {"message": f"{error.detail}."}}, error.status_code)
-        return render(request, "problem.html", error.status_code, problem=f"{error.detail}.")
+        page = render("problem.html", problem=f"{error.detail}.")
+        page.status_code = error.status_code
+        return page
     known = as_user_error(error)
     if known.status == 401:
         return sign_in.ask_again(request, known)
-    return render(request, "problem.html", known.status, problem=str(known))
+    return render("problem.html", known)

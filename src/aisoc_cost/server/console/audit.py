@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.admin import audit
 from aisoc_cost.ledger.audit import Only, Subject
@@ -19,7 +19,6 @@ router = APIRouter()
 
 @router.get("/admin/audit")
 def list_changes(
-    request: Request,
     who: WideEditor,
     asked: PeriodParameters,
     actor: Id | None = None,
@@ -27,6 +26,6 @@ def list_changes(
     subject: Subject | None = None,
     cursor: Cursor = None,
 ) -> Response:
-    view, keep = view_of(request, who, asked, default_days=None), {"actor": actor, "text": text, "subject": subject}
+    view, keep = view_of(who, asked, default_days=None), {"actor": actor, "text": text, "subject": subject}
     page = audit.history(who, Only(actor=actor, text=text, subject=subject, period=view.period), PAGE, cursor)
-    return render(request, "audit.html", view=view, keep=keep, page=page, cursor=cursor, subjects=get_args(Subject))
+    return render("audit.html", view=view, keep=keep, page=page, cursor=cursor, subjects=get_args(Subject))

@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from yarl import URL
 
 from aisoc_cost.admin import budgets, keys
@@ -47,28 +47,31 @@ router = APIRouter(prefix="/budgets")
 
 
 @router.get("")
-def list_budgets(request: Request, who: ViewerOrEditor, cursor: Cursor = None) -> Response:
-    return _overview(request, who, cursor=cursor)
+def list_budgets(who: ViewerOrEditor, cursor: Cursor = None) -> Response:
+    return _overview(who, cursor)
 
 
-def _overview(request: Request, who: Principal, code: int = 200, cursor: str | None = None, **values: Any) -> Response:
+def _overview(who: Principal, cursor: str | None, error: UserError | None = None, url: str | None = None) -> Response:
     found, history = budgets.listed(who), budgets.history(who, EVENTS, cursor)
     fullest_first = sorted(found, key=lambda one: -one.share_used)
     others = [one for one in fullest_first if one.budget.covers != TENANT]
-    shown = {
+    return render(
+        "budgets.html",
+        error,
         **_shared(who),
-        "own": [one for one in found if one.budget.covers == TENANT],
-        "others": others[:ROWS],
-        "other_count": len(others),
-        "fullest": next((one for one in fullest_first if one.budget.caps.limits), None),
-        "refused": sum(one.refusals.total() for one in found),
-        "refusing": budgets.refusing(who),
-        "webhook": budgets.webhook(who),
-        "batches": budgets.open_batches(who),
-        "history": history,
-        "event_link": _event_link,
-    }
-    return render(request, "budgets.html", code, cursor=cursor, **{"problem": None, "url": ""} | shown | values)
+        own=[one for one in found if one.budget.covers == TENANT],
+        others=others[:ROWS],
+        other_count=len(others),
+        fullest=next((one for one in fullest_first if one.budget.caps.limits), None),
+        refused=sum(one.refusals.total() for one in found),
+        refusing=budgets.refusing(who),
+        webhook=budgets.webhook(who),
+        url=url,
+        batches=budgets.open_batches(who),
+        history=history,
+        cursor=cursor,
+        event_link=_event_link,
+    )
 
 
 def _event_link(stored: str) -> str:
@@ -83,34 +86,25 @@ def _shared(who: Principal) -> dict[str, Any]:
 
 @router.get("/edit")
 def show_budget(
-    request: Request,
-    who: ViewerOrEditor,
-    covers: str = "",
-    window: Window | None = None,
-    kind: str = "",
-    name: Id | None = None,
+    who: ViewerOrEditor, covers: str = "", window: Window | None = None, kind: str = "", name: Id | None = None
 ) -> Response:
     """Without `covers`, the form for a new budget, which starts with the window of an allowance."""
     if covers:
-        return _form(request, who, covers, window)
+        return _form(who, covers, window)
     allowances = (one.caps for one in budgets.policy(who).budgets.values() if one.is_for_each)
     like = next((caps for caps in allowances if window in (None, caps.window)), Caps(window=window or "month"))
     typed = {"kind": kind, "name": name or "", "window": like.window, "window_seconds": length(like.window_seconds)}
-    return _form(request, who, "", None, typed=typed)
+    return _form(who, "", None, typed=typed)
 
 
-def _form(
-    request: Request, who: Principal, covers: str, window: str | None, code: int = 200, **values: Any
-) -> Response:
-    shown: dict[str, Any] = _shared(who) | {"detail": None, "problem": None, "invalid": None, "names": {}}
+def _form(who: Principal, covers: str, window: str | None, error: UserError | None = None, **values: Any) -> Response:
+    shown: dict[str, Any] = _shared(who) | {"detail": None, "names": {}}
     if covers:
         shown["detail"] = detail = budgets.detail(who, covers, window)
         shown["typed"] = _as_typed(detail.summary.budget, shown["zone"])
     elif Scope.READ in who.scopes:
         shown["names"] = filters.suggestions(who, Period.last_days(DEFAULT_DAYS))
-    return render(
-        request, "budget.html", code, fields=FIELDS, limits=[*LIMITS], kinds=KINDS, rows=ROWS, **shown | values
-    )
+    return render("budget.html", error, fields=FIELDS, limits=[*LIMITS], kinds=KINDS, rows=ROWS, **shown | values)
 
 
 def _as_typed(budget: Budget, tenant_zone: str) -> dict[str, str]:
@@ -123,16 +117,15 @@ def _as_typed(budget: Budget, tenant_zone: str) -> dict[str, str]:
 
 
 @router.post("/edit")
-def save_budget(request: Request, who: Editor, typed: Typed) -> Response:
+def save_budget(who: Editor, typed: Typed) -> Response:
     covers, window = typed.get("covers", ""), typed.get("window")
     try:
         saved = _edit(who, covers, typed) if covers else _add(who, typed)
     except UserError as error:
-        invalid = error.field if isinstance(error, FieldError) else None
         # Someone may have removed it meanwhile.
         still_there = any(window in (None, one.caps.window) for one in budgets.policy(who).of(covers))
         covers = covers if still_there else ""
-        return _form(request, who, covers, window, error.status, typed=typed, problem=str(error), invalid=invalid)
+        return _form(who, covers, window, error, typed=typed)
     budget = budgets.get(who, *saved.id)
     is_named = not covers and budget.value and budget.dimension != "key" and Scope.READ in who.scopes
     warning = filters.unmatched(who, budget.dimension or "", budget.value or "") if is_named else None
@@ -168,7 +161,7 @@ def _caps(typed: dict[str, str]) -> Caps:
 
 
 @router.post("/remove")
-def remove_budget(request: Request, who: Editor, typed: Typed) -> Response:
+def remove_budget(who: Editor, typed: Typed) -> Response:
     covers, window = typed.get("covers", ""), typed.get("window")
     if typed.get("confirmed"):
         return feedback.done(link("/budgets"), budgets.remove(who, covers, window).change)
@@ -177,21 +170,21 @@ def remove_budget(request: Request, who: Editor, typed: Typed) -> Response:
     consequence += " The server's defaults will apply, if it has any." if covers == TENANT else ""
     consequence += " It stays locked." if budget.locked else ""
     verb, name = "Reset" if covers == TENANT or budget.locked else "Remove", budget.id._asdict()
-    return confirm(request, f"{verb} {budget.title}?", consequence, verb, link("/budgets/edit", **name), name)
+    return confirm(f"{verb} {budget.title}?", consequence, verb, link("/budgets/edit", **name), **name)
 
 
 @router.post("/webhook")
-def set_webhook(request: Request, who: Editor, typed: Typed) -> Response:
+def set_webhook(who: Editor, typed: Typed) -> Response:
     """With `test`, try it. Without `url`, remove it."""
     who.require(Scope.OPERATOR)
     if typed.keys().isdisjoint({"url", "test", "confirmed"}):
         consequence = "This tenant's events will go to the server's webhook, if it has one."
-        return confirm(request, "Remove the webhook?", consequence, "Remove", link("/budgets"), {})
+        return confirm("Remove the webhook?", consequence, "Remove", link("/budgets"))
     try:
         if "test" in typed:
             budgets.test_webhook(who)
             return feedback.done(link("/budgets"), "The webhook took the test.")
         budgets.set_webhook(who, typed.get("url"))
     except UserError as error:
-        return _overview(request, who, error.status, problem=str(error), url=typed.get("url"))
+        return _overview(who, None, error, typed.get("url"))
     return feedback.done(link("/budgets"), "The webhook is set." if "url" in typed else "The webhook is removed.")

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import StreamingResponse
 from msgspec.structs import replace
 
@@ -29,23 +29,22 @@ PAGE = 50
 router = APIRouter()
 
 
-def _view(request: Request, who: Member, asked: PeriodParameters, typed: FilterParameters, day: OneDay = None) -> View:
+def _view(who: Member, asked: PeriodParameters, typed: FilterParameters, day: OneDay = None) -> View:
     asked = replace(asked, window_days=None, month=None, first=day, last=day) if day else asked
-    return view_of(request, who, asked, typed, default_days=None)
+    return view_of(who, asked, typed, default_days=None)
 
 
 CallsView = Annotated[View, Depends(_view)]
 
 
 @router.get("/calls")
-def list_calls(request: Request, who: Member, view: CallsView, sort: Sort = "time", cursor: Cursor = None) -> Response:
+def list_calls(who: Member, view: CallsView, sort: Sort = "time", cursor: Cursor = None) -> Response:
     states = [state for state in State if state in view.filters.get("state", State)]
     # A sum keeps its states apart anyway, and without that filter it can be read from the totals by label.
     in_any_state = {name: values for name, values in view.filters.items() if name != "state"}
     total = calls.total(who, view.period, in_any_state)
     page = calls.page(who, view.asked, view.filters, PAGE, cursor, sort)
     return render(
-        request,
         "calls.html",
         view=view,
         keep={"sort": None if sort == "time" else sort},
@@ -78,7 +77,7 @@ def download_calls(who: Member, view: CallsView) -> Response:
 
 
 @router.get("/calls/{call_id}")
-def show_call(request: Request, who: Member, call_id: SegmentId) -> Response:
+def show_call(who: Member, call_id: SegmentId) -> Response:
     call = calls.get(who, call_id)
     known, cost = call.evidence, call.cost
     remedy, lines = None, []
@@ -87,10 +86,9 @@ def show_call(request: Request, who: Member, call_id: SegmentId) -> Response:
     elif isinstance(cost, Estimated) and cost.price and known.usage:
         lines = itemised(known.usage, cost.price)
     return render(
-        request,
         "call.html",
         call=call,
-        told=Call.of(call, who.tenant_name),
+        shape=Call.of(call, who.tenant_name),
         remedy=remedy,
         lines=lines,
         zone=who.time_zone(),

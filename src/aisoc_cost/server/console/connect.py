@@ -4,7 +4,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.admin import budgets
 from aisoc_cost.cost.evidence import Outcome
@@ -50,11 +50,11 @@ def example_model(names: list[str], wildcards: list[str], is_allowed: Callable[[
     return min(served, key=lambda name: name.startswith(ALIAS_PREFIX), default=None)
 
 
-def examples(request: Request, app: AppState, key: Key | None = None) -> dict[str, Any]:
+def examples(app: AppState, key: Key | None = None) -> dict[str, Any]:
     """The values of `clients.html`. With `key`, they name only models that it may call."""
     names, wildcards = [*app.gateway.catalog.names, *app.pins], app.gateway.catalog.wildcards
     return {
-        "url": public_url(request),
+        "url": public_url(),
         "served_model": example_model(names, wildcards, key.may_call if key else bool),
         # A coding agent picks its own model, unless the key may be refused it.
         "wildcards": [] if key and key.models else wildcards,
@@ -62,16 +62,16 @@ def examples(request: Request, app: AppState, key: Key | None = None) -> dict[st
 
 
 @router.get("/connect")
-def show_examples(request: Request, who: Member, app: CurrentApp) -> Response:
+def show_examples(who: Member, app: CurrentApp) -> Response:
     call = _latest_call(who)
-    values = examples(request, app) | troubles(app, who)
-    return render(request, "connect.html", call=call, is_connected=_succeeded(call), **values)
+    values = examples(app) | troubles(app, who)
+    return render("connect.html", call=call, is_connected=_succeeded(call), **values)
 
 
 @router.get(FRAME)
-def wait_for_a_call(request: Request, who: Member) -> Response:
+def wait_for_a_call(who: Member) -> Response:
     call = _latest_call(who)
-    response = render(request, "latest.html", call=call, is_connected=_succeeded(call))
+    response = render("latest.html", call=call, is_connected=_succeeded(call))
     if not _succeeded(call):
         response.headers["refresh"] = str(RELOAD_SECONDS)
     return response

@@ -1,6 +1,6 @@
 """The cost dashboard."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.cost import wording
 from aisoc_cost.cost.period import Period
@@ -28,13 +28,11 @@ router = APIRouter()
 
 
 @router.get("/costs/dashboard")
-def dashboard(
-    request: Request, who: Member, app: CurrentApp, asked: PeriodParameters, everything: bool = False
-) -> Response:
+def dashboard(who: Member, app: CurrentApp, asked: PeriodParameters, everything: bool = False) -> Response:
     board = app.dashboard(who, asked, MAX_LIMIT if everything else MODELS_SHOWN)
-    view, total = view_of(request, who, asked), board.overall.totals
+    view, total = view_of(who, asked), board.overall.totals
     if not total.calls and not breakdown.total(who).calls:
-        return connect.show_examples(request, who, app)
+        return connect.show_examples(who, app)
     trend = tiles.read(who, board.period, {}, total)
     per_run = cost_per_run(who, board.period, board.overall)
     is_measured_mean = per_run.amount == wording.per_run(board.overall.per_run).amount
@@ -51,7 +49,6 @@ def dashboard(
 
     days = {Period(day, day): sums for day, sums in board.days}
     return render(
-        request,
         "dashboard.html",
         view=view,
         board=board,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.cost.dimensions import OF_TIME
 from aisoc_cost.cost.period import Period
@@ -41,7 +41,6 @@ router = APIRouter()
 
 @router.get("/costs/explore")
 def show_groups(
-    request: Request,
     who: WideMember,
     asked: PeriodParameters,
     typed: FilterParameters,
@@ -49,7 +48,7 @@ def show_groups(
     sort: Sort | None = None,
     limit: GroupLimit = ROWS,
 ) -> Response:
-    view = view_of(request, who, asked, typed)
+    view = view_of(who, asked, typed)
     period, names, group_by = view.days, breakdown.key_names(who), group_by or _default_groups(view)
     order = sort or ("name" if set(group_by) <= set(OF_TIME) else "cost")
     explored = explore.of(who, period, view.filters, group_by, limit if order == "cost" else MAX_LIMIT)
@@ -60,7 +59,6 @@ def show_groups(
 
     groups = sorted(found.groups, key=_ORDERS.get(order, by_name))[:limit]
     return render(
-        request,
         "explore.html",
         view=view,
         keep={"group_by": list(group_by), "sort": sort, "limit": None if limit == ROWS else limit},
@@ -80,13 +78,9 @@ def show_groups(
 
 @router.get("/costs/explore.csv")
 def download_groups(
-    request: Request,
-    who: WideMember,
-    asked: PeriodParameters,
-    typed: FilterParameters,
-    group_by: GroupByParameter,
+    who: WideMember, asked: PeriodParameters, typed: FilterParameters, group_by: GroupByParameter
 ) -> Response:
-    view = view_of(request, who, asked, typed)
+    view = view_of(who, asked, typed)
     group_by = group_by or _default_groups(view)
     text = as_csv(group_by, breakdown.of(who, view.asked, view.filters, group_by, None).groups)
     return Response(text, media_type="text/csv", headers=attachment(f"costs-{view.days.first}-{view.days.last}.csv"))

@@ -1,5 +1,6 @@
 """What a form posts."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated
 
@@ -7,6 +8,7 @@ import msgspec
 from fastapi import Depends, Form, Request
 
 from aisoc_cost.errors import UserError
+from aisoc_cost.server.console.links import current_request
 from aisoc_cost.server.keyring import cookie_name
 
 MAX_FIELDS = 100
@@ -35,10 +37,25 @@ def edited(typed: Mapping[str, str]) -> dict[str, str]:
     return {name: text for name, text in typed.items() if text.splitlines() != was.get(name)}
 
 
-def seed_of(request: Request, *sent: object, request_id: str | None) -> str | None:
+def seed_of(request_id: str | None, *sent: object) -> str | None:
     """For a form that makes a secret. It is the same if this browser sends the form again, and nobody else knows it."""
+    request = current_request.get()
     session = request.cookies.get(cookie_name(request))
     return repr((session, request_id, request.url.path, request.url.query, sent)) if session and request_id else None
+
+
+def tags_in(text: str, unchanged: str = "") -> list[str]:
+    """One a line. `team=red, env=prod` is two, but `dn=cn=ada,ou=sec` and any line of `unchanged` is one."""
+    found: list[str] = []
+    for line in text.splitlines():
+        pairs = re.split(r",(?=[^,=]{1,64}=)", line)
+        is_several = line not in unchanged.splitlines() and all(pair.count("=") == 1 for pair in pairs)
+        found += pairs if is_several else [line]
+    return found
+
+
+def models_in(text: str) -> list[str]:
+    return text.replace(",", " ").split()
 
 
 # Every field, for a form whose fields vary.

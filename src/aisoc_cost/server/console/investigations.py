@@ -1,6 +1,6 @@
 """The Investigation Ledger: the funnel, the runs, and each run's timeline."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.period import PeriodRequest
@@ -23,7 +23,6 @@ router = APIRouter()
 
 @router.get("/investigations")
 def list_runs(
-    request: Request,
     who: Member,
     asked: PeriodParameters,
     period: Recent | None = None,
@@ -35,7 +34,7 @@ def list_runs(
 ) -> Response:
     period = None if case_id else period
     asked = PeriodRequest(time_zone=asked.time_zone) if period else asked
-    view = view_of(request, who, asked, {"case_id": [case_id]} if case_id else {}, default_days=None)
+    view = view_of(who, asked, {"case_id": [case_id]} if case_id else {}, default_days=None)
     case_id = next(iter(view.filters.get("case_id", ())), None)
     view = view.where({"case_id": case_id}) if case_id else view
     # A case's cost in a period can come from runs that started before it, so a case lists all of its runs.
@@ -48,7 +47,6 @@ def list_runs(
     if days and not any(only.values()):
         per_run = dashboard.cost_per_run(who, days, dashboard.by_model(who, days, 0).overall)
     return render(
-        request,
         "investigations.html",
         view=view,
         keep={"period": period, "status": status, "verdict": verdict, "sort": None if sort == "time" else sort},
@@ -62,10 +60,10 @@ def list_runs(
 
 
 @router.get("/investigations/{run_id}")
-def show_run(request: Request, who: Member, run_id: SegmentId, cursor: Cursor = None) -> Response:
+def show_run(who: Member, run_id: SegmentId, cursor: Cursor = None) -> Response:
     run, zone = runs.get(who, run_id), who.time_zone()
-    timeline, next_cursor, _ = runs.timeline(who, run_id, TIMELINE_PAGE, cursor)
-    return render(request, "run.html", run=run, zone=zone, timeline=timeline, cursor=cursor, next_cursor=next_cursor)
+    page = runs.timeline(who, run_id, TIMELINE_PAGE, cursor)
+    return render("run.html", run=run, zone=zone, page=page, cursor=cursor)
 
 
 @router.get("/investigations/{run_id}/summary.md")

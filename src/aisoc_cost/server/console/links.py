@@ -23,7 +23,8 @@ def entered_tenant() -> str | None:
     return who.tenant_name or None if who else None
 
 
-def public_url(request: Request) -> str:
+def public_url() -> str:
+    request = current_request.get()
     return request.app.state.app.settings.public_url or str(request.base_url).rstrip("/")
 
 

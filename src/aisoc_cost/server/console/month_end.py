@@ -4,7 +4,7 @@ import io
 import zipfile
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.admin import month_end
 from aisoc_cost.cost.terms import NO_RATES, Rates, parse_rates
@@ -16,7 +16,7 @@ from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION
 from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, Operator
 from aisoc_cost.server.console.forms import Typed
-from aisoc_cost.server.console.links import link
+from aisoc_cost.server.console.links import current_request, link
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.downloads import ExchangeRates, download
@@ -26,23 +26,23 @@ router = APIRouter(prefix="/costs/statements")
 
 
 @router.get("/close")
-def review_one(request: Request, who: Editor, app: CurrentApp, month: str = "") -> Response:
-    return _page(request, who, app, month)
+def review_one(who: Editor, app: CurrentApp, month: str = "") -> Response:
+    return _page(who, app, month)
 
 
 @router.post("/close")
-def close_one(request: Request, who: Editor, app: CurrentApp, typed: Typed) -> Response:
-    return _close(request, who, app, typed)
+def close_one(who: Editor, app: CurrentApp, typed: Typed) -> Response:
+    return _close(who, app, typed)
 
 
 @router.get("/all")
-def review_all(request: Request, who: Operator, app: CurrentApp, month: str = "") -> Response:
-    return _page(request, who, app, month)
+def review_all(who: Operator, app: CurrentApp, month: str = "") -> Response:
+    return _page(who, app, month)
 
 
 @router.post("/all")
-def close_all(request: Request, who: Operator, app: CurrentApp, typed: Typed) -> Response:
-    return _close(request, who, app, typed)
+def close_all(who: Operator, app: CurrentApp, typed: Typed) -> Response:
+    return _close(who, app, typed)
 
 
 @router.get("/all.zip")
@@ -56,19 +56,20 @@ def download_all(
     return download(File(f"charges-{month}.zip", content.getvalue()))
 
 
-def _close(request: Request, who: Principal, app: AppState, typed: dict[str, str]) -> Response:
+def _close(who: Principal, app: AppState, typed: dict[str, str]) -> Response:
     """A month is closed only at the rates whose charges the page has shown."""
     month, rates = typed.get("month", ""), NO_RATES
     try:
         rates = _rates(typed, "rate_")
         if "confirmed" not in typed:
-            return _page(request, who, app, month, rates, typed=typed)
+            return _page(who, app, month, rates, typed=typed)
         if rates != _rates(typed, "shown_"):
             raise UserError("You changed a rate, so nothing was closed. These are the charges at the new rate.")
         month_end.close(who, month, rates, app.settings)
     except UserError as error:
-        return _page(request, who, app, month, rates, error.status, typed=typed, problem=str(error))
-    return feedback.done(link(request.scope["path"], month=month), "Closed. Any later change is an adjustment.")
+        return _page(who, app, month, rates, error, typed=typed)
+    here = link(current_request.get().scope["path"], month=month)
+    return feedback.done(here, "Closed. Any later change is an adjustment.")
 
 
 def _rates(typed: dict[str, str], prefix: str) -> Rates:
@@ -77,23 +78,8 @@ def _rates(typed: dict[str, str], prefix: str) -> Rates:
 
 
 def _page(
-    request: Request,
-    who: Principal,
-    app: AppState,
-    month: str,
-    rates: Rates = NO_RATES,
-    status: int = 200,
-    **values: Any,
+    who: Principal, app: AppState, month: str, rates: Rates = NO_RATES, error: UserError | None = None, **values: Any
 ) -> Response:
     found = month_end.review(who, month or months.last_month(who), rates, app.settings)
-    values = {"typed": {}, "problem": None} | values
     shown = {currency: f"{rate:f}" for currency, rate in rates.items()}
-    return render(
-        request,
-        "month_end.html",
-        status,
-        found=found,
-        rates=shown,
-        months=months,
-        **values,
-    )
+    return render("month_end.html", error, found=found, rates=shown, months=months, **values)

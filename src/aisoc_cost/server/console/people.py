@@ -1,8 +1,10 @@
 """Who has signed in, and the grants that let people in."""
 
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated
 
 from fastapi import APIRouter, Form, Request, Response
+from msgspec.structs import asdict
 
 from aisoc_cost.admin import grants, people
 from aisoc_cost.admin.grants import NewGrant
@@ -12,12 +14,13 @@ from aisoc_cost.ledger.grants import Kind
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, WideEditor
-from aisoc_cost.server.console.forms import Confirmed, Text, Typed
+from aisoc_cost.server.console.forms import Confirmed, Text, Typed, models_in, tags_in
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
 from aisoc_cost.server.console.sign_in import signed_in
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import session_tokens
+from aisoc_cost.server.state import AppState
 
 PATH = "/admin/people"
 _LABELS = {"kind": "For", "value": "Its name", "role": "Role"}
@@ -25,60 +28,51 @@ _LABELS = {"kind": "For", "value": "Its name", "role": "Role"}
 router = APIRouter(prefix=PATH)
 
 
-def _page(request: Request, who: Principal, status: int = 200, **values: Any) -> Response:
+def _page(who: Principal, app: AppState, typed: Mapping[str, object], error: UserError | None = None) -> Response:
     shown = {"rows": people.listed(who), "grants": grants.listed(who), "zone": who.time_zone()}
-    blank: dict[str, Any] = {"typed": {}, "problem": None}
-    return render(
-        request, "people.html", status, can_sign_in=bool(request.app.state.provider), **shown | blank | values
-    )
+    return render("people.html", error, typed=typed, can_sign_in=bool(app.settings.oidc_issuer), **shown)
 
 
 @router.get("")
-def list_people(request: Request, who: WideEditor, kind: Kind | None = None, value: str = "") -> Response:
+def list_people(who: WideEditor, app: CurrentApp, kind: Kind | None = None, value: str = "") -> Response:
     """`kind` and `value` name a grant to fill the form with."""
     for grant in grants.listed(who) if kind else ():
         if (grant.tenant_id, grant.kind, grant.value) == (who.owner_id, kind, value):
-            terms = {
-                "tags": "\n".join(grant.tag_pairs),
-                "models": "\n".join(grant.models),
-                "may_ingest": grant.may_ingest,
-            }
-            return _page(request, who, typed={"kind": kind, "value": value, "role": grant.role, **terms})
-    return _page(request, who)
+            lines = {"tags": "\n".join(grant.tag_pairs), "models": "\n".join(grant.models)}
+            return _page(who, app, asdict(grant) | lines)
+    return _page(who, app, {})
 
 
 @router.post("/grants")
-def save_grant(request: Request, who: WideEditor, typed: Typed) -> Response:
+def save_grant(who: WideEditor, app: CurrentApp, typed: Typed) -> Response:
+    had = [pair for grant in grants.listed(who) for pair in grant.tag_pairs]
     try:
         terms = {
-            "tags": parse_tags(typed.get("tags", "").splitlines()),
-            "models": typed.get("models", "").replace(",", " ").split(),
+            "tags": parse_tags(tags_in(typed.get("tags", ""), "\n".join(had))),
+            "models": models_in(typed.get("models", "")),
             "may_ingest": "may_ingest" in typed,
         }
         grant = grants.save(who, feedback.parse(NewGrant, {name: typed.get(name) for name in _LABELS} | terms, _LABELS))
     except UserError as error:
-        return _page(request, who, error.status, typed=typed, problem=str(error))
+        return _page(who, app, typed, error)
     return feedback.done(link(PATH), f"Granted {grant.title} {grants.described(grant)}.")
 
 
 @router.post("/grants/revoke")
-def revoke_grant(
-    request: Request, who: WideEditor, kind: Annotated[Kind, Form()], value: Text, confirmed: Confirmed = False
-) -> Response:
+def revoke_grant(who: WideEditor, kind: Annotated[Kind, Form()], value: Text, confirmed: Confirmed = False) -> Response:
     if confirmed:
         return feedback.done(link(PATH), f"Revoked the grant to {grants.revoke(who, kind, value).title}.")
     consequence = "Whoever has no other grant here loses access, and their own keys stop until they have one again."
-    fields = {"kind": kind, "value": value}
-    return confirm(request, f"Revoke the grant to {value}?", consequence, "Revoke the grant", link(PATH), fields)
+    return confirm(f"Revoke the grant to {value}?", consequence, "Revoke the grant", link(PATH), kind=kind, value=value)
 
 
 @router.post("/disable")
-def disable_person(request: Request, who: WideEditor, name: Text, confirmed: Confirmed = False) -> Response:
+def disable_person(who: WideEditor, name: Text, confirmed: Confirmed = False) -> Response:
     if confirmed:
         return feedback.done(link(PATH), people.disable(who, name))
     question = f"Disable {name} in {who.tenant_name or 'all tenants'}?"
     consequence = "Their sessions end, and every key that has them as its user is revoked for good. Their calls stay."
-    return confirm(request, question, consequence, "Disable", link(PATH), {"name": name})
+    return confirm(question, consequence, "Disable", link(PATH), name=name)
 
 
 @router.post("/enable")
@@ -90,4 +84,4 @@ def enable_person(who: WideEditor, name: Text) -> Response:
 def see_their_view(request: Request, who: Editor, app: CurrentApp, name: Text) -> Response:
     if not app.demo:
         raise NotFound("Only the demo lets you see someone else's view.")
-    return signed_in(request, app.sessions.borrow(who, name), waiting=session_tokens(request))
+    return signed_in(request, app.sessions.borrow(who, name), earlier=session_tokens(request))

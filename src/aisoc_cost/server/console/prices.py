@@ -1,12 +1,13 @@
 """The own prices that apply in a tenant, and the forms that set them."""
 
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response
+from fastapi import APIRouter, Form, Response
 from pydantic import ValidationError
 
 from aisoc_cost.admin import prices
+from aisoc_cost.admin.prices import Repriced
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.models import split
 from aisoc_cost.cost.usage import KINDS, MAIN_KINDS, Unit
@@ -17,6 +18,7 @@ from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
 from aisoc_cost.server.console import feedback
 from aisoc_cost.server.console.access import Editor, ViewerOrEditor
+from aisoc_cost.server.console.feedback import FieldError
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed, edited, first_shown, to_edit
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
@@ -24,19 +26,9 @@ from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 
 _RARE_KINDS = [kind for kind in KINDS if kind not in MAIN_KINDS]
+_SLOT = ("model", "since", "service_tier")
 # The form's other fields are rates, each named for its kind, and the units of those that we do not know.
-_NOT_RATES = (
-    "model",
-    "since",
-    "service_tier",
-    "kind",
-    "rate",
-    "unit",
-    "was",
-    "preview",
-    "all_tenants",
-    "percent_off",
-)
+_NOT_RATES = (*_SLOT, "all_tenants", "percent_off", "kind", "rate", "unit", "was", "preview")
 _UNIT_OF = "unit:"
 _SUGGESTIONS = 200
 
@@ -44,15 +36,18 @@ router = APIRouter()
 
 
 def _page(
-    request: Request, who: Principal, app: AppState, typed: dict[str, str], status: int = 200, **values: Any
+    who: Principal,
+    app: AppState,
+    typed: dict[str, str],
+    error: UserError | None = None,
+    outcome: Repriced | None = None,
 ) -> Response:
     called, unpriced = prices.called(who), prices.unpriced(who)
     lacking = [kind for missing, _ in unpriced if missing.model == typed.get("model") for kind in missing.kinds]
     kinds = dict.fromkeys([*MAIN_KINDS, *lacking, *filter(_is_rate, typed)])
     return render(
-        request,
         "prices.html",
-        status,
+        error,
         typed=typed,
         kinds=kinds,
         known_units=KINDS,
@@ -66,7 +61,7 @@ def _page(
         unpriced=unpriced,
         models=sorted({resolved for _, resolved in called[:_SUGGESTIONS]}),
         lists=price_lists.status(app.settings, prices.book(who, app.filer.books)),
-        **{"problem": None, "invalid": None, "outcome": None} | values,
+        outcome=outcome,
     )
 
 
@@ -83,7 +78,6 @@ def _slot_of(card: Card) -> dict[str, str]:
 
 @router.get("/prices")
 def list_prices(
-    request: Request,
     who: ViewerOrEditor,
     app: CurrentApp,
     model: str = "",
@@ -95,29 +89,28 @@ def list_prices(
     """The parameters fill in the form: to price a model, or to edit a price."""
     slot = {"model": model, "since": since, "service_tier": service_tier, "all_tenants": all_tenants}
     if not editing:
-        return _page(request, who, app, slot)
+        return _page(who, app, slot)
     cards = [one.card for one in prices.listed(who) if _slot_of(one.card) == slot]
     if not cards:
         raise NotFound("There is no such price. It may have been removed.")
     rates = {kind: f"{usd:f}" for kind, usd in cards[0].rates.items()}
     units = {_UNIT_OF + kind: unit.value for kind, unit in cards[0].units.items()}
-    return _page(request, who, app, to_edit(rates) | units | slot)
+    return _page(who, app, to_edit(rates) | units | slot)
 
 
 @router.post("/prices")
-def set_price(request: Request, who: Editor, app: CurrentApp, typed: Typed) -> Response:
+def set_price(who: Editor, app: CurrentApp, typed: Typed) -> Response:
     dry_run = "preview" in typed
     # A rare kind that was left blank goes back out of sight.
     kept = {name: text for name, text in typed.items() if text or name not in _RARE_KINDS}
     try:
         outcome = prices.set_price(prices.owner(who, bool(typed.get("all_tenants"))), _price(typed), dry_run=dry_run)
     except ValidationError as error:
-        invalid, problem = _in_plain_words(error, typed)
-        return _page(request, who, app, kept, 422, invalid=invalid, problem=problem)
+        return _page(who, app, kept, FieldError(*_in_plain_words(error, typed)))
     except UserError as error:
-        return _page(request, who, app, kept, error.status, problem=str(error))
+        return _page(who, app, kept, error)
     if dry_run:
-        return _page(request, who, app, kept, outcome=outcome)
+        return _page(who, app, kept, outcome=outcome)
     return feedback.done(link("/prices"), f"The price is set. {outcome.words}", outcome.warning)
 
 
@@ -131,7 +124,7 @@ def _price(typed: dict[str, str]) -> NewPrice:
     if typed.get("kind"):
         rates[typed["kind"]] = typed["rate"]
         units |= {typed["kind"]: typed["unit"]} if typed.get("unit") else {}
-    slot = {name: typed.get(name) or None for name in ("model", "since", "service_tier")}
+    slot = {name: typed.get(name) or None for name in _SLOT}
     return NewPrice.model_validate(slot | {"other": rates, "units": units, "percent_off": typed.get("percent_off")})
 
 
@@ -156,7 +149,6 @@ def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str,
 
 @router.post("/prices/remove")
 def remove_price(
-    request: Request,
     who: Editor,
     model: Annotated[ModelName, Form()],
     since: Annotated[date | None, Form()] = None,
@@ -171,4 +163,4 @@ def remove_price(
         return feedback.done(link("/prices"), f"The price is removed. {outcome.words}")
     slot = {"model": model, "since": since, "service_tier": service_tier, "all_tenants": all_tenants}
     question = f"Remove this price of {model} for {'all tenants' if all_tenants else who.tenant_name}?"
-    return confirm(request, question, outcome.words, "Remove the price", link("/prices"), slot)
+    return confirm(question, outcome.words, "Remove the price", link("/prices"), **slot)

@@ -16,7 +16,7 @@ from aisoc_cost.bills.lines import MAX_FILE_BYTES
 from aisoc_cost.bills.reconcile import reconcile
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.period import PeriodRequest
-from aisoc_cost.errors import NotFound, TooLarge, UserError
+from aisoc_cost.errors import Conflict, NotFound, TooLarge, UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT
@@ -40,7 +40,6 @@ router = APIRouter(prefix=PATH)
 
 @router.get("")
 def reconciliation(
-    request: Request,
     who: WideViewer,
     app: CurrentApp,
     asked: LongPeriodParameters,
@@ -49,31 +48,23 @@ def reconciliation(
     day: date | None = None,
 ) -> Response:
     # Another page's time zone may come along with its period, and bills are always by UTC day.
-    return _page(request, who, app, account, replace(asked, time_zone=None), (provider or "", day) if day else None)
+    return _page(who, app, account, asked=replace(asked, time_zone=None), chosen=(provider or "", day) if day else None)
 
 
 def _page(
-    request: Request,
     who: Principal,
     app: AppState,
     account: str | None,
-    asked: PeriodRequest,
+    error: UserError | None = None,
+    asked: PeriodRequest | None = None,
     chosen: tuple[str, date] | None = None,
-    status: int = 200,
     **values: Any,
 ) -> Response:
-    values = {
-        "problem": None,
-        "done": None,
-        "account_problem": None,
-        "typed": {},
-        "found": None,
-        "account": account,
-    } | values
+    asked, values = asked or PeriodRequest(), {"done": None, "found": None, "account": account} | values
     if who.is_operator:
         values |= {"accounts": accounts.listed(who), "tenants": tenants.names(who)}
     if Scope.READ not in who.scopes or (account is None and who.reach is EVERY_TENANT):
-        return render(request, "reconciliation.html", status, **values)
+        return render("reconciliation.html", error, **values)
     found = reconcile(who, account, asked, app.filer.self_hosted)
     focus = next(iter(found.gaps), None)
     if chosen:
@@ -83,7 +74,7 @@ def _page(
     shown = asked if asked.given("UTC") else PeriodRequest(first=found.period.first, last=found.period.last)
     values |= {"found": found, "focus": focus, "others": [gap for gap in found.gaps if gap is not focus][:GAPS_SHOWN]}
     values |= {"view": View(who.reach, "UTC", shown), "words": causes}
-    return render(request, "reconciliation.html", status, **values)
+    return render("reconciliation.html", error, **values)
 
 
 @router.post("/upload")
@@ -93,12 +84,12 @@ async def upload(request: Request, who: WideEditor, app: CurrentApp, account: st
         raise TooLarge("An upload must state its size, of at most 100 MB. Export fewer days at a time.")
     try:
         async with request.form(max_files=100, max_fields=10, max_part_size=1_000) as form:
-            return await run_in_threadpool(_store, request, who, app, account, form)
+            return await run_in_threadpool(_store, who, app, account, form)
     except ClientDisconnect:
         raise UserError("The upload ended early.") from None
 
 
-def _store(request: Request, who: Principal, app: AppState, account: str | None, form: FormData) -> Response:
+def _store(who: Principal, app: AppState, account: str | None, form: FormData) -> Response:
     typed = {name: text for name, text in form.items() if isinstance(text, str) and text}
     files = [(file.filename, file.file) for file in form.getlist("files") if isinstance(file, UploadFile)]
     try:
@@ -108,20 +99,18 @@ def _store(request: Request, who: Principal, app: AppState, account: str | None,
         found = [(repr(name), bill) for name, file in files for bill in read_stream(file, str(name), order)]
         stored = storing.store(who, account, found, overwrite="overwrite" in typed)
     except UserError as error:
-        how = " To allow that, tick the box and choose the files again." * isinstance(error, storing.WouldReplace)
-        return _page(
-            request, who, app, account, PeriodRequest(), None, error.status, problem=f"{error}{how}", typed=typed
-        )
+        if isinstance(error, storing.WouldReplace):
+            error = Conflict(f"{error} To allow that, tick the box and choose the files again.")
+        return _page(who, app, account, error, typed=typed)
     days = {"from": stored.period.first, "to": stored.period.last} if stored.period else {}
     *repeats, outcome = stored.notes
     if Scope.READ not in who.scopes:
-        return _page(request, who, app, account, PeriodRequest(), done=outcome)
+        return _page(who, app, account, done=outcome)
     return feedback.done(link(PATH, account=account, **days), outcome, " ".join(repeats))
 
 
 @router.post("/remove")
 def remove_bills(
-    request: Request,
     who: WideEditor,
     first: Annotated[date, Form()],
     last: Annotated[date, Form()],
@@ -134,30 +123,25 @@ def remove_bills(
         whose = f"{causes.provider_name(provider)}'s bill" if provider else "every bill"
         fields = {"first": first, "last": last, "provider": provider, "account": account}
         consequence = "No call changes, and a bill can be brought in again."
-        return confirm(request, f"Remove {whose} for {period.label}?", consequence, "Remove", back, fields)
+        return confirm(f"Remove {whose} for {period.label}?", consequence, "Remove", back, **fields)
     return feedback.done(back, storing.remove(who, account or None, period, provider or None))
 
 
 @router.post("/accounts")
 def share(
-    request: Request,
-    who: Operator,
-    app: CurrentApp,
-    name: Text = "",
-    members: Annotated[list[str] | None, Form()] = None,
+    who: Operator, app: CurrentApp, name: Text = "", members: Annotated[list[str] | None, Form()] = None
 ) -> Response:
     try:
         account = accounts.share(who, name.strip(), members or ())
     except UserError as error:
-        values = {"typed": {"name": name, "members": members or ()}, "account_problem": str(error)}
-        return _page(request, who, app, None, PeriodRequest(), None, error.status, **values)
+        return _page(who, app, None, error, typed={"name": name, "members": members or ()})
     return feedback.done(link(PATH, account=account.name, tenant=None), "The account is saved.")
 
 
 @router.post("/accounts/remove")
-def remove_account(request: Request, who: Operator, name: Text, confirmed: Confirmed = False) -> Response:
+def remove_account(who: Operator, name: Text, confirmed: Confirmed = False) -> Response:
     if not confirmed:
         consequence = "Its bills are deleted with it. No call changes."
-        return confirm(request, f"Remove the account {name}?", consequence, "Remove", link(PATH), {"name": name})
+        return confirm(f"Remove the account {name}?", consequence, "Remove", link(PATH), name=name)
     accounts.remove(who, name)
     return feedback.done(link(PATH), "The account is removed.")

@@ -1,6 +1,6 @@
 """The pages that say where to save, and what the same calls would have cost elsewhere."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.errors import UserError
 from aisoc_cost.reports.breakdown import key_names
@@ -19,24 +19,21 @@ router = APIRouter()
 
 
 @router.get("/costs/savings")
-def show_savings(
-    request: Request, who: Member, app: CurrentApp, asked: PeriodParameters, filters: FilterParameters
-) -> Response:
-    view = view_of(request, who, asked, filters)
+def show_savings(who: Member, app: CurrentApp, asked: PeriodParameters, filters: FilterParameters) -> Response:
+    view = view_of(who, asked, filters)
     found = report.of(who, view.asked, view.filters, app.filer.books, app.settings)
     known = suggestions(who, view.days)
-    return render(request, "savings.html", view=view, savings=found, known=known, key_names=key_names(who))
+    return render("savings.html", view=view, savings=found, known=known, key_names=key_names(who))
 
 
 @router.get(FRAME)
-def show_largest_finding(request: Request, who: Member, app: CurrentApp, asked: PeriodParameters) -> Response:
+def show_largest_finding(who: Member, app: CurrentApp, asked: PeriodParameters) -> Response:
     found = report.of(who, asked, {}, app.filer.books, app.settings)
-    return render(request, "largest_finding.html", view=view_of(request, who, asked), savings=found)
+    return render("largest_finding.html", view=view_of(who, asked), savings=found)
 
 
 @router.get("/costs/what-if")
 def show_what_if(
-    request: Request,
     who: Member,
     app: CurrentApp,
     asked: PeriodParameters,
@@ -44,19 +41,17 @@ def show_what_if(
     as_model: str | None = None,
     as_tier: str | None = None,
 ) -> Response:
-    view, found, problem = view_of(request, who, asked, filters), None, None
+    view, found, problem = view_of(who, asked, filters), None, None
     try:
         if as_model or as_tier:
             found = what_if.of(who, view.asked, view.filters, app.filer.books, as_model, as_tier)
     except UserError as error:
         problem = error
     return render(
-        request,
         "what_if.html",
-        problem.status if problem else 200,
+        problem,
         view=view,
         what_if=found,
-        problem=problem and str(problem),
         choice={"as_model": as_model, "as_tier": as_tier},
         tiers=what_if.TIERS,
         known=suggestions(who, view.days),

@@ -4,7 +4,7 @@ import base64
 import secrets
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -20,7 +20,7 @@ from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console.access import address, own_address
 from aisoc_cost.server.console.forms import Text
-from aisoc_cost.server.console.links import public_url
+from aisoc_cost.server.console.links import current_request, public_url
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.keyring import cookie_name, session_tokens
@@ -61,19 +61,17 @@ def home(who: Principal) -> str:
     return DASHBOARD if Scope.READ in who.scopes else "/admin" if Scope.ADMIN in who.scopes else "/me"
 
 
-def form(
-    request: Request, status: int = 200, problem: str | None = None, after: str = "", left: bool = False
-) -> Response:
-    company = public_url(request) + COMPANY if request.app.state.provider else None
-    return render(request, "sign_in.html", status, problem=problem, after=after, company=company, left=left)
+def form(error: UserError | None = None, after: str = "", left: bool = False) -> Response:
+    company = public_url() + COMPANY if current_request.get().app.state.provider else None
+    return render("sign_in.html", error, after=after, company=company, left=left)
 
 
 def ask_again(request: Request, error: UserError) -> Response:
     """In place of a page that needs a session. Signing in leads back to it, or to the page that sent a form."""
     if request.method == "GET":
-        return form(request, 401, str(error), address(request))
+        return form(error, address(request))
     sender = urlsplit(request.headers.get("referer", ""))
-    return form(request, 401, f"{error} Nothing was saved.", f"{sender.path}?{sender.query}".removesuffix("?"))
+    return form(Unauthorized(f"{error} Nothing was saved."), f"{sender.path}?{sender.query}".removesuffix("?"))
 
 
 @router.get("/", include_in_schema=False)
@@ -85,34 +83,30 @@ async def go_home(request: Request, app: CurrentApp) -> Response:
 
 @router.get("/sign-in")
 def sign_in_by_link(request: Request, app: CurrentApp, token: str | None = None, left: bool = False) -> Response:
-    if token is None:
-        return form(request, left=left)
-    request.app.state.throttle.attempt(request)
-    try:
-        session = app.sessions.by_link(token)
-    except Unauthorized as error:
-        return form(request, 401, str(error))
-    request.app.state.throttle.succeeded(request)
-    return signed_in(request, session)
+    return form(left=left) if token is None else _with_secret(request, app.sessions.by_link, token)
 
 
 @router.post("/sign-in")
 def sign_in(request: Request, app: CurrentApp, key: Text = "", after: Text = "") -> Response:
+    return _with_secret(request, app.sessions.by_key, key, after)
+
+
+def _with_secret(request: Request, start: Callable[[str], Session], secret: str, after: str = "") -> Response:
     request.app.state.throttle.attempt(request)
     try:
-        session = app.sessions.by_key(key)
+        session = start(secret)
     except Unauthorized as error:
-        return form(request, 401, str(error), after)
+        return form(error, after)
     request.app.state.throttle.succeeded(request)
     return signed_in(request, session, after)
 
 
 @router.get(COMPANY)
-async def go_to_the_provider(request: Request, after: str = "", again: bool = False) -> Response:
+async def redirect_to_provider(request: Request, after: str = "", again: bool = False) -> Response:
     try:
-        url, attempt = await _provider(request).begin(public_url(request) + CALLBACK, ask_again=again)
+        url, attempt = await _provider().begin(public_url() + CALLBACK, ask_again=again)
     except UserError as error:
-        return form(request, error.status, f"{error} A key still signs you in.", after)
+        return form(type(error)(f"{error} A key still signs you in."), after)
     response = RedirectResponse(url, 303)
     # A cookie holds about 4,000 bytes.
     held = base64.urlsafe_b64encode(msgspec.json.encode((attempt, after if len(after.encode()) < 2_000 else "")))
@@ -121,17 +115,19 @@ async def go_to_the_provider(request: Request, after: str = "", again: bool = Fa
 
 
 @router.get(CALLBACK)
-async def come_back(request: Request, app: CurrentApp, state: str = "", code: str = "", error: str = "") -> Response:
+async def finish_company_sign_in(
+    request: Request, app: CurrentApp, state: str = "", code: str = "", error: str = ""
+) -> Response:
     after = ""
     try:
         attempt, after = _attempt(request, state)
         if error or not code:
             raise Unauthorized(f"The identity provider did not sign you in ({error[:100] or 'it sent no code'}).")
-        identity, login = await _provider(request).finish(public_url(request) + CALLBACK, attempt, code)
+        identity, login = await _provider().finish(public_url() + CALLBACK, attempt, code)
         session = await run_in_threadpool(app.sessions.by_identity, identity, login, attempt.nonce)
     except UserError as problem:
         # Whoever was turned away may have another account, which the provider would not offer by itself.
-        return form(request, problem.status, str(problem), after, left=problem.status == 403)
+        return form(problem, after, left=problem.status == 403)
     response = signed_in(request, session, after)
     response.delete_cookie(_attempt_cookie(request))
     return response
@@ -139,26 +135,26 @@ async def come_back(request: Request, app: CurrentApp, state: str = "", code: st
 
 @router.post("/sign-out")
 def sign_out(request: Request, app: CurrentApp) -> Response:
-    token, *waiting = session_tokens(request)
+    token, *earlier = session_tokens(request)
     if token:
         app.sessions.end(token)
-    response = RedirectResponse("/" if waiting else "/sign-in?left=yes", 303)
-    _set_cookie(request, response, cookie_name(request), ".".join(waiting), _COOKIE_SECONDS if waiting else 0)
+    response = RedirectResponse("/" if earlier else "/sign-in?left=yes", 303)
+    _set_cookie(request, response, cookie_name(request), ".".join(earlier), _COOKIE_SECONDS if earlier else 0)
     return response
 
 
-def signed_in(request: Request, session: Session, after: str = "", waiting: Sequence[str] = ()) -> Response:
-    """`waiting` is the sessions that signing out goes back to."""
+def signed_in(request: Request, session: Session, after: str = "", earlier: Sequence[str] = ()) -> Response:
+    """Signing out goes back to the first of the `earlier` sessions."""
     asked_for = own_address(after) if after != DASHBOARD else None
     if session.who.scopes.isdisjoint({Scope.READ, Scope.OWN}) and not after.startswith(_FOR_ADMINS):
         asked_for = None
     response = RedirectResponse(asked_for or home(session.who), 303)
-    _set_cookie(request, response, cookie_name(request), ".".join([session.token, *waiting]), _COOKIE_SECONDS)
+    _set_cookie(request, response, cookie_name(request), ".".join([session.token, *earlier]), _COOKIE_SECONDS)
     return response
 
 
-def _provider(request: Request) -> Provider:
-    provider: Provider | None = request.app.state.provider
+def _provider() -> Provider:
+    provider: Provider | None = current_request.get().app.state.provider
     if provider is None:
         raise NotFound("This server has no company sign-in.")
     return provider

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.cost.terms import NO_RATES
@@ -21,11 +21,10 @@ router = APIRouter(prefix="/costs/statements")
 
 
 @router.get("")
-def show_statement(request: Request, who: Viewer, month: str = "", group_by: str = DEFAULT_DIMENSION) -> Response:
+def show_statement(who: Viewer, month: str = "", group_by: str = DEFAULT_DIMENSION) -> Response:
     found = months.read(who, month or months.last_month(who), group_by, DEFAULT_LIMIT)
     has_charge = found.month.closed_at and found.month.terms
     return render(
-        request,
         "statements.html",
         found=found,
         charge=charges.read(who, found.month.month, "state", None, NO_RATES, None) if has_charge else None,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from aisoc_cost.admin import tenants, terms
 from aisoc_cost.cost.period import PeriodRequest, zone_names
@@ -21,39 +21,36 @@ from aisoc_cost.server.parameters import PeriodParameters
 router = APIRouter()
 
 
-def _list(request: Request, who: Principal, asked: PeriodRequest, status: int = 200, **values: Any) -> Response:
-    view = view_of(request, who, asked)
+def _list(who: Principal, asked: PeriodRequest, error: UserError | None = None, **values: Any) -> Response:
+    view = view_of(who, asked)
     total, rows = tenants.overview(who, view.days)
-    blank: dict[str, Any] = {"after": None, "typed": {}, "problem": None}
-    return render(
-        request, "tenants.html", status, view=view, total=total, rows=rows, zones=zone_names(), **blank | values
-    )
+    return render("tenants.html", error, view=view, total=total, rows=rows, zones=zone_names(), **values)
 
 
 @router.get("/tenants")
-def list_tenants(request: Request, who: Operator, asked: PeriodParameters, after: str = "") -> Response:
+def list_tenants(who: Operator, asked: PeriodParameters, after: str = "") -> Response:
     """`after` is a page that was asked for with no tenant."""
-    return _list(request, who, asked, after=own_address(after))
+    return _list(who, asked, after=own_address(after))
 
 
 @router.post("/tenants")
-def create_tenant(request: Request, who: Operator, name: Text = "", time_zone: Text = "") -> Response:
+def create_tenant(who: Operator, name: Text = "", time_zone: Text = "") -> Response:
     try:
         tenant = tenants.create(who, name.strip(), time_zone.strip() or "UTC")
     except UserError as error:
-        typed = {"name": name, "time_zone": time_zone}
-        return _list(request, who, PeriodRequest(), error.status, typed=typed, problem=str(error))
+        return _list(who, PeriodRequest(), error, after=None, typed={"name": name, "time_zone": time_zone})
     return feedback.done(link("/admin/keys", tenant=tenant.name), f"{tenant.name} is added. Now make its first key.")
 
 
-def _settings(request: Request, who: Principal, status: int = 200, **values: Any) -> Response:
-    """`problems` has the error of each form that was refused, and `typed` what was sent in it."""
-    values = {"typed": {}, "problems": {}} | values
+def _settings(who: Principal, error: UserError | None = None, **values: Any) -> Response:
+    """With an error, `invalid` names the form that it is about."""
     if who.is_operator:
         found = terms.get(who)
         values |= {"terms": found, "currencies": sorted(DECIMALS), "why_kept": tenants.why_kept(who)}
-        values["typed_terms"] = values["typed"] if "terms" in values["problems"] else _terms_as_typed(found or Terms())
-    return render(request, "tenant.html", status, tenant=tenants.get(who), zones=zone_names(), **values)
+        values["typed_terms"] = (
+            values["typed"] if values.get("invalid") == "terms" else _terms_as_typed(found or Terms())
+        )
+    return render("tenant.html", error, tenant=tenants.get(who), zones=zone_names(), **values)
 
 
 def _terms_as_typed(found: Terms) -> dict[str, str]:
@@ -62,25 +59,25 @@ def _terms_as_typed(found: Terms) -> dict[str, str]:
 
 
 @router.get("/admin")
-def show_tenant(request: Request, who: ViewerOrEditor) -> Response:
-    return _settings(request, who)
+def show_tenant(who: ViewerOrEditor) -> Response:
+    return _settings(who)
 
 
 @router.post("/admin")
-def change_tenant(request: Request, who: Editor, typed: Typed) -> Response:
+def change_tenant(who: Editor, typed: Typed) -> Response:
     """The name and the time zone each have a form."""
     field = "name" if "name" in typed else "time_zone"
     try:
         tenant = tenants.change(who, **{field: typed.get(field, "")})
     except UserError as error:
-        return _settings(request, who, error.status, typed=typed, problems={field: str(error)})
+        return _settings(who, error, typed=typed, invalid=field)
     if field == "name":
         return feedback.done(link("/admin", tenant=tenant.name), f"The tenant is now called {tenant.name}.")
     return feedback.done(link("/admin"), f"The time zone is {tenant.time_zone}.")
 
 
 @router.post("/admin/terms")
-def set_terms(request: Request, who: Editor, typed: Typed) -> Response:
+def set_terms(who: Editor, typed: Typed) -> Response:
     who.require(Scope.OPERATOR)
     if "remove" in typed:
         terms.remove(who)
@@ -91,15 +88,15 @@ def set_terms(request: Request, who: Editor, typed: Typed) -> Response:
     try:
         new = terms.change(who, markup, changed.get("currency"), charge_estimates)
     except UserError as error:
-        return _settings(request, who, error.status, typed=typed, problems={"terms": str(error)})
+        return _settings(who, error, typed=typed, invalid="terms")
     return feedback.done(link("/admin"), f"The terms are: {new}.")
 
 
 @router.post("/admin/remove")
-def remove_tenant(request: Request, who: Editor, confirmed: Confirmed = False) -> Response:
+def remove_tenant(who: Editor, confirmed: Confirmed = False) -> Response:
     who.require(Scope.OPERATOR)
     if not confirmed:
         consequence = "Its keys stop working, and its grants, budgets and prices are deleted."
-        return confirm(request, f"Remove the tenant {who.tenant_name}?", consequence, "Remove", link("/admin"), {})
+        return confirm(f"Remove the tenant {who.tenant_name}?", consequence, "Remove", link("/admin"))
     tenants.remove(who)
     return feedback.done("/tenants", f"{who.tenant_name} is removed.")

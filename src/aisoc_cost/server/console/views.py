@@ -4,7 +4,6 @@ from collections.abc import Collection
 from datetime import date
 from typing import Any
 
-from fastapi import Request
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -119,11 +118,7 @@ class View(Struct, frozen=True):
 
 
 def view_of(
-    request: Request,
-    who: Principal,
-    asked: PeriodRequest,
-    typed: Filters | None = None,
-    default_days: int | None = DEFAULT_DAYS,
+    who: Principal, asked: PeriodRequest, typed: Filters | None = None, default_days: int | None = DEFAULT_DAYS
 ) -> View:
     """With no `default_days`, a page for which no period was chosen covers all time."""
     view = View(who.reach, who.time_zone(), asked)
