@@ -330,7 +330,7 @@ def test_it_equals_a_plain_sum_after_merges_repricing_and_pruning(world, monkeyp
     check(world)
 
     price = NewPrice(model="openai/acme-1", input=2, output=10, cache_read=1)
-    assert set_price(replace(Principal.operator(world.database, "a test"), reach=1), price).change.after.estimated_count
+    assert set_price(replace(Principal.operator(world.database, "a test"), reach=1), price).changed_call_count
     with world.database.write() as db:
         open_calls.remove(db, [call.call_id for call in flying])
     world.now += 3 * DAY
