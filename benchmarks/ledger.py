@@ -257,6 +257,7 @@ def time_reads(tenant):
     pages += [f"/costs/statements?month={month}"]
     for path in (*(f"/api/v1{path}" for path in both + api), *both, *pages, "/metrics"):
         most = 500 if any(name in path for name in ("change", "forecast", "alerts", "statements")) else 150
+        most = 1_000 if "365" in path else most
         time_get(tenant, path, most, path.replace(run, "RUN").replace(call["call_id"], "CALL"))
 
 

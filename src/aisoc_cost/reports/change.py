@@ -21,7 +21,6 @@ from aisoc_cost.ledger.prices import PriceBooks
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
-from aisoc_cost.ledger.read.ranking import most_expensive
 from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.reports.breakdown import reaches_back, select
 from aisoc_cost.reports.change_words import NAMES, Change
@@ -128,8 +127,8 @@ def _weights(book: PriceBook, model: str | None) -> Weights:
 
 
 def _movers(db: Connection, earlier: Query, later: Query, dimension: str) -> list[MoverPart]:
-    tops = (most_expensive(db, query, dimension, _CANDIDATES[dimension]) for query in (earlier, later))
-    values = sorted({value for top in tops for value, _ in top})
+    tops = (ledger.first_values(db, query, dimension, _CANDIDATES[dimension]) for query in (earlier, later))
+    values = sorted({value for top in tops for value in top})
     before, after = (ledger.by_value(db, query.where(dimension, values), dimension) for query in (earlier, later))
     moved = {value: after.get(value, Totals()) - before.get(value, Totals()) for value in values}
     most = sorted(values, key=lambda value: moved[value].magnitude, reverse=True)[:MOVERS]

@@ -1,7 +1,6 @@
 """Filters as people type them: known values to suggest, and forgiveness for stray spaces and letter case."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import timedelta
 from difflib import get_close_matches
 
@@ -13,8 +12,7 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.query import Query, by_value, totals
-from aisoc_cost.ledger.read.ranking import most_expensive
+from aisoc_cost.ledger.read.query import Query, by_value, first_values, totals
 from aisoc_cost.ledger.read.tags import tag_names
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports import runs
@@ -53,7 +51,7 @@ def _meant(db: Connection, who: Principal, everything: Query, dimension: str, ty
     except UserError:  # Days that an early version pruned have no steps.
         return [typed]
     # Runs and cases are too many to look through.
-    others = [] if dimension in ("run_id", "case_id") else _top_values(db, everything, dimension, MAX_LIMIT)
+    others = [] if dimension in ("run_id", "case_id") else first_values(db, everything, dimension, MAX_LIMIT)
     return _alike(typed, [*filter(None, known), *others]) if plain else []
 
 
@@ -62,16 +60,12 @@ def _alike(typed: str, known: Iterable[str]) -> list[str]:
     return [typed] if typed in alike else alike or [typed.strip() or typed]
 
 
-def _top_values(db: Connection, query: Query, dimension: str, limit: int = SUGGESTED_VALUES) -> list[str]:
-    return [value for value, _ in most_expensive(db, query, dimension, limit)]
-
-
 def unmatched(who: Principal, dimension: str, value: str) -> str | None:
     """A warning if no call has ever had this label, with the recent one that is most like it."""
     with who.read_own() as db:
         if totals(db, who.query().where(dimension, [value])).calls:
             return None
-        recent = _top_values(db, who.query(Period.last_days(SUGGESTED_DAYS)), dimension, MAX_LIMIT)
+        recent = first_values(db, who.query(Period.last_days(SUGGESTED_DAYS)), dimension, MAX_LIMIT)
     known = {one.casefold(): one for one in recent}
     guess = "".join(f" Did you mean {known[one]}?" for one in get_close_matches(value.casefold(), known, 1))
     return f"No call so far has the {dimension_name(dimension)} {value}.{guess}"
@@ -85,11 +79,12 @@ def suggestions(who: Principal, period: Period) -> dict[str, list[str]]:
     everything, found = who.query(recent), dict[str, list[str]]()
     with who.read_own() as db:
         for dimension in ("user", "key", "model", "resolved_model", "provider", "step"):
-            with suppress(UserError):  # Days that an early version pruned have no steps.
-                found[dimension] = _top_values(db, everything, dimension)
+            found[dimension] = first_values(db, everything, dimension, SUGGESTED_VALUES)
         names, tags = read_key_names(db, who), tag_names(db, everything)
         found["tag"] = [
-            f"{name}={value}" for name in tags[:SUGGESTED_TAGS] for value in _top_values(db, everything, TAG + name)
+            f"{name}={value}"
+            for name in tags[:SUGGESTED_TAGS]
+            for value in first_values(db, everything, TAG + name, SUGGESTED_VALUES)
         ]
     found["key"] = list(dict.fromkeys(names.get(key_id, key_id) for key_id in found["key"]))
     found["tag_dimensions"] = [TAG + name for name in tags]

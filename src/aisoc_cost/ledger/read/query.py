@@ -52,13 +52,15 @@ def by_value(db: Connection, query: Query, dimension: str) -> dict[str | None, T
     return {group.by[dimension]: group.totals for group in breakdown(db, query, [dimension], None).groups}
 
 
-def first_values(db: Connection, query: Query, dimension: str, limit: int) -> list[str | None]:
-    """The most expensive, found with only the sums that rank them."""
-    question, tenants = Question(query, (dimension,), limit, sums=_RANKED_BY), extents(db, query)
+def first_values(db: Connection, query: Query, dimension: str, limit: int) -> list[str]:
+    """The most expensive values of a label, found with only the sums that rank them."""
+    question, tenants = Question(query, (dimension,), limit + 1, sums=_RANKED_BY), extents(db, query)
     if summary := from_totals.summary_for(db, question, tenants):
         groups = _groups(question, from_totals.answer(db, question, summary, tenants).groups)
-        return [group.by[dimension] for group in groups]
-    return [value for (value,) in from_columns.ranking(db, question)[1]]
+        values = [group.by[dimension] for group in groups]
+    else:
+        values = [value for (value,) in from_columns.ranking(db, question)[1]]
+    return [value for value in values if value][:limit]
 
 
 def breakdown(

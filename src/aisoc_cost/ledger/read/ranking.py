@@ -19,7 +19,7 @@ class Case(NamedTuple):
 def most_expensive(db: Connection, query: Query, dimension: str, limit: int) -> list[tuple[str, Totals]]:
     """The calls that lack the label are left out."""
     if dimension in ("run_id", "case_id", "user"):
-        query = query.where(dimension, [value for value in first_values(db, query, dimension, limit + 1) if value])
+        query = query.where(dimension, first_values(db, query, dimension, limit))
     groups = breakdown(db, query, [dimension], limit + 1).groups
     return [(value, group.totals) for group in groups if (value := group.by[dimension])][:limit]
 
