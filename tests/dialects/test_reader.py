@@ -270,6 +270,6 @@ def test_replies_recorded_from_real_providers_whole_and_split():
         size = len(body := reply["body"].encode())
         for cuts in ((), range(1, size), sorted(random.Random(size).choices(range(size), k=9))):
             reader = read(body, reply["headers"], reply["status"], cuts, api_at(case["request"]["url"]))
-            assert reader.model == expect["model"], case["name"]
+            assert reader.reply.model == expect["model"], case["name"]
             assert (counts(reader) or (None,) * 4) == tokens, case["name"]
             assert (reader.evidence(CALL, 1, provider="any").reported_nano or 0) == cost, case["name"]

@@ -22,7 +22,7 @@ class NoAnswer(BadGateway):
 
 class _Reference(Struct, frozen=True):
     name: str
-    """A name that led to it."""
+    """A model name that led to the account. The other two fields are digests."""
     place: str
     credential: str
 
@@ -44,7 +44,7 @@ class Accounts:
     def __init__(self, gateway: Gateway, pins: dict[str, Target], client: Client) -> None:
         self._gateway, self._pins, self._client = gateway, pins, client
 
-    async def are_known(self) -> None:
+    async def wait_until_known(self) -> None:
         await self._gateway.loaded.wait()
 
     def target(self, api: BatchApi, name: str) -> Target:

@@ -28,10 +28,12 @@ from aisoc_cost.routing.client import Broken
 from aisoc_cost.routing.providers import Target
 
 TICK_SECONDS, POLL = 2, 15 * SECOND
-# A batch runs for a day at most. One that cannot be read for this long no longer holds a budget.
+# A batch takes a day at most. One that cannot be read for this long no longer holds a budget.
 GIVE_UP_AFTER = 7 * DAY
-# A provider lists a new batch within the first of these times, and its clock is within the second of ours.
-LISTED_WITHIN, CLOCK_SLACK = 40 * SECOND, 10 * MINUTE
+# A new batch appears in the provider's list within this time.
+LISTED_WITHIN = 40 * SECOND
+# How far the provider's clock may be from ours.
+CLOCK_SLACK = 10 * MINUTE
 # Few enough that a proxied call, which shares the writer, hardly waits for them.
 LINES_PER_COMMIT = 200
 LONGEST_RESULT, MOST_POLLS = 256 * MIB, 8
@@ -51,7 +53,7 @@ class Booker:
         self._warned: set[str] = set()
 
     async def run(self) -> None:
-        await self._accounts.are_known()
+        await self._accounts.wait_until_known()
         try:
             while True:
                 with suppress(Unavailable):
@@ -75,7 +77,7 @@ class Booker:
 
     def follow_soon(self, job: Job) -> None:
         if job.call_id not in self._busy:
-            self._tasks.add(task := asyncio.create_task(self._follow_quietly(job)))
+            self._tasks.add(task := asyncio.create_task(self._follow_or_warn(job)))
             task.add_done_callback(self._tasks.discard)
 
     async def follow(self, job: Job) -> bool:
@@ -91,7 +93,7 @@ class Booker:
             except UserError:
                 if clock.now() - call.started_at < GIVE_UP_AFTER:
                     raise
-                return await self._lose(job, call)
+                return await self._give_up(job, call)
 
     async def end(self, job: Job) -> bool:
         await self._writer.file([], released=[job.call_id])
@@ -99,7 +101,7 @@ class Booker:
         self._warned.discard(job.call_id)
         return True
 
-    async def _follow_quietly(self, job: Job) -> None:
+    async def _follow_or_warn(self, job: Job) -> None:
         try:
             await self.follow(job)
         except UserError as error:
@@ -111,7 +113,7 @@ class Booker:
         if job.batch_id is None:
             return await self._recover(job, call, to)
         if (batch := await self._get(job, to, f"{job.path}/{job.batch_id}")) is None:
-            return await self._lose(job, call)
+            return await self._give_up(job, call)
         if (ending := BY_PATH[job.path].ending(batch)) is None:
             return False
         await self._database.writing(store_outputs, job, batch)
@@ -143,7 +145,7 @@ class Booker:
         """The provider's answer was lost, so only its list of batches can show whether it made this one."""
         api, listed = BY_PATH[job.path], await self._listed_since(job, to, call.started_at - CLOCK_SLACK)
         if listed is None:
-            return await self._lose(job, call)
+            return await self._give_up(job, call)
         stored = await self._database.reading(batches.job_contents, job)
         lines = sum(len(group.lines) for group in contents.read(stored or "[]"))
         alike = {
@@ -154,9 +156,9 @@ class Booker:
         alike -= {own_id for own_id, _ in await self._database.reading(ownership.tenants, alike)}
         if not alike:
             return clock.now() - call.started_at > LISTED_WITHIN and await self.end(job)
-        # Only a file proves whose batch it is. Without one, it is booked if none is like it, and shown to nobody.
+        # Only an input file proves whose batch it is. Without one, a sole match is booked, but is shown to nobody.
         if job.file_id is None and len(alike) > 1:
-            return await self._lose(job, call)
+            return await self._give_up(job, call)
         job = replace(job, batch_id=min(alike))
         return await self._database.writing(_adopt, job) and await self._follow(job, call, to)
 
@@ -174,7 +176,7 @@ class Booker:
             answer = await self._accounts.ask(BY_PATH[job.path], to, "GET", path)
         return None if _is_gone(answer.status) else answer.json()
 
-    async def _lose(self, job: Job, call: Evidence) -> bool:
+    async def _give_up(self, job: Job, call: Evidence) -> bool:
         """Lines that have been booked stay as they are, and the others become calls of unknown outcome."""
         if results := await self._results(job, call, ""):
             await self._file(job, results.rest(None))
@@ -193,7 +195,7 @@ class Booker:
 
 
 def store_batch(db: Connection, job: Job) -> None:
-    """The provider has made it."""
+    """Record the id that the provider has given a batch, and who owns it."""
     batches.name_job(db, job)
     _store(db, job, job.path, job.batch_id or "")
 

@@ -28,7 +28,7 @@ class Group(Struct):
     model: str
     url: str
     size: Size
-    """At least that of each of them."""
+    """The largest of their sizes."""
     lines: list[str]
     """A digest of each one's `custom_id`."""
 
@@ -53,7 +53,7 @@ class Checker:
         self._seen: set[str] = set()
         self._bytes = self._described = 0
         self.stored_ids: set[str] = set()
-        """What the lines name of what a provider keeps, for the caller to check and clear."""
+        """The ids of the stored files and responses that the lines use. The caller checks and clears it."""
 
     @property
     def groups(self) -> list[Group]:

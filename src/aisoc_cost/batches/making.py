@@ -33,7 +33,7 @@ from aisoc_cost.routing.routes import Routes
 # A body of up to this size is checked whole before any of it is sent. A longer one is sent as it comes, and if it
 # turns out bad it is broken off, which leaves the provider with nothing.
 CHECKED_FIRST = 8 * MIB
-# OpenAI keeps a batch's file for this long, and so do we what we know of its lines.
+# OpenAI keeps a batch's file for this long, so we keep the description of its lines for as long.
 FILE_LIFE = 30 * clock.DAY
 
 
@@ -51,18 +51,19 @@ class Sender(Struct, frozen=True):
 
 
 class Maker:
-    def __init__(self, database: Database, admission: Admission, routes: Routes, found: Accounts, booker: Booker):
+    def __init__(self, database: Database, admission: Admission, routes: Routes, known: Accounts, booker: Booker):
         self._database, self._admission, self._routes = database, admission, routes
-        self._accounts, self._booker = found, booker
+        self._accounts, self._booker = known, booker
 
     async def upload(self, sender: Sender, content_type: bytes, body: AsyncIterator[bytes]) -> Answer:
         form, checker = FileForm(content_type), Checker(OPENAI, sender.key, self._accounts.target)
 
         async def parts() -> AsyncIterator[bytes]:
-            file, head = (data async for chunk in body if (data := form.feed(chunk))), form.head
-            async for lines in _checked(sender, checker, file):
-                yield head() + lines
-                head = bytes
+            file = _checked(sender, checker, (data async for chunk in body if (data := form.feed(chunk))))
+            first = await anext(file)
+            yield form.head() + first
+            async for lines in file:
+                yield lines
             yield form.tail()
 
         answer = await self._send(OPENAI, FILES, sender.headers | {"content-type": form.content_type}, checker, parts())
@@ -88,7 +89,7 @@ class Maker:
             job = await self._admit(sender, OPENAI, file.account, groups, file_id)
             # It is written anew, so that it cannot name a second file.
             asking = self._accounts.ask(OPENAI, to, "POST", job.path, sender.headers, msgspec.json.encode(asked))
-            return await self._made([job], asking)
+            return await self._record_answer([job], asking)
 
     async def from_requests(self, sender: Sender, body: AsyncIterator[bytes]) -> Answer:
         checker, admitted = Checker(ANTHROPIC, sender.key, self._accounts.target), list[Job]()
@@ -101,7 +102,8 @@ class Maker:
             yield b"]}"
 
         with self._booker.working_on(sender.call.call_id):
-            return await self._made(admitted, self._send(ANTHROPIC, ANTHROPIC.path, sender.headers, checker, parts()))
+            asking = self._send(ANTHROPIC, ANTHROPIC.path, sender.headers, checker, parts())
+            return await self._record_answer(admitted, asking)
 
     async def _admit(
         self, sender: Sender, api: BatchApi, account: str, groups: list[Group], file_id: str | None = None
@@ -137,8 +139,8 @@ class Maker:
             holds.append((hold, len(group.lines)))
         return holds
 
-    async def _made(self, admitted: list[Job], asking: Awaitable[Answer]) -> Answer:
-        """`admitted` has the job by the time that the request is whole. If its fate is unknown, it stays open."""
+    async def _record_answer(self, admitted: list[Job], asking: Awaitable[Answer]) -> Answer:
+        """`admitted` gets the job just before the request ends. If the provider may have the batch, the job stays."""
         try:
             answer = await asking
         except NoAnswer as error:

@@ -1,4 +1,4 @@
-"""The gate. It runs inside the transaction that opens calls, with the tenant locked, so racing replicas take turns."""
+"""Admitting or refusing calls, inside the transaction that opens them. The tenant is locked, so replicas take turns."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -104,7 +104,7 @@ class TenantGate:
         verdicts = rule.judge(covered, spent, held, self.rates.minutes)
         for call, (_, coverage), found in zip(calls, covered, verdicts, strict=True):
             if found:
-                decisions.append(decision := self._turn_away(db, call, found, now))
+                decisions.append(decision := self._hold_back(db, call, found, now))
                 stopped += [(call.evidence, decision)] if isinstance(decision, Refusal) else []
             else:
                 # It is dated now, so that it is booked in the window that has judged it, however long it waited.
@@ -113,7 +113,7 @@ class TenantGate:
                 admitted.append((call, coverage.rate_limits))
         self.rates.admit(db, admitted, now)
         if stopped:
-            _count(db, tenant.id, stopped, now)
+            _record_refusals(db, tenant.id, stopped, now)
         return decisions
 
     def _coverage(self, call: Evidence) -> Coverage:
@@ -125,15 +125,15 @@ class TenantGate:
     def _cover(self, key_id: str | None, user: str | None, tags: tuple[tuple[str, str], ...]) -> Coverage:
         return Coverage.of(self._policy.covering(key_id, user, dict(tags)))
 
-    def _turn_away(self, db: Connection, call: OpenCall, found: list[Refused], now: Micros) -> Decision:
+    def _hold_back(self, db: Connection, call: OpenCall, found: list[Refused], now: Micros) -> Decision:
         """Of several refusals, the caller is told the one that lasts longest."""
         firm = [one for one in found if not one.must_wait]
         if not firm and now - call.evidence.started_at <= self._wait:
             return "wait"
         if not firm and found[0].cause not in RATE_CAUSES:
             return Unavailable(f"{found[0].allowance.title} is held by calls in flight. Try again once they finish.")
-        told = [self._refusal(db, call, one, now) for one in firm or found]
-        return max(told, key=lambda one: (one.status == 402, one.lifts_at or NEVER))
+        candidates = [self._refusal(db, call, one, now) for one in firm or found]
+        return max(candidates, key=lambda one: (one.status == 402, one.lifts_at or NEVER))
 
     def _refusal(self, db: Connection, call: OpenCall, refused: Refused, now: Micros) -> Refusal:
         allowance = refused.allowance
@@ -167,7 +167,7 @@ class TenantGate:
         return known[1]
 
 
-def _count(db: Connection, tenant_id: int, stopped: list[tuple[Evidence, Refusal]], now: Micros) -> None:
+def _record_refusals(db: Connection, tenant_id: int, stopped: list[tuple[Evidence, Refusal]], now: Micros) -> None:
     budgets.count_refusals(db, tenant_id, Counter((one.allowance.budget.id, one.cause) for _, one in stopped), now)
     degraded = {call.run_id: {"deterministic_only": True} for call, one in stopped if call.run_id and one.status == 402}
     runs.save(db, tenant_id, degraded, now)

@@ -200,7 +200,7 @@ def remove_ended(db: Connection, tenant: Tenant) -> None:
 
 
 def _record(db: Connection, before: Policy, tenant: Tenant, name: BudgetId) -> Policy:
-    """Under the old caps and then the new, so that a trip is in the history however soon it is lifted."""
+    """Record the states under the old caps and then the new, so that a trip is kept however soon it is lifted."""
     after, now = Policy.read(db, tenant), clock.now()
     kind, _, value = name.covers.partition(":")
     for policy in (before, after):

@@ -1,4 +1,4 @@
-"""Recording that an allowance has crossed a cap, or come back under it. Lock the tenant first, so that it is once."""
+"""Recording that an allowance has crossed a cap, or come back under it. Lock the tenant first, to record it once."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from aisoc_cost.ledger import budgets, events
 PAGE = "/budgets"
 # Lowering a cap for each user can trip a thousand allowances at once. More than this share one event.
 MOST_EVENTS = 10
-_TOGETHER = {
+_SUMMARY_WORDS = {
     "soft": "reached their soft cap",
     "tripped": "reached their hard cap",
     "lifted": "come back under their hard cap",
@@ -23,7 +23,7 @@ _TOGETHER = {
 }
 
 
-def moved(db: Connection, tenant_id: int, standings: Iterable[Standing]) -> list[tuple[str, Standing]]:
+def changed(db: Connection, tenant_id: int, standings: Iterable[Standing]) -> list[tuple[str, Standing]]:
     """Those whose state is not the recorded one, each with the recorded one."""
     recorded = budgets.states(db, tenant_id)
     return [(was, one) for one in standings if (was := recorded.get(one.allowance.id, "ok")) != one.state]
@@ -31,13 +31,13 @@ def moved(db: Connection, tenant_id: int, standings: Iterable[Standing]) -> list
 
 def record(db: Connection, tenant_id: int, standings: Iterable[Standing]) -> None:
     crossings: dict[tuple[Budget, str], list[Standing]] = defaultdict(list)
-    for was, one in moved(db, tenant_id, standings):
+    for was, one in changed(db, tenant_id, standings):
         budgets.save_state(db, tenant_id, one.allowance.id, one.state)
         for kind in _kinds(was, one):
             crossings[one.allowance.budget, kind].append(one)
     for (budget, kind), crossed in crossings.items():
         if len(crossed) > MOST_EVENTS:
-            messages = [f"Under {budget.title}, {len(crossed):,} allowances have {_TOGETHER[kind]}."]
+            messages = [f"Under {budget.title}, {len(crossed):,} allowances have {_SUMMARY_WORDS[kind]}."]
         else:
             messages = [_message(db, kind, one) for one in crossed]
         for message in messages:
@@ -63,10 +63,8 @@ def record_refusal(db: Connection, refused: Refused, why: str) -> None:
     """For the caps that have no lasting state: once for a run and its cap, and once a day for unpriced models."""
     budget, run_id = refused.allowance.budget, refused.allowance.value or ""
     if refused.cause == "run_cap":
-        link, key = (
-            f"/investigations/{quote(run_id, safe='')}",
-            f"run_stopped:{wording.stated(budget.caps.hard_nano)}:{run_id}",
-        )
+        link = f"/investigations/{quote(run_id, safe='')}"
+        key = f"run_stopped:{wording.stated(budget.caps.hard_nano)}:{run_id}"
         events.add_event(db, budget.tenant_id, "run_stopped", why, link=link, key=key)
     else:
         key = f"model_refused:{clock.today()}:{budget.covers}"

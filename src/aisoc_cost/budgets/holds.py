@@ -40,7 +40,7 @@ class _Rates(Struct, frozen=True):
     uses_of_every_call: dict[str, int] = {}
 
 
-class _Seen(Struct, frozen=True):
+class _Overrun(Struct, frozen=True):
     """The call to a name that cost the most beyond its hold."""
 
     excess: NanoUsd
@@ -49,43 +49,44 @@ class _Seen(Struct, frozen=True):
 
 class Holds:
     def __init__(self) -> None:
-        self._seen: dict[tuple[int, str], _Seen] = {}
+        self._overruns: dict[tuple[int, str], _Overrun] = {}
 
     def of(self, tenant_id: int, name: str, hosted: tuple[Deployment, ...], size: Size, book: PriceBook) -> Hold:
         """`hosted` is every hosted deployment that could answer a call to `name`."""
-        seen = self._seen.get((tenant_id, name))
+        overrun = self._overruns.get((tenant_id, name))
         # Only the book prices a batch's lines.
         own = _batch_rates if size.service_tier == batches.TIER else _rates
         unpriced, most_usd, most_tokens, hidden_work = [], 0.0, 0, bool(size.tools or size.models)
         for one in hosted:
             if (rates := own(one, book)) is None:
                 unpriced.append(one)
-            usd, tokens = _most(one, rates or _rates(one, book) or _stand_in_rates(one, seen, book), size, book)
+                rates = _rates(one, book) or _assumed_rates(one, overrun, book)
+            usd, tokens = _upper_bound(one, rates, size, book)
             most_usd, most_tokens = max(most_usd, usd), max(most_tokens, tokens)
             hidden_work = hidden_work or _may_reason(one.model or "", size.reasoning)
         nano = math.ceil(most_usd * NANO_PER_USD)
         return Hold(
-            nano=min(nano + (seen.excess if seen else 0), MAX_CALL_USD * NANO_PER_USD),
+            nano=min(nano + (overrun.excess if overrun else 0), MAX_CALL_USD * NANO_PER_USD),
             tokens=most_tokens,
             hosted=True,
             priced=not unpriced,
-            rated_nano=0 if seen is None and any(map(_may_be_charged, unpriced)) else nano,
+            rated_nano=0 if overrun is None and any(map(_may_be_charged, unpriced)) else nano,
             unpriced_wildcard=bool(unpriced) and any(one.wildcard for one in unpriced),
             hidden_work=hidden_work,
         )
 
     def learn(self, tenant_id: int, hold: Hold, settled: Evidence) -> None:
-        """A charge that no rate, fee or margin foretold is held once a call has shown it."""
+        """If a call cost more than its known rates allowed for, later calls to that name hold the excess too."""
         if settled.outcome == Outcome.SUCCESS and hold.hosted and hold.sized:
             excess = max(0, (settled.reported_nano or 0) - hold.rated_nano)
-            seen = self._seen.get((tenant_id, settled.model))
-            if seen is None or excess > seen.excess:
-                if len(self._seen) >= _MOST_NAMES:
-                    self._seen.clear()
-                self._seen[tenant_id, settled.model] = _Seen(excess, settled.resolved_model)
+            overrun = self._overruns.get((tenant_id, settled.model))
+            if overrun is None or excess > overrun.excess:
+                if len(self._overruns) >= _MOST_NAMES:
+                    self._overruns.clear()
+                self._overruns[tenant_id, settled.model] = _Overrun(excess, settled.resolved_model)
 
 
-def _most(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) -> tuple[float, int]:
+def _upper_bound(deployment: Deployment, rates: _Rates, size: Size, book: PriceBook) -> tuple[float, int]:
     """Dollars and tokens."""
     window = deployment.max_input_tokens or book.context_window(deployment.model) or LARGEST_INPUT
     # A batch of texts to embed may be longer than the context window.
@@ -135,13 +136,13 @@ def _highest_rates(deployment: Deployment, cards: list[Card]) -> _Rates | None:
     )
 
 
-def _stand_in_rates(deployment: Deployment, seen: _Seen | None, book: PriceBook) -> _Rates:
+def _assumed_rates(deployment: Deployment, overrun: _Overrun | None, book: PriceBook) -> _Rates:
     """Until a call has shown what a model with no known price costs, it may be as expensive as any listed one."""
     if not _may_be_charged(deployment):
         return _Rates(0, 0, {})
-    if seen is None:
+    if overrun is None:
         return _most_expensive_listed(book.listed)
-    return _rates(replace(deployment, model=seen.model), book) or _Rates(0, 0, {})
+    return _rates(replace(deployment, model=overrun.model), book) or _Rates(0, 0, {})
 
 
 def _may_be_charged(unpriced: Deployment) -> bool:

@@ -117,7 +117,7 @@ class Budget:
         return Allowance(self, self.value)
 
     def allowance_of(self, value: str | None) -> "Allowance":
-        """The one that a value of its label has. That of the calls with no user is as most keys have it."""
+        """The allowance of one user or key. For calls with no user, it is that of keys with no budget of their own."""
         value = self.personal_keys.name_of(value) if self.dimension == "key" else value
         return Allowance(self, value, self.replaced_for(self.dimension, value))
 
@@ -154,7 +154,7 @@ class Allowance(Struct, frozen=True, cache_hash=True, dict=True):
 
     @property
     def is_summed_by_key(self) -> bool:
-        """It is that of the calls with no user, and a key with a budget of its own is taken out of it."""
+        """It covers the calls with no user, and must leave out those of a key that has a budget of its own."""
         return self.budget.covers == EACH_USER and self.value is None and self.budget.is_replaced_for_a_key
 
     def counts(self, value: str | None, cap: str) -> bool:
@@ -167,7 +167,7 @@ class Allowance(Struct, frozen=True, cache_hash=True, dict=True):
         return self.budget.personal_keys.ids_of(self.value) if self.budget.dimension == "key" else [self.value]
 
     def belongs_to(self, user: str | None) -> bool:
-        """Whether it has only the calls of a caller whom it covers, and whose key fixes this user."""
+        """Whether all of its calls are the caller's own. `user` is the one that the caller's key fixes."""
         dimension = self.budget.dimension
         return dimension == "key" or (dimension == "user" and user is not None and self.value == user)
 
@@ -249,7 +249,7 @@ def for_run(allowances: Iterable[Allowance], run_id: str | None) -> list[Allowan
 
 
 def in_ledger(db: Connection, tenant: Tenant) -> list[Budget]:
-    """Those that have ended too."""
+    """All of a tenant's budgets, including those whose last day has passed."""
     defaults, stored = budgets.defaults(db), budgets.stored(db, tenant.id)
     rolling = BudgetId(TENANT, "rolling")
     takes_defaults = next((name for name, row in stored.items() if row.takes_defaults), rolling)

@@ -19,7 +19,7 @@ def may_see(allowance: Allowance, scopes: Collection[Scope], user: str | None) -
 
 
 class Refusal(UserError):
-    """Its message has no amount that is not the caller's own, until `with_amounts` gives it them."""
+    """Its message leaves the budget's amounts out. `with_amounts` puts them in, for a caller who may see them."""
 
     def __init__(
         self, refused: Refused, why: str, contact: str, lifts_at: Micros | None = None, full: str = ""
@@ -52,13 +52,8 @@ def by_cap(refused: Refused, standing: Standing, lifts_at: Micros | None, contac
 def by_rate(refused: Refused, limit: RateLimit, lifts_at: Micros, now: Micros, contact: str) -> Refusal:
     seconds = max(1, math.ceil((lifts_at - now) / SECOND))
     size = wording.counted(limit.size, "call" if limit.cause == "call_rate" else "token")
-    reached, again = (
-        f"The rate limit for {limit.allowance.whose}",
-        f"Try again in {wording.counted(seconds, 'second')}.",
-    )
-    refusal = Refusal(
-        refused, f"{reached} is reached. {again}", contact, lifts_at, f"{reached} is {size} a minute. {again}"
-    )
+    name, again = f"The rate limit for {limit.allowance.whose}", f"Try again in {wording.counted(seconds, 'second')}."
+    refusal = Refusal(refused, f"{name} is reached. {again}", contact, lifts_at, f"{name} is {size} a minute. {again}")
     refusal.headers = {"retry-after": str(seconds)}
     return refusal
 

@@ -146,14 +146,14 @@ def window(budget: Budget, now: Micros) -> Query:
 
 
 def _grouped(allowances: Iterable[Allowance], now: Micros) -> Iterable[tuple[Query, str | None, list[Allowance]]]:
-    """Those that one query can answer for, with that query and the dimension to group it by."""
+    """The fewest queries for these allowances. Each comes with the dimension to group it by, and its allowances."""
     by_budget = defaultdict(list)
     for one in allowances:
         by_budget[one.budget].append(one)
     together, queries = defaultdict(list), {}
-    for budget, its in by_budget.items():
+    for budget, covered in by_budget.items():
         query = window(budget, now)
-        for one in its:
+        for one in covered:
             without_user = one.is_summed_by_key
             together[budget.dimension, query.since, without_user].append(one)
             queries[budget.dimension, query.since] = query
@@ -164,11 +164,11 @@ def _grouped(allowances: Iterable[Allowance], now: Micros) -> Iterable[tuple[Que
         yield query, "key" if without_user else dimension, group
 
 
-def _its(allowance: Allowance, dimension: str | None, found: Collection[str | None]) -> list[str | None]:
-    """Which of a query's groups are its own."""
-    return (
-        [value for value in allowance.values if value in found] if dimension == allowance.budget.dimension else [*found]
-    )
+def _own_groups(allowance: Allowance, dimension: str | None, found: Collection[str | None]) -> list[str | None]:
+    """The groups of a query's result that belong to an allowance."""
+    if dimension != allowance.budget.dimension:
+        return list(found)
+    return [value for value in allowance.values if value in found]
 
 
 def read(db: Connection, allowances: Iterable[Allowance], now: Micros, since: Micros | None = None) -> list[Standing]:
@@ -178,7 +178,7 @@ def read(db: Connection, allowances: Iterable[Allowance], now: Micros, since: Mi
         query = query if since is None else replace(query, since=since)
         sums: dict[str | None, Totals] = by_value(db, query, dimension) if dimension else {None: totals(db, query)}
         for one in group:
-            found[one] = Standing.of(one, now, {value: sums[value] for value in _its(one, dimension, sums)})
+            found[one] = Standing.of(one, now, {value: sums[value] for value in _own_groups(one, dimension, sums)})
     return [found[one] for one in wanted]
 
 
@@ -188,7 +188,7 @@ def held(db: Connection, allowances: Iterable[Allowance], now: Micros, until: Mi
     for query, dimension, group in _grouped(allowances, now):
         sums = holds.by_value(db, query, dimension, until)
         for one in group:
-            values = _its(one, dimension, sums)
+            values = _own_groups(one, dimension, sums)
             found[one] = Amount(
                 sum(sums[value].nano for value in values if one.counts(value, "hard_usd")),
                 sum(sums[value].tokens for value in values if one.counts(value, "hard_tokens")),

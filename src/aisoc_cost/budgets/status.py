@@ -19,7 +19,7 @@ from aisoc_cost.ledger.read import holds
 from aisoc_cost.ledger.write.open_calls import NEVER
 
 # These have no state that lasts, so only their refusals show that they are at work.
-_PASSING_CAUSES = {
+_STATELESS_CAUSES = {
     "run_cap": "by the cap for one run",
     "unpriced_model": "for a model with no price",
     "large_batch": "as too large a batch",
@@ -148,7 +148,7 @@ def _summarised(
     for budget in wanted:
         since = budget.caps.span(now)[0]
         in_window, lately = (refusals(db, budget.tenant_id, start)[budget.id] for start in (since, now - HOUR))
-        summaries.append(Summary(budget, since, by_budget[budget], in_window, any(map(lately.get, _PASSING_CAUSES))))
+        summaries.append(Summary(budget, since, by_budget[budget], in_window, any(map(lately.get, _STATELESS_CAUSES))))
     return summaries
 
 
@@ -161,7 +161,7 @@ def refusing(db: Connection, tenant_id: int) -> str | None:
     if names := list(dict.fromkeys(_whose(one.covers, one.value) for one in tripped)):
         sentences.append(f"Hosted calls are being refused for {wording.first_few(names, _MOST_NAMED)}.")
     recent = sum(budgets.refusals(db, tenant_id, clock.now() - HOUR).values(), Counter[str]())
-    for cause, why in _PASSING_CAUSES.items():
+    for cause, why in _STATELESS_CAUSES.items():
         if recent[cause]:
             sentences.append(f"Refused {why} in the last hour: {wording.counted(recent[cause])}.")
     return " ".join(sentences) or None

@@ -24,8 +24,8 @@ class Watch:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._seen: set[tuple[Tenant, int]] = set()
-        self._told: dict[int, int] = {}
-        """For each tenant, the last day that is known to need no more word of unpriced calls."""
+        self._warned_on: dict[int, int] = {}
+        """For each tenant, the last day on which its unpriced calls were found and dealt with."""
 
     async def run(self) -> None:
         await poll(self._check, "budgets", SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
@@ -35,10 +35,10 @@ class Watch:
         horizon = standing.horizon(clock.now())
         with self._database.read() as db:
             seen = {(tenant, horizon) for tenant in tenants.every(db)}
-            over, with_any = budgets.tenants_over_a_cap(db), budgets.tenants_with_any(db)
-        changed = {tenant.id for tenant, _ in seen - self._seen}
+            changed = {tenant.id for tenant, _ in seen - self._seen}
+            due = budgets.tenants_over_a_cap(db) | (changed and changed & budgets.tenants_with_any(db))
         yield
-        for tenant_id in over | (changed & with_any):
+        for tenant_id in due:
             self._record_crossings(tenant_id)
             yield
         for tenant_id in changed:
@@ -49,7 +49,7 @@ class Watch:
     def _record_crossings(self, tenant_id: int) -> None:
         with self._database.read() as db:
             tenant = tenants.get(db, tenant_id)
-            moved, ended = _moved(db, tenant), changes.ended(db, tenant)
+            moved, ended = _with_changed_state(db, tenant), changes.ended(db, tenant)
         if moved or ended:
             # Look again under the tenant's lock, so that of several replicas only one records each change.
             with self._database.write() as db:
@@ -58,23 +58,23 @@ class Watch:
                 history.record(db, tenant_id, standing.of_budgets(db, again, clock.now()))
 
     def _look_for_unpriced(self, tenant_id: int) -> None:
-        if self._told.get(tenant_id) == (today := clock.today()):
+        if self._warned_on.get(tenant_id) == (today := clock.today()):
             return
         with self._database.read() as db:
             count = totals(db, Query(tenant_id, today * DAY, (today + 1) * DAY, _UNPRICED, budgeted=True)).calls
         if count:
             with self._database.write() as db:
-                _tell_of_unpriced(db, tenant_id, count)
-            self._told[tenant_id] = today
+                _warn_of_unpriced(db, tenant_id, count)
+            self._warned_on[tenant_id] = today
 
 
-def _moved(db: Connection, tenant: Tenant) -> set[BudgetId]:
+def _with_changed_state(db: Connection, tenant: Tenant) -> set[BudgetId]:
     standings = standing.of_budgets(db, Policy.read(db, tenant).budgets.values(), clock.now())
-    return {one.allowance.budget.id for _, one in history.moved(db, tenant.id, standings)}
+    return {one.allowance.budget.id for _, one in history.changed(db, tenant.id, standings)}
 
 
-def _tell_of_unpriced(db: Connection, tenant_id: int, count: int) -> None:
-    """Unless it has had such calls on every day since it was last told."""
+def _warn_of_unpriced(db: Connection, tenant_id: int, count: int) -> None:
+    """No new warning is given if the tenant has had such calls on every day since the last one."""
     today, last = clock.today(), events.last_at(db, tenant_id, "unpriced")
     if last is not None:
         since = Query(tenant_id, last // DAY * DAY, (today + 1) * DAY, _UNPRICED, budgeted=True)

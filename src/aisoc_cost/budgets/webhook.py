@@ -6,6 +6,7 @@ import logging
 from contextlib import suppress
 
 import aiohttp
+from sqlalchemy import Connection
 from yarl import URL
 
 from aisoc_cost.cost import clock
@@ -36,34 +37,27 @@ class Sender:
             while True:
                 self._sending = {tenant_id: task for tenant_id, task in self._sending.items() if not task.done()}
                 with suppress(Unavailable):
-                    for tenant_id in await asyncio.to_thread(self._due) - self._sending.keys():
+                    due = await self._database.reading(events.tenants_with_due, clock.now())
+                    for tenant_id in due - self._sending.keys():
                         self._sending[tenant_id] = tasks.create_task(self._drain(session, tenant_id))
                 await asyncio.sleep(POLL_SECONDS)
 
-    def _due(self) -> set[int]:
-        with self._database.read() as db:
-            return events.tenants_with_due(db, clock.now())
-
     async def _drain(self, session: aiohttp.ClientSession, tenant_id: int) -> None:
         with suppress(Unavailable):
-            while claimed := await asyncio.to_thread(self._claim, tenant_id):
+            while claimed := await self._database.writing(self._claim, tenant_id):
                 event, tenant, url = claimed
                 nowhere = "no webhook is set" if event.kind == events.TEST else None
                 problem = await _post(session, url, event, self._body(event, tenant)) if url else nowhere
-                await asyncio.to_thread(self._finish, event, problem)
+                is_done = not problem or event.kind == events.TEST or event.attempts + 1 >= MAX_ATTEMPTS
+                retry_at = None if is_done else clock.now() + 2**event.attempts * SECOND
+                await self._database.writing(events.reschedule, event, retry_at, problem)
 
-    def _claim(self, tenant_id: int) -> tuple[Event, str, str | None] | None:
-        with self._database.write() as db:
-            # If this replica dies while sending, another tries again once the attempt has surely timed out.
-            event = events.claim(db, tenant_id, clock.now(), clock.now() + 2 * TIMEOUT_SECONDS * SECOND)
-            if event is None:
-                return None
-            return event, tenants.get(db, tenant_id).name, events.webhook(db, tenant_id) or self._default_url
-
-    def _finish(self, event: Event, problem: str | None) -> None:
-        done = not problem or event.kind == events.TEST or event.attempts + 1 >= MAX_ATTEMPTS
-        with self._database.write() as db:
-            events.reschedule(db, event, None if done else clock.now() + 2**event.attempts * SECOND, problem)
+    def _claim(self, db: Connection, tenant_id: int) -> tuple[Event, str, str | None] | None:
+        # If this replica dies while sending, another tries again once the attempt has surely timed out.
+        event = events.claim(db, tenant_id, clock.now(), clock.now() + 2 * TIMEOUT_SECONDS * SECOND)
+        if event is None:
+            return None
+        return event, tenants.get(db, tenant_id).name, events.webhook(db, tenant_id) or self._default_url
 
     def _body(self, event: Event, tenant: str) -> dict[str, object]:
         link = event.link and str(self._console.join(URL(event.link, encoded=True)).update_query(tenant=tenant))

@@ -86,7 +86,7 @@ def split(before: Cells, after: Cells, weights: Callable[[str | None], Weights])
     for cell, calls in moved.items():
         book(Cause.CALLS, cell, calls)
         if cell.is_priced and cell not in before:
-            cause, usual = _novelty(before, cell)
+            cause, usual = _cause_of_new_cell(before, cell)
             # What a new kind of call costs beyond the usual one is down to what is new about it.
             beyond = calls * (value[cell] - _per_call(usual)) if usual else 0
             shares[_MONEY[cell.state]][Cause.CALLS] -= beyond
@@ -104,11 +104,11 @@ def shift(before: Cells, after: Cells, label: Callable[[Cell], str]) -> tuple[li
         for cell, calls in priced.items():
             gains[label(cell)] += Fraction(sign * calls, sum(priced.values()))
 
-    def foremost(sign: int) -> list[str]:
+    def largest(sign: int) -> list[str]:
         ranked = sorted((name for name in gains if sign * gains[name] > 0), key=lambda name: (-abs(gains[name]), name))
         return [name for name in ranked if 3 * abs(gains[name]) >= abs(gains[ranked[0]])]
 
-    return foremost(-1), foremost(1)
+    return largest(-1), largest(1)
 
 
 def _priced(cells: Cells, matches: Callable[[Cell], bool]) -> Totals | None:
@@ -121,7 +121,7 @@ def _same_model(before: Cells, new: Cell) -> Totals | None:
     return None if new.from_cache else _priced(before, lambda cell: cell.model == new.model and not cell.from_cache)
 
 
-def _novelty(before: Cells, new: Cell) -> tuple[Cause, Totals | None]:
+def _cause_of_new_cell(before: Cells, new: Cell) -> tuple[Cause, Totals | None]:
     """What sets a new cell apart, and the earlier calls to compare it with."""
     if not (same_model := _same_model(before, new)):
         return Cause.CACHING if new.from_cache else Cause.MODEL_MIX, _priced(before, lambda _: True)
@@ -149,9 +149,8 @@ def _within_calls(before: Totals, after: Totals, weights: Weights) -> dict[Cause
     """Why one call costs more: first its tokens change, then how many were cached, and what is left is price."""
 
     def weighed(tokens: Totals, cached: Totals) -> Fraction:
-        saved = (1 - weights.cache_read) * cached.cache_read_tokens + (
-            1 - weights.cache_write
-        ) * cached.cache_write_tokens
+        saved = (1 - weights.cache_read) * cached.cache_read_tokens
+        saved += (1 - weights.cache_write) * cached.cache_write_tokens
         asked = tokens.input_tokens * (1 - saved / (cached.input_tokens or 1))
         return (asked + weights.output * tokens.output_tokens) / tokens.calls
 

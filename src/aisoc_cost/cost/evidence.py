@@ -45,7 +45,7 @@ class Report(Struct, frozen=True, gc=False, omit_defaults=True):
     """What a gateway or a provider said that a call cost."""
 
     nano: NanoUsd
-    """Zero only on the provider's own word, since a gateway's zero proves nothing."""
+    """Zero only if the provider itself stated that, since a gateway's zero proves nothing."""
     original_nano: NanoUsd | None = None
     """Before the operator's discount or margin, if there was one."""
     tools_nano: NanoUsd | None = None
@@ -108,7 +108,7 @@ class Evidence(Struct, frozen=True, gc=False, omit_defaults=True):
     historical_nano: NanoUsd | None = None
     """What another tool once booked. It is kept, and never summed."""
     sources: dict[str, Source] | None = None
-    """Where accounts were combined, whose each claim is."""
+    """If accounts were combined: which source gave the labels, the model, the usage and the report."""
     conversation: str | None = None
     """A coding agent's own name for its conversation, if that is not the run. It finds the call's log events."""
     stores: tuple[str, ...] = ()

@@ -7,6 +7,8 @@ from functools import lru_cache
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
 from aisoc_cost.errors import UserError
 
+# The fields of a call that its caller sets.
+CALLERS_LABELS = ("run_id", "case_id", "step", "user", "tags")
 MAX_TAGS = 16
 MAX_TAG_NAME_LENGTH = 64
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")

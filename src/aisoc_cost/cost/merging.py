@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import traced
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
+from aisoc_cost.cost.labels import CALLERS_LABELS
 from aisoc_cost.cost.states import Cost, Estimated, Measured
 
 _TRUST = {Source.TRACE: 0, Source.BATCH: 1, Source.IMPORT: 2, Source.REPLY: 3, Source.CALLBACK: 3}
-# Who is best placed to say whose call it was. A gateway takes labels from the body, where the caller chooses them.
-_LABELLERS = (Source.REPLY, Source.CALLBACK, Source.BATCH, Source.IMPORT, Source.TRACE)
-_LABELS = ("run_id", "case_id", "step", "user", "tags")
+# Whose labels win, in order. A gateway takes them from the body, where the caller chooses them.
+_ORDER_FOR_LABELS = (Source.REPLY, Source.CALLBACK, Source.BATCH, Source.IMPORT, Source.TRACE)
 
 
 def add(accounts: Sequence[Evidence], new: Evidence) -> list[Evidence] | None:
@@ -34,7 +34,7 @@ def resolve(accounts: Sequence[Evidence], price: Callable[[Evidence], Cost]) -> 
     # Try believing every account, and then only the more trusted ones. The highest cost stands.
     candidates = [[account for account in accounts if _trust(account) >= level] for level in levels]
     if levels[-1] == _TRUST[Source.BATCH]:
-        # Nor may an `ingest` key lower by one route what it has reported by the other.
+        # An `ingest` key can send both a batch and a gateway's record, and must not lower one with the other.
         candidates += [[account] for account in candidates[-1]]
     combined = [_combined(accounts, believed) for believed in candidates]
     return max(((evidence, price(evidence)) for evidence in combined), key=lambda pair: _amount(pair[1]))
@@ -114,13 +114,13 @@ def _most_detailed(accounts: list[Evidence]) -> Evidence | None:
 
 
 def _request(accounts: Sequence[Evidence]) -> Evidence:
-    """Who asked for what, and when. The proxy's word is final, since budgets admitted the call under its labels."""
-    ordered = sorted(accounts, key=lambda one: (one.unvouched, _LABELLERS.index(one.origin), -one.source))
+    """Who asked for what, and when. The proxy's account wins, since budgets admitted the call under its labels."""
+    ordered = sorted(accounts, key=lambda one: (one.unvouched, _ORDER_FOR_LABELS.index(one.origin), -one.source))
     first = ordered[0]
     if first.origin == Source.REPLY:
         return first
     timed = max(ordered, key=lambda one: _trust(one))
-    labels = {name: next(filter(None, (getattr(one, name) for one in ordered)), None) for name in _LABELS}
+    labels = {name: next(filter(None, (getattr(one, name) for one in ordered)), None) for name in CALLERS_LABELS}
     # A gateway's key only passed the record on.
     reporter = next((one for one in ordered if one.origin == Source.BATCH), first)
     return replace(first, started_at=timed.started_at, key_id=reporter.key_id, **labels)

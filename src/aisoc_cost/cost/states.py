@@ -69,7 +69,7 @@ class Price(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     model: str
     rates: tuple[tuple[str, Decimal], ...]
     steps: "tuple[Price, ...]" = ()
-    """The rates of each of the call's steps, if it ran in steps."""
+    """The rates of each of the call's steps, if it has any."""
     units: tuple[tuple[str, Unit], ...] = ()
     """Those of the kinds that we do not know."""
 

@@ -75,9 +75,9 @@ class Usage(Struct, omit_defaults=True, gc=False):
     """Tokens that have rates of their own, and all that is not tokens."""
     service_tier: str | None = None
     steps: "tuple[Usage, ...]" = ()
-    """If the provider ran the call in steps, each is billed by itself. The counts above are their sum."""
+    """If the provider made the call in steps, each is billed by itself. The counts above are their sum."""
     model: str | None = None
-    """The model of a step that did not run on the call's own."""
+    """The model of a step, if that is not the call's own."""
 
     @property
     def tokens(self) -> int:

@@ -177,7 +177,7 @@ def counts(totals: Totals) -> str:
     return " · ".join(f"{counted(count)} {state}" for state, count in states.items() if count) or "no calls"
 
 
-def moved(nano: NanoUsd, *, is_estimate: bool = False) -> str:
+def _moved(nano: NanoUsd, *, is_estimate: bool = False) -> str:
     """A rise or a fall, such as "▲ ~$0.55". Nothing if there was none."""
     return f"{'▲' if nano > 0 else '▼'} {(roughly if is_estimate else dollars)(abs(nano))}" if nano else ""
 
@@ -189,8 +189,8 @@ def changes(change: Totals) -> tuple[Display, Display, Display]:
         return f"{abs(count):,} {'more' if count > 0 else 'fewer'} call{'s' * (abs(count) > 1)}" if count else ""
 
     return (
-        Display(moved(change.measured_nano), calls(change.measured_count)),
-        Display(moved(change.estimated_nano, is_estimate=True), calls(change.estimated_count)),
+        Display(_moved(change.measured_nano), calls(change.measured_count)),
+        Display(_moved(change.estimated_nano, is_estimate=True), calls(change.estimated_count)),
         Display("", calls(change.unpriced_count)),
     )
 

@@ -4,6 +4,7 @@ The defaults are OpenAI's. A gateway takes one API's content and tools inside an
 Messages share one walk over both.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -49,13 +50,14 @@ class Api:
     title: str
     version = "/v1"
     paths: ClassVar[dict[str, bool]]
-    """What it takes a POST at, below its version, and whether the provider bills that."""
+    """Each path below its version that takes a POST, and whether the provider bills it."""
     keys: frozenset[str]
     """The body keys that a gateway may get. Any other could switch off its log, or pick a host or a price."""
     reply: type[Reply]
     framing: type[Framing] = Body
-    """That of a successful reply whose content type has none of its own."""
-    model_in_path = False
+    """For a successful reply whose content type does not imply a framing."""
+    model_path: re.Pattern[str] | None = None
+    """If the path names the model: a pattern whose groups are that model, and a key of `paths`."""
     default_model: str | None = None
     """The one that the provider takes a request to mean if it names none."""
     takes_forms = False
@@ -65,9 +67,9 @@ class Api:
     """The gateway signs the body and relays it unread, so no key can steer it. It reports a cut stream as whole."""
     usage_is_optional = False
     """A stream has counts only if `stream_options` asks for them."""
-    counts: ClassVar[dict[str, frozenset[str]]] = {}
+    counted_tools: ClassVar[dict[str, frozenset[str]]] = {}
     """For each provider, those of its tools that a reply lets us count, or that cost only their tokens."""
-    translated_counts: ClassVar[dict[str, frozenset[str]] | None] = None
+    counted_tools_via_gateway: ClassVar[dict[str, frozenset[str]] | None] = None
     """The same for a reply that has come through a gateway, if that differs."""
     prompt_keys: tuple[str, ...] = ()
     outside_keys: tuple[str, ...] = ()
@@ -78,7 +80,10 @@ class Api:
 
     def match(self, path: str) -> tuple[str, str | None] | None:
         """For a path below the version that is this API's: its key in `paths`, and the model that it names."""
-        return (path, None) if path in self.paths else None
+        if self.model_path is None:
+            return (path, None) if path in self.paths else None
+        named = self.model_path.fullmatch(path)
+        return (named[2], named[1]) if named and named[2] in self.paths else None
 
     def upstream_path(self, path: str, model: str) -> str:
         """The reverse of `match`, with any query that the provider needs."""
@@ -104,7 +109,7 @@ class Api:
         return error_code(body)
 
     def error(self, error: UserError) -> dict[str, Any]:
-        return {"error": {"param": None, "code": None} | described(error)}
+        return {"error": {"param": None, "code": None} | error_fields(error)}
 
     def error_body(self, error: UserError) -> bytes:
         return msgspec.json.encode(self.error(error))
@@ -121,7 +126,7 @@ class Api:
     def model_list(self, models: list[str]) -> dict[str, Any]:
         return {"object": "list", "data": [self.model_entry(model) for model in models], "has_more": False}
 
-    def naming(self, body: Fields, model: str) -> dict[str, Any]:
+    def model_changes(self, body: Fields, model: str) -> dict[str, Any]:
         """The changes that make a body ask for this model."""
         return {"model": model}
 
@@ -134,13 +139,13 @@ class Api:
         return None if body.keys().isdisjoint(_TIER_KEYS) else service_tier(*map(word, map(body.get, _TIER_KEYS)))
 
     def tools(self, body: Fields) -> Iterable[str]:
-        """The tools that a request has the provider run."""
+        """The provider's own tools that a request turns on."""
         self.measure_tools(body, size := Size(text_bytes=0))
         return size.tools
 
     def countable_tools(self, provider: str, *, via_gateway: bool) -> frozenset[str]:
-        counts = (via_gateway and self.translated_counts) or self.counts
-        return counts.get(provider, frozenset())
+        by_provider = (via_gateway and self.counted_tools_via_gateway) or self.counted_tools
+        return by_provider.get(provider, frozenset())
 
     def measure_tools(self, body: Fields, size: Size) -> None:
         tools.measure(body.get("tools"), size)
@@ -176,7 +181,7 @@ def ids(values: Iterable[Raw | None]) -> list[str]:
     return sorted(found)
 
 
-def described(error: UserError) -> dict[str, Any]:
+def error_fields(error: UserError) -> dict[str, Any]:
     kind = _ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
     return {"type": kind, "message": str(error), **error.details}
 

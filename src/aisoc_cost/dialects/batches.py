@@ -38,7 +38,7 @@ class Line(NamedTuple):
 class Result(NamedTuple):
     custom_id: str
     status: int | None
-    """None if the line was never run."""
+    """None if the line was never sent to the model."""
     body: bytes = b""
     error: str | None = None
 
@@ -73,11 +73,11 @@ class BatchApi:
         raise NotImplementedError
 
     def ending(self, batch: Json) -> Ending | None:
-        """None while the batch runs."""
+        """None while the batch is in progress."""
         raise NotImplementedError
 
     def read_result(self, text: bytes) -> Result:
-        """Raises ValueError if it is none."""
+        """Raises ValueError if the text is not a result."""
         raise NotImplementedError
 
     def made_at(self, batch: Json) -> float:
@@ -177,13 +177,13 @@ class Anthropic(BatchApi):
 
 
 def split(path: str) -> tuple[str, str | None, str]:
-    """Where a kind of thing is kept, which one of them, and what to do with it. Any other path gives nothing."""
+    """A path's collection, id and action, such as `/batches`, `batch_1` and `/cancel`. All empty for another path."""
     return (found[1], found[2], found[3] or "") if (found := _PATH.fullmatch(path)) else ("", None, "")
 
 
 def serving(method: str, path: str) -> BatchApi | None:
-    kept_at, own_id, action = split(path)
-    return BY_PATH[kept_at] if f"{method} {kept_at}{'/ID' * bool(own_id)}{action}" in _SERVED else None
+    collection, own_id, action = split(path)
+    return BY_PATH[collection] if f"{method} {collection}{'/ID' * bool(own_id)}{action}" in _SERVED else None
 
 
 def output_files(batch: Json) -> list[str]:

@@ -30,7 +30,6 @@ from aisoc_cost.dialects.usage import (
 )
 from aisoc_cost.errors import BadRequest, UserError
 
-_MODEL_PATH = re.compile(r"/model/(.+)(/[\w-]+)")
 _BLOCK = read_by_name(
     """inputTokens outputTokens totalTokens cacheDetails cacheReadInputTokens cacheWriteInputTokens
     cacheReadInputTokenCount cacheWriteInputTokenCount"""
@@ -44,7 +43,7 @@ _ERROR_TYPES = {
     502: "InternalServerException",
     503: "ServiceUnavailableException",
 }
-# The gateway would drop these, and the call would run without its guardrail or at another tier.
+# The gateway would drop these, and the call would be made without its guardrail or at another tier.
 _DROPPED_HEADER = re.compile(rb"x-amzn-bedrock-(guardrail|service-tier|performanceconfig)")
 
 
@@ -62,7 +61,7 @@ def read_usage(block: Json) -> Usage | None:
 
 
 class _Conversation(Event):
-    """Or an event of its stream, under the name of its type."""
+    """A whole reply, or one event of a stream under the name of its type."""
 
     contentBlockDelta: Any = None
     messageStop: Any = None
@@ -137,11 +136,8 @@ class InvokeReply(messages.MessagesReply):
 class _Bedrock(Api):
     version, cloud = "/bedrock", "bedrock"
     keys = frozenset[str]()
-    model_in_path = is_relayed = True
-
-    def match(self, path: str) -> tuple[str, str | None] | None:
-        named = _MODEL_PATH.fullmatch(path)
-        return (named[2], named[1]) if named and named[2] in self.paths else None
+    model_path = re.compile(r"/model/(.+)(/[\w-]+)")
+    is_relayed = True
 
     def upstream_path(self, path: str, model: str) -> str:
         return f"/model/{quote(model, safe='')}{path}"
@@ -153,7 +149,7 @@ class _Bedrock(Api):
         for header in filter(_DROPPED_HEADER.match, headers):
             raise BadRequest(f"The gateway cannot pass on {header.decode('latin-1')}. Use Converse, which has a field.")
 
-    def naming(self, body: Fields, model: str) -> dict[str, Any]:
+    def model_changes(self, body: Fields, model: str) -> dict[str, Any]:
         return {}
 
     def error(self, error: UserError) -> dict[str, Any]:
@@ -210,7 +206,7 @@ class Invoke(_Bedrock):
     paths: ClassVar = {"/invoke": True, "/invoke-with-response-stream": True}
     keys = frozenset({"max_tokens"})
     reply = InvokeReply
-    counts: ClassVar = messages.Messages.counts
+    counted_tools: ClassVar = messages.Messages.counted_tools
 
     def measure(self, body: Fields, size: Size) -> None:
         # Nova's body is Converse's. Any other is sized as Claude's, or else by its bytes.

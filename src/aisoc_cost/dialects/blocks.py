@@ -22,7 +22,7 @@ def from_hook(notes: Json, model: str | None) -> Usage | None:
     if "promptTokenCount" in block:
         grounding = msgspec.convert(part(notes, "grounding"), gemini.Grounding)
         return gemini.read_usage(block, name(notes.get("model")) or model, grounding)
-    return read_usage(block, habits_of(model)) if block else None
+    return read_usage(block, model_for_totals(model)) if block else None
 
 
 def counted_by_hook(notes: Json) -> frozenset[str]:
@@ -33,8 +33,8 @@ def counted_by_hook(notes: Json) -> frozenset[str]:
     return _IN_ANTHROPICS_BLOCK if block and _is_anthropics(block) else frozenset()
 
 
-def habits_of(model: str | None) -> str | None:
-    """The model, if a gateway's figure allows for its way of leaving reasoning out of the output."""
+def model_for_totals(model: str | None) -> str | None:
+    """The model to give `allow_for_total`. Only for xAI does a gateway price reasoning that the output leaves out."""
     return model if model and model.startswith("xai/") else None
 
 

@@ -55,7 +55,7 @@ def stated_charge(block: Json) -> NanoUsd | None:
 
 
 def best_report(gateway: Report | None, block: Json, notes: Json, *, from_provider: bool = False) -> Report | None:
-    """The provider's own charge outranks the gateway's sum, but for one at rates that the operator has set.
+    """The provider's own charge outranks the gateway's sum, unless that is at rates that the operator has set.
 
     A gateway writes its figure into a stream's usage block too, as a bare `cost`.
     """
@@ -86,7 +86,7 @@ def behind_alias(routed: str | None, named: object, report: Report | None) -> tu
 
 
 def unseen_charges(report: Report | None, model: str | None) -> tuple[str, ...]:
-    """For a stream through a gateway, which drops OpenRouter's word that the caller's own key was billed too."""
+    """In a stream, a gateway drops OpenRouter's note that the operator's own provider key was billed as well."""
     is_whole = report is not None and (report.by_provider or report.own_rates)
     return (UPSTREAM_CHARGE,) if model and split(model)[0] == "openrouter" and not is_whole else ()
 

@@ -81,8 +81,8 @@ class Chat(Api):
     outside_keys = ("plugins", "preset", "data_sources")
     usage_is_optional = True
     # OpenAI's search models search once on every call, and its others refuse to.
-    counts: ClassVar = {"groq": frozenset({"web_searches"}), "openai": frozenset({"web_searches"})}
-    translated_counts: ClassVar = {
+    counted_tools: ClassVar = {"groq": frozenset({"web_searches"}), "openai": frozenset({"web_searches"})}
+    counted_tools_via_gateway: ClassVar = {
         "anthropic": frozenset({"web_searches", "web_fetch"}),
         "openai": frozenset({"web_searches"}),
     }

@@ -34,7 +34,7 @@ class Embeddings(Api):
     name, title = "embeddings", "Embeddings"
     paths: ClassVar = {"/embeddings": True}
     keys = frozenset(_KEYS.split())
-    reply = CountedReply
+    reply: type[Reply] = CountedReply
 
     def measure(self, body: Fields, size: Size) -> None:
         size.output_tokens, size.reasoning = 0, False

@@ -54,7 +54,6 @@ _BLOCK = dict.fromkeys(_DETAILS) | read_by_name(
 
 MAX_REQUESTS = 1_000
 STREAM = ":streamGenerateContent"
-_MODEL_PATH = re.compile(r"/models/(.+)(:\w+)")
 
 
 class Grounding(Struct, frozen=True):
@@ -154,12 +153,8 @@ class Gemini(Api):
     }
     keys = frozenset(_KEYS.split())
     reply = GeminiReply
-    model_in_path = True
-    counts: ClassVar = {"google": TOOLS}
-
-    def match(self, path: str) -> tuple[str, str | None] | None:
-        named = _MODEL_PATH.fullmatch(path)
-        return (named[2], named[1]) if named and named[2] in self.paths else None
+    model_path = re.compile(r"/models/(.+)(:\w+)")
+    counted_tools: ClassVar = {"google": TOOLS}
 
     def upstream_path(self, path: str, model: str) -> str:
         return f"/models/{quote(model, safe='')}{path}{'?alt=sse' * (path == STREAM)}"
@@ -179,7 +174,7 @@ class Gemini(Api):
     def model_list(self, models: list[str]) -> dict[str, Any]:
         return {"models": [self.model_entry(model) for model in models]}
 
-    def naming(self, body: Fields, model: str) -> dict[str, Any]:
+    def model_changes(self, body: Fields, model: str) -> dict[str, Any]:
         """A body may repeat the path's model, once for each request that it holds. Gemini refuses any other there."""
         named = {"model": f"models/{model}"}
         changes: dict[str, Any] = {

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from aisoc_cost.cost.usage import Usage
-from aisoc_cost.dialects.api import Api, described, ids
+from aisoc_cost.dialects.api import Api, error_fields, ids
 from aisoc_cost.dialects.openai_usage import LIFETIMES, SERVER_TOOLS
 from aisoc_cost.dialects.raw_json import Fields
 from aisoc_cost.dialects.reply import Event, Reply, may_be_a_refusal, text_length
@@ -71,7 +71,7 @@ def _step(block: Json) -> Usage:
 
 
 class Message(Event):
-    """Or an event of its stream."""
+    """A whole reply, or one event of a stream."""
 
     type: Any = None
     message: Any = None
@@ -89,7 +89,7 @@ class Message(Event):
 class MessagesReply(Reply):
     event: ClassVar[type[Event]] = Message
     _is_billed: bool | None = None
-    """As the reason for its stop tells."""
+    """None until a stop reason has shown it."""
     _unbilled_models: frozenset[str] = frozenset()
 
     def read(self, event: Any) -> None:
@@ -140,11 +140,10 @@ class MessagesReply(Reply):
 
     def _read_blocks(self, blocks: list[Json]) -> None:
         for block in blocks:
-            if block.get("type") == "server_tool_use" and not (tool := str(block.get("name"))).startswith(
-                _TOOLS_IN_USAGE
-            ):
+            kind, tool = block.get("type"), str(block.get("name"))
+            if kind == "server_tool_use" and not tool.startswith(_TOOLS_IN_USAGE):
                 self.tools["code_sessions" if tool.endswith("code_execution") else kind_name(f"{tool}_calls")] += 1
-            elif block.get("type") == "fallback":
+            elif kind == "fallback":
                 if (is_billed := _refusal_is_billed(block.get("trigger"))) is None:
                     self.tools["refusals"] += 1
                 elif not is_billed:
@@ -168,12 +167,12 @@ class Messages(Api):
     reply: type[Reply] = MessagesReply
     prompt_keys = ("messages", "system")
     outside_keys = ("container", "mcp_servers")
-    counts: ClassVar = dict.fromkeys(("anthropic", "aws", "azure", "google"), _CLAUDES_TOOLS)
+    counted_tools: ClassVar = dict.fromkeys(("anthropic", "aws", "azure", "google"), _CLAUDES_TOOLS)
     # A gateway may have translated the call for another model at those clouds.
-    translated_counts: ClassVar = {"anthropic": _CLAUDES_TOOLS}
+    counted_tools_via_gateway: ClassVar = {"anthropic": _CLAUDES_TOOLS}
 
     def error(self, error: UserError) -> dict[str, Any]:
-        return {"type": "error", "error": described(error)}
+        return {"type": "error", "error": error_fields(error)}
 
     def error_event(self, error: UserError) -> bytes:
         return b"\n\nevent: error\ndata: %s\n\n" % self.error_body(error)

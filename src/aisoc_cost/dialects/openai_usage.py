@@ -47,7 +47,7 @@ _THINKS_OUTSIDE_THE_OUTPUT = re.compile("gemini|grok")
 
 
 def read_usage(block: Json, model: str | None) -> Usage | None:
-    """`model` tells whose habits explain a total that exceeds its parts. Raises ValueError for impossible counts."""
+    """`model` is for `allow_for_total`. Raises ValueError for counts that cannot be true."""
     is_chat = "prompt_tokens" in block
     input_key, output_key = ("prompt_tokens", "completion_tokens") if is_chat else ("input_tokens", "output_tokens")
     asked, answered = count(block, input_key), count(block, output_key)
@@ -69,10 +69,10 @@ def read_usage(block: Json, model: str | None) -> Usage | None:
 
 
 def allow_for_total(usage: Usage, total: int, model: str | None) -> None:
-    """Put what a stated total has beyond its parts where that provider is known to leave it out, or else apart."""
+    """If the stated total exceeds its parts, add the excess to the count that this provider is known to leave short."""
     if (unlisted := total - usage.tokens) <= 0:
         return
-    if unlisted == usage.other.get("input_audio"):  # Mistral's habit.
+    if unlisted == usage.other.get("input_audio"):  # Mistral leaves audio out of the input.
         usage.input += unlisted
     elif model and _THINKS_OUTSIDE_THE_OUTPUT.search(model):
         usage.output = (usage.output or 0) + unlisted

@@ -21,7 +21,7 @@ SENT_AT_HEADER = "x-aisoc-sent-at"
 RECORDED_ATTRIBUTE = "aisoc.recorded"
 # The evidence that the proxy settled a call with, for a caller who keeps totals of its own.
 RECEIPT_HEADER = "x-aisoc-evidence"
-# A stream's headers leave before it has run, so its receipt is a comment line, which clients pass over.
+# A stream's headers are sent before its cost is known, so its receipt is a comment line, which clients pass over.
 RECEIPT_COMMENT = b": aisoc-evidence "
 # RFC 8187's way to spell any text in a header, for clients that send only ASCII.
 _ENCODED = "UTF-8''"

@@ -1,4 +1,4 @@
-"""The one reader of replies. It joins a reply's framing, its API's knowledge and its request into evidence."""
+"""The one reader of replies. It splits a reply into events, has its API read them, and gives the call's evidence."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -45,8 +45,8 @@ class ReplyReader:
         framed = framing.of(headers.get("content-type", ""), api.framing) if status < 300 else framing.Body
         self.framing = framed(whole_events=hide_usage or whole_events)
         self.streamed = framed.streamed
-        self._reply = api.reply(asked, streamed=self.streamed)
-        self._decode = _decoder(self._reply.event)
+        self.reply = api.reply(asked, streamed=self.streamed)
+        self._decode = _decoder(self.reply.event)
         self._error = str(status) if status >= 300 else None
 
     def feed(self, chunk: bytes) -> bytes:
@@ -67,27 +67,11 @@ class ReplyReader:
         except (ValueError, RecursionError):
             return True
         if event.error:
-            self._reply.error = error_code({"error": event.error}) or "error"
-        return not (self._reply.read(event) and self._hide_usage)
+            self.reply.error = error_code({"error": event.error}) or "error"
+        return not (self.reply.read(event) and self._hide_usage)
 
     def done(self) -> None:
-        self._reply.answered = self._reply.counted = True
-
-    @property
-    def model(self) -> str | None:
-        return self._reply.model
-
-    @property
-    def response_id(self) -> str | None:
-        return self._reply.response_id
-
-    @property
-    def stores(self) -> set[str]:
-        return self._reply.stores
-
-    @property
-    def counted(self) -> bool:
-        return self._reply.counted
+        self.reply.answered = self.reply.counted = True
 
     @property
     def receipt(self) -> Evidence | None:
@@ -96,7 +80,7 @@ class ReplyReader:
     @property
     def usage(self) -> Usage | None:
         """None until the counts are final: a stream's running counts would price only part of the call."""
-        return self._so_far() if self.counted else None
+        return self._so_far() if self.reply.counted else None
 
     @property
     def input_is_counted(self) -> bool:
@@ -116,7 +100,7 @@ class ReplyReader:
 
         `cut` is the outcome to give a reply that was broken off before its counts came.
         """
-        reply, via_gateway = self._reply, provider is None
+        reply, via_gateway = self.reply, provider is None
         notes = charges.hook_notes(self._headers, reply.block) if via_gateway else {}
         report = self._report(notes, via_gateway) if reply.counted else None
         if via_gateway:
@@ -147,7 +131,7 @@ class ReplyReader:
             api=self._api.name,
             error=self._error or reply.error,
             truncated=reply.truncated,
-            response_id=name(notes.get("response_id")) or reply.response_id,
+            response_id=reply.response_id,
             latency_ms=latency_ms,
             resolved_model=resolved,
             via_gateway=via_gateway,
@@ -167,14 +151,14 @@ class ReplyReader:
         if call.report == _FREE:
             return call
         report, notes = charges.gateway_report(*amounts), {"own_rates": own_rates}
-        return replace(call, report=charges.best_report(report, self._reply.block, notes, from_provider=True))
+        return replace(call, report=charges.best_report(report, self.reply.block, notes, from_provider=True))
 
     def _outcome(self, has_counts: bool, cut: Outcome | None) -> Outcome:
-        if self._error or self._reply.error:
+        if self._error or self.reply.error:
             return Outcome.FAILED
         if has_counts:
             return Outcome.SUCCESS
-        return cut or (Outcome.UNKNOWN if self.streamed and not self._reply.answered else Outcome.SUCCESS)
+        return cut or (Outcome.UNKNOWN if self.streamed and not self.reply.answered else Outcome.SUCCESS)
 
     def _is_guessed(self, notes: Json, usage: Usage | None, outcome: Outcome, cut: Outcome | None) -> bool:
         """Whether the gateway makes up this call's counts, as it does for a stream that ended before they came."""
@@ -185,11 +169,11 @@ class ReplyReader:
 
     def _final_usage(self, notes: Json, model: str | None, url: str | None, via_gateway: bool) -> Usage | None:
         """Raises ValueError for counts that cannot be true."""
-        reply = self._reply
+        reply = self.reply
         if not reply.counted or self._status >= 300:
             return None
         usage = blocks.from_hook(notes, model) if notes else None
-        usage = usage or reply.usage(blocks.habits_of(model) if via_gateway else model)
+        usage = usage or reply.usage(blocks.model_for_totals(model) if via_gateway else model)
         if usage is None:
             return None
         if not usage.output and reply.has_text:
@@ -203,13 +187,13 @@ class ReplyReader:
 
     def _uncounted(self, model: str, usage: Usage, notes: Json, via_gateway: bool) -> set[str]:
         """What the request turned on that the provider bills, and that this reply gives no way to count."""
-        api, asked = self._api, self._reply.asked
+        api, asked = self._api, self.reply.asked
         try:
             found = set(api.tools(asked) if self._tools is None else self._tools)
             if found:
                 countable = api.countable_tools(split(model)[0], via_gateway=via_gateway)
                 found -= {*usage.other, *countable, *blocks.counted_by_hook(notes)}
-            is_tier_stated = self._reply.tier or usage.service_tier or (notes and blocks.states_tier(notes))
+            is_tier_stated = self.reply.tier or usage.service_tier or (notes and blocks.states_tier(notes))
             if not is_tier_stated and (tier := api.tier(asked)):
                 found.add(kind_name(f"{tier}_tier"))
         except (ValueError, RecursionError):
@@ -219,21 +203,21 @@ class ReplyReader:
         return found
 
     def _report(self, notes: Json, via_gateway: bool) -> Report | None:
-        block = self._reply.block
-        # A stream's headers are sent before it has run.
+        block = self.reply.block
+        # A stream's headers are sent before its cost is known.
         report = None if self.streamed else charges.header_report(self._headers)
         report = report or charges.gateway_report(None if block.get("is_byok") else block.get("cost"))
         return charges.best_report(report, block, notes, from_provider=not (via_gateway and self.streamed))
 
     def _so_far(self) -> Usage | None:
         with suppress(ValueError):
-            return self._reply.usage(self._reply.model)
+            return self.reply.usage(self.reply.model)
         return None
 
     def _at_least(self, guessed: bool) -> Usage:
-        so_far = (None if guessed and self.counted else self._so_far()) or Usage(0, 0)
-        output = max(self._reply.characters // MOST_CHARACTERS_PER_TOKEN, so_far.output or 0)
-        return replace(so_far, output=output, other=dict(self._reply.tools) | so_far.other, steps=())
+        so_far = (None if guessed and self.reply.counted else self._so_far()) or Usage(0, 0)
+        output = max(self.reply.characters // MOST_CHARACTERS_PER_TOKEN, so_far.output or 0)
+        return replace(so_far, output=output, other=dict(self.reply.tools) | so_far.other, steps=())
 
 
 @cache

@@ -106,7 +106,7 @@ class Request:
 
     @property
     def stored_ids(self) -> list[str]:
-        """All that it names of what a provider keeps. Most bodies cannot name a file, and are spared the search."""
+        """The ids of the responses, containers and files that it uses. A body with no `file_id` is not searched."""
         body = self._body
         may_name_files = self._size or b"file_id" in body or (b"\\" in body and _ESCAPED_LETTER.search(body))
         return [*self.earlier_ids, *self.size.files] if may_name_files else self.earlier_ids
@@ -151,15 +151,15 @@ class Request:
         if self.method != "POST":
             return b""
         changed = dict(changes or ())
-        if (model or self.model) != (self.model if self.api.model_in_path else self._settings.get("model")):
-            changed |= self.api.naming(self.keys, model or self.model)
+        if (model or self.model) != (self.model if self.api.model_path else self._settings.get("model")):
+            changed |= self.api.model_changes(self.keys, model or self.model)
         if self.hides_usage:
             changed["stream_options"] = self._options | {"include_usage": True}
         dropped = {key for key in without if key in self.keys or key in changed}
         # LiteLLM would route by `tags`, and would prefer a body's `model` to the path's.
         if "tags" in self.keys and "tags" not in self.allowed_keys:
             dropped.add("tags")
-        if self.api.model_in_path and "model" in self.keys:
+        if self.api.model_path and "model" in self.keys:
             dropped.add("model")
         if self._form:
             return self._form.upload(changed, dropped)
@@ -177,7 +177,7 @@ class Request:
         return 0
 
     def _take_inner_tags(self) -> list[Any]:
-        """They leave the body as top-level tags do, and no provider takes a list there. Text stays: OpenAI keeps it."""
+        """Take a list of tags out of `metadata`, where no provider accepts one. Text there is OpenAI's, and stays."""
         tags = []
         for key in sorted(_METADATA.intersection(self.keys)):
             inner = members(self.keys[key])

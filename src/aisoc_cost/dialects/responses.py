@@ -37,7 +37,7 @@ _BILLED_ITEMS = {
     "shell_call": "code_sessions",
     "image_generation_call": "generated_images",
 }
-# The caller runs these, or they cost only their tokens.
+# The caller executes these, or they cost only their tokens.
 _FREE_ITEMS = frozenset(
     {"function_call", "custom_tool_call", "local_shell_call", "apply_patch_call", "computer_call"}
     | {"mcp_call", "tool_search_call"}
@@ -48,7 +48,7 @@ _OPENAIS_TOOLS = frozenset({*_BILLED_ITEMS.values(), "mcp", "multi_agent"})
 
 
 class _Response(Event):
-    """Or an event of its stream, some of which hold the response so far."""
+    """A whole reply, or one event of a stream. Some events hold the response so far."""
 
     type: Any = None
     code: Any = None
@@ -126,7 +126,7 @@ class Responses(Api):
     reply = ResponsesReply
     prompt_keys = ("input",)
     outside_keys = ("previous_response_id", "conversation", "prompt", "plugins", "preset")
-    counts: ClassVar = {"openai": _OPENAIS_TOOLS, "azure": _OPENAIS_TOOLS}
+    counted_tools: ClassVar = {"openai": _OPENAIS_TOOLS, "azure": _OPENAIS_TOOLS}
 
     def streams(self, path: str, query: str, settings: Json) -> bool:
         if settings.get("background") and not settings.get("stream"):
@@ -146,16 +146,16 @@ class Responses(Api):
 
 
 def _in_input(body: Fields) -> Iterator[Raw | None]:
-    runs_code = False
+    executes_code = False
     for tool in parts(body.get("tools")):
         if container := tool.get("container") or tool.get("environment"):
-            runs_code = True
+            executes_code = True
             yield container
     for item in parts(body.get("input")):
         if "id" in item and (item.keys() <= {"id", "type"} or word(item.get("type")) == "item_reference"):
             yield item["id"]
         # A tool that is left to choose its container goes on in one that the input mentions.
-        if runs_code:
+        if executes_code:
             yield item.get("container_id") or item.get("environment")
 
 

@@ -29,7 +29,7 @@ APIS: tuple[Api, ...] = (
 )
 CLOUD_APIS: tuple[Api, ...] = (bedrock.CONVERSE, bedrock.INVOKE, vertex.GEMINI, vertex.MESSAGES)
 
-_ENDINGS = "|".join(path for api in APIS if not api.model_in_path for path in api.paths)
+_ENDINGS = "|".join(path for api in APIS if not api.model_path for path in api.paths)
 _PROVIDERS = "anthropic|azure|bedrock|cohere|gemini|mistral|openai_passthrough|openrouter|vertex_ai|vertex-ai|vllm"
 _PREFIX = re.compile(
     rf"(?:/(?:{_PROVIDERS}))?(?:/openai)?"
@@ -65,7 +65,7 @@ def _post(api: Api, path: str, model: str | None = None) -> Route:
     return Route(api, "metered" if api.paths[path] else "free", path, model=model)
 
 
-_USUAL = {api.version + path: _post(api, path) for api in APIS if not api.model_in_path for path in api.paths}
+_USUAL = {api.version + path: _post(api, path) for api in APIS if not api.model_path for path in api.paths}
 
 SERVED = (
     f"POST {', '.join(_USUAL)}; POST /v1beta/models/NAME{', '.join(gemini.API.paths)};"

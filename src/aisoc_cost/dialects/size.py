@@ -27,7 +27,7 @@ class Size(Struct, kw_only=True):
     """Its limit for each choice, reasoning included."""
     choices: int = 1
     tools: dict[str, int | None] = {}
-    """The most uses of each tool that the provider runs, by the name of its rate, or else by its type."""
+    """The most uses of each of the provider's own tools, by the name of its rate, or else by its type."""
     units: dict[str, int] = {}
     """The most of each kind that a model may be billed for in place of tokens, such as seconds of audio."""
     uploads: list[int] = []

@@ -1,4 +1,4 @@
-"""The tools that a request offers, of which the provider runs some and may bill them."""
+"""The tools that a request offers, some of which the provider executes and may bill."""
 
 import re
 from contextlib import suppress
@@ -10,8 +10,8 @@ from aisoc_cost.dialects.raw_json import SMALL, Fields, setting
 from aisoc_cost.dialects.size import Size, members, parts, word
 from aisoc_cost.dialects.usage import kind_name
 
-# The caller runs these, so they cost only their tokens.
-_CALLERS = re.compile(
+# The caller executes these, so they cost only their tokens.
+_CALLERS_TOOLS = re.compile(
     "$|function|custom|namespace|local_shell|apply_patch|computer|browser(?!_search)|bash|text_editor"
 )
 _FREE = ("memory", "tool_search")
@@ -50,7 +50,7 @@ def measure(tools: Raw | None, size: Size) -> None:
         # Gemini's tools have no type, and a gateway takes them in any request.
         if not kind and "name" not in tool and "function" not in tool:
             measure_geminis(tool, size)
-        elif not (_CALLERS.match(kind) or kind.startswith(_FREE) or _is_local_shell(kind, tool)):
+        elif not (_CALLERS_TOOLS.match(kind) or kind.startswith(_FREE) or _is_local_shell(kind, tool)):
             known = next((usage for prefix, usage in _KINDS.items() if kind.startswith(prefix)), None)
             size.add_tool(known or kind_name(_DATE.sub("", kind)), setting(tool.get("max_uses")))
 

@@ -12,8 +12,8 @@ from aisoc_cost.cost.labels import is_text
 from aisoc_cost.cost.usage import KINDS, PART_OF, Usage
 
 Json = dict[str, Any]
-# For each key of a usage block, the kind that its count is billed as, or such a table for the object there. None is
-# for a count that is free, or that is read by name.
+# Maps each key of a usage block to the kind that its count is billed as, or to a table for the object under that key.
+# None marks a count that is free, or that the API's own code reads.
 Known = Mapping[str, "str | Known | None"]
 
 MAX_KINDS = 20

@@ -7,7 +7,6 @@ from aisoc_cost.dialects.gemini import STREAM, Gemini
 from aisoc_cost.dialects.messages import Messages
 
 _PLACE = r"(?:/projects/[^/]+/locations/[^/]+)?/publishers"
-_GOOGLES_PATH = re.compile(rf"{_PLACE}/google(/models/.+)")
 _ANTHROPICS_PATH = re.compile(rf"{_PLACE}/anthropic/models/(.+):(?:rawPredict|streamRawPredict)")
 
 
@@ -15,10 +14,7 @@ class VertexGemini(Gemini):
     cloud = "vertex_ai"
     paths: ClassVar = {":generateContent": True, STREAM: True, ":countTokens": False}
     keys = Gemini.keys | {"labels", "modelArmorConfig"}
-
-    def match(self, path: str) -> tuple[str, str | None] | None:
-        named = _GOOGLES_PATH.fullmatch(path)
-        return super().match(named[1]) if named else None
+    model_path = re.compile(rf"{_PLACE}/google/models/(.+)(:\w+)")
 
 
 class VertexMessages(Messages):

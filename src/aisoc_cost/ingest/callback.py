@@ -22,6 +22,7 @@ from aisoc_cost.ingest.batch import MAX_BATCH_CALLS, plausible_start
 # A failed attempt that may have cost money goes under its call's id and this suffix.
 ATTEMPT = re.compile(r"-attempt-\d+$")
 MAX_ATTEMPTS = 100
+_SAME_IN_EACH_ATTEMPT = ("source", "started_at", "model", "api", "via_gateway", "guessed", *labels.CALLERS_LABELS)
 
 _CLIENT_HUNG_UP, _RELAYED = "499", "allm_passthrough_route"
 _ONLY_TOKENS = ("mcp", "mcp_toolset")
@@ -45,7 +46,7 @@ _APIS |= {f"a{call_type}": api for call_type, api in _APIS.items()}
 # These are free, though the record of a fetched response repeats the usage of the call that made it.
 _NOT_CALLS = ("aget_responses", "adelete_responses", "alist_input_items")
 # LiteLLM's name for whoever holds its master key.
-_NOBODY = "default_user_id"
+_MASTER_KEY_USER = "default_user_id"
 
 
 class _Metadata(msgspec.Struct):
@@ -139,7 +140,7 @@ class Record(msgspec.Struct):
             outcome,
             started_at,
             name(self.model_group) or model or "unknown",
-            response_id=ledger_id(notes.get("response_id") or (self.id != self.litellm_call_id and self.id)),
+            response_id=ledger_id(self.id) if self.id != self.litellm_call_id else None,
             latency_ms=latency_ms if latency_ms is not None and 0 <= latency_ms <= MAX_LATENCY_MS else None,
             resolved_model=resolved,
             via_gateway=True,
@@ -151,14 +152,14 @@ class Record(msgspec.Struct):
             uncounted=uncounted,
             api=api,
             error=error_name(failure.error_code, failure.error_class) if outcome == Outcome.FAILED else None,
-            at_least=_below(usage) if usage and outcome == Outcome.CANCELLED else None,
+            at_least=_lower_bound(usage) if usage and outcome == Outcome.CANCELLED else None,
             **self._labels(metadata),
         )
 
     def _usage(self, block: Json, notes: Json, model: str | None) -> Usage | None:
         """Raises ValueError for counts that cannot be true."""
         counts = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.completion_tokens}
-        usage = blocks.from_hook(notes, model) or blocks.read_usage(block, blocks.habits_of(model))
+        usage = blocks.from_hook(notes, model) or blocks.read_usage(block, blocks.model_for_totals(model))
         if usage := usage or blocks.read_usage(counts):
             # The gateway's tier may be only the one that was asked for.
             tier = None if blocks.states_tier(notes) else (self.cost_breakdown or {}).get("service_tier")
@@ -179,20 +180,10 @@ class Record(msgspec.Struct):
     def earlier_attempts(self, call: Evidence) -> list[Evidence]:
         """Each attempt that failed after the provider may have billed it is a call, with no figure."""
         models = (self.aisoc_cost or {}).get("attempts")
-        unknown = {
-            "outcome": Outcome.UNKNOWN,
-            "response_id": None,
-            "latency_ms": None,
-            "usage": None,
-            "at_least": None,
-            "report": None,
-            "cache_hit": None,
-            "error": None,
-            "miscounted": False,
-            "uncounted": (),
-        }
+        known = {name: getattr(call, name) for name in _SAME_IN_EACH_ATTEMPT}
+        known["outcome"] = Outcome.UNKNOWN
         return [
-            replace(call, call_id=f"{call.call_id}-attempt-{number}", resolved_model=concrete(name(model)), **unknown)
+            Evidence(f"{call.call_id}-attempt-{number}", resolved_model=concrete(name(model)), **known)
             for number, model in enumerate(models[:MAX_ATTEMPTS] if isinstance(models, list) else (), 1)
         ]
 
@@ -215,14 +206,12 @@ class Record(msgspec.Struct):
             "run_id": name(own.get("run_id") or headers.get("x-aisoc-run-id")),
             "case_id": name(own.get("case_id") or headers.get("x-aisoc-case-id")),
             "step": name(own.get("step") or headers.get("x-aisoc-step")),
-            "user": None if user == _NOBODY else user,
-            "tags": labels.free_tags(
-                [*written, *self.request_tags] if isinstance(self.request_tags, list) else written
-            ),
+            "user": None if user == _MASTER_KEY_USER else user,
+            "tags": labels.free_tags(written + (self.request_tags if isinstance(self.request_tags, list) else [])),
         }
 
 
-def _below(guess: Usage) -> Usage:
+def _lower_bound(guess: Usage) -> Usage:
     """The gateway counted real text, but perhaps with another model's tokenizer, and cannot know what was cached."""
     asked = guess.input * 2 // 3
     return Usage(asked, (guess.output or 0) * 2 // 3, cache_read=asked)

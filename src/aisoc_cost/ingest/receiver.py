@@ -8,6 +8,7 @@ from sqlalchemy import Connection
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MINTED_PREFIX, Evidence, Source
+from aisoc_cost.cost.labels import CALLERS_LABELS
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ingest.callback import ATTEMPT
 from aisoc_cost.ledger import keys, tenants
@@ -16,8 +17,6 @@ from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.read import owners
 from aisoc_cost.ledger.rows import CallKey, Entry
 from aisoc_cost.ledger.write.writer import Writer
-
-_LABELS = ("model", "run_id", "case_id", "step", "key_id", "user", "tags")
 
 
 class Receiver:
@@ -67,7 +66,9 @@ def _of_gateway(db: Connection, tenant_id: int, calls: Sequence[Evidence]) -> li
     for call in calls:
         parent = parents[call.call_id]
         if parent != call.call_id and parent in known:
-            call = replace(call, **{label: getattr(known[parent], label) for label in _LABELS})
+            call = replace(
+                call, **{label: getattr(known[parent], label) for label in ("model", "key_id", *CALLERS_LABELS)}
+            )
         entries.append((owner.get(parent, tenant_id), call))
     return entries
 

@@ -188,7 +188,7 @@ class PriceBook:
             # Here `openai/` is part of the name under which every host serves these open weights.
             return ()
         if split(model)[0] == "azure":
-            # A deployment may be called anything; only the reply knows what runs behind it.
+            # A deployment may be called anything; only the reply knows which model is behind it.
             keys = (*keys, *(key.replace("azure/", "openai/", 1) for key in keys)) if named_by_reply else ()
         names = self.published.names
         found: Sequence[Card] = next((self.published.cards[names[key]] for key in keys if key in names), ())

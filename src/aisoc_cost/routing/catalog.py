@@ -17,8 +17,6 @@ from aisoc_cost.errors import NotFound
 
 _FALLBACK_TYPES = ("general", "context_window", "content_policy")
 _TIMEOUT = aiohttp.ClientTimeout(10)
-
-
 _UNIT_RATES = {
     "audio_seconds": "input_cost_per_second",
     "input_characters": "input_cost_per_character",
@@ -87,7 +85,7 @@ class Catalog:
         return []
 
     def name_at(self, cloud: str, asked: str) -> str:
-        """The name that serves a call in a cloud's own API, whose clients send its id for a model, or else a name."""
+        """The name for a call in a cloud's own API. `asked` is the cloud's id of a model, or one of our names."""
 
         def served(one: str) -> set[str]:
             models = [model or "" for _, model in self.entries(one)]
@@ -105,7 +103,7 @@ class Catalog:
         def next_of(tried: str) -> list[Any]:
             return min(self._fallbacks("plain_fallbacks", tried), key=lambda rule: rule[0] == "*", default=("", []))[1]
 
-        return _reached(model, next_of)[1:]
+        return _with_fallbacks(model, next_of)[1:]
 
     def has_special_fallbacks(self, model: str) -> bool:
         """Some depend on the kind of error, or change the call's parameters."""
@@ -123,10 +121,14 @@ class Catalog:
 
     def _find_deployments(self, model: str) -> tuple[Deployment, ...]:
         """Every deployment that can answer a call to this name, through fallbacks too."""
-        names = _reached(model, lambda tried: [one for _, rule in self._fallbacks("fallbacks", tried) for one in rule])
-        return tuple(dict.fromkeys(one for tried in names for one in self._own(tried)))
 
-    def _own(self, model: str) -> Iterator[Deployment]:
+        def next_of(tried: str) -> list[Any]:
+            return [one for _, targets in self._fallbacks("fallbacks", tried) for one in targets]
+
+        names = _with_fallbacks(model, next_of)
+        return tuple(dict.fromkeys(one for tried in names for one in self._deployments_of(tried)))
+
+    def _deployments_of(self, model: str) -> Iterator[Deployment]:
         if not (entries := self.entries(model)):
             yield from UNKNOWN
         for entry, resolved in entries:
@@ -172,7 +174,7 @@ def _model(entry: Json, match: re.Match[str] | None) -> str | None:
     return None if "*" in written else concrete(written, name(parameters.get("custom_llm_provider")))
 
 
-def _reached(model: str, next_of: Callable[[str], list[Any]]) -> list[str]:
+def _with_fallbacks(model: str, next_of: Callable[[str], list[Any]]) -> list[str]:
     """A name, and then those that its fallbacks lead to."""
     names = [model]
     for tried in names:

@@ -33,7 +33,7 @@ MOST_REDIRECTS = 3
 Body = bytes | AsyncIterable[bytes]
 
 _TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
-_CUT = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError)
+_CONNECTION_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError)
 
 
 class Broken(Exception):
@@ -70,19 +70,19 @@ class Reply:
         self._waiting_since: float | None = None
         unfinished.add(self)
 
-    async def request(self, method: str, way: aiohttp.ClientRequest, headers: dict[str, str], body: Body) -> None:
+    async def request(self, method: str, template: aiohttp.ClientRequest, headers: dict[str, str], body: Body) -> None:
         """Send the request, and wait for the reply's headers."""
-        protocol, head = self._connection.protocol, way.headers.copy()
+        protocol, head = self._connection.protocol, template.headers.copy()
         assert protocol is not None
         protocol.set_response_params(read_until_eof=True)
-        writer = StreamWriter(protocol, way.loop)
+        writer = StreamWriter(protocol, template.loop)
         head.update(headers)
         if isinstance(body, Sized):
             head["content-length"] = str(len(body))
         else:
             head["transfer-encoding"] = "chunked"
             writer.enable_chunking()
-        target = way.url if way.proxy and not way.is_ssl() else way.url.raw_path_qs
+        target = template.url if template.proxy and not template.is_ssl() else template.url.raw_path_qs
         try:
             await writer.write_headers(f"{method} {target} HTTP/1.1", head)
         except ValueError:
@@ -97,7 +97,7 @@ class Reply:
             message, self._body = await protocol.read()
             while message.code < 200:
                 message, self._body = await protocol.read()
-        except _CUT:
+        except _CONNECTION_ERRORS:
             raise Broken("broke off its reply") from None
         self._waiting_since = None
         self.status, self.headers = message.code, {name.lower(): value for name, value in message.headers.items()}
@@ -128,7 +128,7 @@ class Reply:
         self._waiting_since = time.monotonic()
         try:
             return await self._body.readany()
-        except _CUT:
+        except _CONNECTION_ERRORS:
             raise Broken("broke off its reply") from None
         finally:
             self._waiting_since = None
@@ -139,7 +139,7 @@ class Reply:
             parts.append(await self.next_part())
         return b"".join(parts)
 
-    async def rest(self, seconds: float) -> None:
+    async def pause(self, seconds: float) -> None:
         """Let the next parts gather in the kernel, where they cost nothing."""
         if not self._body.is_eof() and (transport := self._connection.transport):
             transport.pause_reading()
@@ -156,21 +156,20 @@ class Client:
             scheme: aiohttp.TCPConnector(limit=0, keepalive_timeout=idle, ssl=_tls(), socket_factory=_socket)
             for scheme, idle in IDLE_SECONDS.items()
         }
-        self.open_streams = 0
         self._unfinished: set[Reply] = set()
         self._abort_silent_replies()
 
     async def send(self, method: str, address: str, headers: dict[str, str], body: Body, *, outside: bool) -> Reply:
         """Returns once the reply's headers have come. Only what is `outside` is reached through a corporate proxy."""
         for _ in range(MOST_REDIRECTS + 1):
-            way = _way_to(address, outside)
+            template = _request_template(address, outside)
             try:
-                connection = await self._connectors[way.url.scheme].connect(way, [], _TIMEOUT)
-            except (*_CUT, ValueError) as error:
-                raise _never_sent(error, way.proxy) from None
+                connection = await self._connectors[template.url.scheme].connect(template, [], _TIMEOUT)
+            except (*_CONNECTION_ERRORS, ValueError) as error:
+                raise _never_sent(error, template.proxy) from None
             reply = Reply(connection, self._unfinished)
             try:
-                await reply.request(method, way, headers, body)
+                await reply.request(method, template, headers, body)
             except BaseException:
                 reply.abort()
                 raise
@@ -227,8 +226,8 @@ def _never_sent(error: Exception, proxy: URL | None) -> Broken:
 
 
 @lru_cache(maxsize=1024)
-def _way_to(address: str, outside: bool) -> aiohttp.ClientRequest:
-    """Where to connect, with the headers that follow from that."""
+def _request_template(address: str, outside: bool) -> aiohttp.ClientRequest:
+    """It is never sent. It tells the connector where to connect, and has the headers that every request gets."""
     url, proxies = URL(address, encoded=True), urllib.request.getproxies_environment()
     if url.scheme not in IDLE_SECONDS or not url.host:
         raise Broken("has an address that does not start with http:// or https://", "refused")
@@ -236,9 +235,9 @@ def _way_to(address: str, outside: bool) -> aiohttp.ClientRequest:
     is_exempt = urllib.request.proxy_bypass_environment(url.host_port_subcomponent or "", proxies)  # type: ignore[attr-defined]
     proxy = None if is_local or is_exempt or not outside else proxies.get(url.scheme) or proxies.get("all")
     through = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
-    way = aiohttp.ClientRequest("GET", url, proxy=through, loop=asyncio.get_running_loop())
-    way.headers.update({"accept-encoding": "identity", "user-agent": "aisoc-cost"})
-    return way
+    template = aiohttp.ClientRequest("GET", url, proxy=through, loop=asyncio.get_running_loop())
+    template.headers.update({"accept-encoding": "identity", "user-agent": "aisoc-cost"})
+    return template
 
 
 def _socket(address: aiohttp.AddrInfoType) -> socket.socket:

@@ -38,7 +38,7 @@ def of(catalog: Catalog, pins: dict[str, Target], book: PriceBook, self_hosted: 
 
 
 def without_unused_roles(who: Principal, found: list[Diagnosis], pins: dict[str, Target]) -> list[Diagnosis]:
-    """A first start serves AiSOC's roles, which are of no use to those whose calls so far have asked for none."""
+    """A first start sets up AiSOC's roles. They are left out if there have been calls, and none was to a role."""
     roles, everything = [ALIAS_PREFIX + role for role in ROLES], Query(who.reach)
     with who.read() as db:
         is_unused = not pins and totals(db, everything).calls and not totals(db, everything.where("model", roles)).calls
@@ -46,7 +46,7 @@ def without_unused_roles(who: Principal, found: list[Diagnosis], pins: dict[str,
 
 
 def absent_roles(found: list[Diagnosis]) -> list[str]:
-    """None are missed where none is served."""
+    """The roles that no alias serves. A gateway that serves none of them is not meant for AiSOC, and lacks none."""
     absent = [ALIAS_PREFIX + role for role in ROLES if all(one.alias != ALIAS_PREFIX + role for one in found)]
     return absent if len(absent) < len(ROLES) else []
 

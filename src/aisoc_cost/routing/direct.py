@@ -42,7 +42,7 @@ _REWRITTEN = {
 
 @lru_cache(maxsize=4096)
 def target(catalog: Catalog, name: str) -> Target | str:
-    """The one deployment that serves a name, or else why the proxy could not call it."""
+    """The one deployment that serves a name, or else the reason to use the gateway, in which "it" is the gateway."""
     if catalog.config is None:
         return "it is not the bundled one"
     found = catalog.entries(name)
@@ -57,7 +57,7 @@ def target(catalog: Catalog, name: str) -> Target | str:
         named = (environment.get(variable) for ending in endings for variable in variables(provider, ending))
         return str(given.get(key) or next(filter(None, named), "")).strip()
 
-    base, key = _base(provider, setting("api_base", "BASE_URL", "API_BASE")), setting("api_key", "API_KEY")
+    base, key = _base_url(provider, setting("api_base", "BASE_URL", "API_BASE")), setting("api_key", "API_KEY")
     if not base or key.startswith(("oidc/", "sk-ant-oat")) or not (key or provider in SELF_HOSTED_PROVIDERS):
         return "it finds the deployment's address or credentials"
     version, organization = setting("api_version", "API_VERSION"), setting("organization", "ORGANIZATION")
@@ -90,7 +90,7 @@ def why_not(to: Target, api: Api) -> str | None:
 
 
 def required(catalog: Catalog, name: str, api: Api) -> Target:
-    """For a call that the gateway would spoil. Of its settings, only a guardrail stands in the way."""
+    """The deployment for a call that cannot be metered through the gateway. Only a guardrail keeps it from going."""
     if isinstance(to := target(catalog, name), str):
         why = f"{name} needs the gateway: {to}"
     elif api not in PROVIDERS[to.provider].apis:
@@ -123,8 +123,8 @@ def predicted_route(catalog: Catalog, name: str) -> str:
     return f"gateway: {why}" if why else DIRECT
 
 
-def _base(provider: str, given: str) -> str | None:
-    """LiteLLM takes a deployment's address to end in the API's version, but for three providers."""
+def _base_url(provider: str, given: str) -> str | None:
+    """LiteLLM expects `api_base` to end in the API's version, except at Azure, Anthropic and Mistral."""
     url, path, given = PROVIDERS[provider].url, PROVIDERS[provider].path, given.rstrip("/")
     if not given:
         # DeepSeek keeps to a tool's schema only at the address that LiteLLM uses.

@@ -82,7 +82,7 @@ async def keep_fresh(settings: Settings, database: Database) -> None:
     while settings.price_updates != "off":
         with suppress(Unavailable, TimeoutError):
             if await asyncio.to_thread(_is_due, settings, database):
-                await _run_update(settings)
+                await _update_in_subprocess(settings)
         await asyncio.sleep(CHECK_SECONDS)
 
 
@@ -138,7 +138,7 @@ def _is_due(settings: Settings, database: Database) -> bool:
     return any(at is None or clock.now() - at > DAY for at in fetched)
 
 
-async def _run_update(settings: Settings) -> None:
+async def _update_in_subprocess(settings: Settings) -> None:
     command = (sys.executable, "-m", "aisoc_cost", "prices", "update", "--data-dir", str(settings.data_dir))
     process = await asyncio.create_subprocess_exec(
         *command, stdout=asyncio.subprocess.DEVNULL, stderr=asyncio.subprocess.PIPE, start_new_session=True

@@ -30,7 +30,7 @@ class Question(Struct, frozen=True):
 
 
 class Calculator:
-    """Rates may change with the hour and the prompt's size, so each is kept for a minute and a range of sizes."""
+    """Rates may depend on the hour and on the prompt's size, so they are cached for a minute, by range of size."""
 
     def __init__(self, post: Callable[[Json], Awaitable[list[Figure] | None]]) -> None:
         self._post, self._minute = post, 0
@@ -50,10 +50,10 @@ class Calculator:
             if not (_is_halfway(figure[0]) or _is_halfway(figure[1])):
                 return figure
         self._asked[key] += 1
-        # Learning the rates costs as much as seven calls, so it waits for a second call of the kind.
+        # Learning the rates takes seven prices from the calculator, so it is done only for the second such call.
         if self._asked[key] != 2:
             return await self._ask(question)
-        if (figures := await self._post(_page(question, probes := _probes(usage)))) is None:
+        if (figures := await self._post(_request_body(question, probes := _probes(usage)))) is None:
             return None
         learned = _solve(probes, figures, 0), _solve(probes, figures, 1)
         if all(_agree(_figure(learned, probe), figure) for probe, figure in zip(probes, figures, strict=True)):
@@ -61,7 +61,7 @@ class Calculator:
         return figures[-1]
 
     async def _ask(self, question: Question) -> Figure | None:
-        figures = await self._post(_page(question, [question.usage]))
+        figures = await self._post(_request_body(question, [question.usage]))
         return figures[0] if figures else None
 
 
@@ -70,7 +70,7 @@ def search_context_size(body: Fields) -> str | None:
     return next(filter(None, (word(one.get("search_context_size")) for one in options)), None)
 
 
-def _page(question: Question, usages: list[Usage]) -> Json:
+def _request_body(question: Question, usages: list[Usage]) -> Json:
     facts = {"answered_by": question.model, "search_context_size": question.search_context_size}
     return question.target.pricing | facts | {"usages": usages}
 

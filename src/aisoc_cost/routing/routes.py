@@ -22,13 +22,14 @@ from aisoc_cost.routing.providers import CHAT, MESSAGES, PROVIDERS, RESPONSES, T
 RETRY_SECONDS, LONGEST_RETRY_SECONDS = (0.5, 1), 10
 
 _TRY_AGAIN, _ADAPTABLE = (429, 503, 529), (400, 404, 422)
-# For any other provider than these, the gateway runs the tool itself, with further calls that it does not tie to ours.
-_IMITATED = {
+# By API: a tool's kind of usage, its name, and the providers that have it. For any other provider the gateway emulates
+# the tool, with further calls that it does not tie to ours.
+_EMULATED_TOOLS = {
     MESSAGES.name: ("advisor", "advisor", ("anthropic",)),
     RESPONSES.name: ("storage_searches", "file_search", ("openai", "azure", "x-ai")),
 }
 _REASONING_MODEL = re.compile(r"(^|/)(o\d|gpt-[5-9])")
-# OpenAI's one 400 that comes after the model has run.
+# OpenAI's one 400 that comes after the model has worked, and so is billed.
 _OUTPUT_LIMIT = b"max_tokens or model output limit was reached"
 
 
@@ -46,8 +47,8 @@ class Destination(Struct):
     """The names that are left to try."""
     retries: int = 0
     wait_seconds: float = 0
-    adapts: bool = False
-    """It is the gateway's one try at a call that the provider refused."""
+    is_second_try: bool = False
+    """The provider has refused the call on the direct route, and the gateway gets one try at adapting it."""
 
 
 class Failure(Struct):
@@ -86,10 +87,10 @@ class Routes:
             )
         return _at_provider(request, request.model, pin, f"pinned: {pin.pinned_by}")
 
-    def after(self, request: Request, tried: Destination, failure: Failure) -> Destination | None:
-        """The next attempt: the same one again if it was turned away, the gateway's one try, or a fallback."""
-        is_turned_away = failure.fault == "unreachable" or failure.status in _TRY_AGAIN
-        if tried.target and is_turned_away and tried.retries < len(RETRY_SECONDS):
+    def next_attempt(self, request: Request, tried: Destination, failure: Failure) -> Destination | None:
+        """A retry if the provider was busy, the gateway if it may be able to adapt the call, or else a fallback."""
+        is_busy = failure.fault == "unreachable" or failure.status in _TRY_AGAIN
+        if tried.target and is_busy and tried.retries < len(RETRY_SECONDS):
             asked = failure.headers.get("retry-after", "")
             wait = int(asked) if asked.isdecimal() else RETRY_SECONDS[tried.retries]
             if wait <= LONGEST_RETRY_SECONDS:
@@ -99,18 +100,18 @@ class Routes:
             with suppress(UserError):
                 why = f"the provider answered {failure.status} on the direct route"
                 once = self._through_gateway(request, tried.name, why, num_retries=0, disable_fallbacks=True)
-                return replace(once, fallbacks=tried.fallbacks, adapts=True)
+                return replace(once, fallbacks=tried.fallbacks, is_second_try=True)
         for place, name in enumerate(tried.fallbacks, 1):
             with suppress(UserError):
                 return replace(self._unpinned(request, name, disable_fallbacks=True), fallbacks=tried.fallbacks[place:])
         return None
 
-    def _unpinned(self, request: Request, name: str, **steering: object) -> Destination:
+    def _unpinned(self, request: Request, name: str, **gateway_options: object) -> Destination:
         if not request.survives_gateway:
             return _at_provider(request, name, direct.required(self._gateway.catalog, name, request.api), direct.DIRECT)
         to = direct.target(self._gateway.catalog, name)
         if isinstance(to, str):
-            return self._through_gateway(request, name, to, **steering)
+            return self._through_gateway(request, name, to, **gateway_options)
         why = direct.why_not(to, request.api)
         # A call that the gateway may not have goes to the provider as it is.
         why = why or (None if request.unlisted_key else direct.adaptation(to, request.keys))
@@ -118,18 +119,17 @@ class Routes:
             if one and responses.providers_id(one) != one:
                 why = "the call names a response by an id that it made"
         if why:
-            return self._through_gateway(request, name, why, **steering)
+            return self._through_gateway(request, name, why, **gateway_options)
         return _at_provider(request, name, to, direct.DIRECT)
 
-    def _through_gateway(self, request: Request, name: str, why: str, **steering: object) -> Destination:
-        """`steering` has body keys that are for the gateway itself."""
+    def _through_gateway(self, request: Request, name: str, why: str, **gateway_options: object) -> Destination:
         request.check_for_gateway()
-        if request.route.kind == "metered" and request.api.name in _IMITATED and "tools" in request.keys:
-            prefix, tool, providers = _IMITATED[request.api.name]
+        if request.route.kind == "metered" and request.api.name in _EMULATED_TOOLS and "tools" in request.keys:
+            prefix, tool, providers = _EMULATED_TOOLS[request.api.name]
             reached = {split(one.model)[0] for one in self.deployments(request.model) if one.model}
             if not reached.issubset(providers) and any(kind.startswith(prefix) for kind in request.size.tools):
                 raise BadRequest(f"{name}'s provider has no {tool} tool, and the gateway's own cannot be metered.")
-        gateway, body = self._gateway, request.body(name, steering if request.route.kind == "metered" else None)
+        gateway, body = self._gateway, request.body(name, gateway_options if request.route.kind == "metered" else None)
         if (url := gateway.url) is None:
             raise Unavailable(gateway.problem)
         if gateway.bundled and (stored := request.route.response_id) and responses.providers_id(stored) == stored:

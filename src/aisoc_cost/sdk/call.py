@@ -32,9 +32,9 @@ _APIS: dict[str, Api] = dict.fromkeys((":rawPredict", ":streamRawPredict", "/inv
 _APIS |= {path: api for api in routes.APIS for path, billed in api.paths.items() if billed and path != "/messages"}
 _APIS["/v1/messages"] = messages.API
 # These cost money too, but no API of ours reads their replies. They are counted, and never estimated.
-_OTHERWISE = r"/images/variations|/v[12]/(chat|embed)|/videos|/interactions"
-_OTHERWISE += r"|:(predict|predictLongRunning)|/invoke-with-response-stream"
-_BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<path>{'|'.join(_APIS)})|{_OTHERWISE})$")
+_UNREAD_PATHS = r"/images/variations|/v[12]/(chat|embed)|/videos|/interactions"
+_UNREAD_PATHS += r"|:(predict|predictLongRunning)|/invoke-with-response-stream"
+_BILLED = re.compile(rf"(?<!count-tokens)(?:(?P<path>{'|'.join(_APIS)})|{_UNREAD_PATHS})$")
 _MODEL_IN_PATH = re.compile(r"/(?:models|model|deployments)/([^/]+?)(/|:[a-zA-Z]+$)")
 _NEVER_SENT = ("ConnectError", "ConnectTimeout", "PoolTimeout")
 
@@ -112,7 +112,7 @@ class Call:
                 self._proxied = True
                 self._receipt = protocol.read_receipt(headers.get(protocol.RECEIPT_HEADER, ""))
             elif self._proxied and response.is_error:
-                _open.discard(self)  # Turned away at the door, so never made.
+                _open.discard(self)  # The proxy refused it, so it was never made.
                 return False
             else:
                 self._proxied = False
@@ -195,7 +195,7 @@ class Call:
             seen.model,
             provider=None if gateway else self._provider,
             resolved_model=seen.resolved_model if gateway else None,
-            reply_model=self._reader.model if self._reader and not gateway else None,
+            reply_model=self._reader.reply.model if self._reader and not gateway else None,
             status=seen.outcome.name.lower(),  # type: ignore[arg-type]
             run_id=seen.run_id,
             case_id=seen.case_id,

@@ -48,7 +48,7 @@ class Outbox:
             return
         # No thread can start once the interpreter is exiting. The calls then stay in the spool.
         with suppress(RuntimeError):
-            threading.Thread(target=self._run, name="aisoc-cost", daemon=True).start()
+            threading.Thread(target=self._send_forever, name="aisoc-cost", daemon=True).start()
         # A worker of `multiprocessing` leaves without running `atexit`.
         if "multiprocessing.util" in sys.modules:
             from multiprocessing import parent_process, util
@@ -98,7 +98,7 @@ class Outbox:
         self._stalled = not done.wait(max(seconds, 0))
         return done.is_set()
 
-    def _run(self) -> None:
+    def _send_forever(self) -> None:
         while True:
             self._wake.wait(TICK_SECONDS)
             self._wake.clear()

@@ -48,11 +48,11 @@ def refusal_in(response: "Response", model: str) -> BudgetExceeded | None:
     if pydantic_ai and (anthropic or openai):
         # It would turn a status error into an error of its own, so that is the one to be.
         own = anthropic.AnthropicError if anthropic else sys.modules["openai"].OpenAIError
-        refusal = _also(pydantic_ai.ModelHTTPError, own)(response.status_code, model, body["error"])
+        refusal = _subclass_of(pydantic_ai.ModelHTTPError, own)(response.status_code, model, body["error"])
     elif anthropic:
-        refusal = _also(anthropic.APIStatusError)(error.message, response=response, body=body)
+        refusal = _subclass_of(anthropic.APIStatusError)(error.message, response=response, body=body)
     elif openai:
-        refusal = _also(openai.APIStatusError)(error.message, response=response, body=body["error"])
+        refusal = _subclass_of(openai.APIStatusError)(error.message, response=response, body=body["error"])
     else:
         refusal = BudgetExceeded(error.message)
     refusal.budget, refusal.covers, refusal.lifts_at = error.budget, error.covers, error.lifts_at
@@ -60,7 +60,7 @@ def refusal_in(response: "Response", model: str) -> BudgetExceeded | None:
 
 
 @cache
-def _also(*bases: type) -> Any:
+def _subclass_of(*bases: type) -> Any:
     return type("BudgetExceeded", (BudgetExceeded, *bases), {"__module__": "aisoc_cost", "__reduce__": _pickled})
 
 

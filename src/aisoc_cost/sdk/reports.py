@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH, Evidence, mint_call_id
+from aisoc_cost.cost.usage import MAIN_KINDS
 from aisoc_cost.ingest.batch import ReportedCall
 
 log = logging.getLogger("aisoc_cost")
@@ -17,15 +18,7 @@ log = logging.getLogger("aisoc_cost")
 _encode = msgspec.json.Encoder(enc_hook=operator.index).encode
 _decode = msgspec.json.Decoder(ReportedCall).decode
 
-_COUNTS = (
-    "input_tokens",
-    "output_tokens",
-    "cache_read_tokens",
-    "cache_write_tokens",
-    "other_usage",
-    "service_tier",
-    "steps",
-)
+_COUNTS = (*(f"{kind}_tokens" for kind in MAIN_KINDS), "other_usage", "service_tier", "steps")
 # What to give up, in turn, until a call can be stored. The rest of a faulty set of counts would give a false price.
 _EXPENDABLE = ((), ("latency_ms",), _COUNTS, (*_COUNTS, "latency_ms"))
 

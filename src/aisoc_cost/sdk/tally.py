@@ -16,13 +16,13 @@ from aisoc_cost.cost.totals import Totals
 from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.prices.published import bundled
 
-# A run that nobody reads is folded in the background at this size, so that its memory does not grow.
-FOLD_CALLS = 5_000
+# A run that nobody reads is added up in the background at this size, so that its memory does not grow.
+MOST_UNREAD_CALLS = 5_000
 
-_folding = threading.Lock()
+_summing = threading.Lock()
 if sys.platform != "win32":
     # A child must not inherit a half-made sum, or a half-imported price list.
-    os.register_at_fork(before=_folding.acquire, after_in_parent=_folding.release, after_in_child=_folding.release)
+    os.register_at_fork(before=_summing.acquire, after_in_parent=_summing.release, after_in_child=_summing.release)
 
 
 class Tally:
@@ -40,12 +40,12 @@ class Tally:
         if call.resolved_model:
             self.models.add(call.resolved_model)
             self.sources.add("reply" if call.named_by_reply else "gateway" if call.via_gateway else "request")
-        if len(self._unread) % FOLD_CALLS == 0:
+        if len(self._unread) % MOST_UNREAD_CALLS == 0:
             with suppress(RuntimeError):
                 threading.Thread(target=self.totals, name="aisoc-cost-totals", daemon=True).start()
 
     def totals(self) -> Totals:
-        with _folding:
+        with _summing:
             for _ in range(len(self._unread)):
                 call = self._unread.popleft()
                 self._totals += Totals.of(classify(call, _book(), self._self_hosted), call)

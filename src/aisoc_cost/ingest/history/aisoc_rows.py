@@ -89,6 +89,8 @@ class CostRow(Struct):
             named = kind == "measured" or len(kinds) == 1
             counted = not calls_left and usage.tokens > 0
             resolved = concrete(name(self.resolved_model) or (None if via_gateway else model))
+            # Since the migration, measurements have been added to the same column as the old guesses.
+            guessed_nano = reported_nano(self.total_cost_usd - self.measured_cost_usd) or 0
             piece = Evidence(
                 f"import-{run.id}-{row_key}-{kind}",
                 Source.IMPORT,
@@ -103,10 +105,7 @@ class CostRow(Struct):
                 report=gateway_report(self.measured_cost_usd) if kind == "measured" else None,
                 call_count=calls,
                 cache_uncounted=counted,
-                # Since the migration, measurements have been added to the same column as the old guesses.
-                historical_nano=(reported_nano(self.total_cost_usd - self.measured_cost_usd) or 0)
-                if kind == "old"
-                else None,
+                historical_nano=guessed_nano if kind == "old" else None,
                 usage=usage if counted else None,
             )
             pieces.append(piece)

@@ -1,4 +1,4 @@
-"""Where an import goes, and the account that it gives of itself."""
+"""Where an import goes, and its report of what it took and left out."""
 
 from collections import Counter
 
@@ -22,16 +22,16 @@ class Intake:
         self._days: set[Day] = set()
         self.warnings: list[str] = []
 
-    def count(self, fate: str, noun: str, number: int = 1) -> None:
-        self._counts[fate, noun] += number
+    def count(self, result: str, noun: str, number: int = 1) -> None:
+        self._counts[result, noun] += number
 
-    def took(self, fate: str, call: Evidence) -> None:
-        self.count(fate, "call", call.call_count)
+    def took(self, result: str, call: Evidence) -> None:
+        self.count(result, "call", call.call_count)
         self._days.add(call.started_at // DAY)
 
     def account(self) -> str:
         counts = sorted(self._counts.items())
-        lines = [f"{fate}: {wording.counted(number, noun)}" for (fate, noun), number in counts if number]
+        lines = [f"{result}: {wording.counted(number, noun)}" for (result, noun), number in counts if number]
         return "\n".join([*lines, self._outcome(), *(f"Warning: {warning}" for warning in self.warnings)])
 
     def _outcome(self) -> str:

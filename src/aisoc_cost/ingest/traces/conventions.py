@@ -139,7 +139,7 @@ OPENLLMETRY: Table = {
     "user": "traceloop.association.properties.user_id gen_ai.user",
     "conversation": "traceloop.association.properties.session_id",
 }
-# And pydantic-ai.
+# pydantic-ai uses these too.
 LOGFIRE: Table = {
     "usage_block": "gen_ai.usage.raw",
     "cache_read": "gen_ai.usage.details.cache_read_tokens",
@@ -228,7 +228,7 @@ EVENTS = {
 # Codex with a ChatGPT account, and Gemini CLI with a Google one. Claude Code's events do not say.
 PLAN_LOGINS = ("Chatgpt", "oauth-personal")
 
-# Other names are ours already, or are so up to their first dot, as in `openai.chat`.
+# Any other name is used up to its first dot, so `openai.chat` is `openai`.
 PROVIDERS = {
     "amazon-bedrock": "bedrock",
     "aws": "bedrock",
@@ -247,14 +247,14 @@ PROVIDERS = {
 
 
 class Names:
-    """Some tables, turned round to look up attributes."""
+    """The reverse of some tables: from an attribute to its field."""
 
     def __init__(self, *tables: Table) -> None:
         self.fields = {key: field for table in tables for field, keys in table.items() for key in keys.split()}
         self._rank = {key: -place for place, key in enumerate(self.fields)}
 
     def read(self, attributes: dict[str, Any]) -> dict[str, Any]:
-        """A value that is zero or empty gives way to any other."""
+        """Of several attributes for one field, the first listed that is not zero or empty is taken."""
         found: dict[str, Any] = {}
         for key in sorted(attributes.keys() & self.fields.keys(), key=self._rank.__getitem__):
             if (value := attributes[key]) or self.fields[key] not in found:

@@ -135,17 +135,8 @@ def _event(record: Record, now: Micros) -> TracedCall | None:
     facts = _facts(names, record)
     run_id = _label(facts.conversation)
     if run_id and facts.conversations_provider not in (None, "OpenAI", "openai") and not facts.stated_provider:
-        return _traced_call(
-            facts,
-            run_id,
-            None,
-            now,
-            now,
-            outcome=Outcome.UNKNOWN,
-            span=custom_host_span(run_id),
-            skipped=True,
-            is_event=True,
-        )
+        marker = {"outcome": Outcome.UNKNOWN, "span": custom_host_span(run_id), "skipped": True, "is_event": True}
+        return _traced_call(facts, run_id, None, now, now, **marker)
     if not facts.model or (facts.input is None and facts.uncached_input is None):
         return None
     ended, duration = record.item.time_unix_nano or record.item.observed_time_unix_nano or 0, _count(facts.duration_ms)
@@ -263,20 +254,13 @@ def _usage(facts: Facts, reply: _Reply, embeds: bool, regional: str | None) -> U
     block: str | msgspec.Raw = reply.usage
     tiers = (facts.tier, reply.service_tier, regional)
     if isinstance(facts.usage_block, str):
-        block = (
-            facts.usage_block.replace("'", '"')
-            .replace("None", "null")
-            .replace("True", "true")
-            .replace("False", "false")
-        )
+        block = facts.usage_block
+        for python, json in (("'", '"'), ("None", "null"), ("True", "true"), ("False", "false")):
+            block = block.replace(python, json)
     model = str(facts.reply_model or facts.model)
+    decoded = _decoded(block, _decode_block) if len(block) <= MAX_BLOCK_LENGTH else None
     try:
-        usage = (
-            blocks.read_usage(_decoded(block, _decode_block) or {}, model)
-            if 0 < len(block) <= MAX_BLOCK_LENGTH
-            else None
-        )
-        usage = usage or _from_attributes(facts, model, embeds)
+        usage = (decoded and blocks.read_usage(decoded, model)) or _from_attributes(facts, model, embeds)
     except ValueError:
         return None
     return replace(usage, service_tier=service_tier(*tiers, usage.service_tier)) if usage and usage.input else None

@@ -103,7 +103,7 @@ class Backlog:
 
     async def _accepted(self, entries: Sequence[Entry], released: Collection[str]) -> bool:
         try:
-            await self._thread.run(self._file, entries, released)
+            await self._thread.call(self._file, entries, released)
         except Unavailable:
             raise
         except Exception:

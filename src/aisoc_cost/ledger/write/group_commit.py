@@ -1,4 +1,4 @@
-"""Group commit: whatever is asked for while one transaction runs shares the next."""
+"""Group commit: whatever is asked for during one transaction shares the next."""
 
 import asyncio
 from collections import deque
@@ -26,7 +26,7 @@ class GroupCommit(Generic[Item, Result]):
         """`commit` writes its items in one transaction, and gives a result for each."""
         self._thread, self._commit = thread, commit
         self._queue: deque[_Request[Item, Result]] = deque()
-        self._running: list[_Request[Item, Result]] = []
+        self._in_commit: list[_Request[Item, Result]] = []
         self._task: asyncio.Task[None] | None = None
 
     def submit(self, item: Item, calls: int = 1) -> asyncio.Future[Result]:
@@ -39,7 +39,7 @@ class GroupCommit(Generic[Item, Result]):
 
     def fail(self, error: Exception) -> None:
         """Stop everyone waiting. A transaction that has begun may still commit."""
-        _fail([*self._running, *self._queue], error)
+        _fail([*self._in_commit, *self._queue], error)
 
     async def finish(self) -> None:
         if self._task:
@@ -48,9 +48,9 @@ class GroupCommit(Generic[Item, Result]):
     async def _drain(self) -> None:
         while self._queue:
             async with self._thread.turn:
-                self._running = self._next_group()
-                await self._write(self._running)
-                self._running = []
+                self._in_commit = self._next_group()
+                await self._write(self._in_commit)
+                self._in_commit = []
 
     def _next_group(self) -> list[_Request[Item, Result]]:
         group = [self._queue.popleft()]
@@ -63,7 +63,7 @@ class GroupCommit(Generic[Item, Result]):
         if not (group := [request for request in group if not request.result.done()]):
             return
         try:
-            results = await self._thread.run(self._commit, [request.item for request in group])
+            results = await self._thread.call(self._commit, [request.item for request in group])
         except Exception as error:
             if len(group) == 1 or isinstance(error, Unavailable):
                 return _fail(group, error)

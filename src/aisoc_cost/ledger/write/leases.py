@@ -9,7 +9,7 @@ from aisoc_cost.ledger.rows import Entry
 from aisoc_cost.ledger.write import open_calls
 from aisoc_cost.ledger.write.write_thread import WriteThread
 
-# A silent server may only be paused, with its calls still running up a bill. No call runs for longer than this.
+# A silent server may only be paused, with its calls still being billed. No call takes longer than this.
 SILENT_HOLD = 20 * MINUTE
 
 
@@ -24,18 +24,18 @@ class Leases:
     async def keep(self) -> None:
         async with self._thread.turn:
             if self.held:
-                await self._thread.run(self._renew, list(self.held), clock.now() + open_calls.LEASE)
+                await self._thread.call(self._renew, list(self.held), clock.now() + open_calls.LEASE)
             # After an outage, the other replicas need time to renew their leases before they are taken for silent.
             if self._thread.healthy_for(open_calls.LEASE / SECOND):
-                await self._thread.run(self._file_abandoned, clock.now(), clock.now() - SILENT_HOLD)
+                await self._thread.call(self._file_abandoned, clock.now(), clock.now() - SILENT_HOLD)
 
     def end(self, call_ids: Collection[str]) -> None:
-        """For the calls of a server that has stopped. Run it on the thread."""
+        """For the calls of a server that has stopped. Call it on the thread."""
         self._renew(call_ids, 0)
         self._file_abandoned(0, 0)
 
     def end_all(self) -> None:
-        """For a ledger that no other server uses, in which every lease is left from a crash. Run it on the thread."""
+        """For a ledger that no other server uses, in which every lease is left from a crash. Call it on the thread."""
         self._file_abandoned(open_calls.NEVER - 1, open_calls.NEVER - 1)
 
     def _renew(self, call_ids: Collection[str], until: Micros) -> None:

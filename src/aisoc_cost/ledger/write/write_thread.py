@@ -26,7 +26,7 @@ class WriteThread:
         self._busy_since: float | None = None
         self._failed_at = -float("inf")
 
-    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+    async def call(self, work: Callable[..., T], *arguments: Any) -> T:
         self._busy_since = time.monotonic()
         try:
             return await asyncio.get_running_loop().run_in_executor(self._executor, work, *arguments)

@@ -40,10 +40,10 @@ log = logging.getLogger(__name__)
 
 class Gate(Protocol):
     def judge(self, db: Connection, calls: Sequence[OpenCall]) -> list[Decision]:
-        """Runs inside the transaction that opens the calls. The oldest come first."""
+        """Called inside the transaction that opens the calls. The oldest come first."""
 
     def note_filed(self, db: Connection, entries: Sequence[Entry]) -> None:
-        """Runs inside the transaction that files calls, with their tenants locked."""
+        """Called inside the transaction that files calls, with their tenants locked."""
 
 
 class _Batch(NamedTuple):
@@ -63,8 +63,8 @@ class Writer:
 
     async def start(self, data_dir: Path, *, alone: bool) -> None:
         """`alone` says that no other server uses this ledger."""
-        await self._thread.run(self._recover, data_dir, alone)
-        self._jobs = [asyncio.create_task(job) for job in (self._keep_up(), self._watch_for_hangs())]
+        await self._thread.call(self._recover, data_dir, alone)
+        self._jobs = [asyncio.create_task(job) for job in (self._renew_and_probe(), self._watch_for_hangs())]
 
     async def stop(self, give_up: asyncio.Event) -> None:
         """Write all that is left, or else keep it for the next start. Raises UserError if neither can be done."""
@@ -127,7 +127,7 @@ class Writer:
     async def file(
         self, entries: Sequence[Entry], *, moved: Collection[CallKey] = (), released: Collection[str] = ()
     ) -> set[CallKey]:
-        """Returns once all of the entries are on disk. `Filer.file` has the rest.
+        """Returns once all of the entries are on disk. `Filer.file` describes `moved` and the result.
 
         They go in several commits, so that no proxied call waits for them all. An outage may therefore leave some of
         them stored, and filing those again changes nothing. The holds in `released` end in the last commit.
@@ -142,7 +142,7 @@ class Writer:
         return conflicts | await self._batches.submit(_Batch(entries, moved, released), len(entries))
 
     async def caught_up(self) -> None:
-        """Wait until the calls that this server has answered are filed. That comes no sooner for being waited for."""
+        """Wait until the calls that this server has answered are filed. Waiting does not hurry their filing."""
         if not self.failure and not (filed := self._backlog.filed()).done():
             await asyncio.wait([filed], timeout=PATIENCE_SECONDS)
 
@@ -163,19 +163,19 @@ class Writer:
             await part.finish()
         while self._leases.held:
             try:
-                await self._thread.run(self._leases.end, held := list(self._leases.held))
+                await self._thread.call(self._leases.end, held := list(self._leases.held))
                 self._leases.held.difference_update(held)
             except Unavailable:
                 await asyncio.sleep(RETRY_SECONDS)
 
-    async def _keep_up(self) -> None:
+    async def _renew_and_probe(self) -> None:
         while True:
             await asyncio.sleep(TICK_SECONDS)
             with suppress(Exception):  # The thread has logged it.
                 await self._leases.keep()
                 if self.failure:
                     async with self._thread.turn:
-                        await self._thread.run(self._probe)
+                        await self._thread.call(self._probe)
 
     async def _watch_for_hangs(self) -> None:
         while True:

@@ -18,7 +18,7 @@ from aisoc_cost.server.state import AppState
 
 # A call that only the gateway's callback can price keeps its hold for this long.
 CALLBACK_SECONDS = 10
-# One that the calculator did not price in time keeps it for up to this long.
+# A call that the calculator did not price in time keeps its hold for up to this long.
 LATE_SECONDS = 300
 
 
@@ -29,15 +29,19 @@ class AdmittedCall:
         """All that is known of it so far."""
         self.is_settled = False
 
-    def watch(self, reader: ReplyReader) -> None:
-        """A stream gives out its response id long before the ledger has it."""
+    def note_stream(self, reader: ReplyReader) -> None:
+        """A stream shows its response id long before the ledger has it, and no other tenant may use that id."""
         self._app.streams[self.call.call_id] = (self._caller.key.tenant_id, reader)
+
+    @property
+    def open_streams(self) -> int:
+        return len(self._app.streams)
 
     def cost(self) -> Cost:
         return classify(self.call, self._caller.book, self._app.filer.self_hosted)
 
     async def settle_direct(self, call: Evidence, question: Question, priced: Callable[[Figure], Evidence]) -> None:
-        """With the calculator's figure, which `priced` adds to the call, now or once the calculator is back."""
+        """`priced` adds the calculator's figure to the call. If the calculator is down, that is done later."""
         figure = None
         try:
             figure = self._bundled and await self._bundled.calculator.price(question)
@@ -71,7 +75,7 @@ class AdmittedCall:
             self.settle(replace(self.call, outcome=Outcome.UNKNOWN))
 
     async def _price_late(self, question: Question, priced: Callable[[Figure], Evidence]) -> None:
-        """By now another gateway process may have taken over. It prices the call only as the same model's."""
+        """A new gateway process may have taken over. It is asked only if the name still leads to the same model."""
         gateway = self._app.gateway
         try:
             for _ in range(LATE_SECONDS):
@@ -79,7 +83,7 @@ class AdmittedCall:
                 if isinstance(now, str) or now.model != question.target.model or gateway.bundled is None:
                     return
                 if gateway.is_up and (figure := await gateway.bundled.calculator.price(replace(question, target=now))):
-                    # It is the gateway's word, and so adds to the proxy's account as a callback does.
+                    # The call is filed already, so the figure is merged into it as a gateway's callback would be.
                     if (call := priced(figure)).report:
                         self._app.writer.settle(self._caller.key.tenant_id, replace(call, source=Source.CALLBACK))
                     return

@@ -1,4 +1,4 @@
-"""The proxy's door: who is calling, what they ask for, and whether they may."""
+"""The proxy's entry point: it checks the key, reads the request, and hands it to the handler of its route."""
 
 import time
 from collections import Counter
@@ -42,27 +42,26 @@ class Proxy:
         self.last_call = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route, headers = routes.find(scope["method"], scope["path"]), dict(scope["headers"])
-        extra: list[Header] = []
+        app, route, headers = self._app, routes.find(scope["method"], scope["path"]), dict(scope["headers"])
+        error_headers: list[Header] = []
         try:
             _refuse_plan_login(headers)
-            caller = await self._app.keyring.caller(presented(headers), keys.Scope.CALL)
+            caller = await app.keyring.caller(presented(headers), keys.Scope.CALL)
             if b"sec-websocket-key" in headers:
                 raise NoWebSocket(f"WebSockets are not served. {routes.why_not_served(scope['path'])}")
             if route is None:
                 raise NotFound(routes.why_not_served(scope["path"]))
             if route.kind == "models":
-                models = await unmetered.models(self._app, self.client, caller.key, route)
-                return await respond(send, 200, [JSON], models)
+                return await respond(send, 200, [JSON], await unmetered.models(app, self.client, caller.key, route))
             if route.kind == "batch":
                 return await self._serve(caller, partial(self.batches.serve, caller, route, scope, receive, send))
-            async with self._app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
+            async with app.bodies.read(scope, receive, MAX_BODY, caller.key.tenant_id) as body:
                 request = await self._request(caller, route, body, headers, scope["query_string"].decode("latin-1"))
                 if route.kind == "metered":
                     call = pending_call(request, headers, caller.key)
-                    work = partial(metered.serve, self._app, self.client, caller, request, call, receive, send, extra)
+                    work = partial(metered.serve, app, self.client, caller, request, call, receive, send, error_headers)
                 else:
-                    work = partial(unmetered.pass_on, self._app, self.client, request, send)
+                    work = partial(unmetered.pass_on, app, self.client, request, send)
                 await self._serve(caller, work)
         except UserError as error:
             api = route.api if route else chat.API
@@ -71,16 +70,15 @@ class Proxy:
             # Codex retries a 402 five times whatever its headers say, and stops at a 400.
             status = 400 if error.status == 402 and _is_codex(headers) else error.status
             own, body = api.error_reply(error)
-            await respond(
-                send, status, [*extra, *((name.encode(), value.encode()) for name, value in own.items())], body
-            )
+            error_headers += [(name.encode(), value.encode()) for name, value in own.items()]
+            await respond(send, status, error_headers, body)
         except ClientDisconnect:
             pass
 
     async def _request(
         self, caller: Caller, route: Route, body: bytes, headers: Mapping[bytes, bytes], query: str
     ) -> Request:
-        """The request, once it is known to name no model or response that is not the key's."""
+        """Raises if it names a model that the key may not call, or something that another caller has stored."""
         key = caller.key
         if route.kind == "stored":
             route = await stored.with_model(self._app, key, route)
@@ -95,6 +93,7 @@ class Proxy:
         return request
 
     async def _serve(self, caller: Caller, work: Callable[[], Awaitable[None]]) -> None:
+        """A call counts as in progress only from here, so that stalled requests cannot use up a tenant's limit."""
         tenant_id = caller.key.tenant_id
         if self._app.draining:
             raise Unavailable("This server is shutting down.")

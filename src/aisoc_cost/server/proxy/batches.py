@@ -78,7 +78,7 @@ class Batches:
 
 
 async def _chunks(scope: Scope, receive: Receive) -> AsyncIterator[bytes]:
-    """Gathered, since each costs a trip to a thread."""
+    """The body in chunks of a megabyte, since each chunk is handed to a thread."""
     gathered = bytearray()
     async for chunk in HttpRequest(scope, receive).stream():
         gathered += chunk

@@ -28,12 +28,12 @@ from aisoc_cost.server.proxy.stall import Stall, abandoned
 from aisoc_cost.server.proxy.upstream import returned_headers
 
 # Waking up for an event costs ten times as much as reading it. So on a busy server, the events of a stream that come
-# this close together are gathered, and passed on a few at a time. The wait grows with the streams, to double.
+# this close together are gathered, and passed on a few at a time. With more streams, the wait is up to twice as long.
 BUSY_STREAMS, DENSE_SECONDS, GATHER_SECONDS, GATHERED_BYTES = 50, 0.02, 0.05, 16 * 1024
 
 _CALL_ID, _RECEIPT = protocol.CALL_ID_HEADER.encode(), protocol.RECEIPT_HEADER.encode()
 _STREAMED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
-# Clients stop reading here.
+# Clients stop reading at this event, so a receipt has to come before it.
 _LAST_EVENT = re.compile(rb"^(data: ?\[DONE\]|event: ?message_stop)", re.MULTILINE)
 
 log = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Exchange:
                 reader = request.reader(response.status, response.headers)
                 headers = returned_headers(response.status, response.headers)
                 if reader.streamed:
-                    self._admitted.watch(reader)
+                    self._admitted.note_stream(reader)
                     self._streaming = response, reader
                     await self._stream(response, reader, headers)
                     return None
@@ -116,7 +116,7 @@ class Exchange:
         await respond(self._send, failure.status, headers, failure.body)
 
     def _own_headers(self) -> list[Header]:
-        """AiSOC's own breaker reads the two that are named as LiteLLM's."""
+        """AiSOC's own budget check reads the two `x-litellm-` headers."""
         call, cost = self._admitted.call, self._admitted.cost()
         headers = [(_CALL_ID, call.call_id.encode())]
         if call.resolved_model and call.resolved_model.isprintable():
@@ -143,7 +143,6 @@ class Exchange:
         gone.add_done_callback(hang_up)
         cut: Outcome | None = Outcome.UNKNOWN
         stall = Stall()
-        self._client.open_streams += 1
         try:
             with suppress(Broken):
                 with suppress(TimeoutError):
@@ -154,7 +153,6 @@ class Exchange:
                         reader.feed(part)
                 cut = None
         finally:
-            self._client.open_streams -= 1
             gone.remove_done_callback(hang_up)
             gone.cancel()
             rest = reader.finish()
@@ -173,15 +171,15 @@ class Exchange:
             while part := await response.next_part():
                 is_dense = (came_at := time.monotonic()) - asked_at < DENSE_SECONDS and len(part) < GATHERED_BYTES
                 passed = reader.feed(part)
-                is_ending = reader.counted and reader.framing.is_text and not admitted.is_settled
+                is_ending = reader.reply.counted and reader.framing.is_text and not admitted.is_settled
                 if is_ending and (last := _LAST_EVENT.search(passed)):
                     passed = passed[: last.start()] + await self._end(reader) + passed[last.start() :]
                 if passed:
                     stall.sending_since = came_at
                     await send({"type": "http.response.body", "body": passed, "more_body": True})
                     stall.sending_since = None
-                if is_dense and self._client.open_streams > BUSY_STREAMS and not reader.counted:
-                    await response.rest(GATHER_SECONDS * min(self._client.open_streams / BUSY_STREAMS, 2))
+                if is_dense and admitted.open_streams > BUSY_STREAMS and not reader.reply.counted:
+                    await response.pause(GATHER_SECONDS * min(admitted.open_streams / BUSY_STREAMS, 2))
                 asked_at = time.monotonic()
 
     async def _end(self, reader: ReplyReader, cut: Outcome | None = None) -> bytes:
@@ -208,7 +206,7 @@ class Exchange:
             return reader.priced(call, *figure, own_rates=own_rates)
 
         size = search_context_size(self._request.keys) if call.usage.other else None
-        return await admitted.settle_direct(call, Question(target, reader.model, call.usage, size), priced)
+        return await admitted.settle_direct(call, Question(target, reader.reply.model, call.usage, size), priced)
 
     def _evidence(self, reader: ReplyReader, cut: Outcome | None = None) -> Evidence:
         target, request = self._to.target, self._request

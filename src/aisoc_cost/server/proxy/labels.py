@@ -32,26 +32,26 @@ def pending_call(request: Request, headers: Mapping[bytes, bytes], key: Key) -> 
 
 
 def _labels(request: Request, headers: Mapping[bytes, bytes]) -> dict[str, Any]:
-    def ours(header: bytes) -> str | None:
-        label = others(header)
+    def our_label(header: bytes) -> str | None:
+        label = foreign_label(header)
         if label is None and headers.get(header):
             raise UserError(f"{header.decode()} must be UTF-8 text of 1 to {MAX_ID_LENGTH} characters.")
         return label
 
-    def others(*names: bytes) -> str | None:
+    def foreign_label(*names: bytes) -> str | None:
         """A header that was not meant for us never fails a call."""
         return next((protocol.read_label(value) for header in names if (value := headers.get(header))), None)
 
-    user = ours(_USER) or name(request.user)
+    user = our_label(_USER) or name(request.user)
     if user is None and isinstance(request.user, str) and request.user:
         raise UserError(f"`user` must be text of 1 to {MAX_ID_LENGTH} characters.")
     tags = protocol.read_tags(headers[_TAGS]) if headers.get(_TAGS) else None
     written = headers.get(_LITELLM_TAGS, b"").decode(errors="replace").split(",")
     return {
-        "run_id": ours(_RUN) or others(*_CONVERSATIONS),
-        "conversation": ours(_RUN) and others(*_CONVERSATIONS),
-        "case_id": ours(_CASE),
-        "step": ours(_STEP),
-        "user": user or others(*_LITELLM_USERS),
+        "run_id": our_label(_RUN) or foreign_label(*_CONVERSATIONS),
+        "conversation": our_label(_RUN) and foreign_label(*_CONVERSATIONS),
+        "case_id": our_label(_CASE),
+        "step": our_label(_STEP),
+        "user": user or foreign_label(*_LITELLM_USERS),
         "tags": tags or free_tags([*written, *(request.tags or ())]),
     }

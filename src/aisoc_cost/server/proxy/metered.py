@@ -13,7 +13,7 @@ from aisoc_cost.server.bodies import Header
 from aisoc_cost.server.keyring import Caller
 from aisoc_cost.server.proxy.admitted import AdmittedCall
 from aisoc_cost.server.proxy.exchange import Exchange
-from aisoc_cost.server.proxy.stall import leaves
+from aisoc_cost.server.proxy.stall import hangs_up_within
 from aisoc_cost.server.state import AppState
 
 _CALL_ID = protocol.CALL_ID_HEADER.encode()
@@ -27,9 +27,9 @@ async def serve(
     call: Evidence,
     receive: Receive,
     send: Send,
-    extra: list[Header],
+    error_headers: list[Header],
 ) -> None:
-    """`extra` gets the headers that an error's reply should have."""
+    """Once the call is in the ledger, its id is put in `error_headers`, for the reply to any error that is raised."""
     to, bundled = app.routes.destination(request), app.gateway.bundled
     admitted: AdmittedCall | None = None
     failure: Failure | None = None
@@ -42,18 +42,20 @@ async def serve(
             if admitted is None or admitted.is_settled:
                 deployments = app.routes.deployments(to.name)
                 opened = await app.admission.open(caller.key, call, deployments, request, caller.book)
-                if clock.now() - call.started_at > clock.SECOND and await leaves(receive, 0.001):
+                # A call that has waited for a budget is not sent if its caller has given up meanwhile.
+                if clock.now() - call.started_at > clock.SECOND and await hangs_up_within(receive, 0.001):
                     return app.writer.release(call.call_id)
-                extra[:] = [(_CALL_ID, call.call_id.encode())]
+                error_headers[:] = [(_CALL_ID, call.call_id.encode())]
                 admitted = AdmittedCall(app, caller, call := opened.evidence, opened.hold, bundled)
-            admitted.call, refusal = call, failure
+            admitted.call, earlier_failure = call, failure
             exchange = Exchange(request, admitted, to, client, receive, send)
             if (failure := await exchange.attempt()) is None:
                 return None
-            onward = app.routes.after(request, to, failure)
-            if onward is None or (onward.wait_seconds and await leaves(receive, onward.wait_seconds)):
-                # Clients act on the provider's own words, which the gateway would change.
-                return await exchange.fail(failure, refusal if to.adapts and not failure.may_be_billed else None)
+            onward = app.routes.next_attempt(request, to, failure)
+            if onward is None or (onward.wait_seconds and await hangs_up_within(receive, onward.wait_seconds)):
+                # Clients act on the provider's own error message, which the gateway would change.
+                shown = earlier_failure if to.is_second_try and not failure.may_be_billed else None
+                return await exchange.fail(failure, shown)
             # The gateway reports each call that it is sent, so no other attempt may share that call's id.
             if failure.may_be_billed or to.target is None:
                 exchange.settle_failure(failure)

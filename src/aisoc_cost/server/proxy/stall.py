@@ -37,17 +37,16 @@ class Stall:
 
 async def abandoned(receive: Receive, received: Callable[[], int]) -> None:
     """Returns once the caller has left, and the provider has sent nothing for STALL_SECONDS."""
-    heard, since = received(), time.monotonic()
+    seen_bytes, since = received(), time.monotonic()
     while True:
         await asyncio.sleep(STALL_SECONDS / 12)
-        if received() != heard:
-            heard, since = received(), time.monotonic()
-        elif time.monotonic() - since >= STALL_SECONDS and await leaves(receive, 0.001):
+        if received() != seen_bytes:
+            seen_bytes, since = received(), time.monotonic()
+        elif time.monotonic() - since >= STALL_SECONDS and await hangs_up_within(receive, 0.001):
             return
 
 
-async def leaves(receive: Receive, seconds: float) -> bool:
-    """Wait this long, and say whether the caller has hung up."""
+async def hangs_up_within(receive: Receive, seconds: float) -> bool:
     with suppress(TimeoutError):
         await asyncio.wait_for(receive(), seconds)
         return True

@@ -25,7 +25,7 @@ async def refuse_others(app: AppState, key: Key, stored_ids: list[str]) -> None:
     """An id that no proxied call has made or used is the operator's, such as that of a file which they uploaded."""
     given = {_own(one): one for one in stored_ids}
     # Streams come first, since one that ends meanwhile is then found in the ledger.
-    streams = app.streams.values()
+    streams = [(owner, reader.reply) for owner, reader in app.streams.values()]
     held = {(own, owner) for owner, reply in streams for own in given.keys() & {reply.response_id, *reply.stores}}
     await app.writer.caught_up()
     held |= await app.database.reading(ownership.tenants, given)

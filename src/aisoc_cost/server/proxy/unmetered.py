@@ -21,9 +21,9 @@ async def pass_on(app: AppState, client: Client, request: Request, send: Send) -
     to = app.routes.destination(request)
     try:
         answer = await _fetch(client, request.method, to)
-        onward = answer.status >= 400 and app.routes.after(request, to, Failure(*answer))
-        if onward and onward.adapts and (adapted := await _fetch(client, request.method, onward)).status < 400:
-            answer = adapted
+        onward = answer.status >= 400 and app.routes.next_attempt(request, to, Failure(*answer))
+        if onward and onward.is_second_try and (again := await _fetch(client, request.method, onward)).status < 400:
+            answer = again
     except Broken as error:
         raise BadGateway(f"The provider or gateway of {request.model!r} {error}.") from None
     await respond(send, answer.status, upstream.returned_headers(answer.status, answer.headers), answer.body)
