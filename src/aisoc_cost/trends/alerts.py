@@ -9,7 +9,7 @@ from msgspec import Struct
 from sqlalchemy import Connection
 
 from aisoc_cost.budgets.polling import poll
-from aisoc_cost.cost import wording
+from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.period import Period
 from aisoc_cost.cost.totals import Totals
@@ -51,13 +51,17 @@ def listed(who: Principal, limit: int = 100) -> list[events.Event]:
 
 async def watch(database: Database, books: PriceBooks) -> None:
     seen: dict[int, Days] = defaultdict(dict)
+    checked: dict[int, tuple[tenants.Tenant, int]] = {}
 
     def check_all() -> Iterator[None]:
+        """A tenant's row changes with its hosted spend. Without such a change, it is looked at only now and then."""
         with database.read() as db:
-            everyone = tenants.every(db)
+            everyone, period = tenants.every(db), clock.now() // (LONGEST_PAUSE_SECONDS * clock.SECOND)
         for tenant in everyone:
-            seen[tenant.id] = look(database, tenant, books, seen[tenant.id])
-            yield
+            if checked.get(tenant.id) != (tenant, period):
+                seen[tenant.id] = look(database, tenant, books, seen[tenant.id])
+                checked[tenant.id] = tenant, period
+                yield
 
     await poll(check_all, "alerts", SHORTEST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
 
