@@ -15,7 +15,7 @@ demo: .venv/.product
 
 test: .venv/.tools
 	$(BIN)/aisoc-cost gateway install
-	$(BIN)/pytest -q -n auto --dist loadfile $(ARGS)
+	$(BIN)/pytest -q -n auto --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-postgres:
 	$(MAKE) test ARGS="--postgres $(ARGS)"

@@ -1,18 +1,33 @@
 """With `--postgres`, every test's ledger is on PostgreSQL instead of SQLite."""
 
-import shutil
+import os
 from contextlib import ExitStack
 
 import gateways
 import pytest
 from forks import ForkedServer
-from harness import Server, missing
+from harness import Server, chromium
 from hypothesis import settings
 from postgres import Postgres
 from standin import Standin
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+
+# These take longest. They go first, so that the workers end together.
+SLOWEST = ["test_query", "test_real_clients", "test_supervision", "test_demo", "test_faults", "test_clouds"]
+SLOWEST += ["test_provider_replies", "test_docs", "test_limits", "test_console", "test_traces", "test_roles"]
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: (*SLOWEST, item.path.stem).index(item.path.stem))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since many tests wait for a timeout or a poll."""
+    return os.cpu_count() + 1
 
 
 def pytest_addoption(parser):
@@ -102,6 +117,5 @@ def gateway_server(new_server, upstream):
 def browser():
     from playwright.sync_api import sync_playwright
 
-    path = shutil.which("chromium") or shutil.which("google-chrome") or missing("chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=chromium())

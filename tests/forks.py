@@ -25,7 +25,7 @@ _FIRST_NETWORK = _network()
 @cache
 def _context():
     forkserver.set_forkserver_preload(["preloaded"])
-    with mock.patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):
+    with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(sys.path)):
         forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")
 

@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -35,6 +36,12 @@ def missing(program):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
+def chromium():
+    """Its headless shell, where there is one, takes a third of the time."""
+    names = ("chromium-headless-shell", "chromium", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None) or missing("chromium")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
@@ -42,10 +49,12 @@ def free_port():
 
 def eventually(check, seconds=20):
     """What `check` returns, once that is true."""
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still {result!r} after {seconds} s"
-        time.sleep(0.03)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still {result!r} after {seconds} s"
+        # Asking takes CPU from the work that is being waited for.
+        time.sleep(min(0.02 + waited / 10, 0.25))
     return result
 
 

@@ -1,11 +1,10 @@
 """One person's first day, with a real identity provider, browser and client, in a namespace that has only loopback."""
 
 import re
-import shutil
 import subprocess
 from contextlib import ExitStack, closing
 
-from harness import Server, free_port, measured, missing
+from harness import Server, chromium, free_port, measured
 from identity_provider import CLIENT_ID, CLIENT_SECRET
 from isolation import only_loopback
 from playwright.sync_api import expect, sync_playwright
@@ -14,7 +13,6 @@ from standin import Standin
 
 
 def test_a_person_signs_in_makes_a_key_meets_their_allowance_and_sees_only_their_own_spend(tmp_path):
-    chromium = shutil.which("chromium") or missing("chromium")
     install()
     with only_loopback(), Standin() as upstream, sync_playwright() as playwright, ExitStack() as stack:
         port, gateway = free_port(), {"LLM_GATEWAY_URL": upstream.url, "LITELLM_MASTER_KEY": "sk-master"}
@@ -32,7 +30,7 @@ def test_a_person_signs_in_makes_a_key_meets_their_allowance_and_sees_only_their
         assert "did not refuse the client" in server.cli("doctor")
         assert "does not accept" in server.cli("doctor", env={"AISOC_OIDC_CLIENT_SECRET": "wrong"})
 
-        page = playwright.chromium.launch(executable_path=chromium).new_page(base_url=server.url)
+        page = playwright.chromium.launch(executable_path=chromium()).new_page(base_url=server.url)
         page.goto("/")
         page.get_by_role("link", name="Sign in with your company account").click()
         page.locator("[name=login]").fill("ada")

@@ -94,13 +94,15 @@ def test_a_plain_address_is_asked_of_the_proxy_with_its_password(own_server, ups
 def test_no_proxy_is_honoured(network):
     agent, proxy = network
     earlier = len(proxy.heads)
-    assert (agent.chat("aisoc-nl").status_code, len(proxy.heads)) == (200, earlier)
+    assert agent.chat("aisoc-nl").status_code == 200
+    assert len(proxy.heads) == earlier
 
 
 def test_a_certificate_failure_is_named(network):
     agent, _ = network
     reply = agent.chat("aisoc-hunt")
-    assert (reply.status_code, agent.call(reply)["status"]) == (502, "failed")
+    assert reply.status_code == 502
+    assert agent.call(reply)["status"] == "failed"
     assert "certificate that failed verification (Hostname mismatch" in reply.text
     assert "SSL_CERT_FILE" in reply.text
 
@@ -196,4 +198,5 @@ def test_a_reply_may_end_in_any_way_that_http_allows_and_no_other(own_server):
         for status in replies.values():
             reply = agent.chat("aisoc-triage")
             assert closed.acquire(timeout=20)
-            assert (reply.status_code, agent.call(reply)["state"] == "estimated") == (status, status == 200)
+            assert reply.status_code == status
+            assert (agent.call(reply)["state"] == "estimated") == (status == 200)

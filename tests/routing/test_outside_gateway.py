@@ -28,7 +28,7 @@ def test_it_marks_guesses_and_keeps_records_small(own_server, upstream, tmp_path
 
     def is_up():
         with suppress(httpx2.TransportError):
-            return httpx2.get(f"{url}/health/liveliness", trust_env=False).is_success
+            return httpx2.get(f"{url}/health/liveliness", trust_env=False, verify=False).is_success
 
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([*command, "--port", str(port)], env=variables, **quiet) as gateway:

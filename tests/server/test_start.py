@@ -24,7 +24,8 @@ def test_with_no_provider_it_starts_and_everything_says_what_to_add(own_server):
     server = own_server(LLM_GATEWAY_URL=None).start()
     agent, link = server.first_secrets()
     reply = agent.chat("aisoc-triage")
-    assert (agent.get("/healthz").status_code, reply.status_code) == (200, 503)
+    assert agent.get("/healthz").status_code == 200
+    assert reply.status_code == 503
     for text in (server.output, reply.text, agent.get("/costs/dashboard").text, server.cli("doctor")):
         assert "such as OPENAI_API_KEY or ANTHROPIC_API_KEY" in text
     assert [httpx2.get(link).status_code for _ in range(2)] == [303, 401]
@@ -58,7 +59,8 @@ def test_the_first_config_maps_every_role_to_what_the_operator_has(own_server, u
     entries = {entry["model_name"]: entry["litellm_params"]["model"] for entry in yaml.safe_load(text)["model_list"]}
     roles = {name: value for name, value in entries.items() if "*" not in name}
     assert roles == {f"aisoc-{role}": model for role in ROLES}
-    assert ("claude-*" in entries, "gpt-*" in entries) == (has == "ANTHROPIC_API_KEY", has == "OPENAI_API_KEY")
+    assert ("claude-*" in entries) == (has == "ANTHROPIC_API_KEY")
+    assert ("gpt-*" in entries) == (has == "OPENAI_API_KEY")
     assert "sk-provider" not in text
     eventually(lambda: gateway_processes(server))
     server.kill()
@@ -98,7 +100,8 @@ def test_a_key_is_made_listed_and_rotated_while_the_server_runs(server):
     assert re.fullmatch(r"sk-aisoc-\w+-\w+\n", key)
     old, browser = Tenant(server, "blue team", key.strip()), httpx2.Client(base_url=server.url)
     browser.post("/sign-in", data={"key": old.key})
-    assert (old.calls(), browser.get("/calls").status_code) == ([], 200)
+    assert old.calls() == []
+    assert browser.get("/calls").status_code == 200
     listing = old.cli("keys", "list")
     assert old.key not in listing
     server.cli("keys", "revoke", re.search(r"(\w{10}) +blue team +read ", listing)[1])
@@ -139,7 +142,8 @@ def test_a_broken_gateway_config(own_server, text):
     server.data_dir.mkdir()
     (server.data_dir / "gateway.yaml").write_text(text)
     error = server.cli("up", "--port", "0", ok=False)
-    assert (one_line(error, "gateway.yaml is broken", "Fix it"), "s3cret" in error) == (True, False), error
+    assert one_line(error, "gateway.yaml is broken", "Fix it"), error
+    assert "s3cret" not in error, error
 
 
 def test_a_port_in_use_a_shared_folder_and_a_folder_that_cannot_be_written(own_server):

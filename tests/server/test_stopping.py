@@ -48,11 +48,11 @@ def frozen(postgres):
 @contextmanager
 def told_to_stop_during(outage, tenant, upstream):
     """Calls are answered while the ledger is out, and then the server gets SIGTERM."""
-    answer, server = threading.Event(), tenant.server
+    answer, server, earlier = threading.Event(), tenant.server, len(upstream.seen)
     model = upstream.answers(Reply({"usage": USAGE}, PRICED, delay=answer))
     with ThreadPoolExecutor(CALLS) as pool:
         replies = [pool.submit(tenant.chat, model) for _ in range(CALLS)]
-        eventually(lambda: sum(seen.body.get("model") == model for seen in upstream.seen) == CALLS)
+        eventually(lambda: sum(seen.body.get("model") == model for seen in upstream.seen[earlier:]) == CALLS)
         with outage:
             answer.set()
             assert [reply.result().status_code for reply in replies] == [200] * CALLS
@@ -93,9 +93,7 @@ def test_a_stopping_server_waits_for_the_ledger_to_come_back(own_server, own_pos
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_nothing_migrates_a_ledger_that_an_older_server_is_using(own_server, own_postgres, kind):
-    server = own_server(
-        cold=True, AISOC_DATABASE_URL=own_postgres.create_database() if kind == "postgresql" else None
-    ).start()
+    server = own_server(AISOC_DATABASE_URL=own_postgres.create_database() if kind == "postgresql" else None).start()
     tenant = server.tenant()
     # To every other process, the server is now one of the first version.
     with server.database.write() as db:
