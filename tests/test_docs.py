@@ -79,9 +79,10 @@ def test_every_link_leads_somewhere():
         ("docs/prices.md", ["No call would change.", "cache read: $0.20"]),
     ],
 )
-def test_the_examples_run(server, tenant, tmp_path, page, printed):
+def test_the_examples_run(own_server, tmp_path, page, printed):
+    server = own_server().start()
+    tenant, _ = server.first_secrets()
     text = PAGES[ROOT / page].replace("http://127.0.0.1:8400", server.url)
-    text = text.replace("--tenant default", f"--tenant {tenant.name}")
     env = server.env | {"AISOC_API_KEY": tenant.key, "PATH": f"{Path(sys.executable).parent}:{server.env['PATH']}"}
     runs = [["sh", "-ec", block] for block in blocks(text, "sh") if not block.startswith("make ")]
     runs += [[sys.executable, "-c", block] for block in blocks(text, "python")]
@@ -93,9 +94,10 @@ def test_the_tutorial_prints_what_it_says(gateway_server, tmp_path):
     text = PAGES[ROOT / "docs/tutorial.md"]
     # The first two blocks start the server and choose its data folder, which the fixture has done.
     script = "".join(blocks(text, "sh")[2:]).replace("http://127.0.0.1:8400", gateway_server.url)
-    script = script.replace("--tenant default", "--tenant tutorial")
+    # That server is shared, and so has several tenants.
+    script = f'aisoc-cost() {{ command aisoc-cost "$@" --tenant tutorial; }}\n{script}'
     env = gateway_server.env | {"PATH": f"{Path(sys.executable).parent}:{gateway_server.env['PATH']}"}
-    output = " ".join(subprocess.check_output(["sh", "-ec", script], env=env, cwd=tmp_path, text=True).split())
+    output = " ".join(subprocess.check_output(["bash", "-ec", script], env=env, cwd=tmp_path, text=True).split())
     for row in blocks(text, "text")[0].splitlines()[1:]:
         user, model, *cost = row.split()
         assert re.search(rf"{user} {model} 1 \S+ 0% {re.escape(' '.join(cost))}", output), row

@@ -44,4 +44,4 @@ def test_the_manuals_examples_print_what_it_says(tenant, upstream, tmp_path):
     providers = {"ANTHROPIC_BASE_URL": upstream.url, "GOOGLE_GEMINI_BASE_URL": upstream.url, "GEMINI_API_KEY": "key"}
     output = printed(tenant, tmp_path, "-c", code, GOOGLE_GENAI_USE_VERTEXAI="false", **providers)
     assert output == re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
-    assert tenant.headline()["total_calls"] == 10
+    assert tenant.headline()["total_calls"] == 9

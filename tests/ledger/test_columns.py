@@ -84,7 +84,7 @@ def test_the_api_tier_error_and_hour_are_groups_and_filters_everywhere(tenant):
 
 def exported(folder):
     """What the manual's own query gives."""
-    (sql,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/warehouse.md").read_text(), re.DOTALL)
+    (sql,) = re.findall(r"```sql\n(.*?)```", (ROOT / "docs/exports.md").read_text(), re.DOTALL)
     with closing(duckdb.connect()) as duck:
         return {
             row[1]: tuple(map(_plain, row[2:]))
