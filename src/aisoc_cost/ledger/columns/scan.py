@@ -80,7 +80,7 @@ class Scan:
 
     def _run(self, sql: str) -> list[tuple[Any, ...]]:
         chosen = self.matching(self._query.filters) + (" AND budgeted" if self._query.budgeted else "")
-        named = COLUMNS.keys() & {"started_at", *self._loaded, *re.findall(r"\w+", f"{sql} {chosen}")}
+        named = COLUMNS.keys() & {*self._loaded, *re.findall(r"\w+", f"{sql} {chosen}")} or {"id"}
         if not named <= self._loaded:
             rows = self._rows({name: column for name, column in COLUMNS.items() if name in named})
             self._duck.execute(f"CREATE OR REPLACE TEMP VIEW calls AS FROM ({rows}) WHERE {chosen}")
