@@ -1,1 +1,1 @@
-"""Running the service: tenants, keys and own prices. Each change is checked, and written to the audit log."""
+"""Running the service: tenants, keys, people, budgets and prices. Each change is checked and audited."""

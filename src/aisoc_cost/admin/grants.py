@@ -59,10 +59,10 @@ def save(who: Principal, new: NewGrant) -> Grant:
         raise UserError("An operator makes keys under a tenant's grant, so this one takes no tags, models or ingest.")
     keys.check_labels(Key("", who.owner_id, "", frozenset(), tags=new.tags, models=new.models))
     given = new.model_dump(exclude={"value"})
-    grant = Grant(tenant_id=who.owner_id, tenant_name=who.tenant_name, value=_tidy(new.kind, new.value), **given)
+    grant = Grant(tenant_id=who.owner_id, tenant_name=who.tenant_name, value=_normalised(new.kind, new.value), **given)
     with who.write() as db:
-        held = _editable(db, who)
-        if (old := held.get((grant.kind, grant.value))) is None and len(held) >= MAX_GRANTS:
+        existing = _lock_grants(db, who)
+        if (old := existing.get((grant.kind, grant.value))) is None and len(existing) >= MAX_GRANTS:
             raise UserError(f"A tenant has at most {MAX_GRANTS:,} grants. Grant a group or a domain instead.")
         if grant != old:
             grants.save(db, grant)
@@ -73,7 +73,7 @@ def save(who: Principal, new: NewGrant) -> Grant:
 
 def revoke(who: Principal, kind: Kind, value: str) -> Grant:
     with who.write() as db:
-        if (grant := _editable(db, who).get((kind, _tidy(kind, value)))) is None:
+        if (grant := _lock_grants(db, who).get((kind, _normalised(kind, value)))) is None:
             raise NotFound(f"There is no grant for that {kind} here. The list of grants shows them.")
         grants.remove(db, grant)
         _apply(db, who, f"Revoked the grant to {grant.title}. It had {described(grant)}.")
@@ -81,12 +81,12 @@ def revoke(who: Principal, kind: Kind, value: str) -> Grant:
 
 
 def described(grant: Grant) -> str:
-    terms = [f"tags {', '.join(grant.tag_pairs)}"] * bool(grant.tags)
-    terms += [f"models {', '.join(grant.models)}"] * bool(grant.models) + ["the scope ingest"] * grant.may_ingest
-    return f"the role {grant.role}" + (f", and keys with {'; '.join(terms)}" if terms else "")
+    settings = [f"tags {', '.join(grant.tag_pairs)}"] * bool(grant.tags)
+    settings += [f"models {', '.join(grant.models)}"] * bool(grant.models) + ["the scope ingest"] * grant.may_ingest
+    return f"the role {grant.role}" + (f", and keys with {'; '.join(settings)}" if settings else "")
 
 
-def _tidy(kind: Kind, value: str) -> str:
+def _normalised(kind: Kind, value: str) -> str:
     """A group keeps its letter case, since providers tell groups apart by it."""
     value = value.strip() if kind == "group" else value.strip().lower().removeprefix("@")
     pattern, example = _FORMS[kind]
@@ -95,8 +95,8 @@ def _tidy(kind: Kind, value: str) -> str:
     return value
 
 
-def _editable(db: Connection, who: Principal) -> dict[tuple[Kind, str], Grant]:
-    """The grants of their tenant, which is then held until the transaction ends."""
+def _lock_grants(db: Connection, who: Principal) -> dict[tuple[Kind, str], Grant]:
+    """The grants of their tenant, which stays locked until the transaction ends."""
     tenants.lock(db, [who.owner_id])
     check_unlocked(db, who, who.owner_id, "grants")
     return {(grant.kind, grant.value): grant for grant in grants.every(db) if grant.tenant_id == who.owner_id}

@@ -17,7 +17,6 @@ from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.errors import Conflict, Forbidden, NotFound, UserError
 from aisoc_cost.ledger import audit, keys
-from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, DEFAULT_SCOPES_WITH_USER, OPERATOR_SCOPES, Key, Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT, NO_TENANT, time_zone_of
@@ -68,7 +67,7 @@ class KeyLabels(BaseModel):
             given["expires"] = _day(expires.strip())
         return cls.model_validate(given)
 
-    def put_on(self, key: Key) -> Key:
+    def applied_to(self, key: Key) -> Key:
         changes = self.model_dump(exclude_unset=True, exclude={"expires"})
         if "expires" in self.model_fields_set and self.expires != key.expires:
             last = self.expires and PeriodRequest(first=self.expires, last=self.expires).resolve(key.time_zone)
@@ -115,15 +114,15 @@ class KeyShape(KeyLabels):
         )
 
 
-class Made(NamedTuple):
+class NewSecret(NamedTuple):
     key: Key
     secret: str
     """It cannot be read again."""
 
 
-def may_manage(by: Actor, scopes: Collection[Scope]) -> bool:
+def may_manage(who: Principal, scopes: Collection[Scope]) -> bool:
     """Keys that reach beyond one tenant are the operator's."""
-    return audit.is_operator(by) or _OVER_ALL_TENANTS.isdisjoint(scopes)
+    return who.is_operator or _OVER_ALL_TENANTS.isdisjoint(scopes)
 
 
 def listed(who: Principal) -> list[Key]:
@@ -136,13 +135,13 @@ def default_scopes(labels: KeyLabels) -> tuple[Scope, ...]:
     return tuple(scope for scope in scopes if not (labels.subscription and scope is Scope.CALL))
 
 
-def create(who: Principal, labels: KeyLabels, scopes: Collection[Scope], seed: str | None = None) -> Made:
+def create(who: Principal, labels: KeyLabels, scopes: Collection[Scope], seed: str | None = None) -> NewSecret:
     """A form that is sent twice has the same `seed`, and gets the same key."""
     with who.write() as db:
         return add(db, who, who.owner_id, labels, scopes, seed)
 
 
-def create_with_tenant(who: Principal, tenant_name: str, labels: KeyLabels, scopes: Collection[Scope]) -> Made:
+def create_with_tenant(who: Principal, tenant_name: str, labels: KeyLabels, scopes: Collection[Scope]) -> NewSecret:
     """Make the tenant too, if there is none of that name."""
     with who.write(Scope.OPERATOR) as db:
         return add(db, who, tenants.ensure(db, who, tenant_name).id, labels, scopes)
@@ -150,26 +149,26 @@ def create_with_tenant(who: Principal, tenant_name: str, labels: KeyLabels, scop
 
 def add(
     db: Connection,
-    by: Actor,
+    who: Principal,
     tenant_id: int,
     labels: KeyLabels,
     scopes: Collection[Scope],
     seed: str | None = None,
-) -> Made:
+) -> NewSecret:
     """An operator key is made in NO_TENANT."""
     secret = keys.new_secret(seed)
     zone = time_zone_of(db, EVERY_TENANT if tenant_id == NO_TENANT else tenant_id)
-    key = labels.put_on(Key(keys.id_of(secret), tenant_id, "", _checked(by, tenant_id, scopes), time_zone=zone))
+    key = labels.applied_to(Key(keys.id_of(secret), tenant_id, "", _checked(who, tenant_id, scopes), time_zone=zone))
     if keys.store(db, secret, key):
-        _check_labels(db, by, key)
-        audit.record(db, by, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")
+        _check_labels(db, who, key)
+        audit.record(db, who, tenant_id, "key", f"Made key {key.title}, with {described(key)}.")
     return with_secret(db, secret)
 
 
-def rotate(who: Principal, key_id: str, rotation: Rotation, seed: str | None = None) -> Made:
+def rotate(who: Principal, key_id: str, rotation: Rotation, seed: str | None = None) -> NewSecret:
     """A new secret for the same key, so that its labels, budgets and history stay. `seed` is as for `create`."""
     with who.write() as db:
-        key, grace = changeable(db, who, key_id), rotation.grace_seconds
+        key, grace = _changeable(db, who, key_id), rotation.grace_seconds
         if not key.is_live:
             raise Conflict(
                 f"Key {key.title} {'is revoked' if key.revoked_at else 'has expired'}, so it cannot be rotated."
@@ -184,20 +183,20 @@ def rotate(who: Principal, key_id: str, rotation: Rotation, seed: str | None = N
         return with_secret(db, secret)
 
 
-def with_secret(db: Connection, secret: str) -> Made:
+def with_secret(db: Connection, secret: str) -> NewSecret:
     if (key := keys.live(db, keys.digest(secret))) is None:
         raise Conflict("This form was sent before, and the secret that it made has stopped working. Start again.")
-    return Made(key, secret)
+    return NewSecret(key, secret)
 
 
 def relabel(who: Principal, key_id: str, labels: KeyLabels, scopes: Collection[Scope] | None = None) -> Key:
     """Calls already made keep the user and tags that they had. A key that loses its user loses the scope own."""
     with who.write() as db:
-        old = changeable(db, who, key_id)
+        old = _changeable(db, who, key_id)
         if old.revoked_at:
             raise Conflict(f"Key {old.title} is revoked, so it cannot be changed.")
         _refuse_if_personal(old)
-        new = labels.put_on(old if scopes is None else replace(old, scopes=_checked(who, old.tenant_id, scopes)))
+        new = labels.applied_to(old if scopes is None else replace(old, scopes=_checked(who, old.tenant_id, scopes)))
         if scopes is None and not new.user:
             new = replace(new, scopes=new.scopes - {Scope.OWN} or new.scopes)
         if new != old:
@@ -210,39 +209,39 @@ def relabel(who: Principal, key_id: str, labels: KeyLabels, scopes: Collection[S
 
 def revoke(who: Principal, key_or_id: str) -> Key:
     with who.write() as db:
-        key = changeable(db, who, key_or_id)
+        key = _changeable(db, who, key_or_id)
         if keys.revoke(db, key.id):
             audit.record(db, who, key.tenant_id, "key", f"Revoked key {key.title}.")
-        return find(db, who, key.id)
+        return _find(db, who, key.id)
 
 
 def get(who: Principal, key_id: str) -> Key:
     """A key that they may change."""
     with who.read() as db:
-        return changeable(db, who, key_id)
+        return _changeable(db, who, key_id)
 
 
-def find(db: Connection, by: Actor, key_or_id: str) -> Key:
+def _find(db: Connection, who: Principal, key_or_id: str) -> Key:
     """Another tenant's key is as unknown as one that was never made."""
     key = keys.get(db, keys.id_of(key_or_id))
-    if key is None or (isinstance(by, Principal) and by.reach not in (EVERY_TENANT, key.tenant_id)):
+    if key is None or who.reach not in (EVERY_TENANT, key.tenant_id):
         raise NotFound("No key has that id. The list of keys shows them.")
     return key
 
 
-def changeable(db: Connection, by: Actor, key_or_id: str) -> Key:
-    key = find(db, by, key_or_id)
-    _require_manager(by, key.scopes)
+def _changeable(db: Connection, who: Principal, key_or_id: str) -> Key:
+    key = _find(db, who, key_or_id)
+    _require_manager(who, key.scopes)
     return key
 
 
-def _require_manager(by: Actor, scopes: Collection[Scope]) -> None:
-    if not may_manage(by, scopes):
+def _require_manager(who: Principal, scopes: Collection[Scope]) -> None:
+    if not may_manage(who, scopes):
         raise Forbidden("Only the operator can make or change gateway keys and operator keys.")
 
 
-def _checked(by: Actor, tenant_id: int, scopes: Collection[Scope]) -> frozenset[Scope]:
-    _require_manager(by, scopes)
+def _checked(who: Principal, tenant_id: int, scopes: Collection[Scope]) -> frozenset[Scope]:
+    _require_manager(who, scopes)
     if not scopes:
         raise UserError("Choose at least one scope, or the key could do nothing.")
     if (Scope.OPERATOR in scopes) != (tenant_id == NO_TENANT):
@@ -257,7 +256,7 @@ def _refuse_if_personal(key: Key) -> None:
         raise Conflict(f"{key.user} made key {key.title}, and it follows their grant. Change the grant, or revoke it.")
 
 
-def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -> None:
+def _check_labels(db: Connection, who: Principal, key: Key, old: Key | None = None) -> None:
     if key.is_operator and (key.user or key.tags or key.models):
         raise UserError("An operator key makes no calls, so it takes a name, but no user, tags or models.")
     if old and old.subscription != key.subscription:
@@ -268,7 +267,7 @@ def _check_labels(db: Connection, by: Actor, key: Key, old: Key | None = None) -
         raise UserError("The scope own shows one user's calls, so a key that has it needs a user.")
     has_new_labels = old is None or (old.user, old.tags) != (key.user, key.tags)
     if (key.scopes if has_new_labels or old is None else key.scopes - old.scopes) & {Scope.CALL, Scope.INGEST}:
-        check_unlocked(db, by, key.tenant_id, "keys")
+        check_unlocked(db, who, key.tenant_id, "keys")
 
 
 def owner(key: Key) -> str:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from aisoc_cost.admin import roles
-from aisoc_cost.admin.keys import Made, described, with_secret
+from aisoc_cost.admin.keys import NewSecret, described, with_secret
 from aisoc_cost.admin.roles import Access
 from aisoc_cost.budgets import standing, status
 from aisoc_cost.budgets.policy import Allowance
@@ -72,7 +72,7 @@ def overview(who: Principal, wait_seconds: float) -> Overview:
         )
 
 
-def create_key(who: Principal, name: str | None, seed: str | None = None) -> Made:
+def create_key(who: Principal, name: str | None, seed: str | None = None) -> NewSecret:
     """Its user, tags, models and scopes are not theirs to choose, so no locked budget stands in the way."""
     if who.person is None:
         raise Conflict("A key cannot make keys here. Sign in with your company account, or ask an admin for one.")
@@ -82,7 +82,7 @@ def create_key(who: Principal, name: str | None, seed: str | None = None) -> Mad
             raise Forbidden("No grant in this tenant covers you, so you cannot make a key of your own in it.")
         secret, user = keys.new_secret(seed), who.person.name
         key = Key(keys.id_of(secret), who.tenant_id, "", frozenset(), name=name, user=user, is_personal=True)
-        if keys.store(db, secret, key := roles.on_terms(key, who.person, access)):
+        if keys.store(db, secret, key := roles.under_grant(key, who.person, access)):
             theirs = [one for one in keys.of_user(db, user) if one.is_personal and one.tenant_id == who.tenant_id]
             if sum(not one.revoked_at for one in theirs) > MAX_KEYS:
                 raise Conflict(f"You have {MAX_KEYS} keys, which is the most. Revoke one first.")

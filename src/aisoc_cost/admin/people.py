@@ -99,7 +99,7 @@ def enable(who: Principal, name: str) -> str:
 
 
 def _find(db: Connection, who: Principal, name: str) -> tuple[Person, list[Membership]]:
-    """By their name in the ledger, or else by their present address. Their tenants are held, so they make no key."""
+    """By their name in the ledger, or else by their address. It locks their tenants, so they make no key."""
     known, typed = people.of_tenant(db, who.reach), name.strip()
     at_address = [one for one in known.values() if one.identity.email == typed.lower()]
     if (person := known.get(typed) or max(at_address, key=lambda one: one.signed_in_at, default=None)) is None:

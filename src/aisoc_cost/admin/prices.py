@@ -13,7 +13,7 @@ from aisoc_cost.budgets.changes import check_unlocked
 from aisoc_cost.cost import clock, wording
 from aisoc_cost.cost.clock import DAY
 from aisoc_cost.cost.figures import Shape, WireTotals
-from aisoc_cost.cost.models import split
+from aisoc_cost.cost.models import concrete, split
 from aisoc_cost.cost.states import MissingRates, Reason
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.usage import Unit
@@ -26,7 +26,7 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import DEFAULT_LIMIT, Query, breakdown
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.ledger.upkeep.repricing import RepricedCalls, called_models, reprice
-from aisoc_cost.prices.book import PriceBook, price_keys, provider_key
+from aisoc_cost.prices.book import PriceBook, price_keys, provider_key, sample_call
 from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import NewPrice, price_name
 
@@ -87,7 +87,7 @@ def listed(who: Principal) -> list[OwnPrice]:
     ]
 
 
-def why_fixed(who: Principal) -> str | None:
+def why_read_only(who: Principal) -> str | None:
     """Why an admin cannot change the tenant's prices."""
     with who.read() as db:
         try:
@@ -110,6 +110,15 @@ def book(who: Principal, books: PriceBooks) -> PriceBook:
         if who.reach is EVERY_TENANT:
             return PriceBook(books.published(db), prices.own(db, who.owner_id))
         return books.of(db, tenants.get(db, who.reach))
+
+
+def load(who: Principal, books: PriceBooks, model: str | None) -> None:
+    """Load the list now, so that the first call need not, and check that the BYOK reference has a price."""
+    with who.read() as db:
+        published, call = PriceBook(books.published(db)), sample_call(model and concrete(model))
+        if not model or published.card(call) or any(books.of(db, one).card(call) for one in tenants.every(db)):
+            return
+    raise UserError(f"AISOC_BYOK_REFERENCE_MODEL is {model!r}, which has no price. Name one as provider/model.")
 
 
 def called(who: Principal) -> list[tuple[str, str]]:

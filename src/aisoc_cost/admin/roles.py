@@ -1,4 +1,4 @@
-"""What the grants give one person: a role in each tenant, and the terms of the keys that they make."""
+"""What the grants give one person: a role in each tenant, and the settings of the keys that they make."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -28,12 +28,12 @@ _RANK = list(Role).index
 
 
 class Access(Struct, frozen=True):
-    """What someone's grants in one tenant come to."""
+    """The result of all of someone's grants in one tenant."""
 
     role: Role
     """The highest of their roles."""
     grant: Grant
-    """The one that sets the terms of their keys: for their address, or else for a group, or else for their domain."""
+    """The one that sets their keys' labels: for their address, or else for a group, or else for their domain."""
 
 
 def granted(every: Iterable[Grant], identity: Identity) -> dict[int, Access]:
@@ -63,8 +63,8 @@ def in_force(db: Connection, person: Person) -> dict[int, Access]:
     return {tenant_id: access for tenant_id, access in found.items() if tenant_id not in disabled}
 
 
-def on_terms(key: Key, person: Person, access: Access | None) -> Key:
-    """A personal key as the person's grant now has it. With no grant it has expired, until there is one again."""
+def under_grant(key: Key, person: Person, access: Access | None) -> Key:
+    """A personal key with the scopes and labels of its person's grant. With no grant it is expired."""
     if access is None:
         return replace(key, expires_at=min(key.expires_at or 0, clock.now()))
     grant = access.grant
@@ -77,6 +77,6 @@ def update_keys(db: Connection, found: Iterable[Key], persons: dict[str, Person]
     every = grants.every(db)
     for key in found:
         if key.is_personal and not key.revoked_at and (person := persons.get(key.user or "")):
-            new = on_terms(key, person, granted(every, person.identity).get(key.tenant_id))
+            new = under_grant(key, person, granted(every, person.identity).get(key.tenant_id))
             if new != key:
                 keys.relabel(db, new)

@@ -82,7 +82,7 @@ class Sessions:
             raise Unauthorized("Your access has been changed. Sign in again, or ask an admin.")
         return _principal(self._database, person, theirs)
 
-    def borrow(self, who: Principal, name: str) -> Session:
+    def impersonate(self, who: Principal, name: str) -> Session:
         """A session as one of a tenant's people, with no identity provider. It is for the demo alone."""
         with who.read() as db:
             person = people.of_tenant(db, who.tenant_id).get(name)
@@ -112,10 +112,10 @@ def enter(who: Principal, tenant_name: str | None) -> Principal:
 
 
 def _add(db: Connection, identity: Identity, login: str) -> Person:
-    """A name carries its history, so an address is the name only if it is verified and nobody has had it."""
-    mark = keys.digest(f"{identity.issuer} {identity.subject}")
-    marked = [f"{login[: MAX_ID_LENGTH - len(mark) - 1]}#{mark[:size]}" for size in (4, len(mark))]
-    for name in filter(None, [identity.email, *marked]):
+    """Calls are booked to the name, so an address becomes one only if it is verified and nobody has had it."""
+    suffix = keys.digest(f"{identity.issuer} {identity.subject}")
+    suffixed = [f"{login[: MAX_ID_LENGTH - len(suffix) - 1]}#{suffix[:size]}" for size in (4, len(suffix))]
+    for name in filter(None, [identity.email, *suffixed]):
         people.add(db, name, identity)
     person = people.refresh(db, identity)
     assert person

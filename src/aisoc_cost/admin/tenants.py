@@ -10,7 +10,6 @@ from aisoc_cost.cost.period import Period, check_zone
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import Conflict
 from aisoc_cost.ledger import audit, bills, tenants
-from aisoc_cost.ledger.audit import Actor
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import by_value
@@ -52,11 +51,11 @@ def overview(who: Principal, period: Period) -> tuple[Totals, list[Row]]:
     return Totals.sum(sums.values()), rows
 
 
-def ensure(db: Connection, by: Actor, name: str) -> Tenant:
+def ensure(db: Connection, who: Principal, name: str) -> Tenant:
     is_new = tenants.add(db, name)
     tenant = tenants.named(db, name)
     if is_new:
-        audit.record(db, by, tenant.id, "tenant", "Made the tenant.")
+        audit.record(db, who, tenant.id, "tenant", "Made the tenant.")
     return tenant
 
 
@@ -83,24 +82,24 @@ def change(who: Principal, name: str | None = None, time_zone: str | None = None
         return tenants.get(db, who.tenant_id)
 
 
-def why_kept(who: Principal) -> str | None:
+def why_not_removable(who: Principal) -> str | None:
     """Why their tenant cannot be removed."""
     who.require(Scope.OPERATOR)
     with who.read() as db:
-        return _why_kept(db, tenants.get(db, who.tenant_id))
+        return _why_not_removable(db, tenants.get(db, who.tenant_id))
 
 
 def remove(who: Principal) -> None:
     """Only an empty tenant can go. Its keys, grants, budgets and prices go with it."""
     with who.write(Scope.OPERATOR) as db:
         tenant = tenants.get_locked(db, who.tenant_id)
-        if why := _why_kept(db, tenant):
+        if why := _why_not_removable(db, tenant):
             raise Conflict(why)
         audit.record(db, who, tenant.id, "tenant", "Removed the tenant, with its keys and settings.")
         tenants.remove(db, tenant)
 
 
-def _why_kept(db: Connection, tenant: Tenant) -> str | None:
+def _why_not_removable(db: Connection, tenant: Tenant) -> str | None:
     if held := tenants.contents(db, tenant.id):
         return f"{tenant.name} has {held[0]}, and only an empty tenant can be removed."
     if shared := [account.name for account in bills.accounts(db) if tenant.name in account.tenants]:
@@ -108,10 +107,10 @@ def _why_kept(db: Connection, tenant: Tenant) -> str | None:
     return f"{tenant.name} is the only tenant. Rename it instead." if len(tenants.every(db)) == 1 else None
 
 
-def _set_time_zone(db: Connection, by: Actor, tenant_id: int, time_zone: str) -> Tenant:
+def _set_time_zone(db: Connection, who: Principal, tenant_id: int, time_zone: str) -> Tenant:
     old = tenants.get_locked(db, tenant_id).time_zone
     if (time_zone := check_zone(time_zone)) != old:
-        check_unlocked(db, by, tenant_id, "time_zone")
+        check_unlocked(db, who, tenant_id, "time_zone")
         tenants.set_time_zone(db, tenant_id, time_zone)
-        audit.record(db, by, tenant_id, "tenant", f"Changed the time zone from {old} to {time_zone}.")
+        audit.record(db, who, tenant_id, "tenant", f"Changed the time zone from {old} to {time_zone}.")
     return tenants.get(db, tenant_id)

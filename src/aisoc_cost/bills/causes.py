@@ -53,7 +53,7 @@ def causes(day: DayRow) -> list[str]:
     if day.day >= clock.today():
         found.append("Today's bill is still growing. Fetch or import it again tomorrow.")
     if day.verdict is not Verdict.STILL_GROWING:
-        sized = [cause for row in day.gaps[:MODELS_EXPLAINED] for cause in _sized(row, day)]
+        sized = [cause for row in day.gaps[:MODELS_EXPLAINED] for cause in _causes_with_sizes(row, day)]
         found += [words for words, _ in sorted(sized, key=lambda cause: -cause[1])]
     if day.verdict is Verdict.MATCHES_WITH_ESTIMATES:
         needed: list[Row] = [row for row in day.models if row.verdict is Verdict.MATCHES_WITH_ESTIMATES]
@@ -63,17 +63,17 @@ def causes(day: DayRow) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _sized(row: Row, day: DayRow) -> list[tuple[str, NanoUsd]]:
+def _causes_with_sizes(row: Row, day: DayRow) -> list[tuple[str, NanoUsd]]:
     """No cause explains more than the gap."""
     if row.verdict is Verdict.BILL_HIGHER:
-        gap, found = row.unexplained or 0, list(_of_higher_bill(row, day))
+        gap, found = row.unexplained or 0, list(_why_bill_is_higher(row, day))
     else:
-        gap, found = row.gap_nano, list(_of_lower_bill(row, day))
+        gap, found = row.gap_nano, list(_why_bill_is_lower(row, day))
     left = max(0, gap - sum(cause.explains or 0 for cause in found))
     return [(words, left if size is None else min(size, gap)) for words, size in found]
 
 
-def _of_higher_bill(row: Row, day: DayRow) -> Iterator[_Cause]:
+def _why_bill_is_higher(row: Row, day: DayRow) -> Iterator[_Cause]:
     if isinstance(row, ModelRow) and row.model is None:
         yield _Cause(f"{row.shown_billed} billed for charges with no model, such as tools.")
         return
@@ -88,13 +88,13 @@ def _of_higher_bill(row: Row, day: DayRow) -> Iterator[_Cause]:
     if totals.unpriced_count:
         floor = f", which cost {wording.at_least(totals.floor_nano)}" if totals.floor_nano else ""
         words = f"{wording.counted(totals.unpriced_count)} to {name} that the ledger could not price{floor}."
-        yield _Cause(words, max(totals.floor_nano, _like_the_others(row, totals.unpriced_count - totals.failed_count)))
+        yield _Cause(words, max(totals.floor_nano, _at_mean_cost(row, totals.unpriced_count - totals.failed_count)))
     if row.traced.calls:
         words = f"Traced calls to {name}, which are counted apart: {wording.inline(row.traced)}."
-        yield _Cause(words, row.traced.rank_nano + _like_the_others(day, row.traced.unpriced_count))
+        yield _Cause(words, row.traced.rank_nano + _at_mean_cost(day, row.traced.unpriced_count))
     if (unknown := row.unattributed).calls:
         words = f"Calls whose provider is unknown: {wording.inline(unknown)}."
-        yield _Cause(words, unknown.rank_nano + _like_the_others(day, unknown.unpriced_count - unknown.failed_count))
+        yield _Cause(words, unknown.rank_nano + _at_mean_cost(day, unknown.unpriced_count - unknown.failed_count))
     if row.above_list is not None and -row.above_list * 100 > totals.measured_nano:
         words = f"A discount in the gateway that the provider did not give. {_against_list(name, row.above_list)}"
         yield _Cause(words, -row.above_list)
@@ -104,7 +104,7 @@ def _of_higher_bill(row: Row, day: DayRow) -> Iterator[_Cause]:
         yield _Cause(f"Traffic to {name} that never came through aisoc-cost, or another tenant's on the same account.")
 
 
-def _of_lower_bill(row: Row, day: DayRow) -> Iterator[_Cause]:
+def _why_bill_is_lower(row: Row, day: DayRow) -> Iterator[_Cause]:
     name = _name(row)
     if isinstance(row, ModelRow) and row.model is None:
         yield _Cause(f"A credit of {wording.dollars(-(row.billed or 0))} that names no model.")
@@ -127,7 +127,7 @@ def _of_lower_bill(row: Row, day: DayRow) -> Iterator[_Cause]:
         yield _Cause("Priority Tier spend, which Anthropic's cost report leaves out.")
 
 
-def _like_the_others(row: Row, calls: int) -> NanoUsd:
+def _at_mean_cost(row: Row, calls: int) -> NanoUsd:
     """What so many calls would cost at the mean of the row's priced ones. If it has none, they could be all of it."""
     priced = row.totals.measured_count + row.totals.estimated_count
     return calls * (row.totals.rank_nano // priced if priced else row.gap_nano)

@@ -32,7 +32,7 @@ def amounts(cell: str) -> dict[str, Decimal]:
 
 
 def dates(cell: str) -> dict[str, datetime]:
-    if moment := _machine_date(cell):
+    if moment := _timestamp(cell):
         return dict.fromkeys(_ORDERED, moment)
     text = _MIDNIGHT.sub("", cell.lower())
     words = " ".join(re.split(r"[-/., ]+", text)).replace("sept ", "sep ")
@@ -45,7 +45,7 @@ def dates(cell: str) -> dict[str, datetime]:
     return {DAY_FIRST: found[DAY_FIRST]} if "." in text and DAY_FIRST in found else found
 
 
-def _machine_date(cell: str) -> datetime | None:
+def _timestamp(cell: str) -> datetime | None:
     with suppress(ValueError):
         if re.fullmatch(r"\d{5}", cell):
             return _SPREADSHEET_EPOCH + timedelta(days=int(cell))

@@ -35,7 +35,7 @@ def billing_day(start: datetime) -> Day:
     return day
 
 
-def within_limit(lines: int) -> None:
+def check_line_count(lines: int) -> None:
     if lines > MAX_LINES:
         raise UserError(f"it has over {MAX_LINES:,} different days, models and items. Export fewer days at a time.")
 

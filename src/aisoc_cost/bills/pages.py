@@ -10,7 +10,7 @@ import ijson  # type: ignore[import-untyped]
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, Lines, billing_day, charge, within_limit
+from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, Lines, billing_day, charge, check_line_count
 from aisoc_cost.cost import clock
 from aisoc_cost.errors import UserError, first_line
 from aisoc_cost.ledger.bills import Bill
@@ -92,7 +92,7 @@ def read_report(file: IO[bytes]) -> CostReport:
             held, lines, written_as = held + len(lines) + 1, {}, set()
         else:
             report.has_more, report.next_page = found.has_more, found.next_page
-        within_limit(held + len(lines))
+        check_line_count(held + len(lines))
     return report
 
 
@@ -136,6 +136,6 @@ def _events(file: IO[bytes]) -> Iterator[tuple[str, str, Any]]:
         parser.close()
         yield from events
     finally:
-        # A parser that is left half way would print its complaint when it is collected.
+        # An unfinished parser would print an error when it is garbage collected.
         with suppress(ijson.JSONError, ValueError, ArithmeticError):
             parser.close()

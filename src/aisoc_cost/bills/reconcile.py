@@ -98,7 +98,7 @@ def of_billed_days(
 def _reconcile(db: Connection, owner: Owner, asked: PeriodRequest, self_hosted: SelfHosted) -> Reconciliation:
     if asked.time_zone not in (None, "UTC"):
         raise UserError("Providers bill by UTC day, so a bill cannot be checked in another time zone.")
-    period = asked.given("UTC") or _back_to_the_bills(bills.billed_days(db, owner))
+    period = asked.given("UTC") or _default_period(bills.billed_days(db, owner))
     billed = bills.between(db, owner, clock.to_day(period.first), clock.to_day(period.last))
     tenant_ids = accounts.tenant_ids(db, owner)
     metered, traced, above_list = _calls(db, tenant_ids, period, self_hosted)
@@ -121,7 +121,7 @@ def _reconcile(db: Connection, owner: Owner, asked: PeriodRequest, self_hosted: 
     return Reconciliation(period, rows)
 
 
-def _back_to_the_bills(billed_days: list[Day]) -> Period:
+def _default_period(billed_days: list[Day]) -> Period:
     """Bills come late, so the default period reaches back over the latest year of them, however old that is."""
     first = next((day for day in billed_days if day > billed_days[-1] - 365), clock.today())
     return Period.last_days(max(DEFAULT_DAYS, clock.today() - first + 1))

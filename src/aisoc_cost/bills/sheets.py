@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
 from aisoc_cost.bills import cells
-from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, billing_day, charge, within_limit
+from aisoc_cost.bills.lines import ANTHROPIC, OPENAI, USAGE_EXPORT, billing_day, charge, check_line_count
 from aisoc_cost.bills.tables import HEADER_WITHIN_ROWS, Table
 from aisoc_cost.cost.clock import Day
 from aisoc_cost.cost.evidence import MAX_ID_LENGTH
@@ -37,7 +37,7 @@ class _Charge(NamedTuple):
     """What a row is for. Rows that differ only by key or project are for the same, and are summed as they are read."""
 
     start: str
-    start_again: str
+    start_iso: str
     currency: str
     model: str
     item: str
@@ -52,22 +52,22 @@ _COLUMNS = {
 
 
 class _Column(Generic[T]):
-    """One convention must read all of a column's cells, so any cell can settle it, even the last."""
+    """A column has one convention for numbers or dates. Any of its cells may show which, even the last."""
 
-    def __init__(self, readings: Callable[[str], dict[str, T]], kind: str, doubt: str) -> None:
-        self._readings, self._kind, self._doubt = readings, kind, doubt
+    def __init__(self, readings: Callable[[str], dict[str, T]], kind: str, why_ambiguous: str) -> None:
+        self._readings, self._kind, self._why_ambiguous = readings, kind, why_ambiguous
         self._possible: list[str] = []
         self._ambiguous = ""
 
-    def read(self, cell: str, line: int, usual: bool = False) -> dict[str, T]:
-        """Its value under each convention. If nothing settles a `usual` cell, the first convention is taken."""
+    def read(self, cell: str, line: int, has_default: bool = False) -> dict[str, T]:
+        """Its value under each convention. With `has_default`, a cell in doubt takes the first convention."""
         values = self._readings(cell)
         self._possible = [name for name in self._possible or values if name in values]
         if not self._possible:
             problem = "is spelt unlike those above it. Spell them all one way" if values else f"is not {self._kind}"
             raise UserError(f"line {line}: {cell!r:.40} {problem}.")
-        if not usual and not self._ambiguous and len(set(values.values())) > 1:
-            self._ambiguous = f"line {line}: {cell!r:.40} is ambiguous, since {self._doubt}."
+        if not has_default and not self._ambiguous and len(set(values.values())) > 1:
+            self._ambiguous = f"line {line}: {cell!r:.40} is ambiguous, since {self._why_ambiguous}."
         return values
 
     def convention(self) -> str:
@@ -87,22 +87,22 @@ def read_sheet(table: Table, date_order: str | None = None) -> list[Bill]:
     )
     first_lines: dict[_Charge, int] = {}
     sums: dict[tuple[_Charge, str], Decimal] = defaultdict(Decimal)
-    for line, amount, what in _rows(table, header, _COLUMNS[provider]):
-        first_lines.setdefault(what, line)
-        within_limit(len(first_lines))
+    for line, amount, row in _rows(table, header, _COLUMNS[provider]):
+        first_lines.setdefault(row, line)
+        check_line_count(len(first_lines))
         if amount:
             # A provider writes commas between cells and points in numbers, so there 1.234 is not in doubt.
             for convention, value in amounts.read(amount, line, table.separator == "," and "," not in amount).items():
-                sums[what, convention] += value
-        elif provider == ANTHROPIC or what.currency or what.item:
+                sums[row, convention] += value
+        elif provider == ANTHROPIC or row.currency or row.item:
             raise UserError(f"line {line}: the amount is missing. Export the bill again.")
     convention = amounts.convention() if sums else ""
     bills: dict[Day, Bill] = {}
-    for (what, line), day in zip(first_lines.items(), _days(first_lines, date_order), strict=True):
+    for (row, line), day in zip(first_lines.items(), _days(first_lines, date_order), strict=True):
         bill = bills.setdefault(day, Bill(provider, day, {}))
-        if (usd := sums.get((what, convention))) is not None:
-            with _at(line):
-                charge(bill.lines, provider, usd, what.currency, what.model, what.item.strip("-") or what.kind)
+        if (usd := sums.get((row, convention))) is not None:
+            with _on_line(line):
+                charge(bill.lines, provider, usd, row.currency, row.model, row.item.strip("-") or row.kind)
     return list(bills.values())
 
 
@@ -133,10 +133,10 @@ def _rows(table: Table, header: list[str], columns: tuple[str | None, ...]) -> I
     width = 0
     for line, record in table.rows:
         amount, *rest = (_plain(record[at]) if at is not None and at < len(record) else "" for at in places)
-        what = _Charge(*(cell[:MAX_ID_LENGTH] for cell in rest))
+        row = _Charge(*(cell[:MAX_ID_LENGTH] for cell in rest))
         if not _DIGIT.search(amount) and _column_name(amount) in columns:
             raise UserError(f"line {line}: a second header, which could double a day. Import each file apart.")
-        if _is_decoration(amount, what, record):
+        if _is_not_data(amount, row, record):
             continue
         # Some programs end each row with a separator, but a row wider than the first has a cell that split.
         width = width or max(len(header), len(record))
@@ -145,13 +145,13 @@ def _rows(table: Table, header: list[str], columns: tuple[str | None, ...]) -> I
                 f"line {line}: more cells than the header, perhaps from a {table.separator!r} outside quotes."
                 " Export the bill again."
             )
-        yield line, amount, what
+        yield line, amount, row
 
 
-def _is_decoration(amount: str, what: _Charge, record: list[str]) -> bool:
+def _is_not_data(amount: str, row: _Charge, record: list[str]) -> bool:
     """A blank row, a row of units, or a total, which would double what it sums."""
-    if _DIGIT.search(what.start + what.start_again):
-        return bool(_TOTAL.fullmatch(what.model or what.item))
+    if _DIGIT.search(row.start + row.start_iso):
+        return bool(_TOTAL.fullmatch(row.model or row.item))
     return not _DIGIT.search(amount) or any(_TOTAL.fullmatch(cell.strip()) for cell in record)
 
 
@@ -169,16 +169,16 @@ def _days(first_lines: dict[_Charge, int], order: str | None) -> list[Day]:
         days = {}
         for start, line in lines.items():
             moment = moments[start][column.convention()]
-            with _at(line):
+            with _on_line(line):
                 days[start] = billing_day(moment)
         return [days[start] for start in starts]
 
     # A spreadsheet may round Unix seconds to 1.79E+09, and then the same time in words is all that is left.
-    if any(what.start_again for what in first_lines):
+    if any(row.start_iso for row in first_lines):
         with suppress(UserError):
-            return read([what.start for what in first_lines])
-        return read([what.start_again for what in first_lines])
-    return read([what.start for what in first_lines])
+            return read([row.start for row in first_lines])
+        return read([row.start_iso for row in first_lines])
+    return read([row.start for row in first_lines])
 
 
 def _column_name(cell: str) -> str:
@@ -190,7 +190,7 @@ def _plain(cell: str) -> str:
 
 
 @contextmanager
-def _at(line: int) -> Iterator[None]:
+def _on_line(line: int) -> Iterator[None]:
     try:
         yield
     except UserError as error:

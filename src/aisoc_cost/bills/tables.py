@@ -69,7 +69,7 @@ def _records(lines: Iterator[str], skipped: int, separator: str) -> Iterator[tup
 def of_workbook(file: IO[bytes]) -> Iterator[Table]:
     import openpyxl  # Slow to import, and seldom needed.
 
-    with _damage():
+    with _refusing_damaged():
         parts = zipfile.ZipFile(file).infolist()
         beside_sheets = sum(part.file_size for part in parts if not part.filename.startswith("xl/worksheets/"))
         if sum(part.file_size for part in parts) > MAX_FILE_BYTES or beside_sheets > _MAX_BESIDE_SHEETS_BYTES:
@@ -82,7 +82,7 @@ def of_workbook(file: IO[bytes]) -> Iterator[Table]:
 
 
 def _cells(rows: Iterator[tuple[object, ...]]) -> Iterator[tuple[int, list[str]]]:
-    with _damage():
+    with _refusing_damaged():
         for number, row in enumerate(rows, 1):
             if row.count(None) < len(row):
                 yield number, ["" if value is None else _text(value) for value in row]
@@ -96,7 +96,7 @@ def _text(value: object) -> str:
 
 
 @contextmanager
-def _damage() -> Iterator[None]:
+def _refusing_damaged() -> Iterator[None]:
     try:
         yield
     except UserError:

@@ -37,12 +37,12 @@ def set_tenant(
     markup: Annotated[str | None, typer.Option(metavar="PERCENT", help="What its charges add to the cost.")] = None,
     currency: Annotated[str | None, typer.Option(metavar="CODE", help="That of its charges, such as EUR.")] = None,
     charge_estimates: Annotated[bool | None, typer.Option(help="Charge estimated calls too.")] = None,
-    no_terms: Annotated[bool, typer.Option("--no-terms", help="Take its terms away.")] = False,
+    no_terms: Annotated[bool, typer.Option("--no-terms", help="Remove its terms.")] = False,
 ) -> None:
     """Set a tenant's time zone, or the terms that turn its statements into charges. What you leave out stays."""
     sets_terms = (markup, currency, charge_estimates) != (None, None, None)
     if sets_terms and no_terms:
-        raise UserError("--no-terms takes the terms away, so it cannot go with an option that sets them.")
+        raise UserError("--no-terms removes the terms, so it cannot go with an option that sets them.")
     if not (sets_terms or no_terms or time_zone):
         raise UserError("Say what to set: --time-zone, --markup, --currency, --charge-estimates or --no-terms.")
     time_zone = time_zone and check_zone(time_zone)

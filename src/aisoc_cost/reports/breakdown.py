@@ -12,6 +12,7 @@ from aisoc_cost.cost.period import Period, PeriodRequest
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger import keys
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.ledger.read.counts import has_calls
 from aisoc_cost.ledger.read.query import Query, breakdown, totals
 from aisoc_cost.ledger.tenants import time_zone_of
 
@@ -49,22 +50,27 @@ def of(
     )
 
 
-def total(who: Principal, period: Period | None = None, filters: Filters | None = None) -> Totals:
+def total(who: Principal, period: Period | None, filters: Filters) -> Totals:
     """With no period, of all time."""
     with who.read_own() as db:
-        return totals(db, who.query(period, by_key_id(db, who, filters or {})))
+        return totals(db, who.query(period, by_key_id(db, who, filters)))
+
+
+def has_any_call(who: Principal) -> bool:
+    with who.read_own() as db:
+        return has_calls(db, who.query())
 
 
 def total_before(who: Principal, period: Period, filters: Filters) -> Totals | None:
     """Of `period.comparable`, up to the same time of day. None if the ledger began too late to cover it."""
     with who.read_own() as db:
         query = replace(who.query(period.comparable, by_key_id(db, who, filters)), until=period.comparable_end)
-        return totals(db, query) if reaches_back(db, who, period.comparable) else None
+        return totals(db, query) if has_history_for(db, who, period.comparable) else None
 
 
-def reaches_back(db: Connection, who: Principal, period: Period) -> bool:
+def has_history_for(db: Connection, who: Principal, period: Period) -> bool:
     """Whether the first call ever was made before the period, or in its first tenth."""
-    return totals(db, replace(who.query(), until=period.start + (period.end - period.start) // 10)).calls > 0
+    return has_calls(db, replace(who.query(), until=period.start + (period.end - period.start) // 10))
 
 
 def key_names(who: Principal) -> dict[str, str]:

@@ -22,7 +22,7 @@ from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import query as ledger
 from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.prices.book import PriceBook, sample_call
-from aisoc_cost.reports.breakdown import reaches_back, select
+from aisoc_cost.reports.breakdown import has_history_for, select
 from aisoc_cost.reports.change_words import NAMES, Change
 
 MOVERS = 5
@@ -82,7 +82,7 @@ def of(who: Principal, asked: PeriodRequest, against: PeriodRequest, filters: Fi
                 movers += _movers(db, earlier, later, dimension)
         if not change.before.calls:
             headline, reason = f"There were no calls in {other.label} to compare with.", ""
-        elif change.main_cause is Cause.CALLS and not reaches_back(db, who, other):
+        elif change.main_cause is Cause.CALLS and not has_history_for(db, who, other):
             headline = change.headline
             reason = f"That is no fair comparison, as the first call ever was made well into {other.label}."
         else:

@@ -1,4 +1,4 @@
-"""Filters as people type them: known values to suggest, and forgiveness for stray spaces and letter case."""
+"""Filters as people type them: known values to suggest, and corrections for stray spaces and letter case."""
 
 from collections.abc import Iterable
 from datetime import timedelta
@@ -12,7 +12,8 @@ from aisoc_cost.cost.period import Period
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read import calls
-from aisoc_cost.ledger.read.query import Query, by_value, first_values, totals
+from aisoc_cost.ledger.read.counts import has_calls
+from aisoc_cost.ledger.read.query import Query, by_value, first_values
 from aisoc_cost.ledger.read.tags import tag_names
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.reports import runs
@@ -22,40 +23,40 @@ SUGGESTED_VALUES, SUGGESTED_TAGS, SUGGESTED_RUNS, SUGGESTED_DAYS = 50, 8, 20, 31
 LATEST_CALLS = 300
 
 
-def meant(who: Principal, period: Period | None, typed: Filters) -> Filters:
-    """The filters that were meant. A value that any call has had is always taken as it is."""
+def corrected(who: Principal, period: Period | None, typed: Filters) -> Filters:
+    """A value that any call has had is never corrected."""
     everything, found = who.query(period), dict[str, list[str | None]]()
     with who.read_own() as db:
         for dimension, values in typed.items():
             if dimension.startswith(TAG):
-                dimension = TAG + _alike(dimension.removeprefix(TAG), tag_names(db, everything))[0]
+                dimension = TAG + _spellings(dimension.removeprefix(TAG), tag_names(db, everything))[0]
             for value in values:
                 is_label = dimension in LABELS or dimension.startswith(TAG)
                 found.setdefault(dimension, []).extend(
-                    _meant(db, who, everything, dimension, value) if value and is_label else [value]
+                    _corrected(db, who, everything, dimension, value) if value and is_label else [value]
                 )
     return {name: tuple(dict.fromkeys(values)) for name, values in found.items() if values}
 
 
-def _meant(db: Connection, who: Principal, everything: Query, dimension: str, typed: str) -> list[str]:
+def _corrected(db: Connection, who: Principal, everything: Query, dimension: str, typed: str) -> list[str]:
     if dimension == "key":
         names = read_key_names(db, who)
-        wanted = _alike(typed, names.values())
+        wanted = _spellings(typed, names.values())
         if named := [key_id for key_id, name in names.items() if name in wanted]:
             return named
     plain = typed.strip()
     try:
         known = by_value(db, everything.where(dimension, [typed, plain, plain.lower(), plain.upper()]), dimension)
-        if typed in known or totals(db, who.query().where(dimension, [typed])).calls:
+        if typed in known or has_calls(db, who.query().where(dimension, [typed])):
             return [typed]
-    except UserError:  # Days that an early version pruned have no steps.
+    except UserError:  # Days that were pruned under schema 0001 have no steps.
         return [typed]
     # Runs and cases are too many to look through.
     others = [] if dimension in ("run_id", "case_id") else first_values(db, everything, dimension, MAX_LIMIT)
-    return _alike(typed, [*filter(None, known), *others]) if plain else []
+    return _spellings(typed, [*filter(None, known), *others]) if plain else []
 
 
-def _alike(typed: str, known: Iterable[str]) -> list[str]:
+def _spellings(typed: str, known: Iterable[str]) -> list[str]:
     alike = [one for one in known if one.strip().casefold() == typed.strip().casefold()]
     return [typed] if typed in alike else alike or [typed.strip() or typed]
 
@@ -63,7 +64,7 @@ def _alike(typed: str, known: Iterable[str]) -> list[str]:
 def unmatched(who: Principal, dimension: str, value: str) -> str | None:
     """A warning if no call has ever had this label, with the recent one that is most like it."""
     with who.read_own() as db:
-        if totals(db, who.query().where(dimension, [value])).calls:
+        if has_calls(db, who.query().where(dimension, [value])):
             return None
         recent = first_values(db, who.query(Period.last_days(SUGGESTED_DAYS)), dimension, MAX_LIMIT)
     known = {one.casefold(): one for one in recent}

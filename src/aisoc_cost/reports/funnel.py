@@ -73,7 +73,8 @@ def of(who: Principal, recent: Recent | None, asked: PeriodRequest) -> Funnel:
     )
 
 
-def between(who: Principal, since: Micros | None, until: Micros | None, **only: str | None) -> funnel.Funnel:
-    """`only` has the filters of `ledger.runs.page`."""
+def between(
+    who: Principal, since: Micros | None, until: Micros | None, status: str | None = None, verdict: str | None = None
+) -> funnel.Funnel:
     with who.read() as db:
-        return funnel.read(db, who.tenant_id, since, until, **only)
+        return funnel.read(db, who.tenant_id, since, until, status, verdict)

@@ -64,7 +64,7 @@ class Line(NamedTuple):
 Lines = Callable[[Bound], list[Line]]
 
 
-class Calls:
+class PricedTally:
     """A tally of calls that cost something, with its rates."""
 
     def __init__(self, tally: Tally, book: PriceBook) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.read.waste.tallies import Owner
-from aisoc_cost.savings.arithmetic import Bound, Calls, Kind, Line, Lines, Waste
+from aisoc_cost.savings.arithmetic import Bound, Kind, Line, Lines, PricedTally, Waste
 
 # A saving is proven if its range lies within this many percent of it. A bill this close to the list is the list's.
 _CLOSE_PERCENT = 1
@@ -17,11 +17,11 @@ class Finding:
     """One waste, on one model, by one owner or by all who are too small to be named."""
 
     def __init__(
-        self, waste: Waste, model: str, owner: Owner, parts: dict[Calls, Lines], whole: "Finding | None" = None
+        self, waste: Waste, model: str, owner: Owner, parts: dict[PricedTally, Lines], whole: "Finding | None" = None
     ) -> None:
         self.waste, self.model, self.owner, self.parts, self._whole = waste, model, owner, parts, whole
 
-    def among(self, free: set[Calls]) -> "Finding":
+    def among(self, free: set[PricedTally]) -> "Finding":
         """What is left of it once other findings have taken their calls."""
         parts = {calls: lines for calls, lines in self.parts.items() if calls in free}
         return self if len(parts) == len(self.parts) else Finding(self.waste, self.model, self.owner, parts, self)
@@ -71,7 +71,7 @@ class Finding:
         is_close = all(100 * abs(end - self.nano) <= _CLOSE_PERCENT * self.nano for end in self.range)
         return is_close and self.waste.kind not in (Kind.BROKEN_CACHE, Kind.UNCACHED_PREFIX)
 
-    def saved_on(self, some: Iterable[Calls], bound: Bound = Bound.LIKELY) -> NanoUsd:
+    def saved_on(self, some: Iterable[PricedTally], bound: Bound = Bound.LIKELY) -> NanoUsd:
         return self._as_billed(sum(line.nano for calls in some for line in self.parts[calls](bound)))
 
     def _as_billed(self, at_list: NanoUsd) -> NanoUsd:
@@ -85,17 +85,17 @@ class Finding:
         return 0 if self.waste.kind == Kind.WASTED_CALLS else sum(calls.list_nano or 0 for calls in self.parts)
 
 
-def choose(priced: Iterable[Calls], least: NanoUsd, holds: Callable[[Finding], bool]) -> list[Finding]:
-    """The largest first. The calls of all who have no finding of their own are then tried together, model by model."""
+def choose(priced: Iterable[PricedTally], least: NanoUsd, is_valid: Callable[[Finding], bool]) -> list[Finding]:
+    """The largest first. Owners with no finding of their own are then pooled, model by model."""
     wastes = {calls: list(calls.wastes()) for calls in priced}
 
-    def largest(among: set[Calls], owner_of: Callable[[Calls], Owner]) -> Iterator[Finding]:
-        groups: dict[tuple[Waste, str, Owner], dict[Calls, Lines]] = defaultdict(dict)
+    def largest(among: set[PricedTally], owner_of: Callable[[PricedTally], Owner]) -> Iterator[Finding]:
+        groups: dict[tuple[Waste, str, Owner], dict[PricedTally, Lines]] = defaultdict(dict)
         for calls in among:
             for waste, lines in wastes[calls]:
                 groups[waste, calls.lot.model or "", owner_of(calls)][calls] = lines
         candidates = [Finding(*subject, parts) for subject, parts in groups.items()]
-        candidates = [one for one in candidates if one.nano >= least and holds(one)]
+        candidates = [one for one in candidates if one.nano >= least and is_valid(one)]
         while candidates:
             yield (best := min(candidates, key=_largest_first))
             among = among - best.parts.keys()

@@ -25,7 +25,7 @@ from aisoc_cost.prices.book import PriceBook
 from aisoc_cost.reports.breakdown import read_key_names, select
 from aisoc_cost.routing.price_lists import cache_minimums
 from aisoc_cost.savings import findings, rates, showing
-from aisoc_cost.savings.arithmetic import NEVER_REPAID, Calls
+from aisoc_cost.savings.arithmetic import NEVER_REPAID, PricedTally
 from aisoc_cost.savings.caches import cache_of
 from aisoc_cost.savings.findings import Finding
 from aisoc_cost.savings.shapes import CostSavings, Estimate, ListPrice
@@ -45,13 +45,13 @@ def of(who: Principal, asked: PeriodRequest, filters: Filters, books: PriceBooks
         by_source = by_value(db, query, "source")
         spend = Totals.sum(by_source.values())
         least = max(LEAST_NANO, -(-spend.rank_nano * LEAST_PERCENT // 100))
-        fates, first_week = _fates(db, who.tenant_id, period), midnight(showing.monday(period), period.time_zone)
+        fates, first_week = _wasted_runs(db, who.tenant_id, period), midnight(showing.monday(period), period.time_zone)
         with Scan(db, query) as calls:
             models, owners = tallies.spenders(calls, least)
             cuts = rates.cuts(book, models, period)
             caching.examine(calls, {model: one for model in models if (one := cache_of(model, book, minimums))})
             found, summed = tallies.read(calls, cuts, owners, first_week, fates), lots.read(calls, cuts)
-        priced = [Calls(tally, book) for tally in found if tally.lot.totals.rank_nano]
+        priced = [PricedTally(tally, book) for tally in found if tally.lot.totals.rank_nano]
         chosen = _choose(db, query, priced, owners, least)
         key_names = read_key_names(db, who)
     unseen = _unseen(found, priced, chosen)
@@ -70,7 +70,7 @@ def of(who: Principal, asked: PeriodRequest, filters: Filters, books: PriceBooks
     )
 
 
-def _fates(db: Connection, tenant_id: int, period: Period) -> dict[str, list[str]]:
+def _wasted_runs(db: Connection, tenant_id: int, period: Period) -> dict[str, list[str]]:
     """The runs that went wrong. One is judged against all of the tenant's, whichever calls were asked about."""
     everyone = Query.over(tenant_id, period)
     runaways = [run_id for run_id, _ in unusual.runaways(db, everyone)]
@@ -85,24 +85,24 @@ def _fates(db: Connection, tenant_id: int, period: Period) -> dict[str, list[str
 
 
 def _choose(
-    db: Connection, query: Query, priced: list[Calls], owners: list[tuple[str, str]], least: NanoUsd
+    db: Connection, query: Query, priced: list[PricedTally], owners: list[tuple[str, str]], least: NanoUsd
 ) -> list[Finding]:
     @cache
     def read_by_others(model: str) -> dict[Owner, int]:
         with Scan(db, replace(query, filters={"resolved_model": [model]})) as calls:
             return tallies.read_by_others(calls, query.filters, owners)
 
-    def holds(finding: Finding) -> bool:
+    def is_valid(finding: Finding) -> bool:
         """Writes that others read are not unread, even if those calls are outside the filters."""
         if finding.waste != NEVER_REPAID:
             return True
-        borrowed = sum(read_by_others(finding.model).get(owner, 0) for owner in finding.owners)
-        return 100 * borrowed <= finding.totals.cache_write_tokens
+        shared_reads = sum(read_by_others(finding.model).get(owner, 0) for owner in finding.owners)
+        return 100 * shared_reads <= finding.totals.cache_write_tokens
 
-    return findings.choose(priced, least, holds)
+    return findings.choose(priced, least, is_valid)
 
 
-def _unseen(found: list[tallies.Tally], priced: list[Calls], chosen: list[Finding]) -> Counter[tuple[str, Owner]]:
+def _unseen(found: list[tallies.Tally], priced: list[PricedTally], chosen: list[Finding]) -> Counter[tuple[str, Owner]]:
     """By model and owner, the calls that have no cost, or a cost that no rates divide among their tokens."""
     unseen: Counter[tuple[str, Owner]] = Counter()
     for tally in found:

@@ -9,7 +9,7 @@ from aisoc_cost.cost.models import split
 from aisoc_cost.cost.period import Period
 from aisoc_cost.ledger.read.waste.tallies import Owner
 from aisoc_cost.savings import advice, shapes
-from aisoc_cost.savings.arithmetic import REGIONAL, Calls, Kind, Line
+from aisoc_cost.savings.arithmetic import REGIONAL, Kind, Line, PricedTally
 from aisoc_cost.savings.findings import Finding
 from aisoc_cost.savings.shapes import ArithmeticLine, Estimate, Week
 
@@ -21,7 +21,7 @@ def monday(period: Period) -> date:
 
 def finding(
     found: Finding,
-    priced: list[Calls],
+    priced: list[PricedTally],
     unseen: Counter[tuple[str, Owner]],
     period: Period,
     key_names: Mapping[str, str],
@@ -72,9 +72,9 @@ def _line(line: Line, count: int) -> ArithmeticLine:
     return ArithmeticLine(what=line.words, tokens=line.tokens or None, rate=rate, amount=Estimate.of(line.nano, count))
 
 
-def _weeks(found: Finding, priced: list[Calls], period: Period) -> list[Week]:
+def _weeks(found: Finding, priced: list[PricedTally], period: Period) -> list[Week]:
     """Spread over all of the owner's calls to the model, the waste falls to nothing once it is fixed."""
-    by_week: dict[int, list[Calls]] = defaultdict(list)
+    by_week: dict[int, list[PricedTally]] = defaultdict(list)
     for calls in priced:
         if (calls.lot.model or "") == found.model and calls.tally.owner in found.owners:
             by_week[calls.tally.week].append(calls)

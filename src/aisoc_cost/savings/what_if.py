@@ -40,7 +40,7 @@ _REASONS: dict[Reason, str] = {
 _PAID_BY_THE_CALL = [basis for basis in (*states.Rule, *states.Reason) if basis != states.Reason.SUBSCRIPTION]
 _NEWER_CLAUDE = re.compile(r"claude-(opus-4[-.][7-9]\b|(opus|sonnet|haiku)-[5-9]|fable|mythos)")
 _OLDER_OPENAI = re.compile(r"gpt-(3|4$|4-)|text-embedding")
-_WORKS = {
+_TASKS = {
     "embeddings": "embed",
     "ranking": "rerank",
     "moderation": "moderation",
@@ -125,7 +125,7 @@ def _price(book: PriceBook, lot: Lot, model: str | None, tier: str | None) -> Na
         return "no_counts"
     if (window := book.context_window(model)) and lot.longest_prompt > window:
         return "too_long"
-    if model and _work(model) != _work(lot.model or ""):
+    if model and _task(model) != _task(lot.model or ""):
         return "other_kind"
     call = rates.typical_call(lot, model or lot.model, tier)
     card = book.card(call)
@@ -133,9 +133,9 @@ def _price(book: PriceBook, lot: Lot, model: str | None, tier: str | None) -> Na
     return sum(charges.values()) if charges else "no_rate"
 
 
-def _work(model: str) -> str:
+def _task(model: str) -> str:
     """The kind of work that a model does. No list says, but its name does."""
-    return next((work for work, names in _WORKS.items() if re.search(names, model, re.IGNORECASE)), "text")
+    return next((task for task, names in _TASKS.items() if re.search(names, model, re.IGNORECASE)), "text")
 
 
 def _as_billed(usage: Usage, card: Card) -> Usage:

@@ -30,9 +30,9 @@ class _OneWrite:
 
 
 class Connection(HttpToolsProtocol):
-    _room = MAX_HEADER_BYTES
+    _header_bytes_left = MAX_HEADER_BYTES
     """How many more bytes may come before the headers end. A chunked body's trailers have the same limit."""
-    _awaited = True
+    _is_mid_request = True
     """A request has begun and not ended, or the connection's first has yet to come."""
     _received: int | None = 0
     """Bytes of that request since the last check. None if it began after that check."""
@@ -46,18 +46,18 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        self._awaited = True
+        self._is_mid_request = True
         if self._received is not None:
             self._received += len(data)
         while data and not self.transport.is_closing():
-            piece, data = data[: self._room], data[self._room :]
-            self._room -= len(piece)
+            piece, data = data[: self._header_bytes_left], data[self._header_bytes_left :]
+            self._header_bytes_left -= len(piece)
             super().data_received(piece)
-            if not self._room or len(self.headers or ()) > MAX_HEADERS:
+            if not self._header_bytes_left or len(self.headers or ()) > MAX_HEADERS:
                 self._refuse(431, _TOO_LARGE)
             elif len(self.pipeline) > MAX_PIPELINED:
                 self.transport.close()
-        if self._awaited and self.cycle and self.cycle.response_complete and not self.transport.is_closing():
+        if self._is_mid_request and self.cycle and self.cycle.response_complete and not self.transport.is_closing():
             # The rest of a refused body is thrown away, a read at a time, so that other connections get their turn.
             self.flow.pause_reading()
             self.loop.call_soon(self._resume)
@@ -65,17 +65,17 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         if len(self.headers) > MAX_HEADERS:
             raise OverflowError("An error is the only way to stop the parser.")
-        self._room = MAX_HEADER_BYTES
+        self._header_bytes_left = MAX_HEADER_BYTES
         super().on_headers_complete()
         if self.scope["method"] == "POST" and not self.expect_100_continue:
             self.cycle.transport = _OneWrite(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
-        self._room = MAX_HEADER_BYTES
+        self._header_bytes_left = MAX_HEADER_BYTES
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._room, self._awaited, self._received = MAX_HEADER_BYTES, False, None
+        self._header_bytes_left, self._is_mid_request, self._received = MAX_HEADER_BYTES, False, None
         super().on_message_complete()
         if self.cycle.response_complete:
             # It was answered before its end came, and its last bytes stopped the timer of an idle connection.
@@ -95,8 +95,8 @@ class Connection(HttpToolsProtocol):
     def _check(self) -> None:
         cycle = self.cycle
         answering = cycle is not None and not cycle.response_complete
-        is_our_turn = self.flow.read_paused or (answering and (cycle.waiting_for_100_continue or not cycle.more_body))
-        if not self._awaited or is_our_turn:
+        waits_for_us = self.flow.read_paused or (answering and (cycle.waiting_for_100_continue or not cycle.more_body))
+        if not self._is_mid_request or waits_for_us:
             self._received = None
         elif self._received is None or self._received >= STALL_BYTES:
             self._received = 0

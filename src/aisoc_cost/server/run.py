@@ -18,16 +18,13 @@ from typing import IO
 import uvicorn
 import uvloop
 
-from aisoc_cost.admin import entry
-from aisoc_cost.budgets import changes, webhook
+from aisoc_cost.admin import entry, prices
+from aisoc_cost.budgets import webhook
 from aisoc_cost.budgets.watch import Watch
-from aisoc_cost.cost.models import concrete
 from aisoc_cost.errors import UserError
 from aisoc_cost.folders import private_folder, try_lock
-from aisoc_cost.ledger import tenants
 from aisoc_cost.ledger.columns.builder import Builder
 from aisoc_cost.ledger.database import SERVER_LOCK, Database
-from aisoc_cost.prices.book import PriceBook, sample_call
 from aisoc_cost.routing import pins, price_lists
 from aisoc_cost.routing.litellm.bundled import Callback
 from aisoc_cost.routing.litellm.gateway import Gateway
@@ -62,17 +59,17 @@ def serve(settings: Settings, host: str, port: int, *, bundled_gateway: bool = T
     pinned = pins.from_environment()
     with ExitStack() as stack:
         if settings.database_url is None:
-            stack.enter_context(_alone(settings))
+            stack.enter_context(_lock_data_dir(settings))
         listener = stack.enter_context(_listen(host, port))
         gateway = Gateway(settings, bundled=bundled_gateway)
         database = Database.open(settings, has_server_lock=True)
         stack.callback(database.close)
         state = AppState(settings, database, gateway, pinned, demo=demo is not None)
-        _tune()
+        _tune_process()
         uvloop.run(_serve(state, listener, demo))
 
 
-def _alone(settings: Settings) -> IO[str]:
+def _lock_data_dir(settings: Settings) -> IO[str]:
     lock = try_lock(private_folder(settings.data_dir) / SERVER_LOCK)
     if lock is None:
         raise UserError(f"Another server is using {settings.data_dir}. Stop it, or give this one its own --data-dir.")
@@ -89,7 +86,7 @@ def _listen(host: str, port: int) -> socket.socket:
         raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
 
 
-def _tune() -> None:
+def _tune_process() -> None:
     # Each open stream needs two descriptors, and the usual soft limit is 1,024.
     with suppress(ValueError, OSError):
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -99,30 +96,14 @@ def _tune() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def _load_prices(state: AppState) -> None:
-    """Load the list now, so that the first call need not, and check that the BYOK reference has a price."""
-    books, model = state.filer.books, state.settings.byok_reference_model
-    with state.database.read() as db:
-        published = PriceBook(books.published(db))
-        if not model:
-            return
-        call = sample_call(concrete(model))
-        if not published.card(call) and not any(books.of(db, tenant).card(call) for tenant in tenants.every(db)):
-            raise UserError(f"AISOC_BYOK_REFERENCE_MODEL is {model!r}, which has no price. Name one as provider/model.")
-
-
 async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) -> None:
     loop, settings, stop = asyncio.get_running_loop(), state.settings, asyncio.Event()
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
-    _load_prices(state)
+    prices.load(state.operator, state.filer.books, settings.byok_reference_model)
     app = App(state)
-    with state.database.write() as db:
-        tenant, key, link = entry.start(db, url)
-    entry.remember_url(settings.data_dir, url)
-    with state.database.write() as db:
-        changes.save_defaults(db, settings)
+    tenant, key, link = entry.start(state.operator, url, settings)
     await state.writer.start(settings.data_dir, alone=settings.database_url is None)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, stop.set)
@@ -142,7 +123,7 @@ async def _serve(state: AppState, listener: socket.socket, demo: Demo | None) ->
     )
     http = _Http(config)
     serving = loop.create_task(http.serve([listener]))
-    _welcome(url, key, link, None if demo or sys.stdout.isatty() else settings.data_dir)
+    _print_banner(url, key, link, None if demo or sys.stdout.isatty() else settings.data_dir)
     gc.freeze()
 
     async def announce() -> None:
@@ -204,17 +185,17 @@ async def _drain(app: App, state: AppState, give_up: asyncio.Event) -> None:
         await asyncio.sleep(0.05)
 
 
-def _welcome(url: str, key: str | None, link: str | None, secrets_dir: Path | None) -> None:
+def _print_banner(url: str, key: str | None, link: str | None, secrets_dir: Path | None) -> None:
     """With `secrets_dir`, the key and the link go to a file there, since a log collector may keep what is printed."""
     lines = {"Console": f"{url}/costs/dashboard", "OpenAI base URL": f"{url}/v1", "Anthropic base URL": url}
     if key and link:
         secrets = {"Key (shown once)": key, "Sign in (works once)": link}
-        lines |= {"Key and sign-in link": _keep_secrets(secrets_dir, secrets)} if secrets_dir else secrets
+        lines |= {"Key and sign-in link": _write_secrets(secrets_dir, secrets)} if secrets_dir else secrets
     print(f"\n{_columns(lines)}", flush=True)
 
 
-def _keep_secrets(folder: Path, secrets: dict[str, str]) -> str:
-    """Says where they are."""
+def _write_secrets(folder: Path, secrets: dict[str, str]) -> str:
+    """Returns the file's path, or why there is none."""
     try:
         path = private_folder(folder) / FIRST_KEY_FILE
         path.unlink(missing_ok=True)

@@ -31,10 +31,11 @@ class AppState:
     pins: dict[str, Target]
     demo: bool = False
     has_samples: bool = False
-    """The demo has put its history in."""
+    """The demo has loaded its sample calls."""
     draining: bool = False
 
     def __post_init__(self) -> None:
+        self.operator = Principal.operator(self.database, "the server")
         self.filer = Filer(SelfHosted(self.settings.self_hosted_models))
         breaker = Breaker(self.settings.budget_wait_seconds)
         self.writer = Writer(self.database, self.filer, breaker)

@@ -22,7 +22,8 @@ from aisoc_cost.cost.projection import FEWEST_DAYS, MOST_DAYS, project
 from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.ledger.read.query import Query, by_value, totals
+from aisoc_cost.ledger.read.counts import has_calls
+from aisoc_cost.ledger.read.query import Query, by_value
 from aisoc_cost.reports.breakdown import by_key_id
 
 # Under a budget for each user or key, only those who have used most of theirs.
@@ -96,7 +97,7 @@ class CostForecast(Shape):
     explanation: str = Field(description="What it goes by and what it cannot see, or why there is none.")
     so_far: WireTotals
     basis_period: WirePeriod | None
-    """The days that it goes by. None if there are too few."""
+    """The days that it is based on. None if there are too few."""
     basis: WireTotals
     measured: MonthEnd
     estimated: MonthEnd
@@ -236,6 +237,6 @@ def _days(db: Connection, query: Query, today: date, back: int = 0) -> dict[date
 def _basis(db: Connection, query: Query, days: Mapping[date, Totals], today: date) -> Period | None:
     """Up to four weeks, ending yesterday. The days before the first call ever made are no sign of low spend."""
     first = today - MOST_DAYS * _DAY
-    if not totals(db, replace(query, since=None, until=midnight(first, query.time_zone))).calls:
+    if not has_calls(db, replace(query, since=None, until=midnight(first, query.time_zone))):
         first = min((day for day, sums in days.items() if sums.calls), default=today)
     return Period(first, today - _DAY, query.time_zone) if (today - first).days >= FEWEST_DAYS else None

@@ -158,3 +158,9 @@ def test_each_page_is_accessible_fits_and_shows_hostile_text_as_text(context, se
         assert page.evaluate("document.documentElement.scrollWidth") <= width, path
         result = Axe().run(page)
         assert result.violations_count == 0, (path, result.generate_report())
+
+
+def test_a_grants_form_reads_several_tags_on_a_line_as_a_keys_form_does(tenant):
+    grant = {"kind": "group", "value": "red", "role": "member", "tags": "team=red, env=prod"}
+    assert tenant.post("/admin/people/grants", data=grant).status_code == 303
+    assert tenant.read("/grants")[0]["tags"] == {"team": "red", "env": "prod"}

@@ -10,7 +10,6 @@ from sqlalchemy import BigInteger, Connection, Select, Subquery, bindparam, sele
 from aisoc_cost.cost.clock import Micros
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger import buckets
-from aisoc_cost.ledger.buckets import Span
 from aisoc_cost.ledger.read.run_sums import each_run
 from aisoc_cost.ledger.schema.runs import RESOLVED, runs
 from aisoc_cost.ledger.schema.totals import TOTALS, funnel_totals, sum_columns
@@ -61,7 +60,7 @@ _IN_BUCKETS: Any = _by_outcome(
     .subquery()
 )
 _STARTED = (runs.c.started_at >= _since, runs.c.started_at < _until)
-_IN_RUNS = _by_outcome(each_run(_tenant, *_STARTED).subquery())
+_IN_RUNS: Any = _by_outcome(each_run(_tenant, *_STARTED).subquery())
 
 
 def read(
@@ -69,19 +68,12 @@ def read(
     tenant_id: int,
     since: Micros | None,
     until: Micros | None,
-    *,
-    case_id: str | None = None,
     status: str | None = None,
     verdict: str | None = None,
 ) -> Funnel:
-    """The filters are those of `runs.page`."""
-    whole = Span(0, since or 0, 2**62 if until is None else until, 1)
-    in_runs: Any = _IN_RUNS
-    if case_id is not None:
-        in_runs = _by_outcome(each_run(tenant_id, *_STARTED, case_id=case_id).subquery())
     stages: list[tuple[str, str, int, Stage]] = []
-    for span in buckets.cover(whole.since, whole.until, buckets.COARSE) if case_id is None else [whole]:
-        for row in db.execute(_IN_BUCKETS if span.width else in_runs, {"tenant": tenant_id, **span._asdict()}):
+    for span in buckets.cover(since or 0, 2**62 if until is None else until, buckets.COARSE):
+        for row in db.execute(_IN_BUCKETS if span.width else _IN_RUNS, {"tenant": tenant_id, **span._asdict()}):
             if status in (None, row.status) and verdict in (None, row.verdict):
                 sums = [span.sign * value for value in row[3:]]
                 stages.append((row[0], row[1], row[2], Stage(Totals(*sums[: len(TOTALS)]), *sums[len(TOTALS) :])))

@@ -33,7 +33,7 @@ from aisoc_cost.ledger.tenants import Tenant
 DIMENSIONS = (*OF_A_CALL, "day")
 DEFAULT_DIMENSION = "model"
 
-# Traced calls are kept as if they were one more dimension, with one line.
+# Traced calls are stored under a dimension of their own, which has one line.
 _TRACED = "traced"
 # The days that schema 0001 pruned have no source.
 METERED = [None, *(source.name.lower() for source in Source if source is not Source.TRACE)]
@@ -136,29 +136,29 @@ def last_month(who: Principal) -> str:
 def open_before(who: Principal, name: str) -> list[str]:
     """The earlier months that have calls and are still open, oldest first."""
     with who.read() as db:
-        known = Calendar(db, who.tenant_id)
-        earlier = Query(who.tenant_id, None, known.month(name).since, {"source": METERED}, known.tenant.time_zone)
+        months = Calendar(db, who.tenant_id)
+        earlier = Query(who.tenant_id, None, months.month(name).since, {"source": METERED}, months.tenant.time_zone)
         called = ledger.by_value(db, earlier, "month")
-    return sorted(month for month in called if month and month < name and month not in known.closed)
+    return sorted(month for month in called if month and month < name and month not in months.closed)
 
 
 def _read(db: Connection, tenant_id: int, name: str, dimension: str, limit: int | None) -> Statement:
-    known = _Statements(db, tenant_id)
-    month = known.month(name)
-    changes = known.adjustments(month, check_dimension(dimension, DIMENSIONS))
-    traced = [known.own(month, _TRACED, None).total, _section(known.adjustments(month, _TRACED), None).total]
+    months = _Statements(db, tenant_id)
+    month = months.month(name)
+    changes = months.adjustments(month, check_dimension(dimension, DIMENSIONS))
+    traced = [months.own(month, _TRACED, None).total, _section(months.adjustments(month, _TRACED), None).total]
     names = {}
     if dimension == "key":
         names = statements.key_names(db, tenant_id, month.month) if month.closed_at else key_names(db, tenant_id)
     return Statement(
-        tenant=known.tenant,
+        tenant=months.tenant,
         month=month,
         dimension=dimension,
-        own=known.own(month, dimension, limit),
+        own=months.own(month, dimension, limit),
         adjustments=_section(changes, limit),
         traced=Totals.sum(traced),
         names=names,
-        closed=known.closed,
+        closed=months.closed,
     )
 
 
@@ -166,13 +166,13 @@ def close(who: Principal, name: str, rates: Rates = NO_RATES, operator_name: str
     tenant_id = who.tenant_id
     # Summing can take a while, so it holds no lock. A call that arrives meanwhile becomes an adjustment.
     with who.read() as db:
-        known = _Statements(db, tenant_id)
-        month = known.month(name)
-        check_can_close(who, known.tenant, month, rates)
-        encoded = {place: statements.encode(lines) for place, lines in known.to_keep(month) if lines}
+        months = _Statements(db, tenant_id)
+        month = months.month(name)
+        check_can_close(who, months.tenant, month, rates)
+        encoded = {place: statements.encode(lines) for place, lines in months.to_store(month) if lines}
     with who.write() as db:
         tenant = tenants.get_locked(db, tenant_id)
-        if statements.closed(db, tenant_id) != known.closed or statements.terms(db, tenant_id) != month.terms:
+        if statements.closed(db, tenant_id) != months.closed or statements.terms(db, tenant_id) != month.terms:
             raise Conflict("A month was closed meanwhile, or the terms changed. Look at the statement again.")
         month = replace(
             month,
@@ -236,33 +236,33 @@ class _Statements(Calendar):
         if month.closed_at:
             # The query refuses, and says why, if any of the month's days could not be split like this.
             ledger.by_value(self._db, self._query(replace(month, until=self._split_from(month, dimension))), dimension)
-            return _section(self._held(dimension, month=month.month, of_month=month.month), limit)
+            return _section(self._stored(dimension, month=month.month, of_month=month.month), limit)
         if dimension == _TRACED:
-            return _section({month.month: self._now(month, dimension)}, limit)
+            return _section({month.month: self._current(month, dimension)}, limit)
         found = ledger.breakdown(self._db, self._query(month), [dimension], limit)
         shown = [Line(month.month, group.by[dimension], kept(group.totals)) for group in found.groups]
         return Section(kept(found.total), shown, kept(found.rest), found.group_count)
 
     def adjustments(self, month: Month, dimension: str) -> dict[str, Lines]:
         if month.closed_at:
-            return self._held(dimension, month=month.month)
+            return self._stored(dimension, month=month.month)
         return {span[-1].month: self._changes(span, dimension) for span in self._closed_before(month)}
 
-    def to_keep(self, month: Month) -> Iterator[tuple[tuple[str, str], Lines]]:
+    def to_store(self, month: Month) -> Iterator[tuple[tuple[str, str], Lines]]:
         for dimension in (*DIMENSIONS, _TRACED):
-            yield (dimension, month.month), self._now(month, dimension)
+            yield (dimension, month.month), self._current(month, dimension)
         for dimension, lines in self._by_each_tag(month, ()).items():
             yield (dimension, month.month), lines
         for span in self._closed_before(month):
             for dimension in (*DIMENSIONS, _TRACED):
                 yield (dimension, span[-1].month), self._changes(span, dimension)
-            held = {name for one in span for name in statements.dimensions(self._db, self.tenant.id, one.month)}
-            for dimension, lines in self._by_each_tag(_joined(span), held).items():
-                yield (dimension, span[-1].month), self._less_held(lines, span, dimension)
+            stored = {name for one in span for name in statements.dimensions(self._db, self.tenant.id, one.month)}
+            for dimension, lines in self._by_each_tag(_joined(span), stored).items():
+                yield (dimension, span[-1].month), self._less_stored(lines, span, dimension)
 
     def _by_each_tag(self, month: Month, dimensions: Iterable[str]) -> dict[str, Lines]:
         """For each tag that a call has, and any among `dimensions`. One query answers for all, however many."""
-        by_tags = self._now(month, "tags")
+        by_tags = self._current(month, "tags")
         found: dict[str, Lines] = {name: {} for name in dimensions if name.startswith(TAG)}
         for tags, sums in by_tags.items():
             for name, value in msgspec.json.decode(tags or "{}").items():
@@ -275,7 +275,7 @@ class _Statements(Calendar):
         return found
 
     def _closed_before(self, month: Month) -> list[list[Month]]:
-        """The months for which this is the first open one after them. Those that pruning has joined form one span."""
+        """The closed months just before this one. Those whose boundary lies in a pruned day form one span."""
         spans: list[list[Month]] = []
         while earlier := self.closed.get(neighbours(month.month)[0]):
             if not spans or not self._in_pruned_day(month.since):
@@ -296,21 +296,21 @@ class _Statements(Calendar):
         # A month can have a great many runs and cases, so they are compared only if these sums have moved.
         if dimension in ("run_id", "case_id") and not self._changes(span, "state"):
             unlabelled = kept(ledger.totals(self._db, self._query(_joined(span)).where(dimension, [None])))
-            if None not in self._less_held({None: unlabelled}, span, dimension):
+            if None not in self._less_stored({None: unlabelled}, span, dimension):
                 return {}
-        return self._less_held(self._now(_joined(span), dimension), span, dimension)
+        return self._less_stored(self._current(_joined(span), dimension), span, dimension)
 
-    def _less_held(self, now: Lines, span: list[Month], dimension: str) -> Lines:
+    def _less_stored(self, now: Lines, span: list[Month], dimension: str) -> Lines:
         changes = dict(now)
         for month in span:
-            for value, sums in self._held(dimension, of_month=month.month).get(month.month, {}).items():
+            for value, sums in self._stored(dimension, of_month=month.month).get(month.month, {}).items():
                 changes[value] = changes.get(value, _NOTHING) - sums
         return {value: change for value, change in changes.items() if change != _NOTHING}
 
     def _query(self, month: Month, sources: list[str | None] = METERED) -> Query:
         return Query(self.tenant.id, month.since, month.until, {"source": sources}, month.time_zone)
 
-    def _now(self, month: Month, dimension: str) -> Lines:
+    def _current(self, month: Month, dimension: str) -> Lines:
         if dimension == _TRACED:
             return {None: kept(ledger.totals(self._db, self._query(month, ["trace"])))}
         query = self._query(replace(month, since=self._split_from(month, dimension)))
@@ -321,18 +321,18 @@ class _Statements(Calendar):
         known_from = self.tenant.pruned_by_0001 * DAY if dimension in ("step", "run_id") else 0
         return min(max(month.since, known_from), month.until)
 
-    def _held(self, dimension: str, month: str | None = None, of_month: str | None = None) -> dict[str, Lines]:
+    def _stored(self, dimension: str, month: str | None = None, of_month: str | None = None) -> dict[str, Lines]:
         """What closed statements hold, by the month of the calls."""
         pieces = statements.lines(self._db, self.tenant.id, dimension, month, of_month)
         if dimension not in (_TRACED, "state", "step", "run_id"):
             # Where a tag or a newer dimension was not kept, no call had it.
             for place, lines in statements.lines(self._db, self.tenant.id, "state", month, of_month).items():
                 pieces.setdefault(place, {None: Totals.sum(lines.values())})
-        held: dict[str, Lines] = {}
+        stored: dict[str, Lines] = {}
         for (_, calls_month), lines in pieces.items():
-            sums = held.setdefault(calls_month, {})
+            sums = stored.setdefault(calls_month, {})
             sums |= {value: sums[value] + totals if value in sums else totals for value, totals in lines.items()}
-        return held
+        return stored
 
 
 def _joined(span: list[Month]) -> Month:

@@ -1,1 +1,1 @@
-"""The console: pages rendered on the server, with no script and nothing from another host."""
+"""The console: pages rendered on the server, which need no script and load nothing from another host."""

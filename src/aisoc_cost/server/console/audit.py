@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 
 from aisoc_cost.admin import audit
 from aisoc_cost.ledger.audit import Only, Subject
-from aisoc_cost.server.console.access import WideEditor
+from aisoc_cost.server.console.access import WideAdmin
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import Cursor, Id
@@ -19,7 +19,7 @@ router = APIRouter()
 
 @router.get("/admin/audit")
 def list_changes(
-    who: WideEditor,
+    who: WideAdmin,
     asked: PeriodParameters,
     actor: Id | None = None,
     text: Id | None = None,

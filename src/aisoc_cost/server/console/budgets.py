@@ -17,7 +17,7 @@ from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.reports import filters
 from aisoc_cost.server.console import feedback
-from aisoc_cost.server.console.access import Editor, ViewerOrEditor
+from aisoc_cost.server.console.access import Admin, ReaderOrAdmin
 from aisoc_cost.server.console.feedback import FieldError
 from aisoc_cost.server.console.forms import Typed, edited, to_edit
 from aisoc_cost.server.console.links import entered_tenant, link
@@ -47,7 +47,7 @@ router = APIRouter(prefix="/budgets")
 
 
 @router.get("")
-def list_budgets(who: ViewerOrEditor, cursor: Cursor = None) -> Response:
+def list_budgets(who: ReaderOrAdmin, cursor: Cursor = None) -> Response:
     return _overview(who, cursor)
 
 
@@ -86,7 +86,7 @@ def _shared(who: Principal) -> dict[str, Any]:
 
 @router.get("/edit")
 def show_budget(
-    who: ViewerOrEditor, covers: str = "", window: Window | None = None, kind: str = "", name: Id | None = None
+    who: ReaderOrAdmin, covers: str = "", window: Window | None = None, kind: str = "", name: Id | None = None
 ) -> Response:
     """Without `covers`, the form for a new budget, which starts with the window of an allowance."""
     if covers:
@@ -117,7 +117,7 @@ def _as_typed(budget: Budget, tenant_zone: str) -> dict[str, str]:
 
 
 @router.post("/edit")
-def save_budget(who: Editor, typed: Typed) -> Response:
+def save_budget(who: Admin, typed: Typed) -> Response:
     covers, window = typed.get("covers", ""), typed.get("window")
     try:
         saved = _edit(who, covers, typed) if covers else _add(who, typed)
@@ -161,7 +161,7 @@ def _caps(typed: dict[str, str]) -> Caps:
 
 
 @router.post("/remove")
-def remove_budget(who: Editor, typed: Typed) -> Response:
+def remove_budget(who: Admin, typed: Typed) -> Response:
     covers, window = typed.get("covers", ""), typed.get("window")
     if typed.get("confirmed"):
         return feedback.done(link("/budgets"), budgets.remove(who, covers, window).change)
@@ -174,7 +174,7 @@ def remove_budget(who: Editor, typed: Typed) -> Response:
 
 
 @router.post("/webhook")
-def set_webhook(who: Editor, typed: Typed) -> Response:
+def set_webhook(who: Admin, typed: Typed) -> Response:
     """With `test`, try it. Without `url`, remove it."""
     who.require(Scope.OPERATOR)
     if typed.keys().isdisjoint({"url", "test", "confirmed"}):

@@ -21,15 +21,15 @@ from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 from aisoc_cost.server.state import AppState
 
-# The only page that may be shown in a frame. It reloads by itself, so the lines around it can be copied in peace.
+# It is shown in a frame and reloads by itself, so that text in the page around it can be selected and copied.
 FRAME = "/connect/latest"
 RELOAD_SECONDS = 2
 
 router = APIRouter()
 
 
-def troubles(app: AppState, who: Principal) -> dict[str, Any]:
-    """The values of `troubles.html`."""
+def warnings(app: AppState, who: Principal) -> dict[str, Any]:
+    """The values of `warnings.html`."""
     is_fine = app.gateway.url or (app.pins and not app.gateway.is_bundled)
     return {"refusal": budgets.refusing(who), "gateway_problem": None if is_fine else app.gateway.problem}
 
@@ -64,7 +64,7 @@ def examples(app: AppState, key: Key | None = None) -> dict[str, Any]:
 @router.get("/connect")
 def show_examples(who: Member, app: CurrentApp) -> Response:
     call = _latest_call(who)
-    values = examples(app) | troubles(app, who)
+    values = examples(app) | warnings(app, who)
     return render("connect.html", call=call, is_connected=_succeeded(call), **values)
 
 

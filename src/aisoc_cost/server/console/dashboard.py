@@ -31,17 +31,18 @@ router = APIRouter()
 def dashboard(who: Member, app: CurrentApp, asked: PeriodParameters, everything: bool = False) -> Response:
     board = app.dashboard(who, asked, MAX_LIMIT if everything else MODELS_SHOWN)
     view, total = view_of(who, asked), board.overall.totals
-    if not total.calls and not breakdown.total(who).calls:
+    if not total.calls and not breakdown.has_any_call(who):
         return connect.show_examples(who, app)
     trend = tiles.read(who, board.period, {}, total)
     per_run = cost_per_run(who, board.period, board.overall)
     is_measured_mean = per_run.amount == wording.per_run(board.overall.per_run).amount
     earlier = by_model(who, board.period.comparable, 0).overall.per_run if trend.before.calls else Average()
     # A page with nothing priced shows no amount at all, and a period that is over has nothing ahead.
-    looks_ahead = not board.period.is_past and total.calls > total.unpriced_count
-    outlook = forecast.of(who, caps=False) if looks_ahead else None
-    seeks_savings = total.rank_nano >= report.LEAST_NANO and total.calls <= SAVINGS_UNASKED
-    waits_for_savings = seeks_savings and total.calls <= SAVINGS_AT_ONCE
+    has_forecast = not board.period.is_past and total.calls > total.unpriced_count
+    outlook = forecast.of(who, caps=False) if has_forecast else None
+    shows_savings = total.rank_nano >= report.LEAST_NANO and total.calls <= SAVINGS_UNASKED
+    # One user's findings are judged against the runs of the whole tenant, which may have many more calls.
+    waits_for_savings = shows_savings and total.calls <= SAVINGS_AT_ONCE and not who.only_user
 
     def opens(day: Period, state: State) -> str:
         one_day = view.during(day)
@@ -55,12 +56,12 @@ def dashboard(who: Member, app: CurrentApp, asked: PeriodParameters, everything:
         trend=trend,
         chart=chart.stacked(board.period, [chart.Series("", days, opens)]),
         forecast=outlook,
-        seeks_savings=seeks_savings,
+        shows_savings=shows_savings,
         waste=report.of(who, asked, {}, app.filer.books, app.settings) if waits_for_savings else None,
         per_run=per_run,
         per_run_change=tiles.of_average(board.overall.per_run, earlier) if is_measured_mean else "",
         top=explore.top_labels(who, board.period),
         key_names=breakdown.key_names(who),
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],
-        **connect.troubles(app, who),
+        **connect.warnings(app, who),
     )

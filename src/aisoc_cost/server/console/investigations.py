@@ -53,7 +53,7 @@ def list_runs(
         case_id=case_id,
         of_case=breakdown.total(who, view.period, view.filters) if case_id else None,
         per_run=per_run,
-        funnel=None if who.only_user or case_id else funnel.between(who, since, until, **only),
+        funnel=None if who.only_user or case_id else funnel.between(who, since, until, status, verdict),
         page=runs.page(who, PAGE, cursor, sort=sort, since=since, until=until, **only),
         known=filters.newest(who),
     )

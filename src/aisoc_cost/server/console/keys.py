@@ -12,7 +12,7 @@ from aisoc_cost.admin.keys import KeyLabels, Rotation
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.server.console.access import WideEditor
+from aisoc_cost.server.console.access import WideAdmin
 from aisoc_cost.server.console.forms import Confirmed, Typed, edited, first_shown, models_in, seed_of, tags_in, to_edit
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
@@ -57,12 +57,12 @@ def _page(key: Key, error: UserError | None = None, **values: Any) -> Response:
 
 
 @router.get("")
-def list_keys(who: WideEditor) -> Response:
+def list_keys(who: WideAdmin) -> Response:
     return _list(who)
 
 
 @router.post("")
-def create_key(who: WideEditor, typed: Typed, scope: Annotated[tuple[Scope, ...], Form()] = ()) -> Response:
+def create_key(who: WideAdmin, typed: Typed, scope: Annotated[tuple[Scope, ...], Form()] = ()) -> Response:
     try:
         labels = _labels(typed)
         labels.subscription = bool(typed.get("subscription"))
@@ -74,12 +74,12 @@ def create_key(who: WideEditor, typed: Typed, scope: Annotated[tuple[Scope, ...]
 
 
 @router.get("/{key_id}")
-def edit_key(who: WideEditor, key_id: PathId) -> Response:
+def edit_key(who: WideAdmin, key_id: PathId) -> Response:
     return _page(keys.get(who, key_id))
 
 
 @router.post("/{key_id}")
-def relabel_key(who: WideEditor, key_id: PathId, typed: Typed) -> Response:
+def relabel_key(who: WideAdmin, key_id: PathId, typed: Typed) -> Response:
     try:
         key = keys.relabel(who, key_id, _labels(typed))
     except UserError as error:
@@ -88,7 +88,7 @@ def relabel_key(who: WideEditor, key_id: PathId, typed: Typed) -> Response:
 
 
 @router.post("/{key_id}/rotate")
-def rotate_key(who: WideEditor, key_id: PathId, typed: Typed) -> Response:
+def rotate_key(who: WideAdmin, key_id: PathId, typed: Typed) -> Response:
     grace = typed.get("grace", "")
     try:
         return _list(who, made=keys.rotate(who, key_id, _rotation(grace), seed_of(typed.get("request_id"))))
@@ -104,7 +104,7 @@ def _rotation(grace: str) -> Rotation:
 
 
 @router.post("/{key_id}/revoke")
-def revoke_key(who: WideEditor, key_id: PathId, confirmed: Confirmed = False) -> Response:
+def revoke_key(who: WideAdmin, key_id: PathId, confirmed: Confirmed = False) -> Response:
     if not confirmed:
         key = keys.get(who, key_id)
         consequence = "Every client and browser that uses it is refused within two seconds. This cannot be undone."

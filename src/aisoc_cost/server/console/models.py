@@ -6,7 +6,7 @@ from aisoc_cost.admin import prices
 from aisoc_cost.cost.states import basis
 from aisoc_cost.prices.book import sample_call
 from aisoc_cost.routing import diagnosis
-from aisoc_cost.server.console.access import ViewerOrEditor
+from aisoc_cost.server.console.access import ReaderOrAdmin
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.dependencies import CurrentApp
 
@@ -14,7 +14,7 @@ router = APIRouter()
 
 
 @router.get("/admin/models")
-def list_models(who: ViewerOrEditor, app: CurrentApp) -> Response:
+def list_models(who: ReaderOrAdmin, app: CurrentApp) -> Response:
     book = prices.book(who, app.filer.books)
     gateway = app.gateway
     found = diagnosis.of(gateway.catalog, app.pins, book, app.filer.self_hosted)

@@ -14,7 +14,7 @@ from aisoc_cost.reports.statements import months
 from aisoc_cost.reports.statements.documents import File
 from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION
 from aisoc_cost.server.console import feedback
-from aisoc_cost.server.console.access import Editor, Operator
+from aisoc_cost.server.console.access import Admin, Operator
 from aisoc_cost.server.console.forms import Typed
 from aisoc_cost.server.console.links import current_request, link
 from aisoc_cost.server.console.pages import render
@@ -26,12 +26,12 @@ router = APIRouter(prefix="/costs/statements")
 
 
 @router.get("/close")
-def review_one(who: Editor, app: CurrentApp, month: str = "") -> Response:
+def review_one(who: Admin, app: CurrentApp, month: str = "") -> Response:
     return _page(who, app, month)
 
 
 @router.post("/close")
-def close_one(who: Editor, app: CurrentApp, typed: Typed) -> Response:
+def close_one(who: Admin, app: CurrentApp, typed: Typed) -> Response:
     return _close(who, app, typed)
 
 

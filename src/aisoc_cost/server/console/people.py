@@ -13,7 +13,7 @@ from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger.grants import Kind
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console import feedback
-from aisoc_cost.server.console.access import Editor, WideEditor
+from aisoc_cost.server.console.access import Admin, WideAdmin
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed, models_in, tags_in
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
@@ -34,7 +34,7 @@ def _page(who: Principal, app: AppState, typed: Mapping[str, object], error: Use
 
 
 @router.get("")
-def list_people(who: WideEditor, app: CurrentApp, kind: Kind | None = None, value: str = "") -> Response:
+def list_people(who: WideAdmin, app: CurrentApp, kind: Kind | None = None, value: str = "") -> Response:
     """`kind` and `value` name a grant to fill the form with."""
     for grant in grants.listed(who) if kind else ():
         if (grant.tenant_id, grant.kind, grant.value) == (who.owner_id, kind, value):
@@ -44,22 +44,24 @@ def list_people(who: WideEditor, app: CurrentApp, kind: Kind | None = None, valu
 
 
 @router.post("/grants")
-def save_grant(who: WideEditor, app: CurrentApp, typed: Typed) -> Response:
-    had = [pair for grant in grants.listed(who) for pair in grant.tag_pairs]
+def save_grant(who: WideAdmin, app: CurrentApp, typed: Typed) -> Response:
+    existing = [pair for grant in grants.listed(who) for pair in grant.tag_pairs]
     try:
-        terms = {
-            "tags": parse_tags(tags_in(typed.get("tags", ""), "\n".join(had))),
+        settings = {
+            "tags": parse_tags(tags_in(typed.get("tags", ""), "\n".join(existing))),
             "models": models_in(typed.get("models", "")),
             "may_ingest": "may_ingest" in typed,
         }
-        grant = grants.save(who, feedback.parse(NewGrant, {name: typed.get(name) for name in _LABELS} | terms, _LABELS))
+        grant = grants.save(
+            who, feedback.parse(NewGrant, {name: typed.get(name) for name in _LABELS} | settings, _LABELS)
+        )
     except UserError as error:
         return _page(who, app, typed, error)
     return feedback.done(link(PATH), f"Granted {grant.title} {grants.described(grant)}.")
 
 
 @router.post("/grants/revoke")
-def revoke_grant(who: WideEditor, kind: Annotated[Kind, Form()], value: Text, confirmed: Confirmed = False) -> Response:
+def revoke_grant(who: WideAdmin, kind: Annotated[Kind, Form()], value: Text, confirmed: Confirmed = False) -> Response:
     if confirmed:
         return feedback.done(link(PATH), f"Revoked the grant to {grants.revoke(who, kind, value).title}.")
     consequence = "Whoever has no other grant here loses access, and their own keys stop until they have one again."
@@ -67,7 +69,7 @@ def revoke_grant(who: WideEditor, kind: Annotated[Kind, Form()], value: Text, co
 
 
 @router.post("/disable")
-def disable_person(who: WideEditor, name: Text, confirmed: Confirmed = False) -> Response:
+def disable_person(who: WideAdmin, name: Text, confirmed: Confirmed = False) -> Response:
     if confirmed:
         return feedback.done(link(PATH), people.disable(who, name))
     question = f"Disable {name} in {who.tenant_name or 'all tenants'}?"
@@ -76,12 +78,12 @@ def disable_person(who: WideEditor, name: Text, confirmed: Confirmed = False) ->
 
 
 @router.post("/enable")
-def enable_person(who: WideEditor, name: Text) -> Response:
+def enable_person(who: WideAdmin, name: Text) -> Response:
     return feedback.done(link(PATH), people.enable(who, name))
 
 
 @router.post("/view")
-def see_their_view(request: Request, who: Editor, app: CurrentApp, name: Text) -> Response:
+def impersonate(request: Request, who: Admin, app: CurrentApp, name: Text) -> Response:
     if not app.demo:
         raise NotFound("Only the demo lets you see someone else's view.")
-    return signed_in(request, app.sessions.borrow(who, name), earlier=session_tokens(request))
+    return signed_in(request, app.sessions.impersonate(who, name), earlier=session_tokens(request))

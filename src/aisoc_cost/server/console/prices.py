@@ -17,7 +17,7 @@ from aisoc_cost.prices.card import Card
 from aisoc_cost.prices.own import ModelName, NewPrice
 from aisoc_cost.routing import price_lists
 from aisoc_cost.server.console import feedback
-from aisoc_cost.server.console.access import Editor, ViewerOrEditor
+from aisoc_cost.server.console.access import Admin, ReaderOrAdmin
 from aisoc_cost.server.console.feedback import FieldError
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed, edited, first_shown, to_edit
 from aisoc_cost.server.console.links import link
@@ -56,7 +56,7 @@ def _page(
         cards=[(one.card, one.standing, prices.unmatched(one.card, called)) for one in prices.listed(who)],
         slot_of=_slot_of,
         rates_of=prices.rates,
-        why_fixed=prices.why_fixed(who),
+        why_read_only=prices.why_read_only(who),
         providers=sorted({split(resolved)[0] for _, resolved in called} - {""}),
         unpriced=unpriced,
         models=sorted({resolved for _, resolved in called[:_SUGGESTIONS]}),
@@ -78,7 +78,7 @@ def _slot_of(card: Card) -> dict[str, str]:
 
 @router.get("/prices")
 def list_prices(
-    who: ViewerOrEditor,
+    who: ReaderOrAdmin,
     app: CurrentApp,
     model: str = "",
     since: str = "",
@@ -99,7 +99,7 @@ def list_prices(
 
 
 @router.post("/prices")
-def set_price(who: Editor, app: CurrentApp, typed: Typed) -> Response:
+def set_price(who: Admin, app: CurrentApp, typed: Typed) -> Response:
     dry_run = "preview" in typed
     # A rare kind that was left blank goes back out of sight.
     kept = {name: text for name, text in typed.items() if text or name not in _RARE_KINDS}
@@ -149,7 +149,7 @@ def _in_plain_words(error: ValidationError, typed: dict[str, str]) -> tuple[str,
 
 @router.post("/prices/remove")
 def remove_price(
-    who: Editor,
+    who: Admin,
     model: Annotated[ModelName, Form()],
     since: Annotated[date | None, Form()] = None,
     service_tier: Text = "",

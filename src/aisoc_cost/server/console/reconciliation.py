@@ -21,7 +21,7 @@ from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT
 from aisoc_cost.server.console import feedback
-from aisoc_cost.server.console.access import Operator, WideEditor, WideViewer
+from aisoc_cost.server.console.access import Operator, WideAdmin, WideReader
 from aisoc_cost.server.console.forms import Confirmed, Text
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
@@ -40,7 +40,7 @@ router = APIRouter(prefix=PATH)
 
 @router.get("")
 def reconciliation(
-    who: WideViewer,
+    who: WideReader,
     app: CurrentApp,
     asked: LongPeriodParameters,
     account: str | None = None,
@@ -78,7 +78,7 @@ def _page(
 
 
 @router.post("/upload")
-async def upload(request: Request, who: WideEditor, app: CurrentApp, account: str | None = None) -> Response:
+async def upload(request: Request, who: WideAdmin, app: CurrentApp, account: str | None = None) -> Response:
     await run_in_threadpool(accounts.owner_for, who, account)
     if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > MAX_FILE_BYTES:
         raise TooLarge("An upload must state its size, of at most 100 MB. Export fewer days at a time.")
@@ -111,7 +111,7 @@ def _store(who: Principal, app: AppState, account: str | None, form: FormData) -
 
 @router.post("/remove")
 def remove_bills(
-    who: WideEditor,
+    who: WideAdmin,
     first: Annotated[date, Form()],
     last: Annotated[date, Form()],
     provider: Text = "",

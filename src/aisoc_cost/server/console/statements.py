@@ -11,7 +11,7 @@ from aisoc_cost.ledger.read.query import DEFAULT_LIMIT
 from aisoc_cost.reports.statements import charge_documents, charges, documents, months
 from aisoc_cost.reports.statements.documents import FileKind
 from aisoc_cost.reports.statements.months import DEFAULT_DIMENSION, METERED, Statement
-from aisoc_cost.server.console.access import Viewer
+from aisoc_cost.server.console.access import Reader
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import View
 from aisoc_cost.server.dependencies import CurrentApp
@@ -21,7 +21,7 @@ router = APIRouter(prefix="/costs/statements")
 
 
 @router.get("")
-def show_statement(who: Viewer, month: str = "", group_by: str = DEFAULT_DIMENSION) -> Response:
+def show_statement(who: Reader, month: str = "", group_by: str = DEFAULT_DIMENSION) -> Response:
     found = months.read(who, month or months.last_month(who), group_by, DEFAULT_LIMIT)
     has_charge = found.month.closed_at and found.month.terms
     return render(
@@ -47,12 +47,12 @@ def _calls_of(found: Statement, row: documents.Row) -> dict[str, Any] | None:
 
 
 @router.get("/statement.{kind}")
-def download_statement(who: Viewer, kind: FileKind, month: str, group_by: str = DEFAULT_DIMENSION) -> Response:
+def download_statement(who: Reader, kind: FileKind, month: str, group_by: str = DEFAULT_DIMENSION) -> Response:
     return download(documents.file(who, month, group_by, kind))
 
 
 @router.get("/charge.{kind}")
 def download_charge(
-    who: Viewer, app: CurrentApp, kind: FileKind, month: str, rates: ExchangeRates, group_by: str = DEFAULT_DIMENSION
+    who: Reader, app: CurrentApp, kind: FileKind, month: str, rates: ExchangeRates, group_by: str = DEFAULT_DIMENSION
 ) -> Response:
     return download(charge_documents.file(who, month, group_by, kind, rates, app.settings.operator_name))

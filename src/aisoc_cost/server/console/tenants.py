@@ -11,7 +11,7 @@ from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.server.console import feedback
-from aisoc_cost.server.console.access import Editor, Operator, ViewerOrEditor, own_address
+from aisoc_cost.server.console.access import Admin, Operator, ReaderOrAdmin, own_address
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed, edited, to_edit
 from aisoc_cost.server.console.links import link
 from aisoc_cost.server.console.pages import confirm, render
@@ -46,7 +46,7 @@ def _settings(who: Principal, error: UserError | None = None, **values: Any) -> 
     """With an error, `invalid` names the form that it is about."""
     if who.is_operator:
         found = terms.get(who)
-        values |= {"terms": found, "currencies": sorted(DECIMALS), "why_kept": tenants.why_kept(who)}
+        values |= {"terms": found, "currencies": sorted(DECIMALS), "why_not_removable": tenants.why_not_removable(who)}
         values["typed_terms"] = (
             values["typed"] if values.get("invalid") == "terms" else _terms_as_typed(found or Terms())
         )
@@ -59,12 +59,12 @@ def _terms_as_typed(found: Terms) -> dict[str, str]:
 
 
 @router.get("/admin")
-def show_tenant(who: ViewerOrEditor) -> Response:
+def show_tenant(who: ReaderOrAdmin) -> Response:
     return _settings(who)
 
 
 @router.post("/admin")
-def change_tenant(who: Editor, typed: Typed) -> Response:
+def change_tenant(who: Admin, typed: Typed) -> Response:
     """The name and the time zone each have a form."""
     field = "name" if "name" in typed else "time_zone"
     try:
@@ -77,11 +77,11 @@ def change_tenant(who: Editor, typed: Typed) -> Response:
 
 
 @router.post("/admin/terms")
-def set_terms(who: Editor, typed: Typed) -> Response:
+def set_terms(who: Admin, typed: Typed) -> Response:
     who.require(Scope.OPERATOR)
     if "remove" in typed:
         terms.remove(who)
-        return feedback.done(link("/admin"), "The terms are taken away, so open months will have no charge.")
+        return feedback.done(link("/admin"), "The terms are removed, so open months will have no charge.")
     changed = edited({"charge_estimates": ""} | typed)
     markup = changed["markup"] or "0" if "markup" in changed else None
     charge_estimates = bool(changed["charge_estimates"]) if "charge_estimates" in changed else None
@@ -93,7 +93,7 @@ def set_terms(who: Editor, typed: Typed) -> Response:
 
 
 @router.post("/admin/remove")
-def remove_tenant(who: Editor, confirmed: Confirmed = False) -> Response:
+def remove_tenant(who: Admin, confirmed: Confirmed = False) -> Response:
     who.require(Scope.OPERATOR)
     if not confirmed:
         consequence = "Its keys stop working, and its grants, budgets and prices are deleted."

@@ -18,14 +18,14 @@ COVERAGE_POINTS = 2
 class Trend(Struct, frozen=True):
     period: Period
     before: Totals
-    """No calls, if the ledger is too young for a comparison."""
+    """No calls, if the ledger began too late for a comparison."""
     now: Totals
-    is_too_young: bool
+    lacks_history: bool
 
     @property
     def sentence(self) -> str:
         earlier = self.period.comparable
-        if self.is_too_young:
+        if self.lacks_history:
             return "The calls do not go back far enough to compare with the period before."
         if not self.before.calls:
             return f"There were no calls in {earlier.label} to compare with."

@@ -7,7 +7,7 @@ from aisoc_cost.cost.period import PeriodRequest
 from aisoc_cost.reports import change
 from aisoc_cost.reports.breakdown import key_names
 from aisoc_cost.server.console import chart
-from aisoc_cost.server.console.access import Member, Viewer
+from aisoc_cost.server.console.access import Member, Reader
 from aisoc_cost.server.console.pages import render
 from aisoc_cost.server.console.views import view_of
 from aisoc_cost.server.dependencies import CurrentApp
@@ -35,5 +35,5 @@ def show_forecast(who: Member) -> Response:
 
 
 @router.get("/alerts")
-def list_alerts(who: Viewer) -> Response:
+def list_alerts(who: Reader) -> Response:
     return render("alerts.html", alerts=alerts.listed(who), kinds=alerts.KINDS, zone=who.time_zone())

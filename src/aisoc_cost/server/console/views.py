@@ -12,7 +12,7 @@ from aisoc_cost.cost.period import DEFAULT_DAYS, Period, PeriodRequest, local_to
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.tenants import EVERY_TENANT, Reach
 from aisoc_cost.reports import breakdown
-from aisoc_cost.reports.filters import meant, unmatched
+from aisoc_cost.reports.filters import corrected, unmatched
 from aisoc_cost.server.console.links import link
 
 _WINDOWS = {1: "Today", 7: "7 days", 30: "30 days", 90: "90 days", 365: "Year"}
@@ -124,12 +124,12 @@ def view_of(
     view = View(who.reach, who.time_zone(), asked)
     if view.period is None:
         view = replace(view, asked=replace(asked, window_days=default_days))
-    return replace(view, filters=meant(who, view.period, typed)) if typed else view
+    return replace(view, filters=corrected(who, view.period, typed)) if typed else view
 
 
 def why_empty(who: Principal, view: View) -> str:
     """What to tell someone whose view has no calls."""
-    if not breakdown.total(who).calls:
+    if not breakdown.has_any_call(who):
         return "There are no calls yet. Connect a client to make the first."
     labels = [(name, value) for name, values in view.filters.items() for value in values if value]
     for name, value in labels:
