@@ -8,13 +8,9 @@ from decimal import Decimal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from aisoc_cost.admin import keys as admin_keys
-from aisoc_cost.admin import prices as admin_prices
-from aisoc_cost.admin import tenants as admin_tenants
-from aisoc_cost.admin import terms
+from aisoc_cost.admin import budgets, keys, prices, tenants, terms
 from aisoc_cost.admin.entry import DEFAULT_TENANT
 from aisoc_cost.budgets.caps import Caps
-from aisoc_cost.budgets.changes import set_budget
 from aisoc_cost.cost import clock
 from aisoc_cost.cost.clock import DAY, MINUTE, SECOND
 from aisoc_cost.cost.evidence import Evidence, Outcome
@@ -23,7 +19,8 @@ from aisoc_cost.cost.money import NANO_PER_USD
 from aisoc_cost.cost.period import Period
 from aisoc_cost.demo import people
 from aisoc_cost.demo.traffic import Traffic
-from aisoc_cost.ledger import audit, bills, keys, runs
+from aisoc_cost.ledger import bills, runs
+from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.prices.own import NewPrice
 from aisoc_cost.reports.statements import months
@@ -75,47 +72,36 @@ _RUNS_WITH_EVENTS = 120
 async def add(app: AppState) -> None:
     traffic = Traffic.seeded()
     for customer in CUSTOMERS:
-        tenant_id, its_keys = _set_up(app, customer)
-        operator = Principal.operator(app.database, "the server").enter(customer.name)
-        await asyncio.to_thread(admin_prices.set_price, operator, _AGREED_FEE)
-        if customer.name == DEFAULT_TENANT:
-            await asyncio.to_thread(people.add, operator, app.sessions)
-        made = await asyncio.to_thread(
-            list, traffic.runs(its_keys, customer.runs_a_day, has_loop=customer.name == DEFAULT_TENANT)
-        )
+        who, its_keys = await asyncio.to_thread(_set_up, app, customer)
+        its_runs = traffic.runs(its_keys, customer.runs_a_day, has_loop=customer.name == DEFAULT_TENANT)
+        made = await asyncio.to_thread(list, its_runs)
         calls = [call for run in made for call in run]
-        await app.writer.file([(tenant_id, call) for call in calls])
-        await asyncio.to_thread(_finish, app, tenant_id, made, traffic.chance)
-        await asyncio.to_thread(_bill, app, tenant_id, calls)
-        await asyncio.to_thread(_cap, app, tenant_id, customer.budgets)
+        await app.writer.file([(who.tenant_id, call) for call in calls])
+        await asyncio.to_thread(_finish_runs, who, made, traffic.chance)
+        await asyncio.to_thread(_add_bills, who, calls)
+        for covers, caps in customer.budgets.items():
+            await asyncio.to_thread(budgets.save, who, covers, caps)
         # A call that is reported after its month was closed shows as an adjustment on the next statement.
         closed = Period.month_of(clock.to_date(clock.today()), customer.time_zone).previous.previous
-        await asyncio.to_thread(months.close, operator, f"{closed.first:%Y-%m}", _RATES, OPERATOR_NAME)
+        await asyncio.to_thread(months.close, who, months.month_name(closed), _RATES, OPERATOR_NAME)
         late = next(call for call in calls if call.started_at > closed.start and call.step == "report")
-        await app.writer.file([(tenant_id, replace(late, call_id=f"{late.call_id}-late"))])
+        await app.writer.file([(who.tenant_id, replace(late, call_id=f"{late.call_id}-late"))])
 
 
-def _set_up(app: AppState, customer: Customer) -> tuple[int, list[keys.Key]]:
-    operator = Principal.operator(app.database, "the server")
-    made = [
-        admin_keys.create_with_tenant(
-            operator, customer.name, admin_keys.KeyLabels(name=name, tags=tags), keys.DEFAULT_SCOPES
-        )
-        for name, tags in sorted(customer.keys.items())
-    ]
-    operator = operator.enter(customer.name)
+def _set_up(app: AppState, customer: Customer) -> tuple[Principal, list[Key]]:
+    labels = (keys.KeyLabels(name=name, tags=tags) for name, tags in sorted(customer.keys.items()))
+    made = [keys.create_with_tenant(app.operator, customer.name, one, DEFAULT_SCOPES).key for one in labels]
+    who = app.operator.enter(customer.name)
+    tenants.change(who, time_zone=customer.time_zone)
+    prices.set_price(who, _AGREED_FEE)
     if customer.name in _TERMS:
-        terms.change(operator, *_TERMS[customer.name], charge_estimates=False)
-    return admin_tenants.change(operator, time_zone=customer.time_zone).id, [one.key for one in made]
+        terms.change(who, *_TERMS[customer.name], charge_estimates=False)
+    if customer.name == DEFAULT_TENANT:
+        people.add(who, app.sessions)
+    return who, made
 
 
-def _cap(app: AppState, tenant_id: int, budgets: dict[str, Caps]) -> None:
-    with app.database.write() as db:
-        for covers, caps in budgets.items():
-            set_budget(db, audit.SERVER, tenant_id, covers, caps)
-
-
-def _finish(app: AppState, tenant_id: int, made: list[list[Evidence]], chance: random.Random) -> None:
+def _finish_runs(who: Principal, made: list[list[Evidence]], chance: random.Random) -> None:
     outcomes = {
         str(calls[0].run_id): {
             "started_at": calls[0].started_at - SECOND,
@@ -126,20 +112,20 @@ def _finish(app: AppState, tenant_id: int, made: list[list[Evidence]], chance: r
         }
         for calls in made
     }
-    with app.database.write() as db:
-        runs.save(db, tenant_id, outcomes, clock.now())
+    with who.write() as db:
+        runs.save(db, who.tenant_id, outcomes, clock.now())
         for run_id in list(outcomes)[-_RUNS_WITH_EVENTS:]:
-            run = runs.get(db, tenant_id, run_id)
+            run = runs.get(db, who.tenant_id, run_id)
             events = (
                 (run.started_at, "alert", "intake", run.alert_summary or ""),
                 (run.started_at + 2 * MINUTE, "tool_call", "investigator", "Searched the sign-in logs"),
                 (run.completed_at or 0, "verdict", "investigator", f"Decided: {str(run.verdict).replace('_', ' ')}"),
             )
-            runs.append(db, tenant_id, run_id, [runs.Event(0, *event) for event in events])
+            runs.append(db, who.tenant_id, run_id, [runs.Event(0, *event) for event in events])
 
 
-def _bill(app: AppState, tenant_id: int, calls: list[Evidence]) -> None:
-    """OpenAI's bill for each of the last 30 days, with one day on which something spent past the proxy."""
+def _add_bills(who: Principal, calls: list[Evidence]) -> None:
+    """OpenAI's bill for each of the last 30 days, with one day on which some calls bypassed the proxy."""
     lines: dict[int, Counter[tuple[str | None, str]]] = defaultdict(Counter)
     for call in calls:
         if call.reported_nano and 1 <= clock.today() - call.started_at // DAY <= 30:
@@ -147,5 +133,5 @@ def _bill(app: AppState, tenant_id: int, calls: list[Evidence]) -> None:
             charged = call.reported_nano + searches * _USD_PER_1000_SEARCHES * NANO_PER_USD // 1000
             lines[call.started_at // DAY][split(call.resolved_model or "")[1], "tokens"] += charged
     lines[clock.today() - 6]["gpt-4.1", "tokens"] += 9 * NANO_PER_USD
-    with app.database.write() as db:
-        bills.replace(db, tenant_id, [bills.Bill("openai", day, dict(billed)) for day, billed in lines.items()])
+    with who.write() as db:
+        bills.replace(db, who.tenant_id, [bills.Bill("openai", day, dict(billed)) for day, billed in lines.items()])

@@ -32,10 +32,10 @@ USERS = [f"{name}@{DOMAIN}" for name in ("ada", "ada", "ada", "bo", "bo", "chen"
 # What there is to find: a move to a more expensive model, one user's busy day, a run in a loop, and a wrong rate.
 MOVED_DAYS_AGO, MODEL_BEFORE = 28, "openai/gpt-4.1-mini"
 BUSY_DAYS_AGO, BUSY_USER = 1, f"chen@{DOMAIN}"
-LOOP_DAYS_AGO, LOOP_CALLS = 4, 110
+LOOP_DAYS_AGO, LOOP_CALLS = 4, 150
 OVERPRICED_ROLE = "detection"
 # And waste: one user on the priority tier, and reports that wrote a cache for nothing until that was fixed.
-HURRIED_USER, HURRIED_DAYS = f"dara@{DOMAIN}", 21
+PRIORITY_USER, PRIORITY_DAYS = f"dara@{DOMAIN}", 21
 UNREAD_CACHE_DAYS_AGO = range(9, 45)
 _PINNED_REPORT = "anthropic/claude-sonnet-4-5"
 _OCCASIONAL_ROLES = {"hunt": 0.3, "detection": 0.2, "summary": 1, "report": 0.4}
@@ -56,9 +56,12 @@ class Traffic(Struct):
         for days_ago in reversed(range(DAYS)):
             day = clock.today() - days_ago
             mean = a_day * (0.4 if clock.to_date(day).weekday() > 4 else 1)
-            users = self.chance.choices(USERS, k=max(1, round(mean * self.chance.uniform(0.7, 1.3))))
-            users += [BUSY_USER] * (3 * a_day if days_ago == BUSY_DAYS_AGO else 0)
-            for index, user in enumerate(users):
+            # The weekday decides only how many runs a day has, so that there is the same to find whenever it starts.
+            self.chance.seed(f"{a_day} {days_ago}")
+            users = [BUSY_USER] * (3 * a_day if days_ago == BUSY_DAYS_AGO else 0)
+            runs = max(1, round(mean * self.chance.uniform(0.7, 1.3)))
+            for index, user in enumerate(users + self.chance.choices(USERS, k=runs)):
+                self.chance.seed(f"{a_day} {days_ago} {index}")
                 loops = LOOP_CALLS if has_loop and (days_ago, index) == (LOOP_DAYS_AGO, 0) else 0
                 start = min(day * DAY + self.chance.randrange(max(1, min(20 * HOUR, latest - day * DAY))), latest)
                 yield list(self._run(self.chance.choice(keys), user, start, days_ago, loops))
@@ -89,23 +92,23 @@ class Traffic(Struct):
             yield key.label(self._answered(call, days_ago))
 
     def _answered(self, call: Evidence, days_ago: int) -> Evidence:
-        luck, tokens = self.chance.random(), self.chance.randint(2_000, 60_000)
+        roll, tokens = self.chance.random(), self.chance.randint(2_000, 60_000)
         usage = Usage(tokens, self.chance.randint(150, 2_500))
         if call.step == "report":
             if days_ago in UNREAD_CACHE_DAYS_AGO:
                 usage = replace(usage, cache_write=tokens - 500, other={"cache_write_1h": tokens - 500})
             return replace(call, usage=usage, resolved_model=_PINNED_REPORT, via_gateway=False)
-        if luck < 0.01:
+        if roll < 0.01:
             return replace(call, outcome=Outcome.FAILED)
         if call.step == "investigation":
-            if luck < 0.02:
+            if roll < 0.02:
                 return replace(call, outcome=Outcome.CANCELLED, guessed=True, at_least=Usage(tokens, None))
-            is_hurried = call.user == HURRIED_USER and days_ago < HURRIED_DAYS
-            usage = replace(usage, cache_read=tokens // 4, service_tier="priority" if is_hurried else None)
+            is_priority = call.user == PRIORITY_USER and days_ago < PRIORITY_DAYS
+            usage = replace(usage, cache_read=tokens // 4, service_tier="priority" if is_priority else None)
         call = replace(call, usage=usage)
         if (charged := self.book.estimate(call)) is None:
             return call
-        if call.step == "recon" and luck > 0.97:
+        if call.step == "recon" and roll > 0.97:
             # The gateway prices the tokens, and leaves out the tool's fee.
             call = replace(call, usage=replace(usage, other={"web_searches": 2}))
         return replace(call, report=Report(charged.priced * (5 if call.step == OVERPRICED_ROLE else 4) // 4))
