@@ -13,7 +13,9 @@ from pathlib import Path
 import httpx2
 import otlp
 import pytest
+from batch_provider import ANTHROPICS, OPENAIS, BatchProvider, booked, make
 from harness import ROOT, Server, Tenant, estimated, eventually, local, measured, unpriced
+from identity_provider import IdentityProvider
 from msgspec.structs import replace
 from postgres import Postgres, program
 from sqlalchemy import MetaData, func, select
@@ -34,9 +36,9 @@ from aisoc_cost.prices.published import PriceList
 from aisoc_cost.settings import Settings
 
 FOLDER = ROOT / "tests/data/ledgers"
-READS = ("/calls", "/investigations", "/investigations/r/events", "/prices")
+READS = ("/calls", "/investigations", "/investigations/r/events", "/prices", "/grants")
 # Their rows are meant to age out, or to be settled at the next start.
-PASSING = ("open_calls", "sessions", "spend")
+PASSING = ("open_calls", "sessions", "rate_log")
 # Totals that later schemas keep in another form. What a user reads from them is compared instead.
 REPLACED = (
     "day_totals",
@@ -62,6 +64,8 @@ def contents(tenant):
     report = json.loads(tenant.cli("report", "--month", "2026-09", "--json"))
     bills = [day for day in tenant.read("/costs/reconciliation")["days"] if day["billed_usd"]]
     read = {path: tenant.read(path) for path in READS}
+    # The older ledgers have no terms, and so no charge.
+    read["charge"] = tenant.get("/api/v1/statements/2026-08/charge").json()
     return read | {"report": report, "bills": bills, "caps": tenant.read("/budget")["caps"]}
 
 
@@ -179,14 +183,15 @@ def test_a_month_that_schema_0001_pruned_is_stated_whole_and_can_be_closed(own_s
         assert (late["by"], late["total_cost_usd"]) == ({dimension: "late"}, 2)
 
 
-def fill(server):
+def fill(server, identity, provider):
     tenant, at = server.start().tenant("acme"), {"started_at": "2026-09-14T08:00:00Z"}
     labels = at | {"run_id": "r", "case_id": "案件", "step": "enrich", "latency_ms": 7}
     tenant.report(
         *(kind(**labels) for kind in (measured, local, estimated, unpriced)), unpriced(cache_read_tokens=1, **at)
     )
     tenant.report(measured(started_at="2026-08-03T08:00:00Z", user="ada", step="triage"))
-    tenant.write("/statements/2026-08/close", None)
+    server.cli("tenants", "set", "acme", "--markup", "15")
+    tenant.cli("statement", "close", "--month", "2026-08")
     tenant.cli("db", "prune", "--before", "2026-09-01")
     tenant.report(measured(started_at="2026-09-15T08:00:00Z", user="ada", tags={"env": "prod"}))
     tenant.report(*(measured(started_at=f"2026-{day}T08:00:00Z", run_id="resumed") for day in ("09-16", "11-20")))
@@ -194,10 +199,19 @@ def fill(server):
     tenant.post("/v1/traces", content=traced, headers={"content-type": "application/x-protobuf"}).raise_for_status()
     tenant.write("/investigations/r/events", {"events": [{"kind": "note", "payload": {"n": 1}}]})
     tenant.write("/investigations/r/close", {"verdict": "benign", "analyst_note": "Agreed."})
-    tenant.write("/prices", {"model": "openai/acme-1", "input": 2, "output": 10}, "PUT")
-    tenant.write("/budget", {"hard_usd": 0.001, "window": "month", "time_zone": "Europe/Paris"}, "PUT")
-    tenant.write("/budgets?user=ada", {"hard_usd": 5}, "PUT")
-    assert [tenant.chat("aisoc-report").status_code for _ in range(2)] == [200, 402]
+    tenant.cli("prices", "set", "openai/acme-1", "--input", "2", "--output", "10")
+    server.cli("prices", "set", "anthropic/*", "--percent-off", "10", "--all")
+    tenant.write("/grants", {"kind": "domain", "value": "example.com", "role": "member"}, "PUT")
+    identity.sign_in(server, {"sub": "1", "email": "ada@example.com", "email_verified": True}).landed.raise_for_status()
+    tenant.write("/budget", {"hard_usd": 100, "window": "month", "time_zone": "Europe/Paris"}, "PUT")
+    provider.end(make(tenant, OPENAIS, lines=2).json()["id"])
+    booked(tenant)
+    # This batch is left open, in a tenant whose figures are not compared.
+    make(server.tenant("nightly"), ANTHROPICS).raise_for_status()
+    tenant.chat("aisoc-summary").raise_for_status()
+    tenant.write("/budget", {"hard_usd": 0.001}, "PUT")
+    tenant.write("/budgets?user=ada", {"hard_usd": 5, "rpm": 60}, "PUT")
+    assert tenant.chat("aisoc-summary").status_code == 402
     tenant.cli("bills", "import", ROOT / "tests/data/bills/openai-costs.csv")
     server.cli("bills", "share", "main", "--tenant", "acme")
     server.cli("bills", "import", ROOT / "tests/data/bills/openai-costs.csv", "--account", "main")
@@ -214,9 +228,17 @@ def fill(server):
 
 
 def write_files():
-    with tempfile.TemporaryDirectory() as folder, Standin() as upstream, Postgres() as postgres:
-        server, url = Server(Path(folder), LLM_GATEWAY_URL=upstream.url), postgres.create_database()
-        tenant = fill(server)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Standin() as upstream,
+        IdentityProvider() as identity,
+        BatchProvider() as provider,
+        Postgres() as postgres,
+        closing(
+            Server(Path(folder), LLM_GATEWAY_URL=upstream.url, **identity.variables, **provider.variables)
+        ) as server,
+    ):
+        tenant, url = fill(server, identity, provider), postgres.create_database()
         server.cli("db", "backup", backup := Path(folder, "backup.db"))
         server.cli("db", "copy", env={"AISOC_DATABASE_URL": url})
         dump = subprocess.check_output([program("pg_dump"), "--no-owner", "--no-privileges", url])
@@ -228,7 +250,6 @@ def write_files():
         assert all(rows.values()), f"every table needs a row: {rows}"
         server.start()
         then = {"key": tenant.key, "rows": rows, "contents": contents(tenant)}
-        server.close()
         (FOLDER / f"{REVISIONS[-1]}.json").write_text(json.dumps(then, indent=1, ensure_ascii=False) + "\n")
 
 
