@@ -71,6 +71,9 @@ USES = {
     "a breakdown": lambda db, _: [breakdown(db, Query(1), [by]) for by in ("key", "model", "step", "tag:env", "day")],
     "one user's spend": lambda db, _: breakdown(db, Query(1, budgeted=True).where("user", ["u1", "u2"]), ["user"]),
     "one user by model": lambda db, _: breakdown(db, Query(1).where("user", ["u1"]), ["model"]),
+    "some runs of a busy user": lambda db, _: breakdown(
+        db, Query(2, filters={"user": ["busy"], "run_id": [f"r{n}" for n in range(50)]}), ["run_id", "model"]
+    ),
     "the funnel": lambda db, _: funnel.read(db, 1, clock.now() - 7 * DAY, clock.now() + DAY),
     "runs": lambda db, _: [
         runs.page(db, 1, runs.Listing(**only), 5)
@@ -110,7 +113,8 @@ def test_the_work_of_each_use_does_not_grow_with_the_ledger(tmp_path, monkeypatc
             for name in ("many runs", "one run"):
                 tenants.ensure(db, name)
             FILER.file(db, made(range(start, size), age=DAY))
-            FILER.file(db, [(2, replace(call, run_id="long")) for _, call in made(range(start, size, 9), age=DAY)])
+            some = made(range(start, size, 9), age=DAY)
+            FILER.file(db, [(2, replace(call, run_id="long", user="busy")) for _, call in some])
         build_columns(database)
         with database.write() as db:
             work.append({})

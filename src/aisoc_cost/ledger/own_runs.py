@@ -5,18 +5,19 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection, Select, select, tuple_
 
-from aisoc_cost.cost import clock
 from aisoc_cost.errors import NotFound
 from aisoc_cost.ledger import runs
+from aisoc_cost.ledger.columns.duck import literal
+from aisoc_cost.ledger.columns.scan import Scan
 from aisoc_cost.ledger.database import time_limit
-from aisoc_cost.ledger.read.query import Query, breakdown, by_value
+from aisoc_cost.ledger.read.query import Query
 from aisoc_cost.ledger.runs import NOTES, Listing, Place, Run
 from aisoc_cost.ledger.schema.calls import calls
 from aisoc_cost.ledger.schema.runs import runs as run_rows
 from aisoc_cost.ledger.sql import Condition, among, as_list, page_of
 
 # How many of the most expensive runs are looked at for a page, before more are.
-_CANDIDATES = (256, 8_192, None)
+_CANDIDATES = (128, 8_192, None)
 
 _c, _r, _before = calls.c, run_rows.c, calls.alias("earlier").c
 
@@ -34,7 +35,7 @@ def page(
     db: Connection, tenant_id: int, user: str, listing: Listing, limit: int, after: Place | None = None
 ) -> list[Run]:
     """As `runs.page`."""
-    case_id, until = listing.case_id, listing.until
+    case_id = listing.case_id
     theirs = Query(tenant_id, filters={"user": [user]} | ({} if case_id is None else {"case_id": [case_id]}))
     found = _first_calls(tenant_id, user, case_id).where(*listing.covers(_c.started_at))
     if listing.status is not None:
@@ -47,11 +48,8 @@ def page(
         with time_limit(db):
             listed = list(db.execute(page_of(found, (_c.started_at, _c.run_id), after, listing.ascending, limit)))
     else:
-        ranked = replace(theirs, since=listing.since)
-        if until is not None and until < clock.now():
-            # Runs that started later would crowd these out.
-            ranked = ranked.where("run_id", by_value(db, replace(ranked, until=until), "run_id").keys() - {None})
-        listed = _by_cost(db, ranked, found, limit, after, listing.ascending)
+        with Scan(db, replace(theirs, since=listing.since)) as their_calls:
+            listed = _by_cost(db, their_calls, found, listing, limit, after)
     whole = runs.by_ids(db, theirs, [row.run_id for row in listed])
     return [_their_part(db, tenant_id, user, whole[row.run_id], row) for row in listed]
 
@@ -74,23 +72,25 @@ def _its_run(condition: Condition) -> Condition:
 
 
 def _by_cost(
-    db: Connection, query: Query, found: Select[Any], limit: int, after: Place | None, ascending: bool
+    db: Connection, their_calls: Scan, found: Select[Any], listing: Listing, limit: int, after: Place | None
 ) -> list[Any]:
-    found = found.where(among(db.dialect, "ids", _c.run_id))
+    """The columns put the runs in order, and the ledger says which of them belong in the list."""
+    direction, beyond = ("ASC", ">") if listing.ascending else ("DESC", "<")
+    conditions = ["run_id IS NOT NULL"]
+    conditions += [] if listing.until is None else [f"min(started_at) < {listing.until:d}"]
+    conditions += [] if after is None else [f"(rank, run_id) {beyond} ({after[0]:d}, {literal(after[1])})"]
     for count in _CANDIDATES:
-        top = breakdown(db, query, ["run_id"], count)
-        is_all = len(top.groups) == top.group_count
-        # Runs that cost the same as the last of these may be missing, so none of those is taken.
-        least = -1 if is_all else top.groups[-1].totals.rank
-        places = [(group.totals.rank, run_id) for group in top.groups if (run_id := group.by["run_id"])]
-        places = [
-            one for one in places if one[0] > least and (not after or (one > after if ascending else one < after))
-        ]
-        firsts = {row.run_id: row for row in db.execute(found, {"ids": as_list(run_id for _, run_id in places)})}
-        listed = [firsts[run_id] for _, run_id in sorted(places, reverse=not ascending) if run_id in firsts]
-        if is_all or (after[0] > least if after and ascending else len(listed) >= limit):
+        ranked = their_calls.select(f"""
+            SELECT run_id, 2 * sum(measured_nano + estimated_nano) + (sum(unpriced_count) > 0)::INTEGER AS rank
+            FROM calls GROUP BY run_id HAVING {" AND ".join(conditions)}
+            ORDER BY rank {direction}, run_id {direction} LIMIT {literal(count)}
+        """)
+        ids = [run_id for run_id, _ in ranked]
+        rows = db.execute(found.where(among(db.dialect, "ids", _c.run_id)), {"ids": as_list(ids)})
+        firsts = {row.run_id: row for row in rows}
+        if len(firsts) >= limit or len(ids) != count:
             break
-    return listed[:limit]
+    return [firsts[run_id] for run_id in ids if run_id in firsts][:limit]
 
 
 def _their_part(db: Connection, tenant_id: int, user: str, run: Run, first: Any) -> Run:

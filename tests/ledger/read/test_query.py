@@ -22,7 +22,7 @@ from aisoc_cost.cost.states import State
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.cost.traced import TracedCall
 from aisoc_cost.cost.usage import Usage
-from aisoc_cost.ledger import runs, tenants
+from aisoc_cost.ledger import own_runs, runs, tenants
 from aisoc_cost.ledger.columns import loading, slices
 from aisoc_cost.ledger.database import Database
 from aisoc_cost.ledger.principal import Principal
@@ -57,6 +57,7 @@ class World:
         monkeypatch.setattr(loading, "ROWS_AT_ONCE", 150)
         monkeypatch.setattr(loading, "MOST_BY_INDEX", 1)
         monkeypatch.setattr(calls, "MOST_SEARCHED", 20)
+        monkeypatch.setattr(own_runs, "_CANDIDATES", (4, 9, None))
         with database.write() as db:
             self.names = {tenants.ensure(db, name).id: name for name in ("acme", "zeta")}
 
@@ -281,6 +282,17 @@ def check_funnel(world, db, facts):
     )
 
 
+def check_own_runs(world, db):
+    since, until = sorted(max(world.instant(), world.frozen[1]) for _ in range(2))
+    listing = runs.Listing(since=since, until=until, ascending=world.chance.random() < 0.5)
+    by_cost, theirs = replace(listing, sort="cost"), Query(1, since).where("user", ["ada"])
+    spent = by_value(db, theirs, "run_id")
+    started = [(spent[run.run_id].rank, run.run_id) for run in own_runs.page(db, 1, "ada", listing, 100)]
+    started.sort(reverse=not listing.ascending)
+    for after, expected in ((None, started[:3]), *((first, started[1:4]) for first in started[:1])):
+        assert [run.run_id for run in own_runs.page(db, 1, "ada", by_cost, 3, after)] == [name for _, name in expected]
+
+
 def check_list(world, db):
     chance, period = world.chance, world.period()
     stored = [call for tenant_id, call in world.listed if tenant_id == 1]
@@ -306,6 +318,7 @@ def check(world, questions=45):
             check_breakdown(world, db, facts)
         for _ in range(questions // 8):
             check_list(world, db)
+            check_own_runs(world, db)
             check_budgets(world, db, facts)
             check_dashboard(world, db, facts)
             check_funnel(world, db, facts)

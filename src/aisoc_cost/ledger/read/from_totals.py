@@ -70,7 +70,9 @@ def _totals_for(question: Question) -> Summary | None:
 
 def answer(db: Connection, question: Question, summary: Summary, tenants: list[Extent]) -> Answer:
     query = question.query
-    filters = tuple((_unnamed(name), None in values) for name, values in query.filters.items())
+    # A filter that can match no label uses no index, which leaves the database the one that has the few calls.
+    unindexed = query.filters.keys() - {by[0]} if summary.table is calls and (by := loading.lookup(query)) else ()
+    filters = tuple((_unnamed(name), None in values or name in unindexed) for name, values in query.filters.items())
     group_by = tuple(map(_unnamed, question.group_by))
     shape = Shape(summary, group_by, filters, query.budgeted, question.sums, question.by_calls)
     spans: dict[TableRead, list[tuple[Any, ...]]] = defaultdict(list)
