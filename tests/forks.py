@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import sys
 import tempfile
 from functools import cache
@@ -12,6 +13,8 @@ from unittest import mock
 from harness import COMMAND, Server
 
 from aisoc_cost.cli import main
+from aisoc_cost.ledger.database import FILE_NAME, Database
+from aisoc_cost.settings import Settings
 
 
 def _network():
@@ -61,8 +64,23 @@ class Fork:
         return self.poll()
 
 
+@cache
+def _empty_ledger():
+    """A folder with a migrated ledger. It is deleted when the tests end."""
+    folder = tempfile.TemporaryDirectory()
+    Database.open(Settings(data_dir=Path(folder.name), database_url=None)).close()
+    return folder
+
+
 class ForkedServer(Server):
-    """It and its commands are forks, unless a test gives it another `command`."""
+    """It and its commands are forks, unless a test gives it another `command`. It is spared SQLite's migrations."""
+
+    def launch(self):
+        has_its_own = "AISOC_DATABASE_URL" in self.env or "--demo" in self.arguments
+        if not has_its_own and not (self.data_dir / FILE_NAME).exists():
+            self.data_dir.mkdir(0o700, exist_ok=True)
+            shutil.copy(Path(_empty_ledger().name, FILE_NAME), self.data_dir)
+        return super().launch()
 
     def spawn(self, *arguments):
         # A fork would be outside a network namespace that the test has entered.

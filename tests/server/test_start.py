@@ -21,7 +21,7 @@ from aisoc_cost.settings import Settings
 
 
 def test_with_no_provider_it_starts_and_everything_says_what_to_add(own_server):
-    server = own_server(LLM_GATEWAY_URL=None).start()
+    server = own_server(cold=True, LLM_GATEWAY_URL=None).start()
     agent, link = server.first_secrets()
     reply = agent.chat("aisoc-triage")
     assert agent.get("/healthz").status_code == 200
