@@ -202,6 +202,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/costs/reconciliation": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Reconciliation
+         * @description Days are UTC, as providers bill. By default the period reaches back over the latest year of bills.
+         */
+        get: operations["get_reconciliation"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/investigations": {
         parameters: {
             query?: never;
@@ -312,6 +332,26 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/metrics/funnel": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Get Funnel
+         * @description For the last 24 hours, unless `period` or the days say otherwise.
+         */
+        get: operations["get_funnel"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/investigations/{run_id}/finish": {
         parameters: {
             query?: never;
@@ -346,26 +386,6 @@ export interface paths {
          * @description An analyst is done with it. A run that had finished keeps its finishing time.
          */
         post: operations["close_run"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/metrics/funnel": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Get Funnel
-         * @description For the last 24 hours, unless `period` or the days say otherwise.
-         */
-        get: operations["get_funnel"];
-        put?: never;
-        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -639,6 +659,28 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/api/v1/tenants/{name}/terms": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Get Terms */
+        get: operations["get_terms"];
+        /**
+         * Set Terms
+         * @description They apply to every month that is still open.
+         */
+        put: operations["set_terms"];
+        post?: never;
+        /** Remove Terms */
+        delete: operations["remove_terms"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/api/v1/grants": {
         parameters: {
             query?: never;
@@ -709,26 +751,6 @@ export interface paths {
         put?: never;
         /** Enable Person */
         post: operations["enable_person"];
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/costs/reconciliation": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Get Reconciliation
-         * @description Days are UTC, as providers bill. By default the period reaches back over the latest year of bills.
-         */
-        get: operations["get_reconciliation"];
-        put?: never;
-        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -855,28 +877,6 @@ export interface paths {
          */
         post: operations["close_statement"];
         delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/tenants/{name}/terms": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /** Get Terms */
-        get: operations["get_terms"];
-        /**
-         * Set Terms
-         * @description They apply to every month that is still open.
-         */
-        put: operations["set_terms"];
-        post?: never;
-        /** Remove Terms */
-        delete: operations["remove_terms"];
         options?: never;
         head?: never;
         patch?: never;
@@ -4372,6 +4372,58 @@ export interface operations {
             };
         };
     };
+    get_reconciliation: {
+        parameters: {
+            query?: {
+                /** @description For the operator: a provider account that tenants share. */
+                account?: string | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["CostReconciliation"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     list_runs: {
         parameters: {
             query?: {
@@ -4753,6 +4805,57 @@ export interface operations {
             };
         };
     };
+    get_funnel: {
+        parameters: {
+            query?: {
+                period?: ("1h" | "24h" | "7d" | "30d") | null;
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+                /** @description Whole days, ending today. */
+                window_days?: number | null;
+                month?: string | null;
+                /** @description The first day. */
+                from?: string | null;
+                /** @description The last day, included. By default today. */
+                to?: string | null;
+                /** @description By default the tenant's. */
+                time_zone?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Funnel"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     finish_run: {
         parameters: {
             query?: {
@@ -4827,57 +4930,6 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Closed"];
-                };
-            };
-            /** @description Client Error */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-            /** @description Server Error */
-            "5XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-        };
-    };
-    get_funnel: {
-        parameters: {
-            query?: {
-                period?: ("1h" | "24h" | "7d" | "30d") | null;
-                /** @description For an operator key: the tenant's name. */
-                tenant?: string | null;
-                /** @description Whole days, ending today. */
-                window_days?: number | null;
-                month?: string | null;
-                /** @description The first day. */
-                from?: string | null;
-                /** @description The last day, included. By default today. */
-                to?: string | null;
-                /** @description By default the tenant's. */
-                time_zone?: string | null;
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Funnel"];
                 };
             };
             /** @description Client Error */
@@ -5986,6 +6038,140 @@ export interface operations {
             };
         };
     };
+    get_terms: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantTerms"] | null;
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    set_terms: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["TenantTerms"];
+            };
+        };
+        responses: {
+            /** @description Successful Response */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TenantTerms"];
+                };
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
+    remove_terms: {
+        parameters: {
+            query?: {
+                /** @description For an operator key: the tenant's name. */
+                tenant?: string | null;
+            };
+            header?: never;
+            path: {
+                /** @description Percent-encoded. */
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Successful Response */
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description Client Error */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+            /** @description Server Error */
+            "5XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Problem"];
+                };
+            };
+        };
+    };
     list_grants: {
         parameters: {
             query?: {
@@ -6222,58 +6408,6 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["PersonChanged"];
-                };
-            };
-            /** @description Client Error */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-            /** @description Server Error */
-            "5XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-        };
-    };
-    get_reconciliation: {
-        parameters: {
-            query?: {
-                /** @description For the operator: a provider account that tenants share. */
-                account?: string | null;
-                /** @description For an operator key: the tenant's name. */
-                tenant?: string | null;
-                /** @description Whole days, ending today. */
-                window_days?: number | null;
-                month?: string | null;
-                /** @description The first day. */
-                from?: string | null;
-                /** @description The last day, included. By default today. */
-                to?: string | null;
-                /** @description By default the tenant's. */
-                time_zone?: string | null;
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["CostReconciliation"];
                 };
             };
             /** @description Client Error */
@@ -6607,140 +6741,6 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["MonthStatement"];
                 };
-            };
-            /** @description Client Error */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-            /** @description Server Error */
-            "5XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-        };
-    };
-    get_terms: {
-        parameters: {
-            query?: {
-                /** @description For an operator key: the tenant's name. */
-                tenant?: string | null;
-            };
-            header?: never;
-            path: {
-                /** @description Percent-encoded. */
-                name: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["TenantTerms"] | null;
-                };
-            };
-            /** @description Client Error */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-            /** @description Server Error */
-            "5XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-        };
-    };
-    set_terms: {
-        parameters: {
-            query?: {
-                /** @description For an operator key: the tenant's name. */
-                tenant?: string | null;
-            };
-            header?: never;
-            path: {
-                /** @description Percent-encoded. */
-                name: string;
-            };
-            cookie?: never;
-        };
-        requestBody: {
-            content: {
-                "application/json": components["schemas"]["TenantTerms"];
-            };
-        };
-        responses: {
-            /** @description Successful Response */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["TenantTerms"];
-                };
-            };
-            /** @description Client Error */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-            /** @description Server Error */
-            "5XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Problem"];
-                };
-            };
-        };
-    };
-    remove_terms: {
-        parameters: {
-            query?: {
-                /** @description For an operator key: the tenant's name. */
-                tenant?: string | null;
-            };
-            header?: never;
-            path: {
-                /** @description Percent-encoded. */
-                name: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Successful Response */
-            204: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content?: never;
             };
             /** @description Client Error */
             "4XX": {

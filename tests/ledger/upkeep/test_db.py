@@ -144,11 +144,15 @@ def test_pruning_waits_for_wrong_totals_and_open_calls_to_be_put_right(server, t
     assert len(tenant.calls()) == 16
 
 
+def test_pruning_must_be_told_to_keep_at_least_two_days(tenant):
+    assert "Say what to keep" in tenant.cli("db", "prune", ok=False)
+    assert "Keep at least 2 days" in tenant.cli("db", "prune", "--keep-days", 1, ok=False)
+
+
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [
-        (["prune"], "Say what to keep"),
-        (["prune", "--keep-days", 1], "Keep at least 2 days"),
+        (["prune", "--keep-days", 5], "There is no ledger in"),
         (["verify"], "There is no ledger in"),
         (["copy", "postgresql://me:se@cret@127.0.0.1/x"], "percent-encoded"),
     ],
