@@ -32,6 +32,8 @@ MOST_REDIRECTS = 3
 
 Body = bytes | AsyncIterable[bytes]
 
+# A larger body is sent apart from its headers, since aiohttp would copy it to join the two.
+_ONE_WRITE_BYTES = 64 * 1024
 _TIMEOUT = aiohttp.ClientTimeout(connect=CONNECT_SECONDS)
 _CONNECTION_ERRORS = (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError)
 
@@ -88,6 +90,8 @@ class Reply:
         except ValueError:
             raise Broken("has a key or header that HTTP cannot carry", "refused") from None
         try:
+            if isinstance(body, bytes) and len(body) > _ONE_WRITE_BYTES:
+                writer.send_headers()
             await (writer.write(body, drain=False) if isinstance(body, bytes) else _write_parts(writer, body))
             writer.set_eof()
         except (ConnectionError, aiohttp.ClientConnectionError):
