@@ -32,12 +32,14 @@ class Attempt(Struct, frozen=True):
 class Provider:
     def __init__(self, settings: Settings) -> None:
         self._issuer, self._groups_claim = settings.oidc_issuer or "", settings.oidc_groups_claim
+        # Otherwise each request would load the authorities again, and hold up the event loop while it did.
+        connection = {"timeout": TIMEOUT_SECONDS, "verify": httpx2.create_ssl_context()}
         self._client: Any = OAuth().register(
             "company",
             client_id=settings.oidc_client_id,
             client_secret=settings.oidc_client_secret,
             server_metadata_url=f"{self._issuer}/.well-known/openid-configuration",
-            client_kwargs={"scope": _SCOPES, "code_challenge_method": "S256", "timeout": TIMEOUT_SECONDS},
+            client_kwargs={"scope": _SCOPES, "code_challenge_method": "S256", **connection},
         )
 
     async def begin(self, callback: str, *, ask_again: bool = False) -> tuple[str, Attempt]:

@@ -209,7 +209,8 @@ def owners(db: Connection, tenant_id: int) -> dict[str, str]:
 
 def key_names(db: Connection, tenant_id: Reach) -> dict[str, str]:
     """By id, for the keys that have a name."""
-    return {key.id: key.name for key in listed(db, tenant_id) if key.name}
+    found = select(keys.c.id, keys.c.name).where(in_reach(keys.c.tenant_id, tenant_id), keys.c.name != "")
+    return dict(db.execute(found).all())
 
 
 def get(db: Connection, key_id: str) -> Key | None:
