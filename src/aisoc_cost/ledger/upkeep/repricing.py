@@ -26,7 +26,8 @@ from aisoc_cost.ledger.write.filing import Filer
 from aisoc_cost.prices.book import PriceBook, price_keys, provider_key
 from aisoc_cost.prices.card import Card
 
-BATCH_CALLS = 400
+# The tenant is locked while these are priced, and its proxied calls wait.
+BATCH_CALLS = 200
 PRICED_BY_US = (Rule.OWN_PRICE, Rule.LIST_PRICE, Reason.NO_PUBLISHED_PRICE)
 # Among these are the streams that have a floor.
 CUT_OFF = (Reason.NO_USAGE, Reason.OUTCOME_UNKNOWN, Reason.FAILED)
