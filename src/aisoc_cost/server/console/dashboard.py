@@ -1,5 +1,7 @@
 """The cost dashboard."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from fastapi import APIRouter, Response
 
 from aisoc_cost.cost import wording
@@ -29,8 +31,12 @@ router = APIRouter()
 
 @router.get("/costs/dashboard")
 def dashboard(who: Member, app: CurrentApp, asked: PeriodParameters, everything: bool = False) -> Response:
-    board = app.dashboard(who, asked, MAX_LIMIT if everything else MODELS_SHOWN)
-    view, total = view_of(who, asked), board.overall.totals
+    view = view_of(who, asked)
+    # The ledger ranks the labels while DuckDB counts the runs and cases.
+    with ThreadPoolExecutor(1) as beside:
+        top = beside.submit(explore.top_labels, who, view.days)
+        board = app.dashboard(who, asked, MAX_LIMIT if everything else MODELS_SHOWN)
+    total = board.overall.totals
     if not total.calls and not breakdown.has_any_call(who):
         return connect.show_examples(who, app)
     trend = tiles.read(who, board.period, {}, total)
@@ -60,7 +66,7 @@ def dashboard(who: Member, app: CurrentApp, asked: PeriodParameters, everything:
         waste=report.of(who, asked, {}, app.filer.books, app.settings) if waits_for_savings else None,
         per_run=per_run,
         per_run_change=tiles.of_average(board.overall.per_run, earlier) if is_measured_mean else "",
-        top=explore.top_labels(who, board.period),
+        top=top.result(),
         key_names=breakdown.key_names(who),
         gaps=board.gaps if everything else board.gaps[:GAPS_SHOWN],
         **connect.warnings(app, who),
