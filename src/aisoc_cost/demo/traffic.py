@@ -88,6 +88,7 @@ class Traffic(Struct):
                 latency_ms=chance.randint(400, 6_000),
                 resolved_model=MODEL_BEFORE if role == "investigation" and days_ago > MOVED_DAYS_AGO else MODELS[role],
                 via_gateway=True,
+                api="messages" if role == "report" else "chat",
             )
             yield key.label(self._answered(call, days_ago))
 
@@ -99,7 +100,7 @@ class Traffic(Struct):
                 usage = replace(usage, cache_write=tokens - 500, other={"cache_write_1h": tokens - 500})
             return replace(call, usage=usage, resolved_model=_PINNED_REPORT, via_gateway=False)
         if roll < 0.01:
-            return replace(call, outcome=Outcome.FAILED)
+            return replace(call, outcome=Outcome.FAILED, error="429 rate_limit_error" if roll < 0.007 else "500")
         if call.step == "investigation":
             if roll < 0.02:
                 return replace(call, outcome=Outcome.CANCELLED, guessed=True, at_least=Usage(tokens, None))
