@@ -96,6 +96,7 @@ class Load:
         self.gateway, self.servers, self.tenant = gateway, servers, servers[0].tenant()
         # With a cap, each call takes a hold.
         self.tenant.write("/budget", {"hard_usd": 100_000}, "PUT")
+        self.tenant.write("/budgets?each=user", {"hard_usd": 100_000, "window": "week", "rpm": 100_000}, "PUT")
         self.statuses, self.answered, self.refused, self.batches = Counter(), [], set(), []
         self.hang_up_every = None
         self._steps = [self._call] * callers + [self._report] * batches
@@ -223,14 +224,14 @@ class Load:
         }
         assert booked.items() <= truth.items()
         assert not [call for call in rows if call["status"] == "pending" or call["state"] == "estimated"]
-        for shown in (self.tenant.headline(), self.tenant.read("/budget")["spend"]):
+        from_columns = self.tenant.read("/costs/breakdown", group_by=["api", "step"])["total"]
+        for shown in (self.tenant.headline(), from_columns, self.tenant.read("/budget")["spend"]):
             assert nano(shown["total_cost_usd"]) == sum(booked.values())
             assert shown["measured_call_count"] == len(booked)
         return ledger
 
 
 def end_leases(server):
-    """Spare the wait for a dead server's leases to run out, except in a long run."""
-    if "FAULT_CALLS" not in os.environ:
-        with server.database.write() as db:
-            db.exec_driver_sql("UPDATE open_calls SET expires_at = 0")
+    """Spare the wait for a dead server's leases and holds to run out, which takes 20 minutes."""
+    with server.database.write() as db:
+        db.exec_driver_sql("UPDATE open_calls SET expires_at = 0")
