@@ -13,8 +13,9 @@ ALL = (
     "traces",
     "shapes",
     "digest",
-    "ledger",
-    "ledger --postgres --quick",
+    "ledger --quick",
+    "ledger --quick --postgres --only files sums ingest repricing",
+    "ledger --quick --shape company --only files sums ingest repricing",
 )
 
 for name, *options in [sys.argv[1:]] if sys.argv[1:] else map(str.split, ALL):

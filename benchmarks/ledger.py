@@ -175,7 +175,8 @@ def time_files(server, tenant, options):
 
 def time_sums(server, tenant):
     key = tenant.read("/calls", day=ago(days=2)[:10], limit=1)["items"][0]["key"]
-    member = server.tenant(tenant.name, ["own"], user="user-7")
+    # In a company's traffic, this is the busiest user.
+    member = server.tenant(tenant.name, ["own"], user="user-0")
     month = {"a past month": f"month={ago(days=180)[:7]}", "30 days": "window_days=30"}
     for name, period in (month | {"a year": "window_days=365"}).items():
         usual, four = (150, 500) if name in month else (1_000, 6_000)
@@ -191,6 +192,7 @@ def time_sums(server, tenant):
         for question in PAIRS:
             time_sum(question, f"/api/v1/costs/breakdown?{question.format(key=key)}")
         time_sum("Four dimensions", f"/api/v1/costs/breakdown?{FOUR}", most=four)
+        time_sum("Four, with the run", f"/api/v1/costs/breakdown?{FOUR.replace('key', 'run_id')}", most=four)
         time_sum("Calls by cost", "/api/v1/calls?sort=cost")
         time_sum("Runs by cost", "/investigations?sort=cost")
         time_sum("A member's dashboard", "/costs/dashboard?", client=member)

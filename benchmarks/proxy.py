@@ -306,7 +306,7 @@ def install_and_isolate(cache):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=5)
     parser.add_argument("--agent-rounds", type=int, default=2)
     parser.add_argument("--only", default="", metavar="REGEX", help="run only the contenders whose names match")
     parser.add_argument("--earlier", type=Path, metavar="CHECKOUT")
