@@ -25,6 +25,7 @@ from aisoc_cost.dialects.reader import ReplyReader
 CASES = {case["name"]: case for case in map(json.loads, (ROOT / "tests/data/clouds.jsonl").read_text().splitlines())}
 HAIKU, VERTEX_HAIKU = "us.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5@20251001"
 PROFILE = "arn:aws:bedrock:us-east-1:000000000000:application-inference-profile/abc123"
+GUARDRAIL = {"guardrailIdentifier": "abc", "guardrailVersion": "1"}
 HELLO = {"max_tokens": 500, "messages": [{"role": "user", "content": "Hello"}]}
 CONVERSATION = CASES["bedrock-converse"]["request"]
 
@@ -55,6 +56,7 @@ def server(provider, tmp_path_factory):
     aws = {"aws_access_key_id": "AKIAMADEUP", "aws_secret_access_key": "made-up", "aws_region_name": "us-east-1"}
     models = [
         gateways.deployment(provider, "haiku", f"bedrock/{HAIKU}", api_key=None, **aws),
+        gateways.deployment(provider, "guarded", f"bedrock/{HAIKU}", api_key=None, guardrailConfig=GUARDRAIL, **aws),
         gateways.deployment(provider, "profile", f"bedrock/converse/{PROFILE}", api_key=None, **aws),
         gateways.deployment(provider, "bedrock/meta.*", "bedrock/meta.*", api_key=None, **aws),
         gateways.deployment(provider, "vertex_ai/*", "vertex_ai/*", api_key=None, **google),
@@ -171,13 +173,33 @@ def test_another_model_is_invoked_with_its_own_body_through_a_wildcard(tenant, s
 
 
 def test_a_guardrail_is_never_dropped_or_left_out_of_a_figure(tenant):
-    client, guardrail = runtime(tenant), {"guardrailIdentifier": "abc", "guardrailVersion": "1"}
+    client = runtime(tenant)
     with pytest.raises(botocore.exceptions.ClientError, match="cannot pass on x-amzn-bedrock-guardrail"):
-        client.invoke_model(modelId=HAIKU, body=json.dumps(HELLO), **guardrail)
-    client.converse(modelId=HAIKU, guardrailConfig=guardrail, **CONVERSATION)
+        client.invoke_model(modelId=HAIKU, body=json.dumps(HELLO), **GUARDRAIL)
+    client.converse(modelId=HAIKU, guardrailConfig=GUARDRAIL, **CONVERSATION)
     client.converse(modelId=HAIKU, **CONVERSATION)
     eventually(lambda: tenant.calls()[0]["state"] == "measured")
     assert tenant.calls()[1]["state"] == "not_measured"
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/chat/completions", HELLO | {"model": "guarded"}),
+        ("/v1/chat/completions", HELLO | {"model": "guarded", "stream": True}),
+        ("/model/guarded/converse", CONVERSATION),
+        ("/model/guarded/converse-stream", CONVERSATION),
+    ],
+)
+def test_a_call_through_a_deployments_guardrail_has_only_a_floor(tenant, provider, scripts, path, body):
+    scripts |= {name.replace(":", "%3A"): script for name, script in scripts.items()}
+    reply = tenant.post(path, json=body)
+    assert provider.seen[-1].body["guardrailConfig"] == GUARDRAIL
+    eventually(lambda: tenant.call(reply)["evidence"]["source"] == "callback")
+    call = tenant.call(reply)
+    assert call["state"] == "not_measured"
+    assert call["evidence"]["uncounted"] == ["guardrail"]
+    assert call["evidence"]["floor_usd"] == 0.00935
 
 
 def test_only_a_deployment_at_that_cloud_that_the_key_may_call_answers(server, tenant, provider):

@@ -91,6 +91,11 @@ def unseen_charges(report: Report | None, model: str | None) -> tuple[str, ...]:
     return (UPSTREAM_CHARGE,) if model and split(model)[0] == "openrouter" and not is_whole else ()
 
 
+def added_by_deployment(notes: Json) -> tuple[str, ...]:
+    """What a gateway's deployment adds to a request, which is billed and which no reply counts."""
+    return ("guardrail",) if notes.get("guardrail") else ()
+
+
 def makes_stored_cache(model: str, asked: Fields) -> bool:
     """LiteLLM turns `cache_control` into a cache at Gemini, whose storage is billed by the hour."""
     provider, own_name = split(model)

@@ -200,7 +200,7 @@ class ReplyReader:
             return {"tools"}
         if via_gateway and usage.cache_read and charges.makes_stored_cache(model, asked):
             found.add("cache_storage")
-        return found
+        return found.union(charges.added_by_deployment(notes))
 
     def _report(self, notes: Json, via_gateway: bool) -> Report | None:
         block = self.reply.block

@@ -175,6 +175,7 @@ class Record(msgspec.Struct):
             found = sorted(set(chat.API.tools({"tools": offered} if offered else {})) - counted)[:MAX_KINDS]
         except ValueError:
             found = ["tools"]
+        found += charges.added_by_deployment(notes)
         return [*found, REFUSAL] if may_be_a_refusal(model, usage) else found
 
     def earlier_attempts(self, call: Evidence) -> list[Evidence]:

@@ -6,6 +6,7 @@ callback records then carry an `aisoc_cost` object, where there is something to 
     guessed    The gateway made the token counts up.
     unwatched  The hook cannot tell whether it did, since a patch does not hold on this version of LiteLLM.
     own_rates  The deployment has rates that the operator set.
+    guardrail  The deployment has Bedrock apply a guardrail, which is billed beside the tokens.
     usage      The provider's own usage block, of which the gateway's may lose a part.
     model      The model that Gemini says answered.
     grounding  How many distinct queries Gemini made, and which of its tools it used.
@@ -57,6 +58,7 @@ class Notes:
 
     def begin_attempt(self, parameters: Json) -> None:
         self.model, self.own_rates = parameters.get("model"), use_custom_pricing_for_model(parameters)
+        self.guardrail = bool(parameters.get("guardrailConfig"))
         self.usage: Json = {}
         self.gemini_finished: bool | None = None
         self.gemini_model: str | None = None
@@ -69,6 +71,7 @@ class Notes:
             "guessed": self.guessed,
             "unwatched": bool(unwatched),
             "own_rates": self.own_rates,
+            "guardrail": self.guardrail,
             "usage": self.usage,
             "model": self.gemini_model,
             "grounding": self.gemini_tools and self.gemini_tools | {"queries": len(self.queries)},
