@@ -19,7 +19,6 @@ from aisoc_cost.ledger.keys import Key, Scope
 from aisoc_cost.ledger.principal import Principal
 from aisoc_cost.ledger.read.query import totals
 from aisoc_cost.ledger.read.ranking import most_expensive
-from aisoc_cost.ledger.write.open_calls import NEVER
 
 MAX_KEYS, TOP_RUNS = 20, 5
 
@@ -64,7 +63,7 @@ def overview(who: Principal, wait_seconds: float) -> Overview:
             spent_this_month=totals(db, own.query(month)),
             runs=most_expensive(db, own.query(month), "run_id", TOP_RUNS),
             allowances=allowances,
-            held=standing.held(db, [one.allowance for one in allowances], clock.now(), NEVER),
+            held=standing.held(db, [one.allowance for one in allowances], clock.now(), clock.NEVER),
             refusal=None if check.use_llm else check.message,
             keys=theirs,
             access=here,

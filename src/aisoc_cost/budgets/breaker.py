@@ -15,13 +15,13 @@ from aisoc_cost.budgets.refusals import Refusal
 from aisoc_cost.budgets.rule import RATE_CAUSES, Amount, Coverage, Refused
 from aisoc_cost.budgets.standing import Standing
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.clock import SECOND, Micros
+from aisoc_cost.cost.clock import NEVER, SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Source
 from aisoc_cost.errors import Unavailable, UserError
 from aisoc_cost.ledger import budgets, runs
 from aisoc_cost.ledger.rows import Entry
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write.open_calls import NEVER, OpenCall
+from aisoc_cost.ledger.write.open_calls import OpenCall
 from aisoc_cost.ledger.write.writer import Decision
 
 _MOST_KEPT = 10_000

@@ -14,12 +14,13 @@ from aisoc_cost.budgets import standing
 from aisoc_cost.budgets.policy import Allowance
 from aisoc_cost.budgets.rule import Amount
 from aisoc_cost.budgets.standing import Standing
-from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.clock import NEVER, Micros
 from aisoc_cost.ledger.read import holds
 from aisoc_cost.ledger.tenants import Tenant
-from aisoc_cost.ledger.write.open_calls import NEVER, Hold
+from aisoc_cost.ledger.write.open_calls import Hold
 
 MOST_READINGS = 100_000
+_UNLIMITED = 2**62
 
 Amounts = dict[Allowance, Amount]
 
@@ -41,7 +42,7 @@ class Meter:
         self._forget_if_outdated(now)
         gross = Amount(tenant.gross_change_nano, tenant.gross_change_tokens)
         # A batch must leave a part of each cap free, so only an exact reading will do for it.
-        most = [Amount(NEVER, NEVER) if hold.lasting else hold for hold, _ in calls]
+        most = [Amount(_UNLIMITED, _UNLIMITED) if hold.lasting else hold for hold, _ in calls]
         nano, tokens = holds.of_tenant(db, tenant.id)
         all_holds = Amount(nano + sum(one.nano for one in most), tokens + sum(one.tokens for one in most))
         near = self._could_be_full({one for _, allowances in calls for one in allowances}, gross.plus(all_holds))
@@ -64,7 +65,7 @@ class Meter:
     def _refresh(self, db: Connection, allowances: list[Allowance], gross: Amount, now: Micros) -> None:
         for one in standing.read(db, allowances, now):
             caps = one.allowance.caps
-            nano, tokens = (NEVER if cap is None else cap for cap in (caps.hard_nano, caps.hard_tokens))
+            nano, tokens = (_UNLIMITED if cap is None else cap for cap in (caps.hard_nano, caps.hard_tokens))
             self.standings[one.allowance], self._gross_then[one.allowance] = one, gross
             self._full_at[one.allowance] = gross.plus(Amount(nano - one.used.nano, tokens - one.used.tokens))
 

@@ -12,11 +12,10 @@ from aisoc_cost.budgets.caps import Caps
 from aisoc_cost.budgets.policy import RUN, TENANT, Allowance, Budget, Policy
 from aisoc_cost.budgets.standing import STATES, BudgetState, Standing
 from aisoc_cost.cost import clock, wording
-from aisoc_cost.cost.clock import HOUR, Micros
+from aisoc_cost.cost.clock import HOUR, NEVER, Micros
 from aisoc_cost.ledger import budgets, tenants
 from aisoc_cost.ledger.budgets import BudgetId
 from aisoc_cost.ledger.read import holds
-from aisoc_cost.ledger.write.open_calls import NEVER
 
 # These have no state that lasts, so only their refusals show that they are at work.
 _STATELESS_CAUSES = {

@@ -22,7 +22,7 @@ COMMANDS = {
     "savings": ("savings.savings", "Find waste, or price the same calls on another model."),
     "forecast": ("forecast.show_forecast", "Estimate this month's cost at its end."),
     "alerts": ("forecast.list_alerts", "Show the alerts that the server has raised."),
-    "export": ("exports.app", "Write calls as CSV to standard output."),
+    "export": ("exports.app", "Write calls as CSV, FOCUS or Parquet."),
     "sign-in": ("tenants.sign_in", "Print a link that signs the operator in to the console."),
     "audit": ("tenants.list_changes", "Show who changed what, newest first."),
     "tenants": ("tenants.app", "List, rename and remove tenants, and set their terms."),

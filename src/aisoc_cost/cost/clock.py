@@ -12,6 +12,8 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 # How far another machine's clock may be from ours.
 CLOCK_SKEW = 5 * MINUTE
+# Later than any instant.
+NEVER = 2**62
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TICK = timedelta(microseconds=1)

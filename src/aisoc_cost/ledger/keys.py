@@ -207,10 +207,10 @@ def owners(db: Connection, tenant_id: int) -> dict[str, str]:
     return dict(db.execute(found).all())
 
 
-def key_names(db: Connection, tenant_id: Reach) -> dict[str, str]:
-    """By id, for the keys that have a name."""
+def key_names(db: Connection, tenant_id: Reach, user: str | None = None) -> dict[str, str]:
+    """By id, for the keys that have a name. With `user`, only theirs."""
     found = select(keys.c.id, keys.c.name).where(in_reach(keys.c.tenant_id, tenant_id), keys.c.name != "")
-    return dict(db.execute(found).all())
+    return dict(db.execute(found if user is None else found.filter_by(user=user)).all())
 
 
 def get(db: Connection, key_id: str) -> Key | None:

@@ -16,7 +16,7 @@ _c, _o = calls.c, owners.c
 _PROXIED = _c.call_id.startswith(MINTED_PREFIX, autoescape=True)
 _NEVER_BUILT_ON = "chatcmpl-"
 # The user of a pruned response that had none. A null would leave it open to all of the tenant's users.
-NO_USER = ""
+NOBODY = ""
 _add = BulkInsert(owners)
 
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from sqlalchemy import Connection, Dialect, case, func, insert, select, tuple_, update
 
-from aisoc_cost.cost.clock import DAY, Micros
+from aisoc_cost.cost.clock import DAY, NEVER, Micros
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.cost.totals import Totals
 from aisoc_cost.errors import NotFound
@@ -105,7 +105,7 @@ class Listing(Struct, frozen=True):
     status: str | None = None
 
     def covers(self, started_at: Expression) -> list[Condition]:
-        return [started_at >= (self.since or 0), started_at < (2**62 if self.until is None else self.until)]
+        return [started_at >= (self.since or 0), started_at < (NEVER if self.until is None else self.until)]
 
 
 _EVENTS = select(*(_e[name] for name in Event.__struct_fields__))

@@ -94,4 +94,4 @@ def by_key_id(db: Connection, who: Principal, filters: Filters) -> Filters:
 
 def read_key_names(db: Connection, who: Principal) -> dict[str, str]:
     """By id. Someone who sees only their own calls learns only the names of their own keys."""
-    return {key.id: key.name for key in keys.listed(db, who.reach) if key.name and who.only_user in (None, key.user)}
+    return keys.key_names(db, who.reach, who.only_user)

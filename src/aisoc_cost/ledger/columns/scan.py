@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from sqlalchemy import Connection
 
-from aisoc_cost.cost.clock import DAY
+from aisoc_cost.cost.clock import DAY, NEVER
 from aisoc_cost.cost.dimensions import Filters
 from aisoc_cost.errors import Unavailable, first_line
 from aisoc_cost.ledger.columns import dimensions, duck, loading, slices
@@ -93,7 +93,7 @@ class Scan:
         wanted = tuple(columns.values())
         pieces = (piece for extent in self._extents for piece in self._in_no_file(extent, wanted, files))
         loading.load(self._duck, "in_no_file", columns, map(self._in_time, pieces))
-        since, until = self._query.since or 0, 2**62 if self._query.until is None else self._query.until
+        since, until = self._query.since or 0, NEVER if self._query.until is None else self._query.until
         paths = defaultdict(list)
         for one, path in reversed(files.items()):
             is_inside = since <= one.start and one.end <= until

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, select, update
 
-from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, SECOND, Micros
+from aisoc_cost.cost.clock import DAY, HOUR, MINUTE, NEVER, SECOND, Micros
 from aisoc_cost.ledger.buckets import Level, floor
 from aisoc_cost.ledger.schema.totals import slices
 from aisoc_cost.ledger.sql import BulkInsert
@@ -56,7 +56,7 @@ def holding(tenant_id: int, instants: Iterable[Micros], swept_at: Micros) -> lis
     return rows
 
 
-def renew(db: Connection, tenant_id: int, since: Micros = 0, until: Micros = 2**62) -> None:
+def renew(db: Connection, tenant_id: int, since: Micros = 0, until: Micros = NEVER) -> None:
     """Put the files of a stretch of whole days out of date. Lock the tenant first."""
     these = (_s.tenant_id == tenant_id, _s.start >= since, _s.start < until)
     db.execute(update(slices).where(*these).values(version=_new_version()))

@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
-from sqlalchemy import BigInteger, Connection, Dialect, Table, func, literal_column, select
+from sqlalchemy import BigInteger, Connection, Dialect, Table, literal_column, select
 
-from aisoc_cost.cost.clock import DAY, HOUR
+from aisoc_cost.cost.clock import DAY, HOUR, NEVER
 from aisoc_cost.cost.evidence import Evidence
 from aisoc_cost.cost.states import Cost, NotMeasured, Reason, Rule, basis
 from aisoc_cost.cost.totals import Totals
@@ -32,8 +32,8 @@ MOST_SEARCHED = 5_000
 
 _c = calls.c
 CALLS = select(*(column for column in _c if column is not _c.accounts), measures.PRICE)
-# As `Totals.rank`.
-_RANK = func.coalesce(_c.cost_nano * const(2), const(1))
+# `Totals.rank` of one call, for the ledger and for DuckDB.
+_RANK = "coalesce(cost_nano * 2, 1)"
 _IN_FLIGHT = select(open_calls.c.evidence).where(measures.NOT_FILED, open_calls.c.started_at.is_not(None))
 
 
@@ -110,7 +110,7 @@ class _Order(NamedTuple):
             return query
         if self.ascending:
             return replace(query, since=max(self.after[0], query.since or 0))
-        return replace(query, until=min(self.after[0] + 1, 2**62 if query.until is None else query.until))
+        return replace(query, until=min(self.after[0] + 1, NEVER if query.until is None else query.until))
 
 
 def _listed(db: Connection, query: Query, order: _Order, ids: Sequence[int]) -> list[Call]:
@@ -140,14 +140,14 @@ def _first_ids(db: Connection, query: Query, order: _Order) -> Sequence[int]:
 
 
 def _from_ledger(db: Connection, query: Query, order: _Order) -> Sequence[int]:
-    place = (_c.started_at if order.sort == "time" else _RANK, _c.id)
+    place = (_c.started_at if order.sort == "time" else literal_column(_RANK, BigInteger), _c.id)
     found = select(_c.id).where(*_conditions(db, calls, query))
     with time_limit(db):
         return db.scalars(page_of(found, place, order.after, order.ascending, order.limit)).all()
 
 
 def _from_columns(db: Connection, query: Query, order: _Order) -> Sequence[int]:
-    place = "started_at" if order.sort == "time" else "coalesce(cost_nano * 2, 1)"
+    place = "started_at" if order.sort == "time" else _RANK
     direction, beyond = ("ASC", ">") if order.ascending else ("DESC", "<")
     following = f"AND ({place}, id) {beyond} ({order.after[0]:d}, {order.after[1]:d})" if order.after else ""
     with Scan(db, query, in_flight=False) as found:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from sqlalchemy import BigInteger, Connection, Select, Subquery, bindparam, select
 
-from aisoc_cost.cost.clock import Micros
+from aisoc_cost.cost.clock import NEVER, Micros
 from aisoc_cost.cost.totals import Average, Totals
 from aisoc_cost.ledger import buckets
 from aisoc_cost.ledger.read.run_sums import each_run
@@ -72,7 +72,7 @@ def read(
     verdict: str | None = None,
 ) -> Funnel:
     stages: list[tuple[str, str, int, Stage]] = []
-    for span in buckets.cover(since or 0, 2**62 if until is None else until, buckets.COARSE):
+    for span in buckets.cover(since or 0, NEVER if until is None else until, buckets.COARSE):
         for row in db.execute(_IN_BUCKETS if span.width else _IN_RUNS, {"tenant": tenant_id, **span._asdict()}):
             if status in (None, row.status) and verdict in (None, row.verdict):
                 sums = [span.sign * value for value in row[3:]]

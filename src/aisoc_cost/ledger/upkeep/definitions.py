@@ -25,7 +25,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from aisoc_cost.cost.clock import DAY, HOUR, Day
+from aisoc_cost.cost.clock import DAY, HOUR, NEVER, Day
 from aisoc_cost.cost.dimensions import TAG
 from aisoc_cost.ledger import buckets, measures, tenants
 from aisoc_cost.ledger.buckets import TEN_DAYS, Level
@@ -67,7 +67,7 @@ class Definition(NamedTuple):
 
     def parameters(self, tenant: Tenant, before: Day | None = None) -> dict[str, int]:
         since = max(tenant.frozen_before * DAY, self.level.first(tenant.swept_at)) if self.level else 0
-        return {"tenant": tenant.id, "since": since, "until": 2**62 if before is None else before * DAY}
+        return {"tenant": tenant.id, "since": since, "until": NEVER if before is None else before * DAY}
 
 
 @cache

@@ -73,7 +73,7 @@ def _prune_some(db: Connection, tenant: tenants.Tenant, before: Day) -> int:
         )
     duplicates.prune(db, tenant_id, until)
     proxied = [row for row in rows if row.response_id and row.call_id.startswith(MINTED_PREFIX)]
-    ownership.record(db, [(row.response_id, tenant_id, row.user or ownership.NO_USER) for row in proxied])
+    ownership.record(db, [(row.response_id, tenant_id, row.user or ownership.NOBODY) for row in proxied])
     return len(gone)
 
 

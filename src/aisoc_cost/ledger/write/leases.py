@@ -36,7 +36,7 @@ class Leases:
 
     def end_all(self) -> None:
         """For a ledger that no other server uses, in which every lease is left from a crash. Call it on the thread."""
-        self._file_abandoned(open_calls.NEVER - 1, open_calls.NEVER - 1)
+        self._file_abandoned(clock.NEVER - 1, clock.NEVER - 1)
 
     def _renew(self, call_ids: Collection[str], until: Micros) -> None:
         with self._database.write() as db:

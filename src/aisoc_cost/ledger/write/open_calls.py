@@ -8,7 +8,7 @@ import msgspec
 from sqlalchemy import Connection, Dialect, bindparam, delete, select, update
 
 from aisoc_cost.cost import clock
-from aisoc_cost.cost.clock import SECOND, Micros
+from aisoc_cost.cost.clock import NEVER, SECOND, Micros
 from aisoc_cost.cost.evidence import Evidence, Outcome, Source
 from aisoc_cost.cost.money import NanoUsd
 from aisoc_cost.ledger.measures import NOT_FILED
@@ -18,7 +18,6 @@ from aisoc_cost.ledger.sql import BulkInsert, among, as_list
 
 # A holder renews its rows well within this time. Once it has passed, the holder is taken for silent.
 LEASE = 15 * SECOND
-NEVER = 2**62
 
 _add = BulkInsert(open_calls)
 _encode = msgspec.json.Encoder().encode
