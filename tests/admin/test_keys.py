@@ -42,6 +42,16 @@ def test_a_rotated_key_keeps_its_labels_and_its_cap(server, tenant):
     assert tenant.read("/audit")["items"][0]["change"] == f"Rotated key {key_id}. Its old secret has stopped."
 
 
+def test_a_long_list_of_keys_is_cut_and_any_key_can_be_found(server, tenant):
+    for number in range(120):
+        tenant.write("/keys", {"name": f"bot-{number:03}", "user": "Ada" if number == 3 else "bo"})
+    page = tenant.get("/admin/keys").text
+    assert re.findall(r"bot-(\d+)", page) == [f"{number:03}" for number in range(119, 19, -1)]
+    assert "These are the 100 newest of 121." in page
+    assert re.findall(r"bot-\d+", tenant.get("/admin/keys", params={"find": " ada"}).text) == ["bot-003"]
+    assert "No live key matches." in tenant.get("/admin/keys", params={"find": "nobody"}).text
+
+
 def test_calls_left_under_an_old_secret_are_sent_with_the_new_one(server, tenant, tmp_path, monkeypatch):
     monkeypatch.setenv("AISOC_SPOOL_DIR", str(tmp_path))
     bot = server.tenant(tenant.name)

@@ -74,6 +74,14 @@ def test_a_member_lands_on_their_own_page_and_their_key_carries_their_grant(serv
     assert ada.get("/admin/keys").status_code == 403
 
 
+def test_an_admin_finds_a_person_by_a_part_of_their_address(server, provider, company):
+    provider.sign_in(server, employee(company))
+    assert f"ada@{company.domain}" in words(company.get("/admin/people", params={"find": "ADA@"}))
+    nobody = words(company.get("/admin/people", params={"find": "zed"}))
+    assert "Nobody matches." in nobody
+    assert f"ada@{company.domain}" not in nobody
+
+
 def test_a_key_makes_no_key_and_an_admin_cannot_loosen_a_persons(server, provider, company):
     key = own_key(server, provider.sign_in(server, employee(company)))
     assert key.post("/me/keys", data={"name": "more"}).status_code == 409

@@ -12,6 +12,7 @@ from aisoc_cost.admin.keys import KeyLabels, Rotation
 from aisoc_cost.errors import UserError
 from aisoc_cost.ledger.keys import DEFAULT_SCOPES, Key, Scope
 from aisoc_cost.ledger.principal import Principal
+from aisoc_cost.server.console import finding
 from aisoc_cost.server.console.access import WideAdmin
 from aisoc_cost.server.console.forms import Confirmed, Typed, edited, first_shown, models_in, seed_of, tags_in, to_edit
 from aisoc_cost.server.console.links import link
@@ -42,14 +43,30 @@ def _labels(typed: Mapping[str, str]) -> KeyLabels:
     return KeyLabels.typed(given.get("name"), given.get("user"), tags, models, given.get("expires"))
 
 
-def _list(who: Principal, error: UserError | None = None, **values: Any) -> Response:
-    found, zone = keys.listed(who), who.time_zone()
+def _texts(key: Key) -> list[str | None]:
+    return [key.id, key.name, key.user, key.tenant_name, *key.tag_pairs]
+
+
+def _list(who: Principal, error: UserError | None = None, find: str = "", **values: Any) -> Response:
+    newest_first = keys.listed(who)[::-1]
+    live, stopped = [key for key in newest_first if key.is_live], [key for key in newest_first if not key.is_live]
     scopes = {
         scope: words for scope, words in keys.ALLOWS.items() if scope not in SEES and keys.may_manage(who, [scope])
     }
     blank: dict[str, Any] = {"chosen": DEFAULT_SCOPES, "done": None, "made": None}
-    shown = {"found": found[::-1], "zone": zone, "scopes": scopes, "sees": SEES, "may_manage": keys.may_manage}
-    return render("keys.html", error, **shown | blank | values)
+    return render(
+        "keys.html",
+        error,
+        live=live,
+        find=find,
+        found=finding.first(live, find, _texts),
+        found_stopped=finding.first(stopped, find, _texts),
+        zone=who.time_zone(),
+        scopes=scopes,
+        sees=SEES,
+        may_manage=keys.may_manage,
+        **blank | values,
+    )
 
 
 def _page(key: Key, error: UserError | None = None, **values: Any) -> Response:
@@ -57,8 +74,8 @@ def _page(key: Key, error: UserError | None = None, **values: Any) -> Response:
 
 
 @router.get("")
-def list_keys(who: WideAdmin) -> Response:
-    return _list(who)
+def list_keys(who: WideAdmin, find: str = "") -> Response:
+    return _list(who, find=find)
 
 
 @router.post("")

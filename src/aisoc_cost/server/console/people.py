@@ -12,7 +12,7 @@ from aisoc_cost.cost.labels import parse_tags
 from aisoc_cost.errors import NotFound, UserError
 from aisoc_cost.ledger.grants import Kind
 from aisoc_cost.ledger.principal import Principal
-from aisoc_cost.server.console import feedback
+from aisoc_cost.server.console import feedback, finding
 from aisoc_cost.server.console.access import Admin, WideAdmin
 from aisoc_cost.server.console.forms import Confirmed, Text, Typed, models_in, tags_in
 from aisoc_cost.server.console.links import link
@@ -28,19 +28,23 @@ _LABELS = {"kind": "For", "value": "Its name", "role": "Role"}
 router = APIRouter(prefix=PATH)
 
 
-def _page(who: Principal, app: AppState, typed: Mapping[str, object], error: UserError | None = None) -> Response:
-    shown = {"rows": people.listed(who), "grants": grants.listed(who), "zone": who.time_zone()}
+def _page(
+    who: Principal, app: AppState, typed: Mapping[str, object], error: UserError | None = None, find: str = ""
+) -> Response:
+    rows = people.listed(who)
+    found = finding.first(rows, find, lambda row: (row.name, row.full_name, row.email))
+    shown = {"rows": rows, "find": find, "found": found, "grants": grants.listed(who), "zone": who.time_zone()}
     return render("people.html", error, typed=typed, can_sign_in=bool(app.settings.oidc_issuer), **shown)
 
 
 @router.get("")
-def list_people(who: WideAdmin, app: CurrentApp, kind: Kind | None = None, value: str = "") -> Response:
+def list_people(who: WideAdmin, app: CurrentApp, kind: Kind | None = None, value: str = "", find: str = "") -> Response:
     """`kind` and `value` name a grant to fill the form with."""
     for grant in grants.listed(who) if kind else ():
         if (grant.tenant_id, grant.kind, grant.value) == (who.owner_id, kind, value):
             lines = {"tags": "\n".join(grant.tag_pairs), "models": "\n".join(grant.models)}
             return _page(who, app, asdict(grant) | lines)
-    return _page(who, app, {})
+    return _page(who, app, {}, find=find)
 
 
 @router.post("/grants")
