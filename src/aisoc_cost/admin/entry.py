@@ -42,7 +42,7 @@ def start(who: Principal, url: str, settings: Settings) -> tuple[Tenant, str | N
 
 def _default_tenant(db: Connection, who: Principal) -> Tenant:
     """Once it has been renamed or removed, the oldest tenant stands in for it."""
-    if tenant := stored_tenants.alike(db, DEFAULT_TENANT):
+    if tenant := stored_tenants.alike(stored_tenants.every(db), DEFAULT_TENANT):
         return tenant
     if audit.has_started(db):
         return min(stored_tenants.every(db), key=lambda tenant: tenant.id)

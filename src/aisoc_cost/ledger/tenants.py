@@ -3,7 +3,7 @@
 import secrets
 import unicodedata
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from enum import Enum
 from functools import cache
 from typing import Any, Final
@@ -64,31 +64,33 @@ def in_reach(tenant_id: Expression, reach: Reach) -> Condition:
 def add(db: Connection, name: str) -> bool:
     """False if there is such a tenant already."""
     check_name(name, "A tenant's")
-    if db.scalar(select(tenants.c.id).where(tenants.c.name == name, _PRESENT)):
+    # They are read once, since another replica may add this very tenant at any moment.
+    known = every(db)
+    if any(tenant.name == name for tenant in known):
         return False
-    _check_free(db, name)
+    _check_free(known, name)
     row = {"name": name, "uuid": str(uuid.uuid4()), "digest_key": secrets.token_hex(32)}
     adding = upsert(db.dialect, tenants).values(row).on_conflict_do_nothing()
     return db.scalar(adding.returning(tenants.c.id)) is not None
 
 
-def alike(db: Connection, name: str) -> Tenant | None:
+def alike(known: Iterable[Tenant], name: str) -> Tenant | None:
     """The tenant whose name people would take for this one."""
 
     def folded(text: str) -> list[str]:
         return unicodedata.normalize("NFKC", text).casefold().split()
 
-    return next((tenant for tenant in every(db) if folded(tenant.name) == folded(name)), None)
+    return next((tenant for tenant in known if folded(tenant.name) == folded(name)), None)
 
 
-def _check_free(db: Connection, name: str, but_for: int | None = None) -> None:
-    if (other := alike(db, name)) and other.id != but_for:
+def _check_free(known: Iterable[Tenant], name: str) -> None:
+    if other := alike(known, name):
         raise Conflict(f"There is already a tenant {other.name!r}. Use that one, or choose another name.")
 
 
 def rename(db: Connection, tenant_id: int, name: str) -> None:
     check_name(name, "A tenant's")
-    _check_free(db, name, but_for=tenant_id)
+    _check_free((tenant for tenant in every(db) if tenant.id != tenant_id), name)
     db.execute(update(tenants).where(tenants.c.id == tenant_id).values(name=name))
 
 
