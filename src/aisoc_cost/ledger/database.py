@@ -1,7 +1,6 @@
 """Opening the ledger, and its two kinds of transaction."""
 
 import asyncio
-import fcntl
 import os
 import threading
 import time
@@ -18,6 +17,7 @@ from aisoc_cost.folders import private_folder, try_lock, unwritable
 from aisoc_cost.ledger import engines
 from aisoc_cost.ledger.columns.files import FOLDER_NAME, Files
 from aisoc_cost.ledger.migrations import migrate, revision
+from aisoc_cost.ledger.sqlite_file import SqliteFile
 from aisoc_cost.settings import Settings
 
 FILE_NAME, SERVER_LOCK = "ledger.db", "server.lock"
@@ -53,6 +53,7 @@ class Database:
             self._writing = engines.sqlite(location, "temp_store=MEMORY")
         else:
             self.engine = self._writing = engines.postgres(location)
+        self._sqlite = self.path and SqliteFile(self.path, self.engine)
         for engine in (self.engine, self._writing):
             engine.update_execution_options(column_files=self.column_files)
 
@@ -109,14 +110,9 @@ class Database:
             yield
 
     def give_way(self) -> None:
-        """For a long job to call between its writes, so that no call waits behind two of them, or for its log.
-
-        SQLite copies its log into the ledger during whichever commit fills it, which for scattered rows can take a
-        second. Doing that here, with no lock held, keeps the log short.
-        """
-        if self.path:
-            with self.engine.connect() as db:
-                db.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+        """For a long job to call between its writes, so that no call waits behind two of them, or for their log."""
+        if self._sqlite:
+            self._sqlite.wait_if_behind()
         time.sleep(_PAUSE_SECONDS)
 
     def ping(self) -> None:
@@ -128,24 +124,15 @@ class Database:
         self._writing.dispose()
         self.column_files.close()
 
-    def _write(self, engine: Engine) -> AbstractContextManager[Connection]:
-        return (
-            self._write_file(engine, self.path) if self.path else self._transaction(engine, _POSTGRES_WRITE, "written")
-        )
-
     @contextmanager
-    def _write_file(self, engine: Engine, path: Path) -> Iterator[Connection]:
-        # SQLite's own lock is polled with ever longer sleeps, so a long job in another process would starve the proxy.
-        try:
-            turn = os.open(path.parent, os.O_RDONLY)
-        except OSError as error:
-            raise Unavailable(f"The ledger cannot be written: {error.strerror}") from error
-        try:
-            fcntl.flock(turn, fcntl.LOCK_EX)
-            with self._transaction(engine, "BEGIN IMMEDIATE", "written") as db:
+    def _write(self, engine: Engine) -> Iterator[Connection]:
+        if self._sqlite:
+            with self._sqlite.turn(), self._transaction(engine, "BEGIN IMMEDIATE", "written") as db:
                 yield db
-        finally:
-            os.close(turn)
+            self._sqlite.checkpoint_if_due()
+        else:
+            with self._transaction(engine, _POSTGRES_WRITE, "written") as db:
+                yield db
 
     @contextmanager
     def _transaction(self, engine: Engine, begin: str, verb: str) -> Iterator[Connection]:

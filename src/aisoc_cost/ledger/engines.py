@@ -9,15 +9,17 @@ from sqlalchemy import URL, Engine, create_engine, event
 
 from aisoc_cost.errors import UserError
 
+# Each batch changes much the same thousand pages, which with a short log would be copied out after every one.
+LOG_BYTES = 32 * 1024 * 1024
 _SQLITE_PRAGMAS = (
     "journal_mode=WAL",
     "synchronous=FULL",
     # On macOS a plain fsync leaves the data in the drive's cache.
     "fullfsync=ON",
     "cache_size=-16000",
-    # Each batch changes much the same thousand pages, which by default would be copied out after every one.
-    "wal_autocheckpoint=5000",
-    "journal_size_limit=67108864",
+    # See `sqlite_file.py`. The log's file is cut back to this size when it starts again, so a larger one is due.
+    "wal_autocheckpoint=0",
+    f"journal_size_limit={LOG_BYTES}",
 )
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "tcp_user_timeout": "10000", "keepalives_idle": "5"}
 _ENGINE: dict[str, Any] = {
