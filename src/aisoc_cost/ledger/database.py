@@ -120,6 +120,8 @@ class Database:
             db.exec_driver_sql("SELECT 1 FROM tenants LIMIT 1").all()
 
     def close(self) -> None:
+        if self._sqlite:
+            self._sqlite.wait_for_checkpoint()
         self.engine.dispose()
         self._writing.dispose()
         self.column_files.close()

@@ -47,7 +47,11 @@ class SqliteFile:
 
     def wait_if_behind(self) -> None:
         """Readers can keep the log from starting again for as long as a job goes on writing."""
-        if self._checkpoint and self._log_bytes() > _FAR_BEHIND_BYTES:
+        if self._log_bytes() > _FAR_BEHIND_BYTES:
+            self.wait_for_checkpoint()
+
+    def wait_for_checkpoint(self) -> None:
+        if self._checkpoint:
             wait([self._checkpoint])
 
     def _log_bytes(self) -> int:
