@@ -8,14 +8,17 @@ import json
 import re
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from decimal import Decimal
 
 import billing
 import gateways
 import pytest
 from harness import ROOT, eventually
+from msgspec.structs import replace
 from standin import Reply
 
+from aisoc_cost.cost import clock
 from aisoc_cost.dialects import routes
 from aisoc_cost.dialects.reader import ReplyReader
 from aisoc_cost.prices.book import PriceBook, sample_call
@@ -71,7 +74,7 @@ def without_their_costs():
 
 
 def by_the_list(case, provider):
-    """Dollars, or None if the list cannot price all that the reply shows."""
+    """Dollars at off-peak rates, or None if the list cannot price all that the reply shows."""
     if stated := Decimal(case["expect"]["reported_cost_usd"] or 0):
         return float(stated)
     url, response = case["request"]["url"].replace("awPredict", "/messages"), case["response"]
@@ -79,8 +82,16 @@ def by_the_list(case, provider):
     reader = ReplyReader(api, response["status"], response["headers"])
     reader.feed(response["body"].encode())
     reader.finish()
-    estimate = PriceBook(bundled()).estimate(reader.evidence(sample_call(None), 0, provider=provider))
+    at_midnight = replace(sample_call(None), started_at=clock.today() * clock.DAY)
+    estimate = PriceBook(bundled()).estimate(reader.evidence(at_midnight, 0, provider=provider))
     return estimate and estimate.priced / 1e9
+
+
+def true_cost(case, call):
+    """The cases' costs are off-peak, and DeepSeek doubles its rates in some hours of a weekday."""
+    at = datetime.fromisoformat(call["started_at"])
+    is_peak = case["model"].startswith("deepseek/deepseek-v4") and at.weekday() < 5 and at.hour in (1, 2, 3, 6, 7, 8, 9)
+    return case["cost"] and case["cost"] * (2 if is_peak else 1)
 
 
 @pytest.fixture(scope="module")
@@ -128,10 +139,11 @@ def test_no_figure_is_false_and_nine_in_ten_known_costs_have_one(replayer, upstr
     calls, known, false = play(replayer.tenant(), upstream, cases[source], way), [], {}
     for case, call in zip(cases[source], calls, strict=True):
         figure = None if call["state"] == "not_measured" else call["total_cost_usd"] + call["estimated_cost_usd"]
-        if case["cost"] and case["settled"] and case["response"]["status"] == 200:
+        cost = true_cost(case, call)
+        if cost and case["settled"] and case["response"]["status"] == 200:
             known.append(figure is not None)
-        if case["settled"] and figure is not None and figure != pytest.approx(case["cost"], abs=2e-9):
-            false[case["name"]] = (call["state"], figure, case["cost"])
+        if case["settled"] and figure is not None and figure != pytest.approx(cost, abs=2e-9):
+            false[case["name"]] = (call["state"], figure, cost)
     states = Counter(call["state"] for call in calls)
     print(f"{source}, {way}: {dict(states)}; {sum(known)} of the {len(known)} with a known cost have a figure")
     assert false == {}
