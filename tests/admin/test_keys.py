@@ -52,6 +52,20 @@ def test_a_long_list_of_keys_is_cut_and_any_key_can_be_found(server, tenant):
     assert "No live key matches." in tenant.get("/admin/keys", params={"find": "nobody"}).text
 
 
+def test_find_takes_a_whole_id_and_only_the_operator_finds_by_tenant(server, tenant):
+    key_id = tenant.write("/keys", {"name": "wanted-bot"})["id"]
+
+    def finds(client, typed):
+        return "wanted-bot" in client.get("/admin/keys", params={"find": typed}).text
+
+    assert finds(tenant, f" {key_id.upper()}")
+    assert not finds(tenant, key_id[:-1])
+    assert not finds(tenant, key_id[1:])
+    assert not finds(tenant, tenant.name)
+    with server.operator() as operator:
+        assert finds(operator, tenant.name)
+
+
 def test_calls_left_under_an_old_secret_are_sent_with_the_new_one(server, tenant, tmp_path, monkeypatch):
     monkeypatch.setenv("AISOC_SPOOL_DIR", str(tmp_path))
     bot = server.tenant(tenant.name)

@@ -20,5 +20,5 @@ class Found(NamedTuple, Generic[T]):
 def first(items: Sequence[T], typed: str, texts_of: Callable[[T], Iterable[str | None]]) -> Found[T]:
     """The first of those that have the typed text in one of their own, in either letter case."""
     wanted = typed.strip().casefold()
-    matches = [item for item in items if any(wanted in text.casefold() for text in texts_of(item) if text)]
+    matches = [item for item in items if any(wanted in (text or "").casefold() for text in texts_of(item))]
     return Found(matches[:ROWS], len(matches))

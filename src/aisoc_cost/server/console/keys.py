@@ -43,8 +43,14 @@ def _labels(typed: Mapping[str, str]) -> KeyLabels:
     return KeyLabels.typed(given.get("name"), given.get("user"), tags, models, given.get("expires"))
 
 
-def _texts(key: Key) -> list[str | None]:
-    return [key.id, key.name, key.user, key.tenant_name, *key.tag_pairs]
+def _matching(who: Principal, listed: list[Key], find: str) -> finding.Found[Key]:
+    def texts(key: Key) -> list[str | None]:
+        # An id is random hex, so a part of one would match a name such as "ada" by chance.
+        whole_id = key.id if key.id == find.strip().lower() else None
+        tenant = None if who.tenant_name else key.tenant_name
+        return [whole_id, tenant, key.name, key.user, *key.tag_pairs]
+
+    return finding.first(listed, find, texts)
 
 
 def _list(who: Principal, error: UserError | None = None, find: str = "", **values: Any) -> Response:
@@ -59,8 +65,8 @@ def _list(who: Principal, error: UserError | None = None, find: str = "", **valu
         error,
         live=live,
         find=find,
-        found=finding.first(live, find, _texts),
-        found_stopped=finding.first(stopped, find, _texts),
+        found=_matching(who, live, find),
+        found_stopped=_matching(who, stopped, find),
         zone=who.time_zone(),
         scopes=scopes,
         sees=SEES,
