@@ -123,12 +123,12 @@ def test_a_key_without_read_learns_only_its_own_amounts(server, tenant):
     ada, anyone = (server.tenant(tenant.name, ["call"], user=user) for user in ("ada", None))
     budget(tenant, {"hard_usd": 77.77, "contact": "Ask in #finops."})
     budget(tenant, {"hard_usd": 5}, each="user")
-    tenant.report(measured(12.34, user="ada"))
+    tenant.report(measured(61.23, user="ada"))
     own = call(ada).json()["error"]["message"]
-    assert own.startswith("The 24-hour allowance for user ada has reached its hard cap of $5.00. Spent: $12.34")
+    assert own.startswith("The 24-hour allowance for user ada has reached its hard cap of $5.00. Spent: $61.23")
     assert "Ask in #finops." in own
-    assert ada.read("/budget")["budgets"][1]["allowances"][0]["spend"]["total_cost_usd"] == 12.34
-    assert "12.34" not in call(anyone, "ada").text + anyone.get("/api/v1/budget?user=ada").text
+    assert ada.read("/budget")["budgets"][1]["allowances"][0]["spend"]["total_cost_usd"] == 61.23
+    assert "61.23" not in call(anyone, "ada").text + anyone.get("/api/v1/budget?user=ada").text
 
     tenant.report(measured(80, user="bo"))
     answer = anyone.read("/budget")

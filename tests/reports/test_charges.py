@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import zipfile
 from decimal import ROUND_HALF_UP, Decimal
 from fractions import Fraction
@@ -117,6 +118,7 @@ def test_a_tenant_never_sees_its_terms_and_cannot_close_its_month(operator, tena
     seen += [tenant.get(f"{path}?month=2026-10").text for path in pages]
     charges = [tenant.get(f"/api/v1/statements/2026-10/charge{kind}") for kind in ("", ".csv", ".pdf")]
     charges = [charges[0].text, charges[1].text, words_of(charges[2].content)]
+    seen, charges = ([re.sub(r"\d\d:\d\d:\d\d\.\d+", "time", text) for text in texts] for texts in (seen, charges))
     assert [text for text in (*seen, *charges) if "37.25" in text or "0.9173" in text or "Margin" in text] == []
     assert all("11.18" in text and "8.88" not in text for text in charges)
 
