@@ -28,7 +28,7 @@ from typing import Any
 import litellm
 from fastapi import Depends
 from litellm.integrations.custom_logger import CustomLogger
-from litellm.litellm_core_utils.litellm_logging import use_custom_pricing_for_model
+from litellm.litellm_core_utils.litellm_logging import Logging, use_custom_pricing_for_model
 from litellm.proxy import proxy_server
 from openai.types.chat import ChatCompletionChunk
 
@@ -300,6 +300,11 @@ def catalog() -> Json:
 
 
 def _install() -> Hook:
+    if sys.version_info < (3, 12):
+        # A stream's finalizer calls this to tidy the ids in LiteLLM's log. It sets context variables, which crashes
+        # Python if the collector has interrupted another change to them.
+        # https://github.com/python/cpython/issues/148891
+        Logging._restore_correlation_context_if_unclaimed = lambda _: None
     _watch_for_missing_counts()
     _watch_for_guess("responses.streaming_iterator:_estimate_usage_from_text")
     _watch_for_guess("llms.openai.common_utils:_output_token_limit_completion")
