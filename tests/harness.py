@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from pypdf import PdfReader
 
 from aisoc_cost.ledger import keys, tenants
 from aisoc_cost.ledger.database import Database
+from aisoc_cost.routing.litellm.process import free_port
 from aisoc_cost.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -40,11 +40,6 @@ def chromium():
     """Its headless shell, where there is one, takes a third of the time."""
     names = ("chromium-headless-shell", "chromium", "google-chrome")
     return next(filter(None, map(shutil.which, names)), None) or missing("chromium")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def eventually(check, seconds=20):

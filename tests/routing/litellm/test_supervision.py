@@ -133,3 +133,7 @@ def test_with_direct_routes_off_a_cache_and_a_corporate_proxy(own_server, upstre
     assert agent.call(first)["evidence"]["route"] == "gateway: AISOC_DIRECT_ROUTES is off"
     again = agent.call(agent.chat("direct"))
     assert (again["rule"], again["total_cost_usd"]) == ("cache_hit", 0)
+
+
+def test_a_port_that_waits_for_its_gateway_is_not_given_out_again():
+    assert len({free_port() for _ in range(300)}) == 300

@@ -36,7 +36,9 @@ def prices_file(data_dir: Path) -> Path:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    """A closed connection leaves it in TIME_WAIT, so for a minute only a server that names the port can get it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         port: int = probe.getsockname()[1]
         return port
 
