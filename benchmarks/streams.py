@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import gc
 import json
+import math
 import random
 import re
 import resource
@@ -54,11 +55,13 @@ async def call(port, key, chunks, gap, start_after=0):
 
 
 async def delays(port, key, streams, gap, seconds):
-    """Milliseconds at p50 and p99, over the time in which every stream was open."""
+    """Milliseconds at p50 and p99, over the time in which every stream was open. Infinite if they never all were."""
     ramp = 4
     calls = [call(port, key, round((seconds + ramp) / gap), gap, random.uniform(0, ramp)) for _ in range(streams)]
     seen = await asyncio.gather(*calls)
     all_open, first_end = max(one[0][0] for one in seen), min(one[-1][0] for one in seen)
+    if all_open >= first_end:
+        return math.inf, math.inf
     cuts = quantiles([delay / 1e6 for one in seen for at, delay in one if all_open <= at <= first_end], n=100)
     return cuts[49], cuts[98]
 
